@@ -1,0 +1,57 @@
+cmake_minimum_required(VERSION 3.22)
+
+file(STRINGS include/tidegate.h version_line REGEX "^#define TIDEGATE_VERSION ")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
+project(tidegate VERSION ${version} DESCRIPTION "Exact, fast rate limiting" LANGUAGES C)
+
+include(CMakeDependentOption)
+include(GNUInstallDirs)
+
+# A Python wheel holds the library and the extension, and needs nothing but a compiler.
+cmake_dependent_option(TIDEGATE_APPS "Build the tidegate command" ON "NOT SKBUILD" OFF)
+cmake_dependent_option(TIDEGATE_REDIS "Build the C transport to Redis" ON "NOT SKBUILD" OFF)
+option(TIDEGATE_PORTABLE "Use POSIX only, which leaves out the shared store" OFF)
+option(TIDEGATE_TESTS "Build the tests, examples and benchmarks" OFF)
+option(TIDEGATE_WERROR "Treat warnings as errors" OFF)
+set(TIDEGATE_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize")
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  set(TIDEGATE_PORTABLE ON)
+endif()
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wstrict-prototypes -Wformat=2)
+if(TIDEGATE_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(TIDEGATE_SANITIZE)
+  add_compile_options(-fsanitize=${TIDEGATE_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${TIDEGATE_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+
+add_subdirectory(src)
+if(SKBUILD)
+  add_subdirectory(python)
+  return()
+endif()
+
+find_package(PkgConfig)
+if(TIDEGATE_APPS)
+  add_subdirectory(apps)
+endif()
+add_subdirectory(packaging)
+if(TIDEGATE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+  add_subdirectory(examples)
+  add_subdirectory(bench)
+endif()
