@@ -1,0 +1,41 @@
+"""The figures that tidegate means to reach. A ratio is of throughput unless its unit says time."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Target:
+    work: str
+    side: Literal["at least", "at most"]
+    bound: float
+    unit: str
+
+    def margin(self, value: float) -> float:
+        """How far `value` is on the right side of the bound. Below 0, the target is missed."""
+        return value - self.bound if self.side == "at least" else self.bound - value
+
+
+TARGETS = {
+    "c-clock": Target("C, 1,000 keys", "at most", 2.2, "clock reads"),
+    "c-folly": Target("C, 1,000 keys", "at least", 1.25, "x folly"),
+    "c-governor": Target("C, 1,000 keys", "at least", 1, "x governor"),
+    "c-million": Target("C, 1,000,000 keys", "at least", 1.5, "x the fastest peer"),
+    "c-batch": Target("C, batches of 64 out of 1,000,000", "at least", 5, "x the fastest peer"),
+    "c-threads": Target("C, two threads on separate keys", "at least", 1.7, "x one thread"),
+    "c-shared": Target("C, shared store", "at most", 1.4, "x the memory store's time"),
+    "c-tail": Target("99.99th percentile while a million keys churn", "at most", 50, "µs"),
+    "memory-million": Target("Memory for 1,000,000 keys", "at most", 48, "MiB"),
+    "memory-thousand": Target("Memory for 1,000 keys", "at most", 6, "MiB"),
+    "python-async": Target("Python `await acquire`", "at least", 8, "x drogue"),
+    "python-sync": Target("Python `acquire_sync`", "at least", 10, "x the fastest peer"),
+    "web": Target("A FastAPI route with the decorator", "at least", 0.9, "x the bare route"),
+    "redis-trips": Target("Redis from C", "at most", 1, "round trips"),
+    "redis-incr": Target("Redis from C", "at most", 1.6, "x the time of `INCR`"),
+    "redis-batch": Target("Redis from C, batches of 64", "at most", 1, "round trips"),
+    "redis-python": Target("Redis from Python", "at least", 1, "x limits"),
+    "serve": Target("`serve`, asked directly", "at least", 0.8, "x nginx `limit_req`"),
+    "replay-rate": Target("`replay`, one rule", "at least", 2, "million lines a second"),
+    "replay-growth": Target("`replay`, ten times the lines", "at most", 12, "x the time"),
+    "startup": Target("`tidegate acquire`, start to exit", "at most", 3, "x the time of `true`"),
+}
