@@ -1,0 +1,95 @@
+/* The server's configuration file, read and checked. It is plain data, tied to no store. */
+#ifndef TIDEGATE_POLICY_CONFIG_H
+#define TIDEGATE_POLICY_CONFIG_H
+
+#include <tidegate.h>
+
+#define CONFIG_MAX_BYTES (8 << 20)
+#define CONFIG_MAX_RULES 1024
+#define CONFIG_MAX_KEY_PARTS 8
+
+typedef enum config_proxy {
+  CONFIG_PROXY_UNSET,
+  CONFIG_PROXY_NGINX,
+  CONFIG_PROXY_CADDY,
+  CONFIG_PROXY_TRAEFIK,
+  CONFIG_PROXY_ENVOY
+} config_proxy;
+
+typedef enum config_source {
+  CONFIG_KEY_IP,
+  CONFIG_KEY_GLOBAL,
+  CONFIG_KEY_PATH,
+  CONFIG_KEY_HEADER,
+  CONFIG_KEY_COOKIE
+} config_source;
+
+typedef struct config_key_part {
+  config_source source;
+  const char *name; /* of the header or cookie */
+} config_key_part;
+
+/* Alternatives. An empty list matches every request. */
+typedef struct config_list {
+  size_t count;
+  const char **items;
+} config_list;
+
+typedef struct config_header {
+  const char *name;
+  const char *value; /* NULL: any value */
+} config_header;
+
+typedef struct config_override {
+  const char *key; /* as the store knows it. It may be a secret */
+  const char *limit;
+  size_t line;
+} config_override;
+
+typedef struct config_rule {
+  const char *name; /* letters, digits and "_.:-" */
+  size_t line;
+  config_list methods, hosts, paths;
+  size_t header_count;
+  config_header *headers; /* all must match */
+  size_t part_count;
+  config_key_part parts[CONFIG_MAX_KEY_PARTS];
+  tidegate_rule limit;
+  size_t override_count;
+  config_override *overrides; /* sorted by key */
+  bool shadow;
+} config_rule;
+
+typedef struct config {
+  const char *listen, *store, *token; /* NULL if the file has none */
+  config_proxy proxy;
+  tidegate_proxy_options proxies; /* ready for tidegate_client_find; holds ipv6_prefix too */
+  tidegate_networks *exempt;      /* or NULL */
+  int64_t timeout;                /* the longest that a leaky bucket may hold a request */
+  size_t rule_count;
+  config_rule *rules;
+  struct config_block *blocks; /* owns the memory of all the above */
+} config;
+
+/* Such as "limits.yaml:7: unknown field "limt" ...". Holds no secret or control character. */
+typedef struct config_error {
+  char message[1024];
+} config_error;
+
+/* Each gives NULL on failure. `name` stands for the file in messages. */
+config *config_read(const char *path, config_error *error);
+config *config_parse(const char *text, size_t length, const char *name, config_error *error);
+
+/* One rule named "default", which matches everything and is keyed by address. */
+config *config_from_limit(const char *limit, config_error *error);
+
+/* NULL is allowed. */
+void config_free(config *settings);
+
+/* The rule of that name, or NULL. */
+const config_rule *config_find_rule(const config *settings, const char *name);
+
+/* CONFIG_PROXY_UNSET if there is no proxy of that name. */
+config_proxy config_proxy_named(const char *name);
+
+#endif

@@ -1,0 +1,75 @@
+/* A configuration joined to a store: which rules a request meets, and what they decide. */
+#ifndef TIDEGATE_POLICY_POLICY_H
+#define TIDEGATE_POLICY_POLICY_H
+
+#include "config.h"
+
+typedef struct policy policy;
+
+/* Opens a limiter for each rule and override. `settings` must outlive the policy, which may be used
+ * from any thread. NULL on failure. */
+policy *policy_open(const config *settings, tidegate_store *store, tidegate_error *error);
+void policy_close(policy *rules);
+
+typedef struct policy_header {
+  const char *name, *value;
+} policy_header;
+
+/* Each string is as the client sent it, or NULL if it is not known. A rule that matches on
+ * something unknown does not apply. */
+typedef struct policy_request {
+  const tidegate_client *client; /* required */
+  const char *method;
+  const char *host;   /* may have a port */
+  const char *target; /* not decoded; may have a query */
+  const policy_header *headers;
+  size_t header_count;
+} policy_request;
+
+typedef enum policy_outcome {
+  POLICY_ALLOWED,       /* and charged */
+  POLICY_DENIED,        /* by this rule */
+  POLICY_SHADOW_DENIED, /* this shadow rule would have denied it */
+  POLICY_UNCHARGED      /* another rule denied it */
+} policy_outcome;
+#define POLICY_OUTCOMES 4
+
+/* The rules that one request meets. Zero it once, use it for any number of requests, and release
+ * it. The keys are its own, and last until it is next filled. */
+typedef struct policy_match {
+  bool exempt;     /* then `count` is 0 */
+  size_t count;    /* of rules met */
+  size_t enforced; /* the first so many may deny, and the rest are shadow rules */
+  tidegate_item items[TIDEGATE_MAX_CALL_LIMITS]; /* of cost 1, with any override applied */
+  size_t rules[TIDEGATE_MAX_CALL_LIMITS];        /* each item's index in config.rules */
+  char *text;
+  size_t text_size;
+} policy_match;
+
+/* Touches no store. Fails with ERR_KEY, ERR_MEMORY, or ERR_RULE if the rules met have more than
+ * TIDEGATE_MAX_CALL_LIMITS limits. */
+tidegate_status policy_match_request(const policy *rules, const policy_request *request,
+                                     policy_match *match, tidegate_error *error);
+
+/* Fills `match` with the one item that reaches a rule's state for a key as a person or program
+ * names it: an address in any spelling, a header's value, "ip:ADDRESS" for a client who sent no such
+ * header, or the parts of a list joined by commas. The item counts as enforced even for a shadow
+ * rule. Fails with ERR_KEY or ERR_MEMORY. */
+tidegate_status policy_match_key(const policy *rules, const config_rule *rule, const char *key,
+                                 size_t key_length, policy_match *match, tidegate_error *error);
+
+void policy_match_release(policy_match *match);
+
+typedef struct policy_decision {
+  tidegate_result result; /* of the enforced rules together. With none, only `allowed` is set */
+  tidegate_figures figures[TIDEGATE_MAX_CALL_LIMITS]; /* of the enforced items' limits */
+  policy_outcome outcomes[TIDEGATE_MAX_CALL_LIMITS];  /* of each item */
+} policy_decision;
+
+/* Charges the enforced rules, all or nothing, and denies a request that a leaky bucket would hold
+ * past the configuration's timeout. If it is allowed, charges each shadow rule on its own. Reads
+ * only `count`, `enforced` and `items` of the match. */
+tidegate_status policy_decide(const policy *rules, const policy_match *match,
+                              policy_decision *decision, tidegate_error *error);
+
+#endif
