@@ -1,0 +1,10 @@
+/* The subcommands. Each gets its own name as argv[0], and returns the exit status. If standard
+ * output could not be written, main says so and exits with APP_ERROR. */
+#ifndef CLI_COMMANDS_H
+#define CLI_COMMANDS_H
+
+int cli_replay(int argc, char **argv);
+int cli_serve(int argc, char **argv);
+int cli_check_config(int argc, char **argv);
+
+#endif

@@ -1,0 +1,57 @@
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <tidegate.h>
+
+#include "cli/commands.h"
+#include "cli/program.h"
+#include "common/message.h"
+
+static const struct command {
+  const char *name;
+  int (*run)(int argc, char **argv);
+  const char *summary;
+} commands[] = {
+    {"replay", cli_replay, "show what a rule would have done to logged traffic"},
+    {"serve", cli_serve, "answer rate limit checks over HTTP"},
+    {"check-config", cli_check_config, "check a configuration file"},
+    {0},
+};
+
+static void print_help(FILE *out) {
+  fputs("Usage: tidegate COMMAND [ARGUMENT...]\n\nCommands:\n", out);
+  for (const struct command *command = commands; command->name; command++)
+    fprintf(out, "  %-14s%s\n", command->name, command->summary);
+  fputs("\n'tidegate COMMAND --help' has options and examples, and 'man tidegate' the rest.\n"
+        "'tidegate --version' prints the version.\n",
+        out);
+}
+
+static int dispatch(int argc, char **argv) {
+  if (argc < 2) {
+    print_help(stderr);
+    return APP_ERROR;
+  }
+  const char *name = argv[1];
+  for (const struct command *command = commands; command->name; command++)
+    if (strcmp(name, command->name) == 0)
+      return command->run(argc - 1, argv + 1);
+
+  if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0)
+    print_help(stdout);
+  else if (strcmp(name, "--version") == 0)
+    printf("tidegate %s\n", tidegate_version());
+  else
+    return app_error("unknown command '%.*s' (see 'tidegate --help')", (int)strcspn(name, "="),
+                     name);
+  return APP_DONE;
+}
+
+int main(int argc, char **argv) {
+  if (!cli_program_start(argc, argv))
+    return APP_ERROR;
+  int status = dispatch(argc, argv);
+  if (fflush(stdout) != 0 || ferror(stdout))
+    return app_error("cannot write the output: %s", strerror(errno));
+  return status;
+}
