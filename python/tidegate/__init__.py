@@ -1,0 +1,40 @@
+"""Exact, fast rate limiting: in a process, across a machine, or through Redis."""
+
+from tidegate._native import VERSION, AcquireResult, LimitFigures
+from tidegate.core.abstracts import Algorithm
+from tidegate.core.algorithms import (
+    AlgorithmType,
+    FixedWindowAlgorithm,
+    GCRAAlgorithm,
+    LeakyBucketAlgorithm,
+    Rule,
+    SlidingWindowAlgorithm,
+    TokenBucketAlgorithm,
+)
+from tidegate.core.calls import acquire_all, acquire_all_sync
+from tidegate.core.errors import BackendFailure, ConfigurationError, StoreUnavailable
+from tidegate.core.storage import MemoryStorage, SharedStorage, Storage, open_storage
+
+__version__ = VERSION
+
+__all__ = [
+    "AcquireResult",
+    "Algorithm",
+    "AlgorithmType",
+    "BackendFailure",
+    "ConfigurationError",
+    "FixedWindowAlgorithm",
+    "GCRAAlgorithm",
+    "LeakyBucketAlgorithm",
+    "LimitFigures",
+    "MemoryStorage",
+    "Rule",
+    "SharedStorage",
+    "SlidingWindowAlgorithm",
+    "Storage",
+    "StoreUnavailable",
+    "TokenBucketAlgorithm",
+    "acquire_all",
+    "acquire_all_sync",
+    "open_storage",
+]

@@ -1,0 +1,127 @@
+from collections.abc import Callable, Iterable, Sequence
+from datetime import timedelta
+from typing import Any, Final, Self, TypeAlias, final
+
+from tidegate.core.calls import Item
+
+Key: TypeAlias = str | bytes | int
+Duration: TypeAlias = float | timedelta
+
+VERSION: Final[str]
+
+ACQUIRE: Final[int]
+PEEK: Final[int]
+RESET: Final[int]
+ADJUST: Final[int]
+PAUSE: Final[int]
+BOOK: Final[int]
+
+@final
+class LimitFigures(tuple[Any, ...]):
+    """One limit's own share of a result."""
+
+    @property
+    def name(self) -> str | None: ...
+    @property
+    def limit(self) -> int: ...
+    @property
+    def window(self) -> float: ...
+    @property
+    def denied(self) -> bool: ...
+    @property
+    def remaining(self) -> int: ...
+    @property
+    def retry_after(self) -> float: ...
+    @property
+    def reset_after(self) -> float: ...
+
+@final
+class AcquireResult:
+    """A decision. It is true when allowed. Durations are seconds, and instants Unix seconds."""
+
+    def __new__(
+        cls,
+        allowed: bool,
+        remaining: int,
+        limit: int,
+        retry_after: float = 0.0,
+        reset_after: float = 0.0,
+        delay: float = 0.0,
+        degraded: bool = False,
+    ) -> Self: ...
+    def __bool__(self) -> bool: ...
+    @property
+    def allowed(self) -> bool: ...
+    @property
+    def remaining(self) -> int: ...
+    @property
+    def limit(self) -> int: ...
+    @property
+    def retry_after(self) -> float: ...
+    @property
+    def reset_after(self) -> float: ...
+    @property
+    def reset_at(self) -> float: ...
+    @property
+    def delay(self) -> float: ...
+    @property
+    def degraded(self) -> bool: ...
+    @property
+    def charged_at(self) -> float: ...
+    @property
+    def limits(self) -> tuple[LimitFigures, ...]: ...
+    @property
+    def headers(self) -> dict[str, str]: ...
+    @property
+    def asgi_headers(self) -> list[tuple[bytes, bytes]]: ...
+    @property
+    def problem(self) -> bytes: ...
+
+class Store:
+    def __init__(
+        self,
+        url: str,
+        clock: Callable[[], float] | None,
+        max_memory: int | None,
+        fallback: Store | None,
+        isolated: bool,
+    ) -> None: ...
+    @property
+    def url(self) -> str: ...
+    def stats(self) -> dict[str, int]: ...
+
+class Limiter:
+    def __init__(
+        self,
+        store: Store,
+        rule: str | tuple[int, Duration, int | None],
+        algorithm: str,
+        name: str | None,
+    ) -> None: ...
+    @property
+    def rule(self) -> str: ...
+    @property
+    def _limits(self) -> list[tuple[str, int, float, int | None]]: ...
+    def acquire_sync(
+        self, key: Key, cost: int = 1, block: bool = False, timeout: Duration | None = None
+    ) -> AcquireResult: ...
+
+@final
+class Networks:
+    """IP addresses and CIDR ranges."""
+
+    def __new__(cls, ranges: Iterable[str], /) -> Self: ...
+    def __contains__(self, address: str, /) -> bool: ...
+
+def address_key(address: str, ipv6_prefix: int = 64) -> str: ...
+def find_client(
+    peer: str | None,
+    forwarded_for: str | None,
+    trusted_proxies: Networks | int | None,
+    ipv6_prefix: int,
+    /,
+) -> tuple[str, str]: ...
+def check_rule(rule: str, algorithm: str, /) -> str: ...
+def perform(
+    operation: int, items: Sequence[Item], argument: Duration | AcquireResult | None, /
+) -> AcquireResult: ...

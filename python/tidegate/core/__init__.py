@@ -1,0 +1,1 @@
+"""The algorithms and their storages, on the C library."""

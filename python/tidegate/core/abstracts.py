@@ -1,0 +1,99 @@
+"""The calls that every algorithm and rule answers."""
+
+from __future__ import annotations
+
+from tidegate import _native
+from tidegate._native import AcquireResult
+from tidegate.core.calls import Duration, Key, acquire_all, acquire_all_sync, perform, perform_sync
+from tidegate.core.storage import Storage, as_storage
+
+__all__ = ["AcquireResult", "Algorithm", "Storage"]
+
+
+class Algorithm(_native.Limiter):
+    """A rule joined to a storage. State belongs to (name, limit, key), not to this object.
+
+    Each call has a `_sync` form for code without an event loop. An object may be used from any
+    number of threads and event loops.
+    """
+
+    def __init__(
+        self,
+        storage: Storage | str,
+        rule: str | tuple[int, Duration, int | None],
+        algorithm: str,
+        name: str | None,
+    ) -> None:
+        self._storage = as_storage(storage)
+        self._name = name or None
+        self._remote = self._storage.remote
+        super().__init__(self._storage, rule, algorithm, name)
+
+    @property
+    def storage(self) -> Storage:
+        return self._storage
+
+    @property
+    def name(self) -> str | None:
+        return self._name
+
+    def __repr__(self) -> str:
+        name = f" name={self._name!r}" if self._name else ""
+        return f"<{type(self).__name__} {self.rule!r}{name} on {self._storage.url}>"
+
+    async def acquire(
+        self, key: Key, cost: int = 1, block: bool = False, timeout: Duration | None = None
+    ) -> AcquireResult:
+        """Take `cost` units if they fit now or, with `block`, wait up to `timeout` for a turn."""
+        if block or self._remote or timeout is not None:
+            return await acquire_all(((self, key, cost),), block, timeout)
+        return self.acquire_sync(key, cost)
+
+    def _acquire_sync(
+        self, key: Key, cost: int, block: bool, timeout: Duration | None
+    ) -> AcquireResult:
+        """The extension's `acquire_sync` comes here with a call that may sleep or do I/O."""
+        return acquire_all_sync(((self, key, cost),), block, timeout)
+
+    async def peek(self, key: Key, cost: int = 1) -> AcquireResult:
+        """Say whether `acquire` would be allowed, and report the state as it stands."""
+        return await perform(_native.PEEK, ((self, key, cost),))
+
+    def peek_sync(self, key: Key, cost: int = 1) -> AcquireResult:
+        return perform_sync(_native.PEEK, ((self, key, cost),))
+
+    async def reset(self, key: Key) -> None:
+        """Make the key as new."""
+        await perform(_native.RESET, ((self, key, 0),))
+
+    def reset_sync(self, key: Key) -> None:
+        perform_sync(_native.RESET, ((self, key, 0),))
+
+    async def book(self, key: Key, cost: int = 1, timeout: Duration | None = None) -> AcquireResult:
+        """Book a turn within `timeout`, without sleeping. The result's `delay` says when it is."""
+        return await perform(_native.BOOK, ((self, key, cost),), timeout)
+
+    def book_sync(self, key: Key, cost: int = 1, timeout: Duration | None = None) -> AcquireResult:
+        return perform_sync(_native.BOOK, ((self, key, cost),), timeout)
+
+    async def adjust(
+        self, key: Key, delta: int, charged_at: AcquireResult | float | None = None
+    ) -> AcquireResult:
+        """Charge `delta` more units, or refund them if it is negative. Never denies.
+
+        `charged_at` is the result of the first charge, or its Unix time. A window limit takes a
+        refund only off the window of that charge.
+        """
+        return await perform(_native.ADJUST, ((self, key, delta),), charged_at)
+
+    def adjust_sync(
+        self, key: Key, delta: int, charged_at: AcquireResult | float | None = None
+    ) -> AcquireResult:
+        return perform_sync(_native.ADJUST, ((self, key, delta),), charged_at)
+
+    async def pause(self, key: Key, duration: Duration) -> AcquireResult:
+        """Let nothing new through for `duration`, then resume the pace with no burst."""
+        return await perform(_native.PAUSE, ((self, key, 0),), duration)
+
+    def pause_sync(self, key: Key, duration: Duration) -> AcquireResult:
+        return perform_sync(_native.PAUSE, ((self, key, 0),), duration)

@@ -1,0 +1,118 @@
+"""The five algorithms, given as numbers or as rule text."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from typing import ClassVar
+
+from tidegate import _native
+from tidegate._native import AcquireResult
+from tidegate.core.abstracts import Algorithm
+from tidegate.core.calls import Duration, acquire_all, acquire_all_sync
+from tidegate.core.storage import Storage
+
+__all__ = [
+    "AcquireResult",
+    "AlgorithmType",
+    "FixedWindowAlgorithm",
+    "GCRAAlgorithm",
+    "LeakyBucketAlgorithm",
+    "Rule",
+    "SlidingWindowAlgorithm",
+    "TokenBucketAlgorithm",
+    "acquire_all",
+    "acquire_all_sync",
+    "check_rule",
+]
+
+
+class AlgorithmType(StrEnum):
+    """The values are the names used in rule text."""
+
+    TOKEN_BUCKET = "token_bucket"
+    SLIDING_WINDOW = "sliding_window"
+    FIXED_WINDOW = "fixed_window"
+    GCRA = "gcra"
+    LEAKY_BUCKET = "leaky_bucket"
+
+
+def check_rule(rule: str, algorithm: AlgorithmType | str = AlgorithmType.TOKEN_BUCKET) -> str:
+    """Return the rule's plain spelling, or raise a ValueError that quotes the part at fault."""
+    return _native.check_rule(rule, algorithm)
+
+
+class Rule(Algorithm):
+    """Rule text, such as "10/second; 1000/hour sliding_window", whose limits all apply.
+
+    `algorithm` is for the limits that name none.
+    """
+
+    def __init__(
+        self,
+        storage: Storage | str,
+        rule: str,
+        *,
+        algorithm: AlgorithmType | str = AlgorithmType.TOKEN_BUCKET,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(storage, rule, algorithm, name)
+
+
+class _OneLimit(Algorithm):
+    algorithm: ClassVar[AlgorithmType]
+
+    def __init__(
+        self,
+        storage: Storage | str,
+        limit: int,
+        window: Duration,
+        *,
+        burst: int | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(storage, (limit, window, burst), self.algorithm, name)
+
+    @property
+    def limit(self) -> int:
+        """Units per window."""
+        return self._limits[0][1]
+
+    @property
+    def window(self) -> float:
+        """Seconds."""
+        return self._limits[0][2]
+
+    @property
+    def burst(self) -> int | None:
+        """None for the two window algorithms, which take no burst."""
+        return self._limits[0][3]
+
+
+class TokenBucketAlgorithm(_OneLimit):
+    """Lets `burst` units (by default `limit`) through at once, and refills at a steady rate."""
+
+    algorithm = AlgorithmType.TOKEN_BUCKET
+
+
+class LeakyBucketAlgorithm(_OneLimit):
+    """Accepts `burst` units (by default `limit`) and spaces them out: wait for each `delay`."""
+
+    algorithm = AlgorithmType.LEAKY_BUCKET
+
+
+class GCRAAlgorithm(_OneLimit):
+    """Allows one unit every `window / limit`, and refuses a burst unless `burst` is given."""
+
+    algorithm = AlgorithmType.GCRA
+
+
+class FixedWindowAlgorithm(_OneLimit):
+    """Counts units in windows that are aligned to the Unix epoch."""
+
+    algorithm = AlgorithmType.FIXED_WINDOW
+
+
+class SlidingWindowAlgorithm(_OneLimit):
+    """Counts the current window, plus the share of the previous one that is still in view."""
+
+    algorithm = AlgorithmType.SLIDING_WINDOW
