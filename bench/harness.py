@@ -12,6 +12,7 @@ import os
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from targets import TARGETS
 
@@ -21,14 +22,15 @@ ROUNDS = int(os.environ.get("TIDEGATE_BENCH_ROUNDS", "5"))
 RECORDS = "TIDEGATE_BENCH_RECORDS"
 
 Samples = Sequence[float]
+T = TypeVar("T")
 
 
-def interleave(contestants: Mapping[str, Callable[[], float]]) -> dict[str, list[float]]:
+def interleave(contestants: Mapping[str, Callable[[], T]]) -> dict[str, list[T]]:
     """Measures each contestant once a round. The order turns, so that none is always first."""
     names = list(contestants)
-    samples: dict[str, list[float]] = {name: [] for name in names}
-    for number in range(ROUNDS):
-        first = number % len(names)
+    samples: dict[str, list[T]] = {name: [] for name in names}
+    for turn in range(ROUNDS):
+        first = turn % len(names)
         for name in names[first:] + names[:first]:
             samples[name].append(contestants[name]())
     return samples
@@ -56,7 +58,7 @@ def figures(work: str, unit: str, samples: Mapping[str, Samples]) -> None:
 def score(target: str, case: str, values: Samples) -> None:
     """Reports one case, such as an algorithm, of a row of targets.py. The worst case counts."""
     goal = TARGETS[target]
-    verdict = "met" if goal.margin(statistics.median(values)) >= 0 else "NOT MET"
+    verdict = "met" if goal.met(values) else "NOT MET"
     bound = f"{goal.side} {goal.bound:g}"
     print(f"  => {case}: {summary(values)} {goal.unit}; {bound}: {verdict}", flush=True)
     _record(kind="score", target=target, case=case, values=list(values))

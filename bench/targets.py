@@ -1,6 +1,8 @@
 """The figures that tidegate means to reach. A ratio is of throughput unless its unit says time."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import median
 from typing import Literal
 
 
@@ -11,9 +13,13 @@ class Target:
     bound: float
     unit: str
 
-    def margin(self, value: float) -> float:
-        """How far `value` is on the right side of the bound. Below 0, the target is missed."""
-        return value - self.bound if self.side == "at least" else self.bound - value
+    def margin(self, values: Sequence[float]) -> float:
+        """How far the median is on the right side of the bound."""
+        excess = median(values) - self.bound
+        return excess if self.side == "at least" else -excess
+
+    def met(self, values: Sequence[float]) -> bool:
+        return self.margin(values) >= 0
 
 
 TARGETS = {

@@ -1,0 +1,213 @@
+"""The C library's rows, beside governor, folly and Go's x/time/rate."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import harness
+import tapes
+from tapes import Tape
+from worker import Contestant, Limit, Worker
+
+ALGORITHMS = ("token_bucket", "sliding_window", "fixed_window", "gcra", "leaky_bucket")
+THOUSAND, MILLION = 1_000, 1_000_000
+CLOCK = "a clock read"
+MEMORY, SHARED = "memory://", "shared://bench?max_memory=48MiB"
+
+T = TypeVar("T")
+Times = Mapping[str, Sequence[float]]
+
+
+@dataclass(frozen=True)
+class Work:
+    title: str
+    layout: Callable[[int], Tape]
+    keys: int
+    limit: Limit
+
+
+# Each limit is low enough that no key becomes as new during a run, which would empty the store.
+HOT = Work("one key, allowed", tapes.uniform, 1, Limit(100 * MILLION))
+HOT_DENIED = Work("one key, denied", tapes.uniform, 1, Limit(100))
+FEW = Work("1,000 keys, allowed", tapes.uniform, THOUSAND, Limit(100_000))
+FEW_DENIED = Work("1,000 keys, denied", tapes.uniform, THOUSAND, Limit(100))
+FEW_SKEWED = Work("1,000 keys, skewed", tapes.skewed, THOUSAND, Limit(10_000))
+FEW_APART = Work("1,000 separate keys", tapes.halves, THOUSAND, Limit(100_000))
+MANY = Work("1,000,000 keys, allowed", tapes.uniform, MILLION, Limit(100))
+MANY_DENIED = Work("1,000,000 keys, denied", tapes.uniform, MILLION, Limit(1))
+MANY_SKEWED = Work("1,000,000 keys, skewed", tapes.skewed, MILLION, Limit(100))
+
+
+@dataclass(frozen=True)
+class Field:
+    """Who takes part: tidegate with these algorithms, and the peers that are installed."""
+
+    algorithms: Sequence[str]
+    installed: Mapping[str, Path]
+
+    def ours(
+        self, suffix: str = "", mode: str = "single", url: str = MEMORY, lanes: int = 1
+    ) -> dict[str, Contestant]:
+        return {
+            f"tidegate {algorithm}{suffix}": Contestant(
+                harness.BIN / "bench_decisions",
+                (mode, algorithm, url),
+                lanes,
+                windowed=algorithm.endswith("_window"),
+                evicts=True,
+            )
+            for algorithm in self.algorithms
+        }
+
+    def peers(self, suffix: str = "", lanes: int = 1) -> dict[str, Contestant]:
+        setups = {
+            "governor": ("governor", "string"),
+            "governor, array keys": ("governor", "array"),
+            "folly": ("folly",),
+            "Go x/time/rate": ("go", "mutex" if lanes == 1 else "sync"),
+        }
+        return {
+            name + suffix: Contestant(self.installed[peer], tuple(arguments), lanes)
+            for name, (peer, *arguments) in setups.items()
+            if peer in self.installed
+        }
+
+    def score(self, target: str, case: str, values: Callable[[str], Sequence[float]]) -> None:
+        for algorithm in self.algorithms:
+            harness.score(target, f"{algorithm}, {case}", values(f"tidegate {algorithm}"))
+
+    def score_beside(
+        self, target: str, case: str, times: Times, rivals: Iterable[str], suffix: str = ""
+    ) -> None:
+        """Scores throughput against each round's fastest rival, unless one of them is missing."""
+        if all(rival in times for rival in rivals):
+            best = [min(turn) for turn in zip(*(times[rival] for rival in rivals), strict=True)]
+            self.score(target, case, lambda ours: harness.ratio(best, times[ours + suffix]))
+
+
+GOVERNORS = ("governor", "governor, array keys")
+RIVALS = (*GOVERNORS, "folly", "Go x/time/rate")
+
+
+def race(work: Work, contestants: Mapping[str, Contestant]) -> Times:
+    """Nanoseconds per decision, on stores that already hold every key."""
+    tape = work.layout(work.keys)
+    with contextlib.ExitStack() as workers:
+        # Each thread's share of a round takes a tenth of a second or so.
+        decisions = 250_000 if work.keys == MILLION else MILLION
+        rounds = {}
+        for name, contestant in contestants.items():
+            worker = workers.enter_context(Worker(name, contestant, tape, work.limit))
+            worker.fill(tape.keys)
+            rounds[name] = partial(worker.time, decisions * contestant.lanes)
+        return harness.interleave(rounds)
+
+
+def afresh(
+    field: Field, tape: Tape, limit: Limit, measure: Callable[[Worker], T]
+) -> dict[str, list[T]]:
+    """Measures a new process each round."""
+
+    def once(name: str, contestant: Contestant) -> T:
+        with Worker(name, contestant, tape, limit) as worker:
+            return measure(worker)
+
+    contestants = field.ours() | field.peers()
+    return harness.interleave({name: partial(once, name, c) for name, c in contestants.items()})
+
+
+def single(work: Work, field: Field) -> None:
+    clock = Contestant(harness.BIN / "bench_decisions", ("clock", "gcra", MEMORY), decides=False)
+    times = race(work, field.ours() | field.peers() | {CLOCK: clock})
+    harness.figures(f"C, {work.title}", "ns", times)
+    if work.keys == THOUSAND:
+        field.score("c-clock", work.title, lambda ours: harness.ratio(times[ours], times[CLOCK]))
+        field.score_beside("c-folly", work.title, times, ["folly"])
+        field.score_beside("c-governor", work.title, times, GOVERNORS)
+    if work.keys == MILLION:
+        field.score_beside("c-million", work.title, times, RIVALS)
+
+
+def batch(field: Field) -> None:
+    times = race(MANY, field.ours(mode="batch") | field.peers())
+    harness.figures("C, batches of 64 out of 1,000,000 keys", "ns", times)
+    field.score_beside("c-batch", MANY.title, times, RIVALS)
+
+
+def threads(work: Work, field: Field) -> None:
+    two = ", two"
+    contestants = field.ours() | field.peers()
+    times = race(work, contestants | field.ours(two, lanes=2) | field.peers(two, lanes=2))
+    harness.figures(f"C, one thread, {work.title}", "ns", {n: times[n] for n in contestants})
+    harness.figures(f"C, two threads, {work.title}", "ns", {n: times[n + two] for n in contestants})
+    if work is FEW_APART:
+        field.score("c-threads", work.title, lambda n: harness.ratio(times[n], times[n + two]))
+
+
+def shared(work: Work, field: Field) -> None:
+    variants = {
+        "memory store": field.ours(),
+        "shared store": field.ours(", shared", url=SHARED),
+        "shared by two processes": field.ours(", processes", "processes", SHARED, lanes=2),
+    }
+    times = race(work, {name: c for group in variants.values() for name, c in group.items()})
+    for title, names in variants.items():
+        samples = {plain: times[name] for plain, name in zip(field.ours(), names, strict=True)}
+        harness.figures(f"C, {title}, {work.title}", "ns", samples)
+    field.score("c-shared", work.title, lambda n: harness.ratio(times[n + ", shared"], times[n]))
+
+
+def tail(verb: str, earlier: int, limit: Limit, field: Field) -> None:
+    """Times each call of a million newcomers, after `earlier` others."""
+
+    def measure(worker: Worker) -> tuple[float, float]:
+        if earlier:
+            worker.fill(earlier)
+        return worker.tail(earlier, MILLION)
+
+    pairs = afresh(field, tapes.newcomers(earlier + MILLION), limit, measure)
+    percentiles = {name: [pair[0] for pair in rounds] for name, rounds in pairs.items()}
+    worst = {name: [pair[1] for pair in rounds] for name, rounds in pairs.items()}
+    harness.figures(f"C, 99.99th percentile while a million keys {verb}", "µs", percentiles)
+    harness.figures(f"C, worst call while a million keys {verb}", "µs", worst)
+    field.score("c-tail", f"keys {verb}", percentiles.__getitem__)
+
+
+def memory(target: str, keys: int, field: Field) -> None:
+    tape = tapes.uniform(keys)
+
+    def measure(worker: Worker) -> float:
+        worker.fill(keys)
+        size = worker.memory()
+        if worker.contestant.evicts:
+            # Each key has spent its one unit, so an evicted one is admitted, and fails the check.
+            worker.time(len(tape.sequence))
+        return size
+
+    sizes = afresh(field, tape, Limit(1), measure)
+    harness.figures(f"C, memory for {keys:,} keys", "MiB", sizes)
+    field.score(target, f"{keys:,} keys", sizes.__getitem__)
+
+
+ROWS: dict[str, Callable[[Field], None]] = {
+    "hot-allowed": partial(single, HOT),
+    "hot-denied": partial(single, HOT_DENIED),
+    "thousand-allowed": partial(single, FEW),
+    "thousand-denied": partial(single, FEW_DENIED),
+    "thousand-skewed": partial(single, FEW_SKEWED),
+    "million-allowed": partial(single, MANY),
+    "million-denied": partial(single, MANY_DENIED),
+    "million-skewed": partial(single, MANY_SKEWED),
+    "batch": batch,
+    "threads-separate": partial(threads, FEW_APART),
+    "threads-hot": partial(threads, HOT),
+    "shared-thousand": partial(shared, FEW_APART),
+    "shared-million": partial(shared, MANY),
+    "tail-arrive": partial(tail, "arrive", 0, Limit(100)),
+    "tail-expire": partial(tail, "expire", MILLION, Limit(1, milliseconds=100)),
+    "memory-thousand": partial(memory, "memory-thousand", THOUSAND),
+    "memory-million": partial(memory, "memory-million", MILLION),
+}

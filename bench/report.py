@@ -1,0 +1,156 @@
+"""Turns a run's records into tables for the terminal and the manual, and into JSON."""
+
+import dataclasses
+import datetime
+import itertools
+import json
+import os
+import platform
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from typing import Any, Self
+
+import harness
+from targets import TARGETS
+
+PEERS = (
+    *("governor", "folly", "Go "),
+    *("drogue", "limits", "throttled", "pyrate", "slowapi", "nginx"),
+)
+BEGIN = "<!-- bench/run.py --write-docs replaces everything from here -->"
+END = "<!-- to here -->"
+COLUMNS = 3
+
+
+@dataclass(frozen=True)
+class Figures:
+    work: str
+    unit: str
+    samples: dict[str, list[float]]
+
+    def medians(self, beginning: str | tuple[str, ...]) -> dict[str, float]:
+        return {n: median(values) for n, values in self.samples.items() if n.startswith(beginning)}
+
+    @property
+    def is_rate(self) -> bool:
+        """Whether more is better."""
+        return self.unit.endswith(("a second", "/s"))
+
+
+@dataclass(frozen=True)
+class Run:
+    date: str
+    machine: str
+    rounds: int
+    figures: list[Figures]
+    scores: dict[str, dict[str, list[float]]]  # by target, then by case
+    missing: dict[str, str]
+    failed: list[str]
+
+    @classmethod
+    def of(cls, records: Sequence[dict[str, Any]], failed: list[str]) -> Self:
+        run = cls(str(datetime.date.today()), _machine(), harness.ROUNDS, [], {}, {}, failed)
+        for record in records:
+            if record["kind"] == "figures":
+                run.figures.append(Figures(record["work"], record["unit"], record["samples"]))
+            elif record["kind"] == "score":
+                run.scores.setdefault(record["target"], {})[record["case"]] = record["values"]
+            else:
+                run.missing[record["peer"]] = record["reason"]
+        return run
+
+    def misses(self, target: str) -> int:
+        return sum(not TARGETS[target].met(values) for values in self.scores[target].values())
+
+
+def _machine() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    system = platform.freedesktop_os_release()["PRETTY_NAME"]
+    return (
+        f"{model[1] if model else platform.machine()}, {os.cpu_count()} cores, {system}, "
+        f"Python {platform.python_version()}"
+    )
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """Markdown, padded so that it also reads well in a terminal."""
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    lines = [header, ["-" * width for width in widths], *rows]
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+
+
+def targets_table(run: Run, unmeasured: bool = True) -> str:
+    rows = []
+    for name, target in TARGETS.items():
+        goal = [target.work, f"{target.side} {target.bound:g} {target.unit}"]
+        if cases := run.scores.get(name):
+            ranked = sorted(cases, key=lambda case: target.margin(cases[case]))
+            worst, best = cases[ranked[0]], cases[ranked[-1]]
+            misses = run.misses(name)
+            share = f" in {misses} of {len(cases)}" if len(cases) > 1 else ""
+            verdict = f"NOT MET{share}" if misses else "met"
+            figures = [harness.number(median(best)), harness.summary(worst)]
+            rows.append([*goal, verdict, *figures, ranked[0]])
+        elif unmeasured:
+            rows.append([*goal, "not measured", "", "", ""])
+    table = _table(["Work", "Target", "Result", "Best", "Worst", "Worst case"], rows)
+    return "\n\n".join([table, *(f"Missing: {peer} ({why})." for peer, why in run.missing.items())])
+
+
+def peer_wins(run: Run) -> Iterator[list[str]]:
+    """The work on which the best peer beat any of tidegate's contestants."""
+    for figures in run.figures:
+        ours, theirs = figures.medians("tidegate"), figures.medians(PEERS)
+        if not (ours and theirs):
+            continue
+        sign = -1 if figures.is_rate else 1
+        peer, best = min(theirs.items(), key=lambda entry: sign * entry[1])
+        if beaten := sum(sign * best < sign * value for value in ours.values()):
+            span = dict.fromkeys(map(harness.number, (min(ours.values()), max(ours.values()))))
+            yield [
+                figures.work,
+                f"{peer}: {harness.number(best)} {figures.unit}",
+                " to ".join(span),
+                f"{beaten} of {len(ours)}",
+            ]
+
+
+def _figure_tables(run: Run) -> Iterator[str]:
+    """Neighbouring pieces of work with the same contestants and unit share a table."""
+    for (unit, names), alike in itertools.groupby(run.figures, lambda f: (f.unit, list(f.samples))):
+        while works := list(itertools.islice(alike, COLUMNS)):
+            rows = [[name, *(harness.summary(f.samples[name]) for f in works)] for name in names]
+            yield _table([unit, *(f.work for f in works)], rows)
+
+
+def rewrite(page: Path, run: Run) -> None:
+    text = page.read_text(encoding="utf-8")
+    before, after = text[: text.index(BEGIN)], text[text.index(END) :]
+    wins = list(peer_wins(run))
+    parts = [
+        before + BEGIN,
+        f"Measured on {run.date}: {run.machine}. Each figure is the median of {run.rounds} rounds, "
+        "with the least and the greatest in brackets.",
+        "## Targets",
+        targets_table(run),
+        "## Where a peer wins",
+        _table(["Work", "Best peer", "tidegate", "Cases lost"], wins)
+        if wins
+        else "No peer won any work in this run.",
+        "## All figures",
+        *_figure_tables(run),
+        after,
+    ]
+    page.write_text("\n\n".join(parts), encoding="utf-8")
+
+
+def as_json(run: Run) -> str:
+    targets = {
+        name: dataclasses.asdict(target)
+        | {"met": not run.misses(name) if name in run.scores else None}
+        for name, target in TARGETS.items()
+    }
+    return json.dumps(dataclasses.asdict(run) | {"targets": targets}, indent=1) + "\n"
