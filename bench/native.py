@@ -107,7 +107,7 @@ def race(work: Work, contestants: Mapping[str, Contestant]) -> Times:
 
 
 def afresh(
-    field: Field, tape: Tape, limit: Limit, measure: Callable[[Worker], T]
+    contestants: Mapping[str, Contestant], tape: Tape, limit: Limit, measure: Callable[[Worker], T]
 ) -> dict[str, list[T]]:
     """Measures a new process each round."""
 
@@ -115,7 +115,6 @@ def afresh(
         with Worker(name, contestant, tape, limit) as worker:
             return measure(worker)
 
-    contestants = field.ours() | field.peers()
     return harness.interleave({name: partial(once, name, c) for name, c in contestants.items()})
 
 
@@ -168,7 +167,9 @@ def tail(verb: str, earlier: int, limit: Limit, field: Field) -> None:
             worker.fill(earlier)
         return worker.tail(earlier, MILLION)
 
-    pairs = afresh(field, tapes.newcomers(earlier + MILLION), limit, measure)
+    # No peer lets a key expire unless the program sweeps its map.
+    contestants = field.ours() | ({} if earlier else field.peers())
+    pairs = afresh(contestants, tapes.newcomers(earlier + MILLION), limit, measure)
     percentiles = {name: [pair[0] for pair in rounds] for name, rounds in pairs.items()}
     worst = {name: [pair[1] for pair in rounds] for name, rounds in pairs.items()}
     harness.figures(f"C, 99.99th percentile while a million keys {verb}", "µs", percentiles)
@@ -187,7 +188,7 @@ def memory(target: str, keys: int, field: Field) -> None:
             worker.time(len(tape.sequence))
         return size
 
-    sizes = afresh(field, tape, Limit(1), measure)
+    sizes = afresh(field.ours() | field.peers(), tape, Limit(1), measure)
     harness.figures(f"C, memory for {keys:,} keys", "MiB", sizes)
     field.score(target, f"{keys:,} keys", sizes.__getitem__)
 
