@@ -6,7 +6,13 @@
 
 #define CONFIG_MAX_BYTES (8 << 20)
 #define CONFIG_MAX_RULES 1024
+#define CONFIG_MAX_OVERRIDES 100000 /* over all rules */
+#define CONFIG_MAX_HEADERS 16       /* in one match */
 #define CONFIG_MAX_KEY_PARTS 8
+
+/* What is expected, for messages. */
+#define CONFIG_PROXIES "nginx, caddy, traefik or envoy"
+#define CONFIG_TOKEN_FORM "at least 16 ASCII characters, with no space"
 
 typedef enum config_proxy {
   CONFIG_PROXY_UNSET,
@@ -62,6 +68,7 @@ typedef struct config_rule {
 
 typedef struct config {
   const char *listen, *store, *token; /* NULL if the file has none */
+  size_t store_line;                  /* the URL is checked only when it is opened */
   config_proxy proxy;
   tidegate_proxy_options proxies; /* ready for tidegate_client_find; holds ipv6_prefix too */
   tidegate_networks *exempt;      /* or NULL */
@@ -91,5 +98,7 @@ const config_rule *config_find_rule(const config *settings, const char *name);
 
 /* CONFIG_PROXY_UNSET if there is no proxy of that name. */
 config_proxy config_proxy_named(const char *name);
+
+bool config_token_is_valid(const char *token);
 
 #endif

@@ -52,9 +52,9 @@ tidegate_status policy_match_request(const policy *rules, const policy_request *
                                      policy_match *match, tidegate_error *error);
 
 /* Fills `match` with the one item that reaches a rule's state for a key as a person or program
- * names it: an address in any spelling, a header's value, "ip:ADDRESS" for a client who sent no such
- * header, or the parts of a list joined by commas. The item counts as enforced even for a shadow
- * rule. Fails with ERR_KEY or ERR_MEMORY. */
+ * names it: an address in any spelling, a header's value, "ip:ADDRESS" for a client who sent no
+ * such header, or the parts of a list joined by commas. The item counts as enforced even for a
+ * shadow rule. Fails with ERR_KEY or ERR_MEMORY. */
 tidegate_status policy_match_key(const policy *rules, const config_rule *rule, const char *key,
                                  size_t key_length, policy_match *match, tidegate_error *error);
 
@@ -71,5 +71,9 @@ typedef struct policy_decision {
  * only `count`, `enforced` and `items` of the match. */
 tidegate_status policy_decide(const policy *rules, const policy_match *match,
                               policy_decision *decision, tidegate_error *error);
+
+/* The same, with another timeout. */
+tidegate_status policy_decide_within(const policy_match *match, int64_t timeout,
+                                     policy_decision *decision, tidegate_error *error);
 
 #endif

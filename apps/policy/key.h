@@ -1,0 +1,29 @@
+/* The key under which a rule counts a client.
+ *
+ * A key is its parts joined by commas. A header or cookie that is missing is replaced by
+ * "ip:ADDRESS". So that no client can choose a value that reaches another's state, a backslash goes
+ * before each backslash, before a value that starts with "ip:", and before each comma in a list. */
+#ifndef TIDEGATE_POLICY_KEY_H
+#define TIDEGATE_POLICY_KEY_H
+
+#include "policy.h"
+
+/* Text that grows. Once memory runs out it is `failed`, and takes no more. */
+typedef struct key_text {
+  char *bytes;
+  size_t length, size;
+  bool failed;
+} key_text;
+
+void key_append(key_text *text, const char *bytes, size_t length);
+
+/* Appends a request's key. `path` is the resolved form, or NULL if that is not known. */
+void key_of_request(const config_rule *rule, const policy_request *request, const char *path,
+                    key_text *text);
+
+/* Appends the key that a person means by `name`, whose addresses and paths may have any spelling.
+ */
+void key_of_name(const config_rule *rule, const char *name, size_t length, int ipv6_prefix,
+                 key_text *text);
+
+#endif

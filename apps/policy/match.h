@@ -1,0 +1,14 @@
+/* Whether a rule applies to a request. */
+#ifndef TIDEGATE_POLICY_MATCH_H
+#define TIDEGATE_POLICY_MATCH_H
+
+#include "path.h"
+#include "policy.h"
+
+/* `path` is NULL if the request's is not known. */
+bool match_rule(const config_rule *rule, const policy_request *request, const path_forms *path);
+
+/* Ignores case, and takes "_" for "-" as applications behind CGI and WSGI do. */
+bool match_header_name(const char *a, const char *b);
+
+#endif

@@ -1,0 +1,114 @@
+#include "path.h"
+
+#include <ctype.h>
+#include <string.h>
+
+static int hex_value(char digit) {
+  return isdigit((unsigned char)digit) ? digit - '0' : (digit | 0x20) - 'a' + 10;
+}
+
+/* Takes one byte, or one escape. "%00" stays as written, because it would end the string. */
+static char take_byte(const char **cursor) {
+  const char *at = (*cursor)++;
+  if (at[0] != '%' || !isxdigit((unsigned char)at[1]) || !isxdigit((unsigned char)at[2]))
+    return at[0];
+  int value = hex_value(at[1]) * 16 + hex_value(at[2]);
+  if (value == 0)
+    return '%';
+  *cursor += 2;
+  return (char)value;
+}
+
+/* A client may name the whole URL, as in "GET http://example.com/login". */
+static const char *skip_authority(const char *target) {
+  if (*target == '/')
+    return target;
+  const char *end = target + strcspn(target, ":/?");
+  return strncmp(end, "://", 3) == 0 ? end + 3 + strcspn(end + 3, "/\\?") : target;
+}
+
+static bool ends_with_segment(const char *start, const char *end, const char *segment) {
+  size_t length = strlen(segment);
+  return (size_t)(end - start) >= length && memcmp(end - length, segment, length) == 0;
+}
+
+/* Writes every segment, ".." included. Returns whether servers would read the path differently. */
+static bool split(const char *cursor, char *start) {
+  bool disputed = false, has_parameter = false, has_odd_separator = false;
+  char *out = start;
+  while (*cursor && *cursor != '?') {
+    char *segment = out;
+    *out++ = '/';
+    bool in_parameter = false;
+    while (*cursor && *cursor != '?') {
+      char written = *cursor, byte = take_byte(&cursor);
+      if (byte == '/' || byte == '\\' || written == '#') {
+        has_odd_separator |= written != '/';
+        disputed |= written == '#';
+        break;
+      }
+      if (byte == ';')
+        in_parameter = has_parameter = true;
+      if (!in_parameter)
+        *out++ = (char)(byte >= 'A' && byte <= 'Z' ? byte | 0x20 : byte);
+    }
+    if (out == segment + 1 || ends_with_segment(segment, out, "/."))
+      out = segment;
+    disputed |= ends_with_segment(segment, out, "/..");
+  }
+  *out = '\0';
+  return disputed || (has_parameter && has_odd_separator);
+}
+
+static size_t segment_length(const char *segment) {
+  return 1 + strcspn(segment + 1, "/");
+}
+
+static void resolve(const char *path, char *start) {
+  char *out = start;
+  while (*path) {
+    size_t length = segment_length(path);
+    if (ends_with_segment(path, path + length, "/..")) {
+      while (out > start && *--out != '/') {
+      }
+    } else {
+      memcpy(out, path, length);
+      out += length;
+    }
+    path += length;
+  }
+  *out = '\0';
+}
+
+path_forms path_read(const char *target, char *space) {
+  if (!split(skip_authority(target), space))
+    return (path_forms){.resolved = space};
+  char *resolved = space + strlen(space) + 1;
+  resolve(space, resolved);
+  return (path_forms){.resolved = resolved, .unresolved = space};
+}
+
+/* However a server reads a disputed path, it only drops segments. So the rule applies if dropping
+ * some could leave the pattern. */
+static bool could_reach(const char *pattern, const char *path) {
+  while (*pattern && strcmp(pattern, "/*") != 0) {
+    if (!*path)
+      return false;
+    size_t length = segment_length(path);
+    if (length == segment_length(pattern) && memcmp(path, pattern, length) == 0)
+      pattern += length;
+    path += length;
+  }
+  return true;
+}
+
+bool path_matches(const char *pattern, const path_forms *path) {
+  if (path->unresolved)
+    return could_reach(pattern, path->unresolved);
+  size_t length = strlen(pattern);
+  if (!ends_with_segment(pattern, pattern + length, "/*"))
+    return strcmp(pattern, path->resolved) == 0;
+  length -= 2;
+  return strncmp(pattern, path->resolved, length) == 0 &&
+         (path->resolved[length] == '\0' || path->resolved[length] == '/');
+}

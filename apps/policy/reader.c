@@ -1,0 +1,235 @@
+#include "reader.h"
+
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* libyaml's time grows with the square of depth and of anchors, and aliases multiply content. */
+#define MAX_DEPTH 16
+#define MAX_ANCHORS 1024
+#define MAX_ALLOCATED (64 << 20)
+
+struct config_block {
+  struct config_block *next;
+  max_align_t bytes[];
+};
+
+bool reader_fail(reader *in, size_t line, const char *format, ...) {
+  if (!in->error)
+    return false;
+  char *message = in->error->message;
+  int used = line ? sprintf(message, "%.400s:%zu: ", in->name, line)
+                  : sprintf(message, "%.400s: ", in->name);
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(message + used, sizeof in->error->message - (size_t)used, format, arguments);
+  va_end(arguments);
+  for (unsigned char *at = (unsigned char *)message; *at; at++) {
+    if (at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0)
+      at[0] = at[1] = '?';
+    if (*at < ' ' || *at == 0x7f)
+      *at = '?';
+  }
+  return false;
+}
+
+size_t reader_line(const yaml_node_t *node) {
+  return node->start_mark.line + 1;
+}
+
+static bool fail_syntax(reader *in, const yaml_parser_t *parser, const char *text) {
+  if (parser->error == YAML_MEMORY_ERROR)
+    return reader_fail(in, 0, "out of memory");
+  if (parser->error == YAML_READER_ERROR) {
+    size_t line = 1;
+    for (size_t i = 0; i < parser->problem_offset; i++)
+      line += text[i] == '\n';
+    return reader_fail(in, line, "%s: save the file as UTF-8 text", parser->problem);
+  }
+  size_t line = parser->problem_mark.line + 1;
+  if (parser->buffer.pointer < parser->buffer.last && *parser->buffer.pointer == '\t')
+    return reader_fail(in, line, "found a tab: YAML is indented with spaces");
+  if (parser->context)
+    return reader_fail(in, line, "not valid YAML: %s, %s from line %zu", parser->problem,
+                       parser->context, parser->context_mark.line + 1);
+  return reader_fail(in, line, "not valid YAML: %s", parser->problem);
+}
+
+static bool check_shape(reader *in, yaml_parser_t *parser, const char *text) {
+  size_t depth = 0, anchors = 0, documents = 0;
+  for (;;) {
+    yaml_event_t event;
+    if (!yaml_parser_parse(parser, &event))
+      return fail_syntax(in, parser, text);
+    yaml_event_type_t type = event.type;
+    size_t line = event.start_mark.line + 1;
+    bool opens = type == YAML_SEQUENCE_START_EVENT || type == YAML_MAPPING_START_EVENT;
+    bool content = opens || (type == YAML_SCALAR_EVENT && event.data.scalar.length > 0);
+    anchors += (type == YAML_SCALAR_EVENT && event.data.scalar.anchor) ||
+               (type == YAML_SEQUENCE_START_EVENT && event.data.sequence_start.anchor) ||
+               (type == YAML_MAPPING_START_EVENT && event.data.mapping_start.anchor);
+    yaml_event_delete(&event);
+    depth += opens;
+    depth -= type == YAML_SEQUENCE_END_EVENT || type == YAML_MAPPING_END_EVENT;
+    documents += type == YAML_DOCUMENT_START_EVENT;
+    if (depth > MAX_DEPTH)
+      return reader_fail(in, line, "nested more than %d deep", MAX_DEPTH);
+    if (anchors > MAX_ANCHORS)
+      return reader_fail(in, line, "more than %d anchors", MAX_ANCHORS);
+    if (documents > 1 && content)
+      return reader_fail(in, line, "a second YAML document: remove the \"---\" above it");
+    if (type == YAML_STREAM_END_EVENT)
+      return true;
+  }
+}
+
+static bool load_document(reader *in, yaml_parser_t *parser, const char *text) {
+  return yaml_parser_load(parser, &in->document) || fail_syntax(in, parser, text);
+}
+
+static bool run_parser(reader *in, const char *text, size_t length,
+                       bool (*pass)(reader *, yaml_parser_t *, const char *)) {
+  yaml_parser_t parser;
+  if (!yaml_parser_initialize(&parser))
+    return reader_fail(in, 0, "out of memory");
+  yaml_parser_set_input_string(&parser, (const unsigned char *)text, length);
+  bool ok = pass(in, &parser, text);
+  yaml_parser_delete(&parser);
+  return ok;
+}
+
+bool reader_load(reader *in, const char *text, size_t length) {
+  return run_parser(in, text, length, check_shape) && run_parser(in, text, length, load_document);
+}
+
+void *reader_allocate(reader *in, size_t count, size_t size) {
+  size_t bytes = sizeof(struct config_block) + count * size;
+  in->allocated += bytes;
+  if (in->allocated > MAX_ALLOCATED) {
+    reader_fail(in, 0, "the settings expand to more than %d MiB", MAX_ALLOCATED >> 20);
+    return NULL;
+  }
+  struct config_block *block = calloc(1, bytes);
+  if (!block) {
+    reader_fail(in, 0, "out of memory");
+    return NULL;
+  }
+  block->next = in->settings->blocks;
+  in->settings->blocks = block;
+  return block->bytes;
+}
+
+char *reader_copy(reader *in, const char *text) {
+  size_t size = strlen(text) + 1;
+  char *copy = reader_allocate(in, size, 1);
+  return copy ? memcpy(copy, text, size) : NULL;
+}
+
+void reader_free_blocks(config *settings) {
+  while (settings->blocks) {
+    struct config_block *block = settings->blocks;
+    settings->blocks = block->next;
+    free(block);
+  }
+}
+
+bool reader_is_blank(const yaml_node_t *node) {
+  if (!node)
+    return true;
+  if (node->type != YAML_SCALAR_NODE || node->data.scalar.style != YAML_PLAIN_SCALAR_STYLE)
+    return false;
+  const char *text = (const char *)node->data.scalar.value;
+  return !*text || strcmp(text, "~") == 0 || strcmp(text, "null") == 0;
+}
+
+char *reader_text(reader *in, const yaml_node_t *node, const char *what) {
+  if (node->type != YAML_SCALAR_NODE) {
+    reader_fail(in, reader_line(node), "%s must be a single value, not a %s", what,
+                node->type == YAML_SEQUENCE_NODE ? "list" : "mapping");
+    return NULL;
+  }
+  const char *text = (const char *)node->data.scalar.value;
+  size_t length = node->data.scalar.length;
+  if (strlen(text) != length) {
+    reader_fail(in, reader_line(node), "%s holds a NUL character", what);
+    return NULL;
+  }
+  /* A value written after "|" or ">" ends in a newline that nobody meant. */
+  while (length > 0 && text[length - 1] == '\n')
+    length--;
+  if (length == 0 || reader_is_blank(node)) {
+    reader_fail(in, reader_line(node), "%s has no value", what);
+    return NULL;
+  }
+  char *copy = reader_copy(in, text);
+  if (copy)
+    copy[length] = '\0';
+  return copy;
+}
+
+size_t reader_count(const yaml_node_t *list) {
+  if (reader_is_blank(list))
+    return 0;
+  if (list->type != YAML_SEQUENCE_NODE)
+    return 1;
+  return (size_t)(list->data.sequence.items.top - list->data.sequence.items.start);
+}
+
+const yaml_node_t *reader_item(reader *in, const yaml_node_t *list, size_t index) {
+  if (list->type != YAML_SEQUENCE_NODE)
+    return list;
+  return yaml_document_get_node(&in->document, list->data.sequence.items.start[index]);
+}
+
+bool reader_texts(reader *in, const yaml_node_t *list, const char *what, config_list *texts) {
+  texts->count = reader_count(list);
+  texts->items = reader_allocate(in, texts->count, sizeof(char *));
+  for (size_t i = 0; texts->items && i < texts->count; i++) {
+    texts->items[i] = reader_text(in, reader_item(in, list, i), what);
+    if (!texts->items[i])
+      return false;
+  }
+  return texts->items != NULL;
+}
+
+size_t reader_pair_count(const yaml_node_t *mapping) {
+  return (size_t)(mapping->data.mapping.pairs.top - mapping->data.mapping.pairs.start);
+}
+
+const yaml_node_t *reader_key(reader *in, const yaml_node_t *mapping, size_t index) {
+  return yaml_document_get_node(&in->document, mapping->data.mapping.pairs.start[index].key);
+}
+
+const yaml_node_t *reader_value(reader *in, const yaml_node_t *mapping, size_t index) {
+  return yaml_document_get_node(&in->document, mapping->data.mapping.pairs.start[index].value);
+}
+
+bool reader_fields(reader *in, const yaml_node_t *mapping, const char *what,
+                   const char *const *names, const yaml_node_t **values) {
+  char known[160] = "";
+  for (size_t i = 0, used = 0; names[i]; i++)
+    used += (size_t)snprintf(known + used, sizeof known - used, "%s%s", i ? ", " : "", names[i]);
+  if (mapping->type != YAML_MAPPING_NODE)
+    return reader_fail(in, reader_line(mapping), "%s must hold \"field: value\" pairs, among %s",
+                       what, known);
+  for (size_t i = 0; i < reader_pair_count(mapping); i++) {
+    const yaml_node_t *key = reader_key(in, mapping, i);
+    const char *name = reader_text(in, key, "a field's name");
+    if (!name)
+      return false;
+    size_t slot = 0;
+    while (names[slot] && strcmp(names[slot], name) != 0)
+      slot++;
+    /* What follows a colon is a value that lacks its space, and may be a secret. */
+    int shown = (int)strcspn(name, ":");
+    if (!names[slot])
+      return reader_fail(in, reader_line(key), "unknown field \"%.*s\" in %s: %s%s",
+                         shown < 80 ? shown : 80, name, what,
+                         name[shown] ? "put a space after the colon" : "the fields are ",
+                         name[shown] ? "" : known);
+    if (values[slot])
+      return reader_fail(in, reader_line(key), "\"%s\" is given twice in %s", name, what);
+    values[slot] = reader_value(in, mapping, i);
+  }
+  return true;
+}

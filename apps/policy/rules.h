@@ -1,0 +1,10 @@
+/* The `rules` list of a configuration. */
+#ifndef TIDEGATE_POLICY_RULES_H
+#define TIDEGATE_POLICY_RULES_H
+
+#include "reader.h"
+
+/* Read the other settings first: the keys of overrides depend on ipv6_prefix. */
+bool rules_read(reader *in, const yaml_node_t *list);
+
+#endif
