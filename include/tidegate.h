@@ -124,7 +124,7 @@ typedef struct tidegate_store tidegate_store;
 
 typedef enum tidegate_notice {
   TIDEGATE_NOTICE_OUTAGE,    /* once, when the store goes out of reach */
-  TIDEGATE_NOTICE_RECOVERED, /* once, when it is back */
+  TIDEGATE_NOTICE_RECOVERED, /* once, when Redis is back */
   TIDEGATE_NOTICE_WARNING    /* the store is set up in a way that can lose limits */
 } tidegate_notice;
 
@@ -146,13 +146,15 @@ typedef struct tidegate_store_options {
   /* Opens an empty store of the URL's kind that touches no live state and ends with its last
    * user. An isolated shared store is shared with children forked later. */
   bool isolated;
+  /* For a Redis URL: do no I/O, because the caller's own client carries each exchange. */
+  bool carried;
 } tidegate_store_options;
 
 /* Opens "memory://", "shared://NAME", "shared:///path" or a Redis URL. NULL on failure. */
 TIDEGATE_API tidegate_store *tidegate_store_open(const char *url, tidegate_error *error);
-TIDEGATE_API tidegate_store *
-tidegate_store_open_with(const char *url, const tidegate_store_options *options,
-                         tidegate_error *error);
+TIDEGATE_API tidegate_store *tidegate_store_open_with(const char *url,
+                                                      const tidegate_store_options *options,
+                                                      tidegate_error *error);
 
 /* The store lasts until its limiters are closed too. NULL is allowed. */
 TIDEGATE_API void tidegate_store_close(tidegate_store *store);
@@ -271,7 +273,7 @@ TIDEGATE_API tidegate_status tidegate_acquire_all(const tidegate_item *items, si
 
 /* What is needed to hand a turn back. Plain data, whose contents are private. */
 typedef struct tidegate_turn {
-  int64_t opaque[4 + 6 * TIDEGATE_MAX_CALL_LIMITS];
+  int64_t opaque[3 + 6 * TIDEGATE_MAX_CALL_LIMITS];
 } tidegate_turn;
 
 /* Books a turn without sleeping. If the request can start within `timeout`, its units are taken

@@ -25,12 +25,22 @@ typedef struct tg_state {
   int64_t previous;
 } tg_state;
 
+/* An exact duration of `whole - slack / N` microseconds, with `slack` in [0, N). */
+typedef struct tg_span {
+  int64_t whole;
+  int64_t slack;
+} tg_span;
+
 typedef struct tg_limit {
   tidegate_algorithm algorithm;
   int64_t count;     /* N */
   int64_t window;    /* W */
   int64_t capacity;  /* what a new key has remaining: B for a bucket, N for a window, 0 if N is 0 */
   int64_t most_cost; /* a request that costs more can never fit */
+  uint64_t share_per_unit; /* 254 / capacity, with 48 binary places */
+  /* Worked out once, so that a bucket request of cost 1 needs no division by N. */
+  tg_span interval;  /* T */
+  tg_span tolerance; /* (B - 1) * T */
 } tg_limit;
 
 static inline bool tg_is_window(tidegate_algorithm algorithm) {

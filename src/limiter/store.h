@@ -22,7 +22,7 @@ typedef struct tg_store_kind {
   /* tidegate_acquire_batch, with its arguments checked and every result set to a denial. */
   tidegate_status (*acquire_batch)(tidegate_limiter *limiter, const tidegate_request *requests,
                                    size_t count, tidegate_result *results);
-  /* Frees `backend`. */
+  /* Frees `backend` or `table`. */
   void (*close)(tidegate_store *store);
   bool remote;
 } tg_store_kind;
@@ -30,7 +30,7 @@ typedef struct tg_store_kind {
 typedef enum tg_policy { TG_POLICY_LOCAL, TG_POLICY_ALLOW, TG_POLICY_DENY } tg_policy;
 
 struct tidegate_store {
-  /* A store's open function sets these three. */
+  /* A store's open function sets `kind`, and one of the other two. */
   const tg_store_kind *kind;
   void *backend;
   struct tg_table *table; /* NULL unless the store is local */
@@ -39,15 +39,17 @@ struct tidegate_store {
   int64_t timeout;
   tg_policy on_failure;
   char *url;
+  char *prefix; /* a local store's, or NULL. Under each prefix, state is apart from all others' */
   atomic_size_t references;
   _Atomic uint64_t degraded;
 };
 
-/* Counts, window and burst that identify a limit's state, then the limiter's name. */
+/* A limit's algorithm, count, window and burst, then the limiter's name. */
 #define TG_MAX_IDENTITY (32 + TIDEGATE_MAX_NAME)
 
 struct tidegate_limiter {
   tidegate_store *store;
+  bool direct; /* it has one limit, on a table that keeps its own time: the hot path applies */
   tg_limit limits[TIDEGATE_MAX_LIMITS];
   uint64_t seeds[TIDEGATE_MAX_LIMITS]; /* a keyed hash of each limit's identity */
   tidegate_rule rule;

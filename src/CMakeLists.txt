@@ -1,0 +1,33 @@
+# tidegate_objects holds everything that needs only libc and pthreads. Each library is made of it:
+#   tidegate         shared, with the Redis transport if that is on
+#   tidegate_static  the same, static
+#   tidegate_lean    static, never with the transport: for programs that must start fast, and Python
+
+add_library(tidegate_internal INTERFACE)
+target_include_directories(tidegate_internal INTERFACE . ../include)
+target_compile_definitions(tidegate_internal INTERFACE _GNU_SOURCE _DARWIN_C_SOURCE
+                           $<$<BOOL:${TIDEGATE_PORTABLE}>:TIDEGATE_PORTABLE>)
+
+add_library(tidegate_objects OBJECT
+  core/decision.c core/error.c core/limit.c core/rule.c core/scan.c
+  http/address.c http/answer.c http/client.c
+  limiter/calls.c limiter/limiter.c limiter/line.c limiter/outage.c limiter/plan.c limiter/store.c
+  limiter/url.c limiter/wait.c limiter/waiter.c
+  os/os.c os/presence.c
+  table/direct.c table/local.c table/lock.c table/memory.c table/shared.c table/table.c)
+if(NOT TIDEGATE_PORTABLE)
+  target_sources(tidegate_objects PRIVATE os/store_file.c)
+endif()
+target_link_libraries(tidegate_objects PRIVATE tidegate_internal)
+
+add_library(tidegate SHARED $<TARGET_OBJECTS:tidegate_objects>)
+add_library(tidegate_static STATIC $<TARGET_OBJECTS:tidegate_objects>)
+add_library(tidegate_lean STATIC $<TARGET_OBJECTS:tidegate_objects>)
+set_target_properties(tidegate PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+set_target_properties(tidegate_static PROPERTIES OUTPUT_NAME tidegate)
+foreach(library tidegate tidegate_static tidegate_lean)
+  target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  target_link_libraries(${library} PUBLIC Threads::Threads)
+endforeach()
+
+add_subdirectory(redis)

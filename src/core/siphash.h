@@ -1,0 +1,59 @@
+/* SipHash-1-3 (Aumasson and Bernstein), the keyed hash by which a table knows its keys. It is
+ * written out here because it is on the hot path, and libc has none. */
+#ifndef TG_CORE_SIPHASH_H
+#define TG_CORE_SIPHASH_H
+
+#include "core/bytes.h"
+
+typedef struct tg_secret {
+  uint64_t words[2];
+} tg_secret;
+
+TG_INLINE uint64_t tg_rotate(uint64_t word, int bits) {
+  return word << bits | word >> (64 - bits);
+}
+
+TG_INLINE void tg_sip_round(uint64_t v[4]) {
+  v[0] += v[1];
+  v[2] += v[3];
+  v[1] = tg_rotate(v[1], 13) ^ v[0];
+  v[3] = tg_rotate(v[3], 16) ^ v[2];
+  v[0] = tg_rotate(v[0], 32) + v[3];
+  v[2] += v[1];
+  v[1] = tg_rotate(v[1], 17) ^ v[2];
+  v[3] = tg_rotate(v[3], 21) ^ v[0];
+  v[2] = tg_rotate(v[2], 32);
+}
+
+TG_INLINE void tg_sip_absorb(uint64_t v[4], uint64_t word) {
+  v[3] ^= word;
+  tg_sip_round(v);
+  v[0] ^= word;
+}
+
+/* The bytes after the last whole word. */
+TG_INLINE uint64_t tg_sip_tail(const unsigned char *bytes, size_t length) {
+  size_t extra = length % 8;
+  if (length >= 8) /* two shifts, since one of 64 bits is undefined */
+    return tg_load_word(bytes + length - 8) >> 8 >> (56 - 8 * extra);
+  uint64_t tail = 0;
+  for (size_t i = 0; i < extra; i++)
+    tail |= (uint64_t)bytes[i] << 8 * i;
+  return tail;
+}
+
+TG_INLINE uint64_t tg_siphash(const tg_secret *secret, const void *data, size_t length) {
+  const unsigned char *bytes = data;
+  uint64_t v[4] = {secret->words[0] ^ 0x736f6d6570736575, secret->words[1] ^ 0x646f72616e646f6d,
+                   secret->words[0] ^ 0x6c7967656e657261, secret->words[1] ^ 0x7465646279746573};
+  for (size_t at = 8; at <= length; at += 8)
+    tg_sip_absorb(v, tg_load_word(bytes + at - 8));
+  tg_sip_absorb(v, tg_sip_tail(bytes, length) | (uint64_t)length << 56);
+  v[2] ^= 0xff;
+  tg_sip_round(v);
+  tg_sip_round(v);
+  tg_sip_round(v);
+  return v[0] ^ v[1] ^ v[2] ^ v[3];
+}
+
+#endif

@@ -1,0 +1,97 @@
+/* The fixed window and the sliding window counter. A fixed window is a sliding one that forgets
+ * the previous window's count, and so is as new one window sooner. */
+#ifndef TG_CORE_WINDOW_H
+#define TG_CORE_WINDOW_H
+
+#include "core/exact.h"
+#include "core/limit.h"
+
+/* The window that takes new requests: the current one, or a later one that holds a booking. */
+typedef struct tg_window {
+  int64_t start;
+  int64_t count;
+  int64_t previous;
+} tg_window;
+
+TG_INLINE bool tg_window_slides(const tg_limit *limit) {
+  return limit->algorithm == TIDEGATE_SLIDING_WINDOW;
+}
+
+/* From the start of a window until its count no longer matters. */
+TG_INLINE int64_t tg_window_life(const tg_limit *limit) {
+  return tg_window_slides(limit) ? 2 * limit->window : limit->window;
+}
+
+TG_INLINE int64_t tg_window_start(const tg_limit *limit, int64_t instant) {
+  return instant - instant % limit->window;
+}
+
+TG_INLINE tg_window tg_window_at(const tg_limit *limit, tg_state state, int64_t now) {
+  if (state.until <= now)
+    return (tg_window){tg_window_start(limit, now), 0, 0};
+  int64_t start = state.until - tg_window_life(limit);
+  if (now < start + limit->window)
+    return (tg_window){start, state.count, state.previous};
+  return (tg_window){start + limit->window, 0, state.count};
+}
+
+/* The least time into a window, up to W, at which floor(previous * (W - e) / W) <= room. */
+TG_INLINE int64_t tg_window_decay(const tg_limit *limit, int64_t previous, int64_t room) {
+  if (previous <= room)
+    return 0;
+  return limit->window - tg_quotient(tg_product(room + 1, limit->window) - 1, previous);
+}
+
+/* The least wait until `cost`, from 1 to N, fits. */
+TG_INLINE int64_t tg_window_wait(const tg_limit *limit, tg_state state, int64_t now, int64_t cost) {
+  tg_window window = tg_window_at(limit, state, now);
+  int64_t room = limit->count - cost;
+  int64_t turn = window.start;
+  if (window.count <= room)
+    turn += tg_window_decay(limit, window.previous, room - window.count);
+  else if (tg_window_slides(limit))
+    turn += limit->window + tg_window_decay(limit, window.count, room);
+  else
+    turn += limit->window;
+  return tg_max(turn - now, 0);
+}
+
+TG_INLINE tg_state tg_window_take(const tg_limit *limit, tg_state state, int64_t now,
+                                  int64_t cost) {
+  tg_window window = tg_window_at(limit, state, now);
+  return (tg_state){window.start + tg_window_life(limit),
+                    window.count + tg_min(cost, TIDEGATE_MAX_COUNT - window.count),
+                    window.previous};
+}
+
+TG_INLINE int64_t tg_window_remaining(const tg_limit *limit, tg_state state, int64_t now) {
+  tg_window window = tg_window_at(limit, state, now);
+  if (now < window.start)
+    return 0;
+  int64_t used = window.count;
+  if (window.previous)
+    used +=
+        tg_quotient(tg_product(window.previous, window.start + limit->window - now), limit->window);
+  return tg_max(limit->count - used, 0);
+}
+
+static inline tg_state tg_window_refund(const tg_limit *limit, tg_state state, int64_t now,
+                                        int64_t units, int64_t charged_at) {
+  if (state.until <= now)
+    return state;
+  int64_t latest = state.until - tg_window_life(limit);
+  int64_t charged = tg_window_start(limit, charged_at);
+  if (charged == latest)
+    state.count = tg_max(state.count - units, 0);
+  else if (charged == latest - limit->window)
+    state.previous = tg_max(state.previous - units, 0);
+  return state;
+}
+
+/* The most that a key which is as new by `instant` can have used. */
+static inline tg_state tg_window_spent_by(const tg_limit *limit, int64_t instant) {
+  return (tg_state){tg_window_start(limit, instant), TIDEGATE_MAX_COUNT,
+                    tg_window_slides(limit) ? TIDEGATE_MAX_COUNT : 0};
+}
+
+#endif

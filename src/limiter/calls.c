@@ -1,0 +1,109 @@
+/* tidegate_perform and its shorthands. */
+#include "core/error.h"
+#include "table/local.h"
+
+tidegate_status tidegate_perform(const tidegate_call *call, tidegate_result *result,
+                                 tidegate_error *error) {
+  if (!result)
+    return tg_fail(error, TIDEGATE_ERR_ARGUMENT, "the result is missing");
+  *result = (tidegate_result){0};
+  tg_plan plan;
+  tidegate_status status = tg_plan_make(call, &plan, error);
+  if (status != TIDEGATE_OK)
+    return status;
+  tidegate_store *store = call->items->limiter->store;
+  status = tg_call_is_for_fallback(call) ? tg_fail_plainly(error, TIDEGATE_ERR_UNAVAILABLE)
+                                         : store->kind->decide(store, &plan, result, error);
+  return tg_plan_finish(call, &plan, status, result, error);
+}
+
+static tidegate_status perform_one(tidegate_call call, tidegate_item item,
+                                   tidegate_result *result) {
+  call.size = sizeof call;
+  call.items = &item;
+  call.count = 1;
+  return tidegate_perform(&call, result, NULL);
+}
+
+TG_INLINE tidegate_status check_request(const void *key, size_t key_length, int64_t cost) {
+  return !key && key_length              ? TIDEGATE_ERR_ARGUMENT
+         : key_length > TIDEGATE_MAX_KEY ? TIDEGATE_ERR_KEY
+         : cost < 0                      ? TIDEGATE_ERR_COST
+                                         : TIDEGATE_OK;
+}
+
+tidegate_status tidegate_acquire(tidegate_limiter *limiter, const void *key, size_t key_length,
+                                 int64_t cost, tidegate_result *result) {
+  if (limiter && limiter->direct && result && check_request(key, key_length, cost) == TIDEGATE_OK)
+    return tg_local_acquire(limiter, key, key_length, cost, result);
+  return perform_one((tidegate_call){.operation = TIDEGATE_ACQUIRE},
+                     (tidegate_item){limiter, key, key_length, cost}, result);
+}
+
+tidegate_status tidegate_acquire_batch(tidegate_limiter *limiter, const tidegate_request *requests,
+                                       size_t count, tidegate_result *results) {
+  if (!limiter || (count && (!requests || !results)))
+    return TIDEGATE_ERR_ARGUMENT;
+  if (count == 0)
+    return TIDEGATE_OK;
+  memset(results, 0, count * sizeof *results);
+  for (size_t i = 0; i < count; i++) {
+    tidegate_status status =
+        check_request(requests[i].key, requests[i].key_length, requests[i].cost);
+    if (status != TIDEGATE_OK)
+      return status;
+  }
+  return limiter->store->kind->acquire_batch(limiter, requests, count, results);
+}
+
+tidegate_status tidegate_acquire_all(const tidegate_item *items, size_t count,
+                                     tidegate_result *result) {
+  tidegate_call call = {
+      .size = sizeof call, .operation = TIDEGATE_ACQUIRE, .items = items, .count = count};
+  return tidegate_perform(&call, result, NULL);
+}
+
+tidegate_status tidegate_peek(tidegate_limiter *limiter, const void *key, size_t key_length,
+                              int64_t cost, tidegate_result *result) {
+  return perform_one((tidegate_call){.operation = TIDEGATE_PEEK},
+                     (tidegate_item){limiter, key, key_length, cost}, result);
+}
+
+tidegate_status tidegate_reset(tidegate_limiter *limiter, const void *key, size_t key_length) {
+  tidegate_result result;
+  return perform_one((tidegate_call){.operation = TIDEGATE_RESET},
+                     (tidegate_item){limiter, key, key_length, 0}, &result);
+}
+
+tidegate_status tidegate_adjust(tidegate_limiter *limiter, const void *key, size_t key_length,
+                                int64_t delta, int64_t charged_at, tidegate_result *result) {
+  return perform_one((tidegate_call){.operation = TIDEGATE_ADJUST, .charged_at = charged_at},
+                     (tidegate_item){limiter, key, key_length, delta}, result);
+}
+
+tidegate_status tidegate_pause(tidegate_limiter *limiter, const void *key, size_t key_length,
+                               int64_t duration, tidegate_result *result) {
+  return perform_one((tidegate_call){.operation = TIDEGATE_PAUSE, .duration = duration},
+                     (tidegate_item){limiter, key, key_length, 0}, result);
+}
+
+tidegate_status tidegate_book(tidegate_limiter *limiter, const void *key, size_t key_length,
+                              int64_t cost, int64_t timeout, tidegate_turn *turn,
+                              tidegate_result *result) {
+  tidegate_call call = {.operation = TIDEGATE_ACQUIRE,
+                        .patience = TIDEGATE_TURN_WITHIN,
+                        .timeout = timeout,
+                        .turn = turn};
+  return perform_one(call, (tidegate_item){limiter, key, key_length, cost}, result);
+}
+
+tidegate_status tidegate_hand_back(tidegate_limiter *limiter, const void *key, size_t key_length,
+                                   tidegate_turn *turn, bool *returned) {
+  tidegate_result result;
+  tidegate_status status =
+      perform_one((tidegate_call){.operation = TIDEGATE_HAND_BACK, .turn = turn},
+                  (tidegate_item){limiter, key, key_length, 0}, &result);
+  if (returned)
+    *returned = result.allowed;
+  return status;
+}

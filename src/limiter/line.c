@@ -1,0 +1,114 @@
+#include "limiter/line.h"
+
+#include <stdlib.h>
+
+#include "core/error.h"
+#include "core/siphash.h"
+#include "limiter/store.h"
+#include "os/os.h"
+
+#define MUTEXES 64
+#define CHAINS 16384 /* a multiple of MUTEXES, so that one mutex covers each chain */
+
+static pthread_mutex_t mutexes[MUTEXES];
+static tg_line *chains[CHAINS];
+static unsigned generation;
+static tg_secret secret;
+
+static pthread_mutex_t start_mutex = PTHREAD_MUTEX_INITIALIZER;
+static atomic_bool started;
+
+static void reset_mutexes(void) {
+  for (size_t i = 0; i < MUTEXES; i++)
+    mutexes[i] = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+}
+
+/* The threads that stood in these lines, or held their locks, do not exist in the child. */
+static void empty_lines_in_child(void) {
+  reset_mutexes();
+  start_mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+  memset(chains, 0, sizeof chains);
+  generation++;
+}
+
+/* Not pthread_once, which could not try again after a failure. */
+static tidegate_status start(tidegate_error *error) {
+  if (atomic_load_explicit(&started, memory_order_acquire))
+    return TIDEGATE_OK;
+  pthread_mutex_lock(&start_mutex);
+  tidegate_status status = TIDEGATE_OK;
+  if (!atomic_load(&started)) {
+    reset_mutexes();
+    status = pthread_atfork(NULL, NULL, empty_lines_in_child)
+                 ? tg_fail_plainly(error, TIDEGATE_ERR_MEMORY)
+                 : tg_os_random(&secret, sizeof secret, error);
+    atomic_store(&started, status == TIDEGATE_OK);
+  }
+  pthread_mutex_unlock(&start_mutex);
+  return status;
+}
+
+tidegate_status tg_line_id(const tidegate_item *items, size_t count, uint64_t *id,
+                           tidegate_error *error) {
+  tidegate_status status = start(error);
+  *id = 0;
+  for (size_t i = 0; status == TIDEGATE_OK && i < count; i++) {
+    const tidegate_limiter *limiter = items[i].limiter;
+    /* Handles on one shared file have the same seeds, and so share their lines. */
+    uint64_t words[3] = {tg_siphash(&secret, items[i].key, items[i].key_length),
+                         limiter->store->table ? 0 : (uintptr_t)limiter->store};
+    for (size_t limit = 0; limit < limiter->rule.count; limit++)
+      words[2] += limiter->seeds[limit];
+    *id += tg_siphash(&secret, words, sizeof words);
+  }
+  return status;
+}
+
+bool tg_line_lock(tg_member *member) {
+  pthread_mutex_lock(&mutexes[member->line_id % MUTEXES]);
+  if (member->generation == generation)
+    return true;
+  *member = (tg_member){.line_id = member->line_id, .generation = generation};
+  return false;
+}
+
+void tg_line_unlock(const tg_member *member) {
+  pthread_mutex_unlock(&mutexes[member->line_id % MUTEXES]);
+}
+
+/* The link that points to the line, or to NULL if there is none. */
+static tg_line **find(uint64_t id) {
+  tg_line **link = &chains[id % CHAINS];
+  while (*link && (*link)->id != id)
+    link = &(*link)->next_in_chain;
+  return link;
+}
+
+bool tg_line_join(tg_member *member) {
+  tg_line **link = find(member->line_id);
+  if (!*link) {
+    *link = malloc(sizeof **link);
+    if (!*link)
+      return false;
+    **link = (tg_line){.id = member->line_id, .overdue_since = TIDEGATE_NEVER};
+  }
+  tg_line *line = member->line = *link;
+  member->previous = line->last;
+  *(line->last ? &line->last->next : &line->first) = member;
+  line->last = member;
+  return true;
+}
+
+void tg_line_leave(tg_member *member) {
+  tg_line *line = member->line;
+  if (!member->previous)
+    line->overdue_since = TIDEGATE_NEVER;
+  *(member->previous ? &member->previous->next : &line->first) = member->next;
+  *(member->next ? &member->next->previous : &line->last) = member->previous;
+  member->line = NULL;
+  member->previous = member->next = NULL;
+  if (!line->first) {
+    *find(line->id) = line->next_in_chain;
+    free(line);
+  }
+}

@@ -1,0 +1,183 @@
+#include "limiter/store.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "core/error.h"
+#include "core/scan.h"
+#include "redis/store.h"
+#include "table/local.h"
+
+#define DEFAULT_TIMEOUT (250 * INT64_C(1000))
+
+const char *tidegate_version(void) {
+  return TIDEGATE_VERSION;
+}
+
+static tidegate_status parse_size(const char *text, size_t *size, tidegate_error *error) {
+  static const struct {
+    const char *name;
+    size_t bytes;
+  } units[] = {{"", 1},          {"B", 1},     {"KiB", 1 << 10}, {"MiB", 1 << 20},
+               {"GiB", 1 << 30}, {"kB", 1000}, {"MB", 1000000},  {"GB", 1000000000}};
+  char *unit;
+  unsigned long long number = strtoull(text, &unit, 10);
+  for (size_t i = 0; tg_is_digit(*text) && i < sizeof units / sizeof *units; i++)
+    if (strcasecmp(unit, units[i].name) == 0) {
+      /* 0 would ask for the default. */
+      *size = number && number <= TG_MAX_MEMORY / units[i].bytes ? number * units[i].bytes : 1;
+      return TIDEGATE_OK;
+    }
+  return tg_fail(error, TIDEGATE_ERR_URL,
+                 "bad store URL: max_memory \"%.40s\" is not a size such as 48MiB", text);
+}
+
+static tidegate_status take_size(tidegate_store *store, tg_url *url, tidegate_error *error) {
+  size_t *size = &store->options.max_memory;
+  const char *text = tg_url_take(url, "max_memory");
+  if (text && parse_size(text, size, error) != TIDEGATE_OK)
+    return TIDEGATE_ERR_URL;
+  if (*size && (*size < TG_MIN_MEMORY || *size > TG_MAX_MEMORY))
+    return tg_fail(error, TIDEGATE_ERR_URL, "max_memory must be between 32KiB and 1024GiB");
+  return TIDEGATE_OK;
+}
+
+static tidegate_status take_timeout(tidegate_store *store, tg_url *url, tidegate_error *error) {
+  store->timeout = DEFAULT_TIMEOUT;
+  const char *text = tg_url_take(url, "timeout");
+  tidegate_error cause;
+  if (text && tidegate_duration_parse(text, &store->timeout, &cause) != TIDEGATE_OK)
+    return tg_fail(error, TIDEGATE_ERR_URL, "bad store URL: timeout: %s", cause.message);
+  if (store->timeout < 1000 || store->timeout > 3600 * TIDEGATE_SECOND)
+    return tg_fail(error, TIDEGATE_ERR_URL, "bad store URL: timeout must be between 1ms and 1h");
+  return TIDEGATE_OK;
+}
+
+static tidegate_status take_policy(tidegate_store *store, tg_url *url, tidegate_error *error) {
+  const char *text = tg_url_take(url, "on_failure");
+  if (!text || strcmp(text, "local") == 0)
+    store->on_failure = TG_POLICY_LOCAL;
+  else if (strcmp(text, "allow") == 0)
+    store->on_failure = TG_POLICY_ALLOW;
+  else if (strcmp(text, "deny") == 0)
+    store->on_failure = TG_POLICY_DENY;
+  else
+    return tg_fail(error, TIDEGATE_ERR_URL,
+                   "bad store URL: on_failure \"%.40s\" is not local, allow or deny", text);
+  return TIDEGATE_OK;
+}
+
+static tidegate_status open_fallback(tidegate_store *store, tidegate_store *given,
+                                     tidegate_error *error) {
+  if (store->on_failure != TG_POLICY_LOCAL || (store->options.one_shot && !given))
+    return TIDEGATE_OK;
+  if (given) {
+    atomic_fetch_add(&given->references, 1);
+    store->options.fallback = given;
+    return TIDEGATE_OK;
+  }
+  tidegate_store_options options = {.size = sizeof options,
+                                    .clock = store->options.clock,
+                                    .context = store->options.context,
+                                    .max_memory = store->options.max_memory};
+  tidegate_error cause;
+  store->options.fallback = tidegate_store_open_with("memory://", &options, &cause);
+  return store->options.fallback ? TIDEGATE_OK : tg_fail(error, cause.status, "%s", cause.message);
+}
+
+static tidegate_status open_url(tidegate_store *store, tg_url *url, tidegate_store *fallback,
+                                tidegate_error *error) {
+  bool shared = strcmp(url->scheme, "shared") == 0;
+  bool memory = strcmp(url->scheme, "memory") == 0;
+  bool redis = strncmp(url->scheme, "redis", 5) == 0 || strncmp(url->scheme, "valkey", 6) == 0;
+  if (!shared && !memory && !redis)
+    return tg_fail(error, TIDEGATE_ERR_URL,
+                   "bad store URL: unknown scheme \"%.30s\"; use memory, shared or redis",
+                   url->scheme);
+  if (take_size(store, url, error) != TIDEGATE_OK ||
+      take_timeout(store, url, error) != TIDEGATE_OK ||
+      take_policy(store, url, error) != TIDEGATE_OK)
+    return TIDEGATE_ERR_URL;
+  store->url = strdup(url->shown);
+  if (!store->url)
+    return tg_fail_plainly(error, TIDEGATE_ERR_MEMORY);
+  if (!redis) {
+    const char *prefix = tg_url_take(url, "prefix");
+    if (prefix && !(store->prefix = strdup(prefix)))
+      return tg_fail_plainly(error, TIDEGATE_ERR_MEMORY);
+  }
+  if (memory)
+    return tg_memory_open(store, url, error);
+  tidegate_status status = open_fallback(store, fallback, error);
+  if (status != TIDEGATE_OK)
+    return status;
+  return shared ? tg_shared_open(store, url, error) : tg_redis_open(store, url, error);
+}
+
+tidegate_store *tidegate_store_open_with(const char *url, const tidegate_store_options *options,
+                                         tidegate_error *error) {
+  const char *fault = !url                                          ? "the store URL is missing"
+                      : options && options->size != sizeof *options ? "options.size is not set"
+                      : options && options->fallback && !options->fallback->table
+                          ? "the fallback must be a memory or shared store"
+                          : NULL;
+  if (fault) {
+    tg_error_set(error, TIDEGATE_ERR_ARGUMENT, "%s", fault);
+    return NULL;
+  }
+  tg_url parts;
+  if (tg_url_parse(url, &parts, error) != TIDEGATE_OK)
+    return NULL;
+  tidegate_store *store = calloc(1, sizeof *store);
+  if (!store) {
+    tg_fail_plainly(error, TIDEGATE_ERR_MEMORY);
+    return NULL;
+  }
+  atomic_init(&store->references, 1);
+  if (options)
+    store->options = *options;
+  store->options.fallback = NULL;
+  if (open_url(store, &parts, options ? options->fallback : NULL, error) == TIDEGATE_OK)
+    return store;
+  store->kind = NULL;
+  tidegate_store_close(store);
+  return NULL;
+}
+
+void tidegate_store_close(tidegate_store *store) {
+  if (!store || atomic_fetch_sub(&store->references, 1) > 1)
+    return;
+  if (store->kind)
+    store->kind->close(store);
+  tidegate_store_close(store->options.fallback);
+  free(store->prefix);
+  free(store->url);
+  free(store);
+}
+
+tidegate_store *tidegate_store_open(const char *url, tidegate_error *error) {
+  return tidegate_store_open_with(url, NULL, error);
+}
+
+const char *tidegate_store_url(const tidegate_store *store) {
+  return store ? store->url : "";
+}
+
+bool tidegate_store_is_remote(const tidegate_store *store) {
+  return store && store->kind->remote;
+}
+
+tidegate_status tidegate_store_stats(tidegate_store *store, tidegate_stats *stats) {
+  if (!store || !stats || stats->size != sizeof *stats)
+    return TIDEGATE_ERR_ARGUMENT;
+  *stats = (tidegate_stats){.size = sizeof *stats, .degraded = atomic_load(&store->degraded)};
+  if (store->table)
+    tg_table_count(store->table, tg_local_now(store), stats);
+  return TIDEGATE_OK;
+}
+
+void tg_store_notify(tidegate_store *store, tidegate_notice kind, const char *message) {
+  if (store->options.notice)
+    store->options.notice(store->options.context, kind, message);
+}

@@ -1,0 +1,58 @@
+/* A waiter driven by the calling thread. */
+#include "os/os.h"
+
+int64_t tidegate_steady_now(void) {
+  return tg_os_steady();
+}
+
+static void ring(void *bell) {
+  tg_bell_ring(bell);
+}
+
+static tidegate_status drive(tidegate_waiter *waiter, tg_bell *bell, tidegate_result *result) {
+  tidegate_status failure = TIDEGATE_OK;
+  for (;;) {
+    tidegate_step step = tidegate_waiter_next(waiter, tg_os_steady());
+    if (step.kind == TIDEGATE_STEP_DONE) {
+      if (failure == TIDEGATE_OK)
+        *result = *step.result;
+      return failure;
+    }
+    if (step.kind == TIDEGATE_STEP_SLEEP) {
+      tg_bell_sleep(bell, step.sleep);
+      continue;
+    }
+    tidegate_result answer;
+    tidegate_status status = tidegate_perform(step.call, &answer, NULL);
+    tidegate_waiter_report(waiter, status == TIDEGATE_OK ? &answer : NULL, tg_os_steady());
+    if (failure == TIDEGATE_OK)
+      failure = status;
+  }
+}
+
+tidegate_status tidegate_wait_all(const tidegate_item *items, size_t count, int64_t timeout,
+                                  tidegate_result *result) {
+  if (!result)
+    return TIDEGATE_ERR_ARGUMENT;
+  *result = (tidegate_result){0};
+  tg_bell bell;
+  if (!tg_bell_open(&bell))
+    return TIDEGATE_ERR_MEMORY;
+  /* A cancelled thread would leave its place in the line for ever. */
+  int cancellation;
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+  tidegate_waiter_options options = {
+      .size = sizeof options, .timeout = timeout, .wake = ring, .context = &bell};
+  tidegate_error error;
+  tidegate_waiter *waiter = tidegate_waiter_open(items, count, &options, tg_os_steady(), &error);
+  tidegate_status status = waiter ? drive(waiter, &bell, result) : error.status;
+  tidegate_waiter_close(waiter);
+  tg_bell_close(&bell);
+  pthread_setcancelstate(cancellation, NULL);
+  return status;
+}
+
+tidegate_status tidegate_wait(tidegate_limiter *limiter, const void *key, size_t key_length,
+                              int64_t cost, int64_t timeout, tidegate_result *result) {
+  return tidegate_wait_all(&(tidegate_item){limiter, key, key_length, cost}, 1, timeout, result);
+}

@@ -1,0 +1,31 @@
+/* Who holds a lock in a table, and whether they are still alive.
+ *
+ * A lock word holds its owner's id, a random number that each process draws when it opens a table
+ * and again after a fork. On a shared file, the process also holds a kernel lock on the byte whose
+ * offset is that id. The kernel drops it when the process dies, and there is none after a reboot or
+ * on a copy, so an id whose byte is unlocked is dead. No process ID is involved, and no pointer is
+ * kept in the file. In private memory, any id but one's own was left by the parent of a fork. */
+#ifndef TG_OS_PRESENCE_H
+#define TG_OS_PRESENCE_H
+
+#include <sys/types.h>
+
+#include <tidegate.h>
+
+typedef struct tg_presence {
+  uint64_t id; /* never 0 */
+  int file;    /* -1 for private memory */
+  dev_t device;
+  ino_t inode;
+  void *pin; /* the mapping that keeps the kernel lock, or NULL */
+  struct tg_presence *previous, *next;
+} tg_presence;
+
+/* `file` stays the caller's, and must outlast the presence, which must not move. */
+tidegate_status tg_presence_open(tg_presence *presence, int file, tidegate_error *error);
+void tg_presence_close(tg_presence *presence);
+
+/* False whenever it cannot be known. */
+bool tg_presence_is_dead(const tg_presence *presence, uint64_t id);
+
+#endif

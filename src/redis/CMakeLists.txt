@@ -1,0 +1,1 @@
+target_sources(tidegate_objects PRIVATE store.c)

@@ -1,0 +1,8 @@
+#ifndef TG_REDIS_STORE_H
+#define TG_REDIS_STORE_H
+
+#include "limiter/store.h"
+
+tidegate_status tg_redis_open(tidegate_store *store, tg_url *url, tidegate_error *error);
+
+#endif
