@@ -23,6 +23,14 @@ config_proxy config_proxy_named(const char *name) {
   return CONFIG_PROXY_UNSET;
 }
 
+const char *config_source_name(config_source source) {
+  static const char *const sources[] = {
+      [CONFIG_KEY_IP] = "ip",          [CONFIG_KEY_GLOBAL] = "global",  [CONFIG_KEY_PATH] = "path",
+      [CONFIG_KEY_HEADER] = "header:", [CONFIG_KEY_COOKIE] = "cookie:",
+  };
+  return sources[source];
+}
+
 bool config_token_is_valid(const char *token) {
   size_t length = 0;
   while (token[length] > ' ' && token[length] < 0x7f)
@@ -35,6 +43,13 @@ const config_rule *config_find_rule(const config *settings, const char *name) {
     if (strcmp(settings->rules[i].name, name) == 0)
       return &settings->rules[i];
   return NULL;
+}
+
+bool config_rule_reads_path(const config_rule *rule) {
+  for (size_t i = 0; i < rule->part_count; i++)
+    if (rule->parts[i].source == CONFIG_KEY_PATH)
+      return true;
+  return rule->paths.count > 0;
 }
 
 /* Leaves `text` NULL for a field that is absent or blank. */
@@ -209,6 +224,17 @@ config *config_from_limit(const char *limit, config_error *error) {
   tidegate_error cause;
   tidegate_status status = tidegate_rule_parse(limit, TIDEGATE_TOKEN_BUCKET, &rule->limit, &cause);
   return finish(&in, status == TIDEGATE_OK || reader_fail(&in, 0, "%s", cause.message));
+}
+
+bool config_check_store(const config *settings, const char *name, config_error *error) {
+  if (!settings->store)
+    return true;
+  tidegate_error cause;
+  tidegate_store_options options = {.size = sizeof options, .isolated = true};
+  tidegate_store *store = tidegate_store_open_with(settings->store, &options, &cause);
+  tidegate_store_close(store);
+  return store || reader_fail(&(reader){.name = name, .error = error}, settings->store_line, "%s",
+                              cause.message);
 }
 
 void config_free(config *settings) {

@@ -68,7 +68,7 @@ typedef struct config_rule {
 
 typedef struct config {
   const char *listen, *store, *token; /* NULL if the file has none */
-  size_t store_line;                  /* the URL is checked only when it is opened */
+  size_t store_line;
   config_proxy proxy;
   tidegate_proxy_options proxies; /* ready for tidegate_client_find; holds ipv6_prefix too */
   tidegate_networks *exempt;      /* or NULL */
@@ -90,14 +90,23 @@ config *config_parse(const char *text, size_t length, const char *name, config_e
 /* One rule named "default", which matches everything and is keyed by address. */
 config *config_from_limit(const char *limit, config_error *error);
 
+/* Reading leaves the store's URL unchecked. This tries it, and touches no live state. */
+bool config_check_store(const config *settings, const char *name, config_error *error);
+
 /* NULL is allowed. */
 void config_free(config *settings);
 
 /* The rule of that name, or NULL. */
 const config_rule *config_find_rule(const config *settings, const char *name);
 
+/* Whether the rule matches on the path, or has it in its key. */
+bool config_rule_reads_path(const config_rule *rule);
+
 /* CONFIG_PROXY_UNSET if there is no proxy of that name. */
 config_proxy config_proxy_named(const char *name);
+
+/* As written in a key: "ip", or "header:" with the name to follow. */
+const char *config_source_name(config_source source);
 
 bool config_token_is_valid(const char *token);
 

@@ -24,13 +24,6 @@ static tidegate_status fail(tidegate_error *error, tidegate_status status, const
   return status;
 }
 
-static bool reads_path(const config_rule *rule) {
-  for (size_t i = 0; i < rule->part_count; i++)
-    if (rule->parts[i].source == CONFIG_KEY_PATH)
-      return true;
-  return rule->paths.count > 0;
-}
-
 static bool open_rule(policy *rules, const config_rule *rule, tidegate_store *store,
                       tidegate_error *error) {
   tidegate_limiter_options options = {.size = sizeof options, .name = rule->name};
@@ -42,7 +35,7 @@ static bool open_rule(policy *rules, const config_rule *rule, tidegate_store *st
       return false;
     rules->limiters[rules->limiter_count++] = limiter;
   }
-  rules->reads_paths |= reads_path(rule);
+  rules->reads_paths |= config_rule_reads_path(rule);
   return true;
 }
 

@@ -141,16 +141,12 @@ static bool read_match(reader *in, const yaml_node_t *node, config_rule *rule) {
 }
 
 static bool read_key_part(reader *in, const yaml_node_t *node, config_key_part *part) {
-  static const char *const sources[] = {
-      [CONFIG_KEY_IP] = "ip",          [CONFIG_KEY_GLOBAL] = "global",  [CONFIG_KEY_PATH] = "path",
-      [CONFIG_KEY_HEADER] = "header:", [CONFIG_KEY_COOKIE] = "cookie:",
-  };
   const char *text = reader_text(in, node, "key (ip, global, path, header:NAME or cookie:NAME)");
   if (!text)
     return false;
   for (config_source source = CONFIG_KEY_IP; source <= CONFIG_KEY_COOKIE; source++) {
-    size_t length = strlen(sources[source]);
-    if (strncasecmp(text, sources[source], length) != 0)
+    size_t length = strlen(config_source_name(source));
+    if (strncasecmp(text, config_source_name(source), length) != 0)
       continue;
     const char *name = text + length + strspn(text + length, " ");
     bool named = source >= CONFIG_KEY_HEADER;

@@ -1,0 +1,64 @@
+#include <stdio.h>
+#include <string.h>
+
+#include "cli/commands.h"
+#include "common/message.h"
+#include "common/options.h"
+#include "common/text.h"
+#include "policy/config.h"
+
+static const char help[] =
+    "Usage: tidegate check-config FILE\n"
+    "\n"
+    "Checks a configuration as 'tidegate serve' would, and lists its rules. A fault is reported\n"
+    "with its line, and the exit status is then 2. No live state in the store is touched.\n"
+    "\n"
+    "Examples:\n"
+    "  tidegate check-config /etc/tidegate/tidegate.yaml && systemctl reload tidegate\n";
+
+static void print_list(const char *label, const config_list *list) {
+  for (size_t i = 0; i < list->count; i++) {
+    char shown[256];
+    const char *item = *list->items[i] ? list->items[i] : "/";
+    app_safe_text(shown, sizeof shown, item, strlen(item));
+    printf("%s%s", i == 0 ? label : " or ", shown);
+  }
+}
+
+/* Leaves out the values of headers and the keys of overrides, which may be secrets. */
+static void print_rule(const config_rule *rule) {
+  char limit[TIDEGATE_RULE_TEXT_SIZE];
+  tidegate_rule_format(&rule->limit, limit);
+  printf("%s: %s, key", rule->name, limit);
+  for (size_t i = 0; i < rule->part_count; i++) {
+    const config_key_part *part = &rule->parts[i];
+    printf("%s%s%s", i == 0 ? " " : " and ", config_source_name(part->source),
+           part->name ? part->name : "");
+  }
+  print_list(", method ", &rule->methods);
+  print_list(", host ", &rule->hosts);
+  print_list(", path ", &rule->paths);
+  for (size_t i = 0; i < rule->header_count; i++)
+    printf(", header %s", rule->headers[i].name);
+  if (rule->override_count > 0)
+    printf(", %zu override%s", rule->override_count, rule->override_count == 1 ? "" : "s");
+  puts(rule->shadow ? ", shadow" : "");
+}
+
+int cli_check_config(int argc, char **argv) {
+  app_operands operands;
+  if (!app_parse(argc, argv, (app_option[]){{0}}, help, &operands))
+    return operands.status;
+  if (operands.count != 1)
+    return app_usage_error("name one configuration file");
+  const char *path = operands.items[0];
+  config_error error;
+  config *settings = config_read(path, &error);
+  if (!settings)
+    return app_error("%s", error.message);
+  bool valid = config_check_store(settings, path, &error);
+  for (size_t i = 0; valid && i < settings->rule_count; i++)
+    print_rule(&settings->rules[i]);
+  config_free(settings);
+  return valid ? APP_DONE : app_error("%s", error.message);
+}

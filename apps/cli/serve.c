@@ -1,0 +1,42 @@
+#include "cli/commands.h"
+#include "common/options.h"
+#include "server/server.h"
+
+static const char help[] =
+    "Usage: tidegate serve (--limit RULE | --config FILE) [--listen ADDR] [--proxy NAME]\n"
+    "                      [--store URL]\n"
+    "\n"
+    "Answers rate limit checks over HTTP: /check for a proxy, /v1/ for programs, /metrics and\n"
+    "/healthz. SIGHUP reloads the file, and SIGTERM stops after the requests in hand.\n"
+    "\n"
+    "Options (the last three outrank the file):\n"
+    "  --limit RULE   one rule named 'default', for every request, keyed by client address\n"
+    "  --config FILE  rules and settings in YAML\n"
+    "  --listen ADDR  IP:PORT, [IPV6]:PORT, PORT or unix:/path (default 127.0.0.1:8429)\n"
+    "  --proxy NAME   nginx, caddy, traefik or envoy: which headers to read, and how to deny\n"
+    "  --store URL    where usage is kept (default $TIDEGATE_STORE, or memory://)\n"
+    "\n"
+    "Reset, adjust and pause are off until the file has a token, or $TIDEGATE_TOKEN is set.\n"
+    "\n"
+    "Examples:\n"
+    "  tidegate serve --limit 100/minute\n"
+    "  tidegate serve --config /etc/tidegate/tidegate.yaml --store redis://cache:6379\n";
+
+int cli_serve(int argc, char **argv) {
+  server_options chosen = {0};
+  const char *proxy = NULL;
+  app_option options[] = {{"limit", .value = &chosen.limit},   {"config", .value = &chosen.path},
+                          {"listen", .value = &chosen.listen}, {"proxy", .value = &proxy},
+                          {"store", .value = &chosen.store},   {0}};
+  app_operands operands;
+  if (!app_parse(argc, argv, options, help, &operands))
+    return operands.status;
+  if (operands.count > 0)
+    return app_usage_error("serve takes only options: name a file with --config, and quote a rule "
+                           "that has spaces");
+  if (!chosen.limit == !chosen.path)
+    return app_usage_error("give either --limit or --config");
+  if (proxy && (chosen.proxy = config_proxy_named(proxy)) == CONFIG_PROXY_UNSET)
+    return app_usage_error("--proxy must be " CONFIG_PROXIES ", not '%s'", proxy);
+  return server_run(&chosen);
+}

@@ -1,0 +1,53 @@
+#include "generation.h"
+
+#include <stdlib.h>
+
+generation *generation_open(config *settings, tidegate_store *store, tidegate_error *error) {
+  generation *rules = calloc(1, sizeof *rules + settings->rule_count * sizeof(rule_counts));
+  if (!rules) {
+    *error = (tidegate_error){TIDEGATE_ERR_MEMORY, "out of memory"};
+    config_free(settings);
+    return NULL;
+  }
+  rules->users = 1;
+  rules->settings = settings;
+  for (size_t i = 0; i < settings->rule_count; i++) {
+    rules->reads_methods |= settings->rules[i].methods.count > 0;
+    rules->reads_paths |= config_rule_reads_path(&settings->rules[i]);
+  }
+  rules->policy = policy_open(settings, store, error);
+  if (rules->policy)
+    return rules;
+  generation_release(rules);
+  return NULL;
+}
+
+generation *generation_retain(generation *rules) {
+  rules->users++;
+  return rules;
+}
+
+void generation_release(generation *rules) {
+  if (!rules || --rules->users > 0)
+    return;
+  policy_close(rules->policy);
+  config_free(rules->settings);
+  free(rules);
+}
+
+rule_counts *generation_counts(generation *current, const generation *origin, size_t rule) {
+  if (current == origin)
+    return &current->counts[rule];
+  const config_rule *same = config_find_rule(current->settings, origin->settings->rules[rule].name);
+  return same ? &current->counts[same - current->settings->rules] : NULL;
+}
+
+generation *generation_replace(generation *old, generation *next) {
+  for (size_t i = 0; i < old->settings->rule_count; i++) {
+    rule_counts *counts = generation_counts(next, old, i);
+    if (counts)
+      *counts = old->counts[i];
+  }
+  generation_release(old);
+  return next;
+}

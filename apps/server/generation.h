@@ -1,0 +1,33 @@
+/* The rules of one reading of the configuration. A request keeps those that it started with. */
+#ifndef TIDEGATE_SERVER_GENERATION_H
+#define TIDEGATE_SERVER_GENERATION_H
+
+#include "policy/policy.h"
+
+typedef struct rule_counts {
+  uint64_t decisions[POLICY_OUTCOMES][2]; /* the second index is whether it was degraded */
+} rule_counts;
+
+typedef struct generation {
+  size_t users;
+  config *settings;
+  policy *policy;
+  bool reads_methods, reads_paths;
+  rule_counts counts[];
+} generation;
+
+/* Takes over `settings`, even on failure, which gives NULL. */
+generation *generation_open(config *settings, tidegate_store *store, tidegate_error *error);
+
+generation *generation_retain(generation *rules);
+
+/* NULL is allowed. */
+void generation_release(generation *rules);
+
+/* Releases `old`, whose counts pass to the rules of the same name. Returns `next`. */
+generation *generation_replace(generation *old, generation *next);
+
+/* Where `current` counts a rule of `origin`. NULL if a reload has removed the rule. */
+rule_counts *generation_counts(generation *current, const generation *origin, size_t rule);
+
+#endif

@@ -1,0 +1,16 @@
+/* Who may use which endpoint. Each check returns false after refusing the request. */
+#ifndef TIDEGATE_SERVER_GUARD_H
+#define TIDEGATE_SERVER_GUARD_H
+
+#include "request.h"
+
+/* Whether the peer's forwarding headers count. */
+bool guard_trusts_peer(const request *self);
+
+/* `forwarded` says that a trusted peer sent X-Forwarded-For. */
+bool guard_check(request *self, const request_head *head, bool forwarded);
+
+/* `privileged` is for a call that can give a client more, or take all of it away. */
+bool guard_api(request *self, const request_head *head, bool privileged);
+
+#endif

@@ -1,0 +1,289 @@
+#include "http.h"
+
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "endpoints.h"
+
+#define IDLE_SECONDS 120 /* longer than the proxies keep an idle connection */
+#define REMOTE_WORKERS 256
+#define DRAIN_TIME (5 * TIDEGATE_SECOND)
+
+/* libmicrohttpd keeps the headers, a second copy of the cookies and the answer's headers in it. */
+#define CONNECTION_MEMORY (80 << 10)
+
+static void resume(void *subject) {
+  MHD_resume_connection(((request *)subject)->http);
+}
+
+static void work_and_resume(void *subject) {
+  request *self = subject;
+  self->endpoint->work(self);
+  resume(self);
+}
+
+/* The path is compared as it was sent, so nothing that Envoy appends can lead out of /check. */
+static const endpoint *route(const char *path) {
+  size_t length = strlen(CHECK_PREFIX);
+  if (strncmp(path, CHECK_PREFIX, length) == 0 && (!path[length] || path[length] == '/'))
+    return &check_endpoint;
+  if (strncmp(path, API_PREFIX, strlen(API_PREFIX)) == 0)
+    return &api_endpoint;
+  if (strcmp(path, "/metrics") == 0)
+    return &metrics_endpoint;
+  return strcmp(path, "/healthz") == 0 ? &health_endpoint : NULL;
+}
+
+static enum MHD_Result collect_header(void *context, enum MHD_ValueKind kind, const char *name,
+                                      const char *value) {
+  (void)kind;
+  request_head *head = context;
+  if (head->header_count == REQUEST_MAX_HEADERS)
+    return MHD_NO;
+  head->headers[head->header_count++] = (policy_header){name, value ? value : ""};
+  return MHD_YES;
+}
+
+static bool read_request(request *self, const char *method, const char *path) {
+  server *owner = self->server;
+  self->started = tidegate_steady_now();
+  if (owner->phase == SERVER_CLOSED)
+    return request_refuse(self, MHD_HTTP_SERVICE_UNAVAILABLE, "the server is stopping");
+  if (owner->reloaded)
+    owner->rules = generation_replace(owner->rules, atomic_exchange(&owner->reloaded, NULL));
+  self->rules = generation_retain(owner->rules);
+  self->endpoint = route(path);
+  if (!self->endpoint)
+    return request_refuse(self, MHD_HTTP_NOT_FOUND,
+                          "the endpoints are /check, /v1/, /metrics and /healthz");
+  request_head head;
+  head.method = method;
+  head.path = path;
+  head.header_count = 0;
+  MHD_get_connection_values(self->http, MHD_HEADER_KIND, collect_header, &head);
+  return self->endpoint->read(self, &head);
+}
+
+/* From here on, the request will not be suspended. */
+static void settle(request *self) {
+  if (self->stage == REQUEST_WORKING || self->stage == REQUEST_HELD)
+    self->server->deciding--;
+  self->server->metrics.held -= self->stage == REQUEST_HELD;
+  self->stage = REQUEST_ANSWERED;
+}
+
+static enum MHD_Result send_reply(request *self) {
+  settle(self);
+  if (self->server->phase != SERVER_RUNNING)
+    request_reply_header(self, "Connection", "close");
+  return self->response ? MHD_queue_response(self->http, self->code, self->response) : MHD_NO;
+}
+
+static enum MHD_Result finish_work(request *self) {
+  if (self->status == TIDEGATE_OK)
+    self->endpoint->finish(self);
+  else
+    request_fail(self);
+  if (self->hold == 0)
+    return send_reply(self);
+  self->stage = REQUEST_HELD;
+  self->server->metrics.held++;
+  MHD_suspend_connection(self->http);
+  holds_add(self->server->holds, tidegate_steady_now() + self->hold, self);
+  return MHD_YES;
+}
+
+static enum MHD_Result start_work(request *self, const char *method, const char *path) {
+  server *owner = self->server;
+  connections_set_busy(&self->link);
+  self->stage = REQUEST_WORKING;
+  /* Counted before the phase is read, so that a stop either sees this request or is seen by it. */
+  owner->deciding++;
+  if (!read_request(self, method, path))
+    return send_reply(self);
+  if (tidegate_store_is_remote(owner->store) == self->endpoint->scans_table) {
+    self->endpoint->work(self);
+    return finish_work(self);
+  }
+  MHD_suspend_connection(self->http);
+  workers_submit(owner->workers, &self->job);
+  return MHD_YES;
+}
+
+/* libmicrohttpd closes the connection after an answer given this early, so only refusals are. */
+static enum MHD_Result receive_head(request *self) {
+  self->stage = REQUEST_RECEIVING;
+  self->server->in_hand++;
+  size_t bytes =
+      MHD_get_connection_info(self->http, MHD_CONNECTION_INFO_REQUEST_HEADER_SIZE)->header_size;
+  const char *length = MHD_lookup_connection_value(self->http, MHD_HEADER_KIND, "Content-Length");
+  if (bytes > REQUEST_MAX_HEADER_BYTES ||
+      MHD_get_connection_values(self->http, MHD_HEADER_KIND, NULL, NULL) > REQUEST_MAX_HEADERS)
+    request_refuse(self, MHD_HTTP_REQUEST_HEADER_FIELDS_TOO_LARGE,
+                   "the limit is %d headers and %d KiB", REQUEST_MAX_HEADERS,
+                   REQUEST_MAX_HEADER_BYTES >> 10);
+  else if (length && strtoull(length, NULL, 10) > REQUEST_MAX_BODY)
+    request_refuse(self, 413, "the limit is %d KiB", REQUEST_MAX_BODY >> 10);
+  else
+    return MHD_YES;
+  return send_reply(self);
+}
+
+/* No answer can be sent part way through a body, so one that grows too large is cut off. */
+static enum MHD_Result receive_body(request *self, const char *data, size_t *length) {
+  size_t total = self->body_length + *length;
+  char *body = total <= REQUEST_MAX_BODY ? realloc(self->body, total) : NULL;
+  if (!body)
+    return MHD_NO;
+  memcpy(body + self->body_length, data, *length);
+  self->body = body;
+  self->body_length = total;
+  *length = 0;
+  return MHD_YES;
+}
+
+static enum MHD_Result on_request(void *context, struct MHD_Connection *http, const char *path,
+                                  const char *method, const char *version, const char *data,
+                                  size_t *length, void **slot) {
+  (void)context, (void)version;
+  if (!*slot)
+    *slot = MHD_get_connection_info(http, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+  request *self = *slot;
+  if (!self || self->link.dropped)
+    return MHD_NO;
+  switch (self->stage) {
+  case REQUEST_NONE:
+    return receive_head(self);
+  case REQUEST_RECEIVING:
+    return *length > 0 ? receive_body(self, data, length) : start_work(self, method, path);
+  case REQUEST_WORKING:
+    return finish_work(self);
+  case REQUEST_HELD:
+    return send_reply(self);
+  default:
+    return MHD_NO;
+  }
+}
+
+static void end_request(request *self) {
+  if (self->stage == REQUEST_NONE)
+    return;
+  server *owner = self->server;
+  settle(self);
+  if (self->response)
+    MHD_destroy_response(self->response);
+  generation_release(self->rules);
+  free(self->body);
+  self->stage = REQUEST_NONE;
+  self->rules = NULL;
+  self->body = NULL;
+  self->body_length = 0;
+  self->status = TIDEGATE_OK;
+  self->response = NULL;
+  self->hold = 0;
+  connections_set_idle(&owner->connections, &self->link);
+  owner->in_hand--;
+}
+
+static void on_completed(void *context, struct MHD_Connection *http, void **slot,
+                         enum MHD_RequestTerminationCode reason) {
+  (void)context, (void)http, (void)reason;
+  if (*slot)
+    end_request(*slot);
+  *slot = NULL;
+}
+
+static request *open_connection(server *owner, struct MHD_Connection *http) {
+  request *self = calloc(1, sizeof *self);
+  if (!self)
+    return NULL;
+  self->server = owner;
+  self->http = http;
+  self->job.subject = self;
+  self->peer_is_local = listener_describe(
+      MHD_get_connection_info(http, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr, self->peer);
+  connections_add(&owner->connections, &self->link,
+                  MHD_get_connection_info(http, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd);
+  return self;
+}
+
+static void on_connection(void *context, struct MHD_Connection *http, void **slot,
+                          enum MHD_ConnectionNotificationCode event) {
+  server *owner = context;
+  request *self = *slot;
+  if (event == MHD_CONNECTION_NOTIFY_STARTED) {
+    *slot = open_connection(owner, http);
+  } else if (self) {
+    end_request(self);
+    connections_remove(&owner->connections, &self->link);
+    policy_match_release(&self->match);
+    free(self);
+  }
+}
+
+static enum MHD_Result on_accept(void *context, const struct sockaddr *address, socklen_t length) {
+  (void)address, (void)length;
+  return connections_make_room(&((server *)context)->connections) ? MHD_YES : MHD_NO;
+}
+
+static size_t keep_escapes(void *context, struct MHD_Connection *http, char *text) {
+  (void)context, (void)http;
+  return strlen(text);
+}
+
+static struct MHD_Daemon *start_daemon(server *owner, unsigned most_connections) {
+  /* clang-format off */
+  return MHD_start_daemon(
+      MHD_USE_AUTO_INTERNAL_THREAD | MHD_ALLOW_SUSPEND_RESUME, 0, on_accept, owner, on_request, owner,
+      MHD_OPTION_LISTEN_SOCKET, owner->listener.socket,
+      MHD_OPTION_CONNECTION_LIMIT, most_connections,
+      MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_SECONDS,
+      MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_MEMORY,
+      MHD_OPTION_NOTIFY_CONNECTION, on_connection, owner,
+      MHD_OPTION_NOTIFY_COMPLETED, on_completed, owner,
+      MHD_OPTION_UNESCAPE_CALLBACK, keep_escapes, owner,
+      MHD_OPTION_END);
+  /* clang-format on */
+}
+
+/* Waits for every decision and hold, and a while longer for slow clients to send or read. */
+static void wait_for_requests(const server *owner, int64_t patience) {
+  int64_t deadline = tidegate_steady_now() + patience;
+  do {
+    poll(NULL, 0, 10);
+    if (owner->deciding > 0)
+      deadline = tidegate_steady_now() + patience;
+  } while (owner->in_hand > 0 && tidegate_steady_now() < deadline);
+}
+
+static void drain(server *owner, struct MHD_Daemon *daemon) {
+  owner->phase = SERVER_DRAINING;
+  /* The socket may not be closed before the daemon stops, but this turns newcomers away now. */
+  shutdown(MHD_quiesce_daemon(daemon), SHUT_RDWR);
+  wait_for_requests(owner, DRAIN_TIME);
+  owner->phase = SERVER_CLOSED;
+  wait_for_requests(owner, DRAIN_TIME / 50);
+}
+
+bool http_serve(server *owner, void (*wait)(void *context), void *context) {
+  connections_start(&owner->connections);
+  size_t most = owner->connections.limit + CONNECTIONS_SLACK;
+  size_t threads = tidegate_store_is_remote(owner->store) ? REMOTE_WORKERS : 1;
+  owner->workers = workers_open(threads, work_and_resume);
+  owner->holds = holds_open(most, resume);
+  owner->log = log_open();
+  struct MHD_Daemon *daemon =
+      owner->workers && owner->holds && owner->log ? start_daemon(owner, (unsigned)most) : NULL;
+  if (daemon) {
+    wait(context);
+    drain(owner, daemon);
+  }
+  /* These go first, since either may still be returning from a call into the daemon. */
+  workers_close(owner->workers);
+  holds_close(owner->holds);
+  if (daemon)
+    MHD_stop_daemon(daemon);
+  log_close(owner->log);
+  return daemon != NULL;
+}

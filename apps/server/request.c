@@ -1,0 +1,90 @@
+#include "request.h"
+
+#include <jansson.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+const char *request_header(const request_head *head, const char *name) {
+  for (size_t i = head->header_count; i-- > 0;)
+    if (strcasecmp(head->headers[i].name, name) == 0)
+      return head->headers[i].value;
+  return NULL;
+}
+
+void request_reply(request *self, unsigned code, const char *type, const char *body) {
+  self->code = code;
+  self->response = MHD_create_response_from_buffer(
+      strlen(body), (void *)body, *body ? MHD_RESPMEM_MUST_COPY : MHD_RESPMEM_PERSISTENT);
+  if (type)
+    request_reply_header(self, "Content-Type", type);
+}
+
+void request_reply_header(request *self, const char *name, const char *value) {
+  if (self->response && MHD_add_response_header(self->response, name, value) != MHD_YES) {
+    MHD_destroy_response(self->response);
+    self->response = NULL;
+  }
+}
+
+bool request_refuse(request *self, unsigned code, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  json_t *detail = json_vsprintf(format, arguments);
+  va_end(arguments);
+  json_t *problem = json_pack("{ss si so*}", "title", MHD_get_reason_phrase_for(code), "status",
+                              (int)code, "detail", detail);
+  char *body = json_dumps(problem, JSON_COMPACT | JSON_ENSURE_ASCII);
+  request_reply(self, code, "application/problem+json", body ? body : "");
+  free(body);
+  json_decref(problem);
+  self->server->metrics.refused++;
+  return false;
+}
+
+static unsigned code_for(tidegate_status status) {
+  switch (status) {
+  case TIDEGATE_ERR_ARGUMENT:
+  case TIDEGATE_ERR_KEY:
+  case TIDEGATE_ERR_COST:
+  case TIDEGATE_ERR_DURATION:
+  case TIDEGATE_ERR_INSTANT:
+  case TIDEGATE_ERR_NO_BUCKET:
+  case TIDEGATE_ERR_ADDRESS:
+    return MHD_HTTP_BAD_REQUEST;
+  case TIDEGATE_ERR_UNAVAILABLE:
+  case TIDEGATE_ERR_CONFIGURATION:
+    return MHD_HTTP_SERVICE_UNAVAILABLE;
+  default:
+    return MHD_HTTP_INTERNAL_SERVER_ERROR;
+  }
+}
+
+bool request_fail(request *self) {
+  unsigned code = code_for(self->error.status);
+  if (code != MHD_HTTP_BAD_REQUEST)
+    log_problem(self->server->log, self, self->error.message);
+  /* Proxies relay this to the public, who should not learn where the store is. */
+  bool about_store =
+      code == MHD_HTTP_SERVICE_UNAVAILABLE || self->error.status == TIDEGATE_ERR_SYSTEM;
+  return request_refuse(self, code, "%s",
+                        about_store ? tidegate_status_message(self->error.status)
+                                    : self->error.message);
+}
+
+void request_record(request *self) {
+  server *owner = self->server;
+  const policy_decision *decision = &self->decision;
+  bool denial = false;
+  for (size_t i = 0; i < self->match.count; i++) {
+    policy_outcome outcome = decision->outcomes[i];
+    rule_counts *counts = generation_counts(owner->rules, self->rules, self->match.rules[i]);
+    if (counts)
+      counts->decisions[outcome][decision->result.degraded]++;
+    denial |= outcome == POLICY_DENIED || outcome == POLICY_SHADOW_DENIED;
+  }
+  metrics_decided(&owner->metrics, decision->result.allowed, tidegate_steady_now() - self->started);
+  if (denial)
+    log_denial(owner->log, self);
+}

@@ -1,0 +1,154 @@
+/* Starting, reloading and stopping. */
+#include "server.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/store.h"
+#include "http.h"
+
+#define DEFAULT_LISTEN "127.0.0.1:8429"
+#define DEFAULT_STORE "memory://"
+
+typedef struct process {
+  const server_options *options;
+  char *listen, *store; /* as they were at the start, since a reload cannot change them */
+  sigset_t signals;
+  server server;
+} process;
+
+static config *read_settings(const server_options *options, config_error *error) {
+  config *settings =
+      options->path ? config_read(options->path, error) : config_from_limit(options->limit, error);
+  if (!settings)
+    return NULL;
+  if (options->proxy != CONFIG_PROXY_UNSET)
+    settings->proxy = options->proxy;
+  if (options->listen || !settings->listen)
+    settings->listen = options->listen ? options->listen : DEFAULT_LISTEN;
+  if (options->store || !settings->store) {
+    settings->store = app_store_url(options->store, DEFAULT_STORE);
+    settings->store_line = 0;
+  }
+  const char *token = getenv("TIDEGATE_TOKEN");
+  if (settings->token || !token || !*token)
+    return settings;
+  settings->token = token;
+  if (config_token_is_valid(token))
+    return settings;
+  *error = (config_error){"TIDEGATE_TOKEN must be " CONFIG_TOKEN_FORM};
+  config_free(settings);
+  return NULL;
+}
+
+static void refuse_reload(process *self, const char *cause) {
+  log_say("the old rules stay: %s", cause);
+  self->server.metrics.failed_reloads++;
+}
+
+static void reload(process *self) {
+  if (!self->options->path) {
+    log_say("there is no file to reload, since the rule came from --limit");
+    return;
+  }
+  config_error error;
+  config *settings = read_settings(self->options, &error);
+  bool store_changed = settings && strcmp(settings->store, self->store) != 0;
+  if (!settings || (store_changed && !config_check_store(settings, self->options->path, &error))) {
+    config_free(settings);
+    refuse_reload(self, error.message);
+    return;
+  }
+  if (strcmp(settings->listen, self->listen) != 0)
+    log_say("warning: a change to listen takes effect only at a restart");
+  if (store_changed)
+    log_say("warning: a change to store takes effect only at a restart");
+  size_t count = settings->rule_count;
+  tidegate_error cause;
+  generation *rules = generation_open(settings, self->server.store, &cause);
+  if (!rules) {
+    refuse_reload(self, cause.message);
+    return;
+  }
+  generation_release(atomic_exchange(&self->server.reloaded, rules));
+  self->server.metrics.reloads++;
+  log_say("reloaded %s: %zu rule%s", self->options->path, count, count == 1 ? "" : "s");
+}
+
+static void handle_signals(void *context) {
+  process *self = context;
+  app_say("listening on %s, with the store %s", self->server.listener.name,
+          tidegate_store_url(self->server.store));
+  int number;
+  while (sigwait(&self->signals, &number) == 0 && number == SIGHUP)
+    reload(self);
+  log_say("stopping, once the requests in hand are answered");
+  /* A second SIGTERM or SIGINT now ends the process at once. */
+  sigdelset(&self->signals, SIGHUP);
+  pthread_sigmask(SIG_UNBLOCK, &self->signals, NULL);
+}
+
+/* Threads inherit the mask, so these reach only sigwait. An ignored signal need not reach it. */
+static void block_signals(sigset_t *signals) {
+  static const int handled[] = {SIGHUP, SIGTERM, SIGINT};
+  sigemptyset(signals);
+  for (size_t i = 0; i < sizeof handled / sizeof *handled; i++)
+    sigaddset(signals, handled[i]);
+  pthread_sigmask(SIG_BLOCK, signals, NULL);
+  for (size_t i = 0; i < sizeof handled / sizeof *handled; i++)
+    signal(handled[i], SIG_DFL);
+  signal(SIGPIPE, SIG_IGN);
+}
+
+static void on_notice(void *context, tidegate_notice kind, const char *message) {
+  if (kind != TIDEGATE_NOTICE_WARNING)
+    ((server *)context)->metrics.store_is_down = kind == TIDEGATE_NOTICE_OUTAGE;
+  if (log_is_writable())
+    app_store_notice(NULL, kind, message);
+}
+
+/* Takes over `settings`. Returns false after printing an error. */
+static bool open_rules(process *self, config *settings) {
+  server *owner = &self->server;
+  tidegate_error error = {TIDEGATE_ERR_MEMORY, "out of memory"};
+  tidegate_store_options options = {.size = sizeof options, .notice = on_notice, .context = owner};
+  self->listen = strdup(settings->listen);
+  self->store = strdup(settings->store);
+  if (self->listen && self->store)
+    owner->store = tidegate_store_open_with(self->store, &options, &error);
+  size_t line = owner->store ? 0 : settings->store_line;
+  if (owner->store)
+    owner->rules = generation_open(settings, owner->store, &error);
+  else
+    config_free(settings);
+  if (line > 0)
+    app_say("%s:%zu: %s", self->options->path, line, error.message);
+  else if (!owner->rules)
+    app_say("%s", error.message);
+  return owner->rules != NULL;
+}
+
+int server_run(const server_options *options) {
+  process self = {.options = options};
+  server *owner = &self.server;
+  config_error error;
+  config *settings = read_settings(options, &error);
+  if (!settings)
+    return app_error("%s", error.message);
+  block_signals(&self.signals);
+  int status = APP_ERROR;
+  if (open_rules(&self, settings) && listener_open(&owner->listener, self.listen)) {
+    status = http_serve(owner, handle_signals, &self)
+                 ? APP_DONE
+                 : app_error("cannot start the server: out of memory, threads or descriptors");
+    listener_close(&owner->listener);
+  }
+  generation_release(owner->reloaded);
+  generation_release(owner->rules);
+  tidegate_store_close(owner->store);
+  free(self.listen);
+  free(self.store);
+  return status;
+}

@@ -1,0 +1,40 @@
+/* What a running server holds.
+ *
+ * One thread, libmicrohttpd's, reads requests and writes answers, and owns every field that is
+ * neither atomic nor fixed at the start. Workers call a remote store, one more thread ends holds,
+ * and the main thread handles signals. */
+#ifndef TIDEGATE_SERVER_STATE_H
+#define TIDEGATE_SERVER_STATE_H
+
+#include <stdatomic.h>
+
+#include "connections.h"
+#include "generation.h"
+#include "holds.h"
+#include "listener.h"
+#include "log.h"
+#include "metrics.h"
+#include "workers.h"
+
+typedef enum server_phase {
+  SERVER_RUNNING,
+  SERVER_DRAINING, /* each connection closes after its next answer */
+  SERVER_CLOSED    /* no request may be suspended any more */
+} server_phase;
+
+typedef struct server {
+  listener listener;
+  tidegate_store *store;
+  workers *workers;
+  holds *holds;
+  server_log *log;
+  connections connections;
+  metrics metrics;
+  generation *rules;
+  _Atomic(generation *) reloaded; /* left by the main thread, and taken up by the next request */
+  _Atomic server_phase phase;
+  atomic_size_t in_hand;  /* requests from their headers to the end of their answer */
+  atomic_size_t deciding; /* those that may be suspended, which libmicrohttpd cannot stop with */
+} server;
+
+#endif

@@ -1,0 +1,212 @@
+openapi: 3.1.0
+info:
+  title: tidegate serve
+  version: "1"
+  description: Rate limit decisions over HTTP. docs/server.md has the configuration and the limits.
+servers:
+  - url: http://127.0.0.1:8429
+paths:
+  /v1/acquire:
+    post:
+      operationId: acquire
+      summary: Take units if they fit now
+      description: Never waits. If `delay` is above 0, sleep that long before starting the work.
+      security: [{}, {token: []}]
+      requestBody: {$ref: "#/components/requestBodies/Cost"}
+      responses:
+        "200": {$ref: "#/components/responses/Result"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/peek:
+    post:
+      operationId: peek
+      summary: Say whether acquire would allow this, and take nothing
+      security: [{}, {token: []}]
+      requestBody: {$ref: "#/components/requestBodies/Cost"}
+      responses:
+        "200": {$ref: "#/components/responses/Result"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/reset:
+    post:
+      operationId: reset
+      summary: Make the key as new
+      security: [{token: []}]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                rule: {$ref: "#/components/schemas/Rule"}
+                key: {$ref: "#/components/schemas/Key"}
+            example: {rule: api, key: customer-7}
+      responses:
+        "200": {$ref: "#/components/responses/Result"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/adjust:
+    post:
+      operationId: adjust
+      summary: Settle a cost that was known only afterwards
+      security: [{token: []}]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [cost]
+              properties:
+                rule: {$ref: "#/components/schemas/Rule"}
+                key: {$ref: "#/components/schemas/Key"}
+                cost:
+                  type: integer
+                  format: int64
+                  description: More units to charge, or negative for a refund.
+                charged_at:
+                  type: number
+                  format: double
+                  minimum: 0
+                  description: From the result being corrected. A window limit refunds that window.
+            example: {rule: api, key: customer-7, cost: -3}
+      responses:
+        "200": {$ref: "#/components/responses/Result"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/pause:
+    post:
+      operationId: pause
+      summary: Let nothing through for a while
+      description: The rule must have a token_bucket, leaky_bucket or gcra limit.
+      security: [{token: []}]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [duration]
+              properties:
+                rule: {$ref: "#/components/schemas/Rule"}
+                key: {$ref: "#/components/schemas/Key"}
+                duration: {type: number, format: double, minimum: 0, description: Seconds.}
+            example: {rule: api, key: customer-7, duration: 20}
+      responses:
+        "200": {$ref: "#/components/responses/Result"}
+        default: {$ref: "#/components/responses/Problem"}
+  /check:
+    get:
+      operationId: check
+      summary: Decide a request that a proxy has received
+      description: Takes any method. Envoy appends the original path in place of these headers.
+      parameters:
+        - {name: X-Forwarded-For, in: header, schema: {type: string}, example: 203.0.113.7}
+        - {name: X-Forwarded-Method, in: header, schema: {type: string}, example: POST}
+        - {name: X-Forwarded-Host, in: header, schema: {type: string}, example: example.com}
+        - {name: X-Forwarded-Uri, in: header, schema: {type: string}, example: /login}
+      responses:
+        "200":
+          description: Allowed, after any hold. The body is empty.
+        "403":
+          description: Denied, with `proxy` set to nginx. Otherwise, a browser's own request.
+          headers:
+            Tidegate-Problem:
+              description: The body that a 429 would have had.
+              schema: {type: string}
+        "429":
+          description: Denied.
+          headers:
+            Retry-After:
+              description: Whole seconds. Absent if the request can never fit.
+              schema: {type: integer}
+          content:
+            application/problem+json:
+              schema: {$ref: "#/components/schemas/Problem"}
+        default: {$ref: "#/components/responses/Problem"}
+  /metrics:
+    get:
+      operationId: metrics
+      summary: Figures for Prometheus
+      responses:
+        "200":
+          description: The text format, version 0.0.4.
+          content:
+            text/plain:
+              schema: {type: string}
+  /healthz:
+    get:
+      operationId: health
+      summary: Readiness
+      responses:
+        "200": {description: Serving. An outage of the store does not change this.}
+        "503": {description: Stopping.}
+components:
+  securitySchemes:
+    token:
+      type: http
+      scheme: bearer
+      description: All of /v1/ needs it, unless the server listens on loopback or a Unix socket.
+  requestBodies:
+    Cost:
+      required: true
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            properties:
+              rule: {$ref: "#/components/schemas/Rule"}
+              key: {$ref: "#/components/schemas/Key"}
+              cost: {type: integer, format: int64, minimum: 0, default: 1}
+          example: {rule: api, key: customer-7, cost: 5}
+  responses:
+    Result:
+      description: The result, whether allowed or not.
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/Result"}
+    Problem:
+      description: >-
+        No decision was made. 400 bad input, 401 wrong token, 403 no token configured or a web page,
+        404 no such rule, 413 or 431 too large, 415 not JSON, 503 the store failed.
+      content:
+        application/problem+json:
+          schema: {$ref: "#/components/schemas/Problem"}
+  schemas:
+    Rule:
+      type: string
+      description: A rule's name. Required if the server has several.
+    Key:
+      type: string
+      description: Up to 64 KiB. Required unless the rule's key is global.
+    Result:
+      type: object
+      additionalProperties: false
+      required:
+        [allowed, limit, remaining, retry_after, reset_after, delay, charged_at, degraded, shadow_denied]
+      properties:
+        allowed: {type: boolean}
+        limit: {type: integer, format: int64, description: The count of the tightest limit.}
+        remaining: {type: integer, format: int64, description: Requests of cost 1 that fit now.}
+        retry_after:
+          type: [number, "null"]
+          format: double
+          description: Seconds until a denied request fits. 0 if allowed, and null for never.
+        reset_after:
+          type: [number, "null"]
+          format: double
+          description: Seconds until the whole allowance is back.
+        delay: {type: number, format: double, description: Seconds to wait before the work.}
+        charged_at: {type: number, format: double, description: "Unix seconds, for adjust."}
+        degraded: {type: boolean, description: The outage policy decided.}
+        shadow_denied: {type: boolean, description: A shadow rule would have denied this.}
+    Problem:
+      type: object
+      required: [title, status]
+      properties:
+        type: {type: string}
+        title: {type: string}
+        status: {type: integer}
+        detail: {type: string}
+        violated-policies: {type: array, items: {type: string}}
