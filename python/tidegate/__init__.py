@@ -13,7 +13,7 @@ from tidegate.core.algorithms import (
 )
 from tidegate.core.calls import acquire_all, acquire_all_sync
 from tidegate.core.errors import BackendFailure, ConfigurationError, StoreUnavailable
-from tidegate.core.storage import MemoryStorage, SharedStorage, Storage, open_storage
+from tidegate.core.storage import MemoryStorage, RedisStorage, SharedStorage, Storage, open_storage
 
 __version__ = VERSION
 
@@ -28,6 +28,7 @@ __all__ = [
     "LeakyBucketAlgorithm",
     "LimitFigures",
     "MemoryStorage",
+    "RedisStorage",
     "Rule",
     "SharedStorage",
     "SlidingWindowAlgorithm",

@@ -75,17 +75,17 @@ class _OneLimit(Algorithm):
     @property
     def limit(self) -> int:
         """Units per window."""
-        return self._limits[0][1]
+        return self._first_limit[0]
 
     @property
     def window(self) -> float:
         """Seconds."""
-        return self._limits[0][2]
+        return self._first_limit[1]
 
     @property
     def burst(self) -> int | None:
         """None for the two window algorithms, which take no burst."""
-        return self._limits[0][3]
+        return self._first_limit[2] or None
 
 
 class TokenBucketAlgorithm(_OneLimit):

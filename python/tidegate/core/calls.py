@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from tidegate import _native
 from tidegate._native import AcquireResult
+from tidegate.core.waiting import wait, wait_sync
 
 Key: TypeAlias = str | bytes | int
 Duration: TypeAlias = float | timedelta
@@ -17,13 +18,21 @@ Item: TypeAlias = tuple[_native.Limiter, Key, int]
 async def perform(
     operation: int, items: Sequence[Item], argument: Duration | AcquireResult | None = None
 ) -> AcquireResult:
-    return _native.perform(operation, items, argument)
+    outcome = _native.perform(operation, items, argument)
+    if isinstance(outcome, AcquireResult):
+        return outcome
+    await outcome.storage._carry(outcome)
+    return outcome.finish()
 
 
 def perform_sync(
     operation: int, items: Sequence[Item], argument: Duration | AcquireResult | None = None
 ) -> AcquireResult:
-    return _native.perform(operation, items, argument)
+    outcome = _native.perform(operation, items, argument)
+    if isinstance(outcome, AcquireResult):
+        return outcome
+    outcome.storage._carry_sync(outcome)
+    return outcome.finish()
 
 
 async def acquire_all(
@@ -38,6 +47,10 @@ async def acquire_all(
     With `block`, wait up to `timeout` until all fit. Without it, `max_delay` denies a request that
     would have to queue for longer in a leaky bucket.
     """
+    if block:
+        return await wait(items, timeout)
+    if timeout is not None:
+        _native.check_timeout(timeout)
     return await perform(_native.ACQUIRE, items, max_delay)
 
 
@@ -49,6 +62,10 @@ def acquire_all_sync(
     max_delay: Duration | None = None,
 ) -> AcquireResult:
     """`acquire_all` for code without an event loop."""
+    if block:
+        return wait_sync(items, timeout)
+    if timeout is not None:
+        _native.check_timeout(timeout)
     return perform_sync(_native.ACQUIRE, items, max_delay)
 
 

@@ -6,9 +6,17 @@ from weakref import WeakValueDictionary
 
 from tidegate.core.storage.base import Clock, Storage
 from tidegate.core.storage.memory import MemoryStorage
+from tidegate.core.storage.redis import RedisStorage
 from tidegate.core.storage.shared import SharedStorage
 
-__all__ = ["MemoryStorage", "SharedStorage", "Storage", "as_storage", "open_storage"]
+__all__ = [
+    "MemoryStorage",
+    "RedisStorage",
+    "SharedStorage",
+    "Storage",
+    "as_storage",
+    "open_storage",
+]
 
 _opened: WeakValueDictionary[str, Storage] = WeakValueDictionary()
 
@@ -25,6 +33,8 @@ def open_storage(
     `fallback` is the local storage that decides while Redis is out of reach. An `isolated` storage
     starts empty and touches no live state; a shared one is shared with children forked later.
     """
+    if isinstance(url, str) and url.lower().startswith(("redis", "valkey")):
+        return RedisStorage(url, clock=clock, fallback=fallback, isolated=isolated)
     return Storage(url, clock, None, fallback, isolated)
 
 

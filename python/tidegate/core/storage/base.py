@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 from typing import ClassVar, Self, TypeAlias
 
@@ -18,6 +19,14 @@ class Storage(_native.Store):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.url}>"
+
+    def _log(self, notice: str) -> None:
+        """The extension brings the library's notices here: an outage, its end, a warning."""
+        logging.getLogger("tidegate").warning("%s", notice)
+
+    def with_fallback(self, fallback: Storage) -> Storage:
+        """A storage like this one that uses `fallback` in an outage, if it needs and has none."""
+        return self
 
     async def initialize(self) -> None:
         """Connect now, if there is a server, rather than at the first call."""

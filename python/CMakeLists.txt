@@ -1,0 +1,24 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+
+add_library(_native MODULE
+  extension/addresses.c
+  extension/answer.c
+  extension/arguments.c
+  extension/call.c
+  extension/exchange.c
+  extension/limiter.c
+  extension/module.c
+  extension/result.c
+  extension/store.c
+  extension/waiter.c)
+target_compile_definitions(_native PRIVATE Py_LIMITED_API=0x030B0000)
+target_link_libraries(_native PRIVATE tidegate_lean Python::Module m)
+set_target_properties(_native PROPERTIES PREFIX "" SUFFIX ".abi3.so")
+
+# The library's symbols stay inside the module: calls are direct, and cannot reach another copy of
+# the library that the process has loaded.
+if(NOT APPLE)
+  target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
+endif()
+
+install(TARGETS _native LIBRARY DESTINATION tidegate COMPONENT python)

@@ -1,0 +1,258 @@
+/* Exchange: a call on Redis, as messages for Python to carry. */
+#include "native.h"
+
+/* No Redis store opens in a library that lacks these. */
+#pragma weak tidegate_store_endpoint
+#pragma weak tidegate_exchange_open
+#pragma weak tidegate_exchange_open_probe
+#pragma weak tidegate_exchange_next
+#pragma weak tidegate_exchange_reply
+#pragma weak tidegate_exchange_fail
+#pragma weak tidegate_exchange_finish
+#pragma weak tidegate_exchange_close
+
+typedef struct exchange_object {
+  PyObject ob_base;
+  tidegate_exchange *exchange; /* NULL once closed */
+  store_object *store;
+  bool carried;   /* there is no more to send */
+  item_list list; /* empty for a probe, or a waiter's call */
+  tidegate_figures *figures;
+} exchange_object;
+
+static exchange_object *exchange_new(store_object *store) {
+  exchange_object *self =
+      (exchange_object *)PyType_GenericAlloc(store->state->types[EXCHANGE_TYPE], 0);
+  if (self)
+    self->store = (store_object *)Py_NewRef((PyObject *)store);
+  return self;
+}
+
+/* Takes over the reference to `self`. */
+static PyObject *exchange_start(exchange_object *self, const tidegate_call *call) {
+  tidegate_error error;
+  if (store_read_clock(self->store)) {
+    self->exchange = tidegate_exchange_open(call, &error);
+    if (self->exchange)
+      return (PyObject *)self;
+    raise_error(&error);
+  }
+  Py_DECREF(self);
+  return NULL;
+}
+
+PyObject *exchange_for_items(tidegate_call call, item_list *list) {
+  exchange_object *self = exchange_new(list->store);
+  if (!self) {
+    items_release(list);
+    return NULL;
+  }
+  self->list = *list;
+  self->figures = PyMem_Calloc(list->limit_count, sizeof *self->figures);
+  if (!self->figures) {
+    Py_DECREF(self);
+    return PyErr_NoMemory();
+  }
+  call.items = self->list.items;
+  call.count = self->list.count;
+  call.figures = self->figures;
+  return exchange_start(self, &call);
+}
+
+PyObject *exchange_for_waiter(store_object *store, const tidegate_call *call) {
+  exchange_object *self = exchange_new(store);
+  return self ? exchange_start(self, call) : NULL;
+}
+
+PyObject *store_open_probe(PyObject *object, PyObject *Py_UNUSED(args)) {
+  store_object *store = (store_object *)object;
+  if (!store_is_open(store))
+    return NULL;
+  tidegate_exchange *probe = tidegate_exchange_open_probe(store->store, tidegate_steady_now());
+  if (!probe)
+    Py_RETURN_NONE;
+  exchange_object *self = exchange_new(store);
+  if (self)
+    self->exchange = probe;
+  else
+    tidegate_exchange_close(probe);
+  return (PyObject *)self;
+}
+
+PyObject *store_endpoint(PyObject *object, void *Py_UNUSED(closure)) {
+  store_object *store = (store_object *)object;
+  const tidegate_endpoint *at = store->store ? tidegate_store_endpoint(store->store) : NULL;
+  if (!at)
+    return PyErr_Format(PyExc_AttributeError, "only a Redis storage has an endpoint");
+  return Py_BuildValue("{sysysysysisNsNsNsysysy}", "user", at->user, "password", at->password,
+                       "sentinel_user", at->sentinel_user, "sentinel_password",
+                       at->sentinel_password, "database", at->database, "connect_timeout",
+                       seconds_from(at->connect_timeout), "tls", PyBool_FromLong(at->tls),
+                       "tls_verify", PyBool_FromLong(at->tls_verify), "tls_ca", at->tls_ca,
+                       "tls_cert", at->tls_cert, "tls_key", at->tls_key);
+}
+
+static void exchange_end(exchange_object *self) {
+  tidegate_exchange_close(self->exchange);
+  self->exchange = NULL;
+}
+
+tidegate_status exchange_settle(PyObject *object, tidegate_result *result, tidegate_error *error) {
+  exchange_object *self = (exchange_object *)object;
+  *result = (tidegate_result){0};
+  *error = (tidegate_error){TIDEGATE_ERR_UNAVAILABLE, "the call to Redis was interrupted"};
+  tidegate_status status = self->exchange && self->carried
+                               ? tidegate_exchange_finish(self->exchange, result, error)
+                               : TIDEGATE_ERR_UNAVAILABLE;
+  exchange_end(self);
+  return status;
+}
+
+static int exchange_traverse(PyObject *object, visitproc visit, void *arg) {
+  exchange_object *self = (exchange_object *)object;
+  Py_VISIT(Py_TYPE(object));
+  Py_VISIT(self->store);
+  Py_VISIT(self->list.store);
+  return 0;
+}
+
+static void exchange_dealloc(PyObject *object) {
+  exchange_object *self = (exchange_object *)object;
+  PyObject_GC_UnTrack(object);
+  exchange_end(self);
+  items_release(&self->list);
+  PyMem_Free(self->figures);
+  Py_XDECREF((PyObject *)self->store);
+  free_object(object);
+}
+
+/* A closed exchange has no more to send and wants no replies, so a late carrier just stops. */
+static PyObject *exchange_next(PyObject *object, PyObject *excused_seconds) {
+  exchange_object *self = (exchange_object *)object;
+  int64_t excused;
+  if (!read_time(excused_seconds, "excused", &excused))
+    return NULL;
+  const tidegate_message *message = NULL;
+  if (self->exchange && !self->carried)
+    message = tidegate_exchange_next(self->exchange, tidegate_steady_now() - excused);
+  self->carried = !message;
+  PyObject *next =
+      message ? Py_BuildValue("(NiN)y#nNNN", PyUnicode_DecodeFSDefault(message->host),
+                              message->port, PyBool_FromLong(message->to_sentinel), message->bytes,
+                              (Py_ssize_t)message->length, (Py_ssize_t)message->replies,
+                              seconds_from(message->delay), seconds_from(message->timeout),
+                              PyBool_FromLong(message->patient))
+              : Py_NewRef(Py_None);
+  if (next && !store_log_notices(self->store))
+    Py_CLEAR(next);
+  return next;
+}
+
+static void free_reply(const tidegate_reply *reply) {
+  for (size_t i = 0; reply->elements && i < reply->length; i++)
+    free_reply(&reply->elements[i]);
+  PyMem_Free((void *)reply->elements);
+}
+
+/* The reply points into `value`. Call free_reply even if this fails. */
+static bool read_reply(PyObject *value, int depth, tidegate_reply *reply) {
+  Py_ssize_t length = 0;
+  if (PyBytes_Check(value)) {
+    *reply = (tidegate_reply){.kind = TIDEGATE_REPLY_STRING, .text = PyBytes_AsString(value)};
+    length = PyBytes_Size(value);
+  } else if (PyUnicode_Check(value)) {
+    *reply = (tidegate_reply){.kind = TIDEGATE_REPLY_ERROR,
+                              .text = PyUnicode_AsUTF8AndSize(value, &length)};
+    if (!reply->text)
+      return false;
+  } else if (PyLong_CheckExact(value)) {
+    int overflow;
+    reply->integer = PyLong_AsLongLongAndOverflow(value, &overflow);
+    reply->kind = overflow ? TIDEGATE_REPLY_NIL : TIDEGATE_REPLY_INTEGER;
+  } else if (PyList_Check(value) && depth < TIDEGATE_REPLY_DEPTH) {
+    length = PyList_Size(value);
+    tidegate_reply *elements = PyMem_Calloc((size_t)length, sizeof *elements);
+    if (!elements)
+      return PyErr_NoMemory() != NULL;
+    *reply = (tidegate_reply){
+        .kind = TIDEGATE_REPLY_ARRAY, .length = (size_t)length, .elements = elements};
+    for (Py_ssize_t i = 0; i < length; i++)
+      if (!read_reply(PyList_GetItem(value, i), depth + 1, &elements[i]))
+        return false;
+  }
+  reply->length = (size_t)length;
+  return true;
+}
+
+static PyObject *exchange_reply(PyObject *object, PyObject *value) {
+  exchange_object *self = (exchange_object *)object;
+  tidegate_reply reply = {0};
+  bool read = read_reply(value, 0, &reply);
+  bool go_on = read && self->exchange && tidegate_exchange_reply(self->exchange, &reply);
+  free_reply(&reply);
+  return read ? PyBool_FromLong(go_on) : NULL;
+}
+
+static PyObject *exchange_fail(PyObject *object, PyObject *args) {
+  exchange_object *self = (exchange_object *)object;
+  int misconfigured;
+  const char *reason;
+  Py_ssize_t length;
+  if (!PyArg_ParseTuple(args, "ps#", &misconfigured, &reason, &length))
+    return NULL;
+  if (self->exchange)
+    tidegate_exchange_fail(self->exchange,
+                           misconfigured ? TIDEGATE_ERR_CONFIGURATION : TIDEGATE_ERR_UNAVAILABLE,
+                           reason);
+  Py_RETURN_NONE;
+}
+
+static PyObject *exchange_finish(PyObject *object, PyObject *Py_UNUSED(args)) {
+  exchange_object *self = (exchange_object *)object;
+  tidegate_result result;
+  tidegate_error error;
+  tidegate_status status = exchange_settle(object, &result, &error);
+  if (!store_log_notices(self->store))
+    return NULL;
+  if (status != TIDEGATE_OK)
+    return raise_error(&error);
+  return result_from(self->store->state, &result, self->list.policies, self->figures,
+                     self->list.limit_count);
+}
+
+static PyObject *exchange_close(PyObject *object, PyObject *Py_UNUSED(args)) {
+  exchange_object *self = (exchange_object *)object;
+  exchange_end(self);
+  return store_log_notices(self->store) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *exchange_storage(PyObject *object, void *Py_UNUSED(closure)) {
+  return Py_NewRef((PyObject *)((exchange_object *)object)->store);
+}
+
+static PyGetSetDef properties[] = {{"storage", exchange_storage, NULL, NULL, NULL}, {0}};
+
+static PyMethodDef methods[] = {
+    {"next", exchange_next, METH_O,
+     "next($self, excused, /)\n--\n\n"
+     "Return the next message or None. `excused` seconds do not count against the deadline."},
+    {"reply", exchange_reply, METH_O,
+     "reply($self, reply, /)\n--\n\n"
+     "Take a reply, in which a str is an error. False says to close the connection."},
+    {"fail", exchange_fail, METH_VARARGS, NULL},
+    {"finish", exchange_finish, METH_NOARGS, NULL},
+    {"close", exchange_close, METH_NOARGS, NULL},
+    {0},
+};
+
+static PyType_Slot slots[] = {
+    {Py_tp_traverse, exchange_traverse},
+    {Py_tp_dealloc, exchange_dealloc},
+    {Py_tp_getset, properties},
+    {Py_tp_methods, methods},
+    {0},
+};
+
+PyType_Spec exchange_spec = {"tidegate._native.Exchange", sizeof(exchange_object), 0,
+                             FINAL_TYPE | Py_TPFLAGS_HAVE_GC | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+                             slots};

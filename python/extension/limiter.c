@@ -1,0 +1,256 @@
+/* Limiter: a tidegate_limiter, and the fast path of acquire. */
+#include "native.h"
+
+#include <string.h>
+
+static bool read_algorithm(PyObject *value, tidegate_algorithm *algorithm) {
+  const char *name = read_text(value, "algorithm");
+  if (!name)
+    return false;
+  for (*algorithm = 0; *algorithm < TIDEGATE_ALGORITHMS; ++*algorithm)
+    if (strcmp(name, tidegate_algorithm_name(*algorithm)) == 0)
+      return true;
+  PyErr_Format(PyExc_ValueError, "algorithm must be an AlgorithmType or its value, not %R", value);
+  return false;
+}
+
+/* Reads (limit, window, burst). The library checks the bounds. */
+static bool read_limit(PyObject *numbers, tidegate_limit *limit) {
+  PyObject *count, *window, *burst;
+  if (!PyArg_ParseTuple(numbers, "OOO", &count, &window, &burst) ||
+      !read_integer(count, "limit", &limit->count) || !read_time(window, "window", &limit->window))
+    return false;
+  if (limit->count < 0 || limit->count > TIDEGATE_MAX_COUNT) {
+    PyErr_Format(PyExc_ValueError, "limit must be between 0 and 10^12, not %R", count);
+    return false;
+  }
+  if (burst == Py_None)
+    return true;
+  if (!read_integer(burst, "burst", &limit->burst))
+    return false;
+  if (limit->burst < 1)
+    PyErr_Format(PyExc_ValueError, "burst must be 1 or more, not %R", burst);
+  return limit->burst >= 1;
+}
+
+static bool read_rule(PyObject *value, PyObject *algorithm_name, tidegate_rule *rule) {
+  tidegate_algorithm algorithm;
+  if (!read_algorithm(algorithm_name, &algorithm))
+    return false;
+  if (PyTuple_Check(value)) {
+    *rule = (tidegate_rule){.count = 1, .limits = {{.algorithm = algorithm}}};
+    return read_limit(value, &rule->limits[0]);
+  }
+  const char *text = read_text(value, "rule");
+  if (!text)
+    return false;
+  tidegate_error error;
+  if (tidegate_rule_parse(text, algorithm, rule, &error) == TIDEGATE_OK)
+    return true;
+  raise_error(&error);
+  return false;
+}
+
+static PyObject *rule_text(const tidegate_rule *rule) {
+  char text[TIDEGATE_RULE_TEXT_SIZE];
+  tidegate_rule_format(rule, text);
+  return PyUnicode_FromString(text);
+}
+
+PyObject *check_rule(PyObject *Py_UNUSED(module), PyObject *args) {
+  PyObject *text, *algorithm;
+  tidegate_rule rule;
+  if (!PyArg_ParseTuple(args, "UO:check_rule", &text, &algorithm) ||
+      !read_rule(text, algorithm, &rule))
+    return NULL;
+  return rule_text(&rule);
+}
+
+static void policy_free(policy *self) {
+  tidegate_limiter_close(self->limiter);
+  Py_XDECREF(self->name);
+  PyMem_Free(self);
+}
+
+static void policy_capsule_free(PyObject *capsule) {
+  policy_free(PyCapsule_GetPointer(capsule, NULL));
+}
+
+/* Takes over the limiter, even if it fails. */
+static PyObject *policy_capsule(tidegate_limiter *limiter, const char *name) {
+  policy *self = PyMem_Malloc(sizeof *self);
+  if (!self) {
+    tidegate_limiter_close(limiter);
+    return PyErr_NoMemory();
+  }
+  *self = (policy){limiter, *name ? PyUnicode_FromString(name) : Py_NewRef(Py_None)};
+  PyObject *capsule = self->name ? PyCapsule_New(self, NULL, policy_capsule_free) : NULL;
+  if (!capsule)
+    policy_free(self);
+  return capsule;
+}
+
+static int limiter_init(PyObject *object, PyObject *args, PyObject *keywords) {
+  static char *names[] = {"store", "rule", "algorithm", "name", NULL};
+  limiter_object *self = (limiter_object *)object;
+  module_state *state = state_of_subclass(Py_TYPE(object));
+  store_object *store;
+  PyObject *rule_object, *algorithm, *name;
+  tidegate_rule rule;
+  if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!OOO", names, state->types[STORE_TYPE], &store,
+                                   &rule_object, &algorithm, &name) ||
+      !read_rule(rule_object, algorithm, &rule))
+    return -1;
+  tidegate_limiter_options options = {.size = sizeof options,
+                                      .name = name == Py_None ? "" : read_text(name, "name")};
+  if (!options.name)
+    return -1;
+  if (self->limiter) {
+    PyErr_SetString(PyExc_RuntimeError, "the algorithm is set up already");
+    return -1;
+  }
+
+  tidegate_error error;
+  tidegate_limiter *limiter = tidegate_limiter_open_rule(store->store, &rule, &options, &error);
+  if (!limiter) {
+    raise_error(&error);
+    return -1;
+  }
+  self->policy = policy_capsule(limiter, options.name);
+  if (!self->policy)
+    return -1;
+  self->limiter = limiter;
+  self->limit_count = rule.count;
+  self->store = (store_object *)Py_NewRef((PyObject *)store);
+  return 0;
+}
+
+static int limiter_traverse(PyObject *object, visitproc visit, void *arg) {
+  Py_VISIT(Py_TYPE(object));
+  Py_VISIT(((limiter_object *)object)->store);
+  return 0;
+}
+
+static void limiter_dealloc(PyObject *object) {
+  limiter_object *self = (limiter_object *)object;
+  PyObject_GC_UnTrack(object);
+  Py_XDECREF(self->policy);
+  Py_XDECREF((PyObject *)self->store);
+  free_object(object);
+}
+
+bool limiter_is_open(const limiter_object *self) {
+  if (!self->limiter)
+    PyErr_SetString(PyExc_RuntimeError, "the algorithm's __init__ was not called");
+  return self->limiter != NULL;
+}
+
+static PyObject *acquire_now(limiter_object *self, PyObject *key, PyObject *cost) {
+  store_object *store = self->store;
+  tidegate_item item = {.limiter = self->limiter, .cost = 1};
+  if ((cost && !read_cost(cost, &item.cost)) || (store->clock && !store_read_clock(store)))
+    return NULL;
+  PyObject *key_holder = read_key(key, &item);
+  if (!key_holder)
+    return NULL;
+
+  tidegate_result result;
+  tidegate_figures figures[TIDEGATE_MAX_LIMITS];
+  tidegate_status status;
+  if (self->limit_count == 1) {
+    status = tidegate_acquire(item.limiter, item.key, item.key_length, item.cost, &result);
+  } else {
+    tidegate_call call = {.size = sizeof call, .items = &item, .count = 1, .figures = figures};
+    status = tidegate_perform(&call, &result, NULL);
+  }
+  Py_DECREF(key_holder);
+  if (store->notices && !store_log_notices(store))
+    return NULL;
+  if (status != TIDEGATE_OK)
+    return raise_status(status);
+  return result_from(store->state, &result, self->policy, figures, self->limit_count);
+}
+
+enum { KEY, COST, BLOCK, TIMEOUT, PARAMETERS };
+
+/* The stable ABI has no parser for vectorcall's arguments. */
+static bool match_arguments(PyObject *const *args, Py_ssize_t count, PyObject *keywords,
+                            PyObject *values[PARAMETERS]) {
+  static const char *const names[PARAMETERS] = {"key", "cost", "block", "timeout"};
+  if (count > PARAMETERS) {
+    PyErr_Format(PyExc_TypeError, "acquire_sync() takes at most 4 arguments (%zd given)", count);
+    return false;
+  }
+  for (Py_ssize_t i = 0; i < count; i++)
+    values[i] = args[i];
+  for (Py_ssize_t i = keywords ? PyTuple_Size(keywords) : 0; i-- > 0;) {
+    PyObject *keyword = PyTuple_GetItem(keywords, i);
+    Py_ssize_t at = count;
+    while (at < PARAMETERS && PyUnicode_CompareWithASCIIString(keyword, names[at]) != 0)
+      at++;
+    if (at == PARAMETERS) {
+      PyErr_Format(PyExc_TypeError, "acquire_sync() got an unexpected or repeated argument %R",
+                   keyword);
+      return false;
+    }
+    values[at] = args[count + i];
+  }
+  if (!values[KEY])
+    PyErr_SetString(PyExc_TypeError, "acquire_sync() is missing the argument 'key'");
+  return values[KEY] != NULL;
+}
+
+static PyObject *acquire_sync(PyObject *object, PyObject *const *args, Py_ssize_t count,
+                              PyObject *keywords) {
+  limiter_object *self = (limiter_object *)object;
+  if (!limiter_is_open(self))
+    return NULL;
+  bool local = !self->store->remote;
+  if (local && !keywords && (count == 1 || count == 2))
+    return acquire_now(self, args[KEY], count == 2 ? args[COST] : NULL);
+
+  PyObject *values[PARAMETERS] = {[BLOCK] = Py_False, [TIMEOUT] = Py_None};
+  if (!match_arguments(args, count, keywords, values))
+    return NULL;
+  if (local && values[BLOCK] == Py_False && values[TIMEOUT] == Py_None)
+    return acquire_now(self, values[KEY], values[COST]);
+  return PyObject_CallMethod(object, "_acquire_sync", "ONOO", values[KEY],
+                             values[COST] ? Py_NewRef(values[COST]) : PyLong_FromLong(1),
+                             values[BLOCK], values[TIMEOUT]);
+}
+
+static PyObject *limiter_rule(PyObject *object, void *Py_UNUSED(closure)) {
+  limiter_object *self = (limiter_object *)object;
+  return limiter_is_open(self) ? rule_text(tidegate_limiter_rule(self->limiter)) : NULL;
+}
+
+static PyObject *limiter_first_limit(PyObject *object, void *Py_UNUSED(closure)) {
+  limiter_object *self = (limiter_object *)object;
+  if (!limiter_is_open(self))
+    return NULL;
+  const tidegate_limit *limit = &tidegate_limiter_rule(self->limiter)->limits[0];
+  return Py_BuildValue("LNL", (long long)limit->count, seconds_from(limit->window),
+                       (long long)limit->burst);
+}
+
+static PyGetSetDef properties[] = {
+    {"rule", limiter_rule, NULL, "The rule, as text that parses back to it.", NULL},
+    {"_first_limit", limiter_first_limit, NULL, NULL, NULL},
+    {0},
+};
+
+static PyMethodDef methods[] = {
+    {"acquire_sync", AS_METHOD(acquire_sync), METH_FASTCALL | METH_KEYWORDS,
+     "acquire_sync($self, /, key, cost=1, block=False, timeout=None)\n--\n\n"
+     "Take `cost` units if they fit now or, with `block`, wait up to `timeout` for a turn."},
+    {0},
+};
+
+static PyType_Slot slots[] = {
+    {Py_tp_init, limiter_init},       {Py_tp_traverse, limiter_traverse},
+    {Py_tp_dealloc, limiter_dealloc}, {Py_tp_getset, properties},
+    {Py_tp_methods, methods},         {0},
+};
+
+PyType_Spec limiter_spec = {"tidegate._native.Limiter", sizeof(limiter_object), 0, BASE_TYPE,
+                            slots};

@@ -1,0 +1,131 @@
+/* The module, its types, and the exceptions that stand for the library's errors. */
+#include "native.h"
+
+static PyObject *raise_message(tidegate_status status, const char *message) {
+  const char *class_name = NULL;
+  switch (status) {
+  case TIDEGATE_ERR_MEMORY:
+    return PyErr_NoMemory();
+  case TIDEGATE_ERR_SYSTEM:
+  case TIDEGATE_ERR_FORMAT:
+  case TIDEGATE_ERR_UNSUPPORTED:
+    class_name = "BackendFailure";
+    break;
+  case TIDEGATE_ERR_UNAVAILABLE:
+    class_name = "StoreUnavailable";
+    break;
+  case TIDEGATE_ERR_CONFIGURATION:
+    class_name = "ConfigurationError";
+    break;
+  case TIDEGATE_ERR_PROXY:
+    class_name = "UntrustedProxyError";
+    break;
+  default:
+    return PyErr_Format(PyExc_ValueError, "%s", message);
+  }
+  PyObject *errors = PyImport_ImportModule("tidegate.core.errors");
+  PyObject *type = errors ? PyObject_GetAttrString(errors, class_name) : NULL;
+  if (type)
+    PyErr_Format(type, "%s", message);
+  Py_XDECREF(type);
+  Py_XDECREF(errors);
+  return NULL;
+}
+
+PyObject *raise_error(const tidegate_error *error) {
+  return raise_message(error->status, error->message);
+}
+
+PyObject *raise_status(tidegate_status status) {
+  return raise_message(status, tidegate_status_message(status));
+}
+
+module_state *state_of_subclass(PyTypeObject *type) {
+  PyTypeObject *base;
+  while ((base = PyType_GetSlot(type, Py_tp_base)) != &PyBaseObject_Type)
+    type = base;
+  return PyType_GetModuleState(type);
+}
+
+void free_object(PyObject *self) {
+  PyTypeObject *type = Py_TYPE(self);
+  ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
+  Py_DECREF(type);
+}
+
+static int fill_module(PyObject *module) {
+  static PyType_Spec *const specs[TYPE_COUNT] = {
+      [STORE_TYPE] = &store_spec,       [LIMITER_TYPE] = &limiter_spec,
+      [RESULT_TYPE] = &result_spec,     [WAITER_TYPE] = &waiter_spec,
+      [EXCHANGE_TYPE] = &exchange_spec, [NETWORKS_TYPE] = &networks_spec,
+  };
+  static const struct {
+    const char *name;
+    int value;
+  } operations[] = {
+      {"ACQUIRE", TIDEGATE_ACQUIRE}, {"PEEK", TIDEGATE_PEEK},   {"RESET", TIDEGATE_RESET},
+      {"ADJUST", TIDEGATE_ADJUST},   {"PAUSE", TIDEGATE_PAUSE}, {"BOOK", OPERATION_BOOK},
+  };
+  module_state *state = PyModule_GetState(module);
+  for (int i = 0; i < TYPE_COUNT; i++) {
+    state->types[i] = i == FIGURES_TYPE
+                          ? PyStructSequence_NewType(&figures_description)
+                          : (PyTypeObject *)PyType_FromModuleAndSpec(module, specs[i], NULL);
+    if (!state->types[i] || PyModule_AddType(module, state->types[i]) < 0)
+      return -1;
+  }
+  for (size_t i = 0; i < sizeof operations / sizeof *operations; i++)
+    if (PyModule_AddIntConstant(module, operations[i].name, operations[i].value) < 0)
+      return -1;
+  return PyModule_AddStringConstant(module, "VERSION", tidegate_version());
+}
+
+static int traverse_module(PyObject *module, visitproc visit, void *arg) {
+  module_state *state = PyModule_GetState(module);
+  for (int i = 0; i < TYPE_COUNT; i++)
+    Py_VISIT(state->types[i]);
+  return 0;
+}
+
+static int clear_module(PyObject *module) {
+  module_state *state = PyModule_GetState(module);
+  for (int i = 0; i < TYPE_COUNT; i++)
+    Py_CLEAR(state->types[i]);
+  return 0;
+}
+
+static void free_module(void *module) {
+  clear_module(module);
+}
+
+static PyMethodDef functions[] = {
+    {"perform", AS_METHOD(perform), METH_FASTCALL, NULL},
+    {"check_rule", check_rule, METH_VARARGS, NULL},
+    {"check_timeout", check_timeout, METH_O, NULL},
+    {"_restore_result", restore_result, METH_VARARGS, NULL},
+    {"address_key", AS_METHOD(address_key), METH_VARARGS | METH_KEYWORDS,
+     "address_key($module, /, address, ipv6_prefix=64)\n--\n\n"
+     "Turn an IP address into a key, without its port and with IPv6 grouped by prefix."},
+    {"find_client", AS_METHOD(find_client), METH_FASTCALL,
+     "find_client($module, peer, forwarded_for, trusted_proxies, ipv6_prefix, /)\n--\n\n"
+     "Return the address of whoever sent a request, and its key."},
+    {0},
+};
+
+static PyModuleDef_Slot slots[] = {{Py_mod_exec, fill_module}, {0}};
+
+static PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT,
+    .m_name = "tidegate._native",
+    .m_doc = "The binding to the C library.",
+    .m_size = sizeof(module_state),
+    .m_methods = functions,
+    .m_slots = slots,
+    .m_traverse = traverse_module,
+    .m_clear = clear_module,
+    .m_free = free_module,
+};
+
+PyMODINIT_FUNC PyInit__native(void) {
+  return PyModuleDef_Init(&definition);
+}

@@ -1,0 +1,189 @@
+/* What the files of tidegate._native share.
+ *
+ * The GIL is held across every call into the library, none of which sleeps or does I/O. The library
+ * runs its callbacks under its own locks, so they never run Python code: that could hand the GIL to
+ * a thread which then waits for the same lock.
+ *
+ * A function that returns bool or a pointer gives false or NULL with an exception set.
+ */
+#ifndef TIDEGATE_NATIVE_H
+#define TIDEGATE_NATIVE_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <tidegate.h>
+#include <tidegate_exchange.h>
+
+#define AS_METHOD(function) ((PyCFunction)(void (*)(void))(function))
+#define FINAL_TYPE (Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE)
+#define BASE_TYPE (FINAL_TYPE | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC)
+
+/* ---- module.c -------------------------------------------------------------------------------- */
+
+enum {
+  STORE_TYPE,
+  LIMITER_TYPE,
+  RESULT_TYPE,
+  WAITER_TYPE,
+  EXCHANGE_TYPE,
+  NETWORKS_TYPE,
+  FIGURES_TYPE,
+  TYPE_COUNT
+};
+
+typedef struct module_state {
+  PyTypeObject *types[TYPE_COUNT];
+  struct waiter_object *first_woken, *last_woken;
+} module_state;
+
+/* The state of the module that defined the root of a Store or Limiter subclass. */
+module_state *state_of_subclass(PyTypeObject *type);
+
+/* The last step of every tp_dealloc. */
+void free_object(PyObject *self);
+
+/* Raises the exception that stands for a library error, and returns NULL. */
+PyObject *raise_error(const tidegate_error *error);
+PyObject *raise_status(tidegate_status status);
+
+/* ---- arguments.c ----------------------------------------------------------------------------- */
+
+/* Raises "NAME must be EXPECTED, not TYPE". */
+bool wrong_type(const char *name, const char *expected, PyObject *value);
+
+/* Returns a new reference to the object that holds the key's bytes. */
+PyObject *read_key(PyObject *key, tidegate_item *item);
+
+/* Values past 64 bits saturate, so that the library judges them as it would any large number. */
+bool read_integer(PyObject *value, const char *name, int64_t *integer);
+bool read_cost(PyObject *value, int64_t *cost);
+
+/* Seconds or a timedelta, as microseconds. Infinity gives TIDEGATE_FOREVER. */
+bool read_time(PyObject *value, const char *name, int64_t *time);
+
+/* The same, and None gives TIDEGATE_FOREVER too. */
+bool read_timeout(PyObject *value, const char *name, int64_t *timeout);
+
+/* The UTF-8 of a str that holds no NUL, valid as long as the str. */
+const char *read_text(PyObject *value, const char *name);
+
+PyObject *check_timeout(PyObject *module, PyObject *value);
+
+PyObject *seconds_from(int64_t time);
+
+/* ---- store.c --------------------------------------------------------------------------------- */
+
+typedef struct store_object {
+  PyObject ob_base;
+  tidegate_store *store;
+  module_state *state;
+  bool remote;
+  PyObject *clock; /* or NULL */
+  int64_t reading; /* what the library's clock callback returns */
+  struct store_object *fallback;
+  struct notice *notices; /* not yet logged, oldest first */
+} store_object;
+
+extern PyType_Spec store_spec;
+
+bool store_is_open(const store_object *self);
+
+/* Call before the library decides anything on the store. */
+bool store_read_clock(store_object *self);
+
+/* Call after it has. */
+bool store_log_notices(store_object *self);
+
+/* ---- limiter.c ------------------------------------------------------------------------------- */
+
+/* A limiter and its name, in a capsule that results share in order to format their headers. The
+ * capsule leads to no container, so a result needs no garbage collection. */
+typedef struct policy {
+  tidegate_limiter *limiter;
+  PyObject *name; /* an exact str, or None */
+} policy;
+
+typedef struct limiter_object {
+  PyObject ob_base;
+  tidegate_limiter *limiter;
+  store_object *store;
+  PyObject *policy;
+  size_t limit_count;
+} limiter_object;
+
+extern PyType_Spec limiter_spec;
+
+bool limiter_is_open(const limiter_object *self);
+PyObject *check_rule(PyObject *module, PyObject *args);
+
+/* ---- result.c, answer.c ---------------------------------------------------------------------- */
+
+typedef struct result_object {
+  PyObject ob_base;
+  tidegate_result value;
+  /* A policy or a tuple of them. An unpickled result has a dict of what answer.c would derive from
+   * them, and one made by hand has NULL. */
+  PyObject *source;
+  tidegate_figures *figures; /* NULL if there is one limit */
+} result_object;
+
+extern PyType_Spec result_spec;
+extern PyStructSequence_Desc figures_description;
+
+PyObject *result_from(module_state *state, const tidegate_result *value, PyObject *policies,
+                      const tidegate_figures *figures, size_t limit_count);
+PyObject *restore_result(PyObject *module, PyObject *args);
+
+PyObject *result_headers(PyObject *self, void *unused);
+PyObject *result_asgi_headers(PyObject *self, void *unused);
+PyObject *result_problem(PyObject *self, void *unused);
+PyObject *result_limits(PyObject *self, void *unused);
+
+/* ---- call.c ---------------------------------------------------------------------------------- */
+
+/* The library's operations, and ACQUIRE with TIDEGATE_TURN_WITHIN. */
+enum { OPERATION_BOOK = -1 };
+
+/* A call's items, with the references that keep their pointers valid. */
+typedef struct item_list {
+  size_t count;
+  size_t limit_count;
+  store_object *store;
+  PyObject *policies;
+  PyObject *keys[TIDEGATE_MAX_CALL_LIMITS];
+  tidegate_item items[TIDEGATE_MAX_CALL_LIMITS];
+} item_list;
+
+/* On success, call items_release. With `deltas`, a cost may be negative. */
+bool items_read(module_state *state, PyObject *sequence, bool deltas, item_list *list);
+void items_release(item_list *list);
+
+PyObject *perform(PyObject *module, PyObject *const *args, Py_ssize_t count);
+
+/* ---- exchange.c ------------------------------------------------------------------------------ */
+
+extern PyType_Spec exchange_spec;
+
+/* Starts a call on Redis. It takes over `list`, even if it fails. */
+PyObject *exchange_for_items(tidegate_call call, item_list *list);
+
+/* Starts a waiter's call. End it with exchange_settle before the waiter is next used. */
+PyObject *exchange_for_waiter(store_object *store, const tidegate_call *call);
+
+/* Closes the exchange, and gives its outcome. If it was not carried to its end, that is
+ * ERR_UNAVAILABLE. Runs no Python code. */
+tidegate_status exchange_settle(PyObject *exchange, tidegate_result *result, tidegate_error *error);
+
+PyObject *store_open_probe(PyObject *store, PyObject *unused);
+PyObject *store_endpoint(PyObject *store, void *unused);
+
+/* ---- waiter.c, addresses.c ------------------------------------------------------------------- */
+
+extern PyType_Spec waiter_spec;
+extern PyType_Spec networks_spec;
+
+PyObject *address_key(PyObject *module, PyObject *args, PyObject *keywords);
+PyObject *find_client(PyObject *module, PyObject *const *args, Py_ssize_t count);
+
+#endif

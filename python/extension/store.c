@@ -1,0 +1,181 @@
+/* Store: a tidegate_store, the caller's clock, and the store's notices as log records. */
+#include "native.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct notice {
+  struct notice *next;
+  char message[];
+} notice;
+
+static int64_t last_reading(void *context) {
+  return ((store_object *)context)->reading;
+}
+
+bool store_read_clock(store_object *self) {
+  if (self->fallback && !store_read_clock(self->fallback))
+    return false;
+  if (!self->clock)
+    return true;
+  PyObject *now = PyObject_CallNoArgs(self->clock);
+  bool read = now && read_time(now, "the clock's reading", &self->reading);
+  Py_XDECREF(now);
+  return read;
+}
+
+static void keep_notice(void *context, tidegate_notice Py_UNUSED(kind), const char *message) {
+  size_t size = strlen(message) + 1;
+  notice *kept = malloc(sizeof *kept + size);
+  if (!kept)
+    return;
+  kept->next = NULL;
+  memcpy(kept->message, message, size);
+  notice **end = &((store_object *)context)->notices;
+  while (*end)
+    end = &(*end)->next;
+  *end = kept;
+}
+
+bool store_log_notices(store_object *self) {
+  while (self->notices) {
+    notice *first = self->notices;
+    self->notices = first->next;
+    PyObject *message =
+        PyUnicode_DecodeUTF8(first->message, (Py_ssize_t)strlen(first->message), "replace");
+    free(first);
+    PyObject *logged = message ? PyObject_CallMethod((PyObject *)self, "_log", "N", message) : NULL;
+    if (!logged)
+      return false;
+    Py_DECREF(logged);
+  }
+  return true;
+}
+
+static bool read_max_memory(PyObject *value, size_t *max_memory) {
+  int64_t bytes = 0;
+  if (value != Py_None && !read_integer(value, "max_memory", &bytes))
+    return false;
+  if (value != Py_None && bytes <= 0) {
+    PyErr_Format(PyExc_ValueError, "max_memory must be a positive number of bytes, not %R", value);
+    return false;
+  }
+  *max_memory = (size_t)bytes;
+  return true;
+}
+
+static bool read_fallback(module_state *state, PyObject *value, tidegate_store **fallback) {
+  if (value == Py_None)
+    return true;
+  if (!PyObject_TypeCheck(value, state->types[STORE_TYPE]) || !((store_object *)value)->store)
+    return wrong_type("fallback", "a storage", value);
+  *fallback = ((store_object *)value)->store;
+  return true;
+}
+
+static int store_init(PyObject *object, PyObject *args, PyObject *keywords) {
+  static char *names[] = {"url", "clock", "max_memory", "fallback", "isolated", NULL};
+  store_object *self = (store_object *)object;
+  PyObject *url_object, *clock, *max_memory, *fallback;
+  int isolated;
+  if (!PyArg_ParseTupleAndKeywords(args, keywords, "OOOOp:Storage", names, &url_object, &clock,
+                                   &max_memory, &fallback, &isolated))
+    return -1;
+  self->state = state_of_subclass(Py_TYPE(object));
+  tidegate_store_options options = {.size = sizeof options,
+                                    .clock = clock == Py_None ? NULL : last_reading,
+                                    .notice = keep_notice,
+                                    .context = self,
+                                    .isolated = isolated,
+                                    .carried = true};
+  const char *url = read_text(url_object, "url");
+  if (!url || !read_max_memory(max_memory, &options.max_memory) ||
+      !read_fallback(self->state, fallback, &options.fallback))
+    return -1;
+  if (clock != Py_None && !PyCallable_Check(clock)) {
+    wrong_type("clock", "a function that returns Unix seconds", clock);
+    return -1;
+  }
+  if (self->store) {
+    PyErr_SetString(PyExc_RuntimeError, "the storage is open already");
+    return -1;
+  }
+
+  tidegate_error error;
+  self->store = tidegate_store_open_with(url, &options, &error);
+  if (!self->store) {
+    raise_error(&error);
+    return -1;
+  }
+  self->remote = tidegate_store_is_remote(self->store);
+  self->clock = clock == Py_None ? NULL : Py_NewRef(clock);
+  self->fallback = fallback == Py_None ? NULL : (store_object *)Py_NewRef(fallback);
+  return store_log_notices(self) ? 0 : -1;
+}
+
+static int store_traverse(PyObject *object, visitproc visit, void *arg) {
+  store_object *self = (store_object *)object;
+  Py_VISIT(Py_TYPE(object));
+  Py_VISIT(self->clock);
+  Py_VISIT(self->fallback);
+  return 0;
+}
+
+static void store_dealloc(PyObject *object) {
+  store_object *self = (store_object *)object;
+  PyObject_GC_UnTrack(object);
+  tidegate_store_close(self->store);
+  for (notice *next; self->notices; self->notices = next) {
+    next = self->notices->next;
+    free(self->notices);
+  }
+  Py_XDECREF(self->clock);
+  Py_XDECREF((PyObject *)self->fallback);
+  free_object(object);
+}
+
+bool store_is_open(const store_object *self) {
+  if (!self->store)
+    PyErr_SetString(PyExc_RuntimeError, "the storage's __init__ was not called");
+  return self->store != NULL;
+}
+
+static PyObject *store_url(PyObject *object, void *Py_UNUSED(closure)) {
+  store_object *self = (store_object *)object;
+  return store_is_open(self) ? PyUnicode_FromFormat("%s", tidegate_store_url(self->store)) : NULL;
+}
+
+static PyObject *store_stats(PyObject *object, PyObject *Py_UNUSED(args)) {
+  store_object *self = (store_object *)object;
+  if (!store_is_open(self) || !store_read_clock(self))
+    return NULL;
+  tidegate_stats stats = {.size = sizeof stats};
+  tidegate_status status = tidegate_store_stats(self->store, &stats);
+  if (status != TIDEGATE_OK)
+    return raise_status(status);
+  typedef unsigned long long count;
+  return Py_BuildValue("{sKsKsKsKsK}", "bytes", (count)stats.bytes, "capacity",
+                       (count)stats.capacity, "entries", (count)stats.entries, "evictions",
+                       (count)stats.evictions, "degraded", (count)stats.degraded);
+}
+
+static PyGetSetDef properties[] = {
+    {"url", store_url, NULL, "The store's URL, without its password.", NULL},
+    {"_endpoint", store_endpoint, NULL, NULL, NULL},
+    {0},
+};
+
+static PyMethodDef methods[] = {
+    {"stats", store_stats, METH_NOARGS,
+     "stats($self, /)\n--\n\n"
+     "Return the table's bytes, capacity, entries and evictions, and the count of degraded calls."},
+    {"_open_probe", store_open_probe, METH_NOARGS, NULL},
+    {0},
+};
+
+static PyType_Slot slots[] = {
+    {Py_tp_init, store_init},   {Py_tp_traverse, store_traverse}, {Py_tp_dealloc, store_dealloc},
+    {Py_tp_getset, properties}, {Py_tp_methods, methods},         {0},
+};
+
+PyType_Spec store_spec = {"tidegate._native.Store", sizeof(store_object), 0, BASE_TYPE, slots};

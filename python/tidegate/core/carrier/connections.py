@@ -1,0 +1,62 @@
+"""Making redis-py connections that never retry, and telling an exchange why one failed."""
+
+from __future__ import annotations
+
+import ssl
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+from redis.exceptions import AuthenticationError, ResponseError
+
+from tidegate._native import Exchange
+from tidegate.core.carrier.settings import Address, Settings
+
+NO_ANSWER = "no answer in time"
+NO_CONNECTION = "no connection in time"
+
+
+@cache
+def _plain_parser(module: ModuleType) -> type:
+    """redis-py's parser, but leaving each error as the server wrote it, code and all."""
+    return type("Parser", (module.DefaultParser,), {"parse_error": staticmethod(ResponseError)})
+
+
+def new_connection(
+    module: ModuleType, settings: Settings, address: Address, socket_timeout: float | None
+) -> Any:
+    """`module` is redis.connection or redis.asyncio.connection."""
+    host, port, _ = address
+    access = settings.access(address)
+    arguments = {
+        **access.arguments,
+        "protocol": 2,
+        "parser_class": _plain_parser(module),
+        "socket_connect_timeout": settings.connect_timeout,
+        "socket_timeout": socket_timeout,
+    }
+    if port == 0:
+        return module.UnixDomainSocketConnection(path=host, **arguments)
+    kind = module.SSLConnection if access.tls else module.Connection
+    return kind(host=host, port=port, socket_keepalive=True, **arguments)
+
+
+def report_failure(exchange: Exchange, error: BaseException, tls: bool) -> None:
+    if isinstance(error, ResponseError):  # AUTH or SELECT was refused
+        exchange.reply(str(error))
+        return
+    reason = str(error) or type(error).__name__
+    exchange.fail(_is_misconfigured(error, tls), reason.encode("ascii", "replace").decode())
+
+
+def _is_misconfigured(error: BaseException | None, tls: bool) -> bool:
+    if error is None:
+        return False
+    if isinstance(error, AuthenticationError):
+        return True
+    if isinstance(error, ssl.SSLError):
+        hung_up = (ssl.SSLEOFError, ssl.SSLZeroReturnError, ssl.SSLSyscallError)
+        return not isinstance(error, hung_up) and "UNEXPECTED_EOF" not in str(error)
+    if tls and isinstance(error, FileNotFoundError | IsADirectoryError):  # a certificate's file
+        return True
+    return _is_misconfigured(error.__cause__ or error.__context__, tls)
