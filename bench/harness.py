@@ -25,11 +25,13 @@ Samples = Sequence[float]
 T = TypeVar("T")
 
 
-def interleave(contestants: Mapping[str, Callable[[], T]]) -> dict[str, list[T]]:
+def interleave(
+    contestants: Mapping[str, Callable[[], T]], rounds: int = ROUNDS
+) -> dict[str, list[T]]:
     """Measures each contestant once a round. The order turns, so that none is always first."""
     names = list(contestants)
     samples: dict[str, list[T]] = {name: [] for name in names}
-    for turn in range(ROUNDS):
+    for turn in range(rounds):
         first = turn % len(names)
         for name in names[first:] + names[:first]:
             samples[name].append(contestants[name]())

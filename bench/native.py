@@ -1,10 +1,12 @@
 """The C library's rows, beside governor, folly and Go's x/time/rate."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import TypeVar
 
 import harness
@@ -92,18 +94,36 @@ GOVERNORS = ("governor", "governor, array keys")
 RIVALS = (*GOVERNORS, "folly", "Go x/time/rate")
 
 
+@contextlib.contextmanager
+def on_one_core() -> Iterator[None]:
+    """Keeps new processes to one core, since a virtual machine's cores differ in speed."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(allowed)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
 def race(work: Work, contestants: Mapping[str, Contestant]) -> Times:
     """Nanoseconds per decision, on stores that already hold every key."""
     tape = work.layout(work.keys)
-    with contextlib.ExitStack() as workers:
-        # Each thread's share of a round takes a tenth of a second or so.
-        decisions = 250_000 if work.keys == MILLION else MILLION
-        rounds = {}
+    # Short turns spread noise evenly over the contestants, but a large store needs a long turn
+    # to win back the caches.
+    turns, decisions = (1, 250_000) if work.keys == MILLION else (6, 200_000)
+    with contextlib.ExitStack() as stack:
+        if all(contestant.lanes == 1 for contestant in contestants.values()):
+            stack.enter_context(on_one_core())
+        plays = {}
         for name, contestant in contestants.items():
-            worker = workers.enter_context(Worker(name, contestant, tape, work.limit))
+            worker = stack.enter_context(Worker(name, contestant, tape, work.limit))
             worker.fill(tape.keys)
-            rounds[name] = partial(worker.time, decisions * contestant.lanes)
-        return harness.interleave(rounds)
+            plays[name] = partial(worker.time, decisions * contestant.lanes)
+        times = harness.interleave(plays, harness.ROUNDS * turns)
+    return {
+        name: [fmean(values[first : first + turns]) for first in range(0, len(values), turns)]
+        for name, values in times.items()
+    }
 
 
 def afresh(
@@ -212,3 +232,5 @@ ROWS: dict[str, Callable[[Field], None]] = {
     "memory-thousand": partial(memory, "memory-thousand", THOUSAND),
     "memory-million": partial(memory, "memory-million", MILLION),
 }
+# These say little without the native peers, so a quick run leaves them out.
+COMPARISONS = {"hot-allowed", "hot-denied", "million-denied", "million-skewed", "threads-hot"}

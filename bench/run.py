@@ -83,7 +83,10 @@ def run_row(row: str, field: native.Field) -> bool:
 
 def main() -> None:
     arguments = parse_arguments()
-    rows = [row for row in ROWS if row.startswith(tuple(arguments.rows) or "")]
+    if arguments.rows:
+        rows = [row for row in ROWS if row.startswith(tuple(arguments.rows))]
+    else:
+        rows = [row for row in ROWS if arguments.peers or row not in native.COMPARISONS]
     failed = []
     with tempfile.NamedTemporaryFile("r", encoding="utf-8") as records:
         os.environ[harness.RECORDS] = records.name
