@@ -3,6 +3,13 @@
 #ifndef CLI_COMMANDS_H
 #define CLI_COMMANDS_H
 
+int cli_acquire(int argc, char **argv);
+int cli_peek(int argc, char **argv);
+int cli_reset(int argc, char **argv);
+int cli_pause(int argc, char **argv);
+int cli_stats(int argc, char **argv);
+int cli_run(int argc, char **argv);
+int cli_pace(int argc, char **argv);
 int cli_replay(int argc, char **argv);
 int cli_serve(int argc, char **argv);
 int cli_check_config(int argc, char **argv);

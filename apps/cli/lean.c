@@ -8,6 +8,7 @@
 
 #include "cli/commands.h"
 #include "cli/program.h"
+#include "cli/target.h"
 #include "common/message.h"
 
 static char **original_argv;
@@ -34,6 +35,11 @@ bool cli_become_full(void) {
   execv(path, original_argv);
   app_say("cannot start the rest of the program, %s: %s", path, strerror(errno));
   return false;
+}
+
+bool cli_target_open_configured(cli_target *target) {
+  (void)target;
+  return cli_become_full();
 }
 
 static int hand_over(int argc, char **argv) {

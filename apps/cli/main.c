@@ -1,7 +1,9 @@
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <tidegate.h>
+#include <unistd.h>
 
 #include "cli/commands.h"
 #include "cli/program.h"
@@ -12,6 +14,13 @@ static const struct command {
   int (*run)(int argc, char **argv);
   const char *summary;
 } commands[] = {
+    {"acquire", cli_acquire, "take units from a key's allowance, or be denied"},
+    {"run", cli_run, "wait for a turn, then run a command"},
+    {"pace", cli_pace, "copy lines from input to output at a rate"},
+    {"peek", cli_peek, "show a key's allowance"},
+    {"reset", cli_reset, "give a key its whole allowance back"},
+    {"pause", cli_pause, "let nothing through on a key for a time"},
+    {"stats", cli_stats, "show how full a store is"},
     {"replay", cli_replay, "show what a rule would have done to logged traffic"},
     {"serve", cli_serve, "answer rate limit checks over HTTP"},
     {"check-config", cli_check_config, "check a configuration file"},
@@ -47,7 +56,16 @@ static int dispatch(int argc, char **argv) {
   return APP_DONE;
 }
 
+/* A closed standard stream's number would go to the next file opened, and a message would then be
+ * written into the store. The stand-ins fail as the closed streams would, and vanish on exec. */
+static void occupy_closed_streams(void) {
+  for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+    if (fcntl(fd, F_GETFD) < 0)
+      open("/dev/null", (fd == STDIN_FILENO ? O_WRONLY : O_RDONLY) | O_CLOEXEC);
+}
+
 int main(int argc, char **argv) {
+  occupy_closed_streams();
   if (!cli_program_start(argc, argv))
     return APP_ERROR;
   int status = dispatch(argc, argv);

@@ -80,6 +80,15 @@ bool app_parse(int argc, char **argv, const app_option *options, const char *hel
   return true;
 }
 
+bool app_expect_operands(const app_operands *operands, int least, int most, const char *wanted) {
+  if (operands->count < least)
+    app_usage_error("%s needs %s", subcommand, wanted);
+  else if (operands->count > most)
+    app_usage_error("too many arguments: %s takes %s, and a rule with spaces needs quotes",
+                    subcommand, wanted);
+  return operands->count >= least && operands->count <= most;
+}
+
 bool app_read_integer(const char *name, const char *text, int64_t least, int64_t most,
                       int64_t *value) {
   char *end = NULL;

@@ -33,6 +33,10 @@ bool app_parse(int argc, char **argv, const app_option *options, const char *hel
  * APP_ERROR. */
 __attribute__((format(printf, 1, 2))) int app_usage_error(const char *format, ...);
 
+/* Returns false after printing an error, unless there are from `least` to `most` operands.
+ * `wanted`, such as "a KEY", says what they are. */
+bool app_expect_operands(const app_operands *operands, int least, int most, const char *wanted);
+
 /* These read the value of the argument called `name`, such as "--cost". They return false after
  * printing an error. */
 bool app_read_integer(const char *name, const char *text, int64_t least, int64_t most,

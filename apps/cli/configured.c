@@ -1,0 +1,86 @@
+/* A target named by --config and --rule: the state that a server with that file uses. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/target.h"
+#include "common/message.h"
+#include "common/store.h"
+#include "policy/policy.h"
+
+typedef struct configured {
+  config *settings;
+  policy *rules;
+  policy_match match;
+} configured;
+
+static void release(cli_target *target) {
+  configured *owner = target->owner;
+  policy_match_release(&owner->match);
+  policy_close(owner->rules);
+  config_free(owner->settings);
+  free(owner);
+}
+
+static const config_rule *find_rule(const cli_target *target, const config *settings) {
+  const config_rule *rule = target->rule ? config_find_rule(settings, target->rule) : NULL;
+  if (rule)
+    return rule;
+  char names[4096] = "";
+  for (size_t i = 0; i < settings->rule_count; i++) {
+    size_t used = strlen(names);
+    snprintf(names + used, sizeof names - used, "%s%s", i ? ", " : "", settings->rules[i].name);
+  }
+  if (target->rule)
+    app_say("%s has no rule named '%s'; it has: %s", target->config, target->rule, names);
+  else
+    app_say("give --rule NAME; %s has: %s", target->config, names);
+  return NULL;
+}
+
+/* Chooses as the server does. The shell's own default store would hold none of its state. */
+static bool open_servers_store(cli_target *target, const config *settings) {
+  const char *url = target->store_url ? target->store_url : settings->store;
+  if (!cli_target_open_store(target, app_store_url(url, "memory://")))
+    return false;
+  if (target->store_url || !cli_target_is_private(target))
+    return true;
+  app_say("a server with %s keeps its state in its own memory, out of this command's reach: "
+          "use its /v1/ endpoints, or give both a shared:// or Redis store",
+          target->config);
+  return false;
+}
+
+static bool find_item(cli_target *target, configured *owner, const config_rule *rule) {
+  tidegate_error error;
+  owner->rules = policy_open(owner->settings, target->store, &error);
+  if (!owner->rules || policy_match_key(owner->rules, rule, target->key, strlen(target->key),
+                                        &owner->match, &error) != TIDEGATE_OK) {
+    app_say("%s", error.message);
+    return false;
+  }
+  owner->match.items[0].cost = target->item.cost;
+  target->item = owner->match.items[0];
+  return true;
+}
+
+bool cli_target_open_configured(cli_target *target) {
+  configured *owner = calloc(1, sizeof *owner);
+  if (!owner) {
+    app_say("out of memory");
+    return false;
+  }
+  target->owner = owner;
+  target->release = release;
+
+  config_error error;
+  owner->settings = config_read(target->config, &error);
+  if (!owner->settings) {
+    app_say("%s", error.message);
+    return false;
+  }
+  if (!target->key)
+    return open_servers_store(target, owner->settings);
+  const config_rule *rule = find_rule(target, owner->settings);
+  return rule && open_servers_store(target, owner->settings) && find_item(target, owner, rule);
+}

@@ -1,0 +1,28 @@
+#include "cli/commands.h"
+#include "cli/report.h"
+#include "cli/target.h"
+#include "common/message.h"
+#include "common/options.h"
+
+static const char help[] =
+    "Usage: tidegate reset KEY (--limit RULE | --config FILE --rule NAME) [OPTION...]\n"
+    "\n"
+    "Gives KEY its whole allowance back. The rule and the name must be those that charged it.\n"
+    "\n"
+    "Options:\n" CLI_TARGET_HELP CLI_STYLE_HELP "\n"
+    "Examples:\n"
+    "  tidegate reset alice --limit 5/minute --name login --store shared://app\n"
+    "  tidegate reset 203.0.113.7 --config limits.yaml --rule login\n";
+
+int cli_reset(int argc, char **argv) {
+  cli_target target = {0};
+  cli_style style = {0};
+  const app_option options[] = {CLI_TARGET_OPTIONS(target), CLI_STYLE_OPTIONS(style), {0}};
+  app_operands operands;
+  if (!app_parse(argc, argv, options, help, &operands))
+    return operands.status;
+  if (!app_expect_operands(&operands, 1, 1, "a KEY"))
+    return APP_ERROR;
+  target.key = operands.items[0];
+  return cli_call_once(&target, (tidegate_call){.operation = TIDEGATE_RESET}, "reset", style);
+}

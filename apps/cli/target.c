@@ -1,0 +1,113 @@
+#include "cli/target.h"
+
+#include <string.h>
+#include <strings.h>
+
+#include "cli/default_store.h"
+#include "cli/program.h"
+#include "common/message.h"
+#include "common/options.h"
+#include "common/store.h"
+
+static const char *conflict(const cli_target *target) {
+  if (target->config && (target->limit || target->name))
+    return "--config takes the place of --limit and --name";
+  if (target->rule && !target->config)
+    return "--rule names a rule of a --config file; rule text goes in --limit";
+  if (target->key && !target->limit && !target->config)
+    return "give --limit RULE, or --config FILE with --rule NAME";
+  return NULL;
+}
+
+bool cli_target_open_store(cli_target *target, const char *url) {
+  tidegate_store_options options = {
+      .size = sizeof options, .notice = app_store_notice, .one_shot = !target->long_lived};
+  tidegate_error error;
+  target->store = tidegate_store_open_with(url, &options, &error);
+  if (target->store)
+    return true;
+  if (error.status != TIDEGATE_ERR_UNSUPPORTED || cli_become_full())
+    app_say("%s", error.message);
+  return false;
+}
+
+bool cli_target_is_private(const cli_target *target) {
+  return strncasecmp(tidegate_store_url(target->store), "memory:", strlen("memory:")) == 0;
+}
+
+static bool open_chosen_store(cli_target *target) {
+  char default_url[CLI_DEFAULT_URL_SIZE];
+  const char *url = app_store_url(target->store_url, NULL);
+  if (!url && !cli_default_store(default_url))
+    return false;
+  if (!cli_target_open_store(target, url ? url : default_url))
+    return false;
+  if (!target->store_url && cli_target_is_private(target))
+    app_say("warning: TIDEGATE_STORE is a memory store, which no other command will see");
+  return true;
+}
+
+static void close_limiter(cli_target *target) {
+  tidegate_limiter_close(target->item.limiter);
+}
+
+static bool open_limit(cli_target *target) {
+  tidegate_rule rule;
+  tidegate_error error;
+  if (tidegate_rule_parse(target->limit, target->algorithm, &rule, &error) == TIDEGATE_OK) {
+    if (!open_chosen_store(target))
+      return false;
+    tidegate_limiter_options options = {.size = sizeof options, .name = target->name};
+    target->item.limiter = tidegate_limiter_open_rule(target->store, &rule, &options, &error);
+  }
+  if (!target->item.limiter) {
+    app_say("%s", error.message);
+    return false;
+  }
+  target->item.key = target->key;
+  target->item.key_length = strlen(target->key);
+  target->release = close_limiter;
+  return true;
+}
+
+bool cli_target_open(cli_target *target) {
+  const char *fault = conflict(target);
+  if (fault) {
+    app_usage_error("%s", fault);
+    return false;
+  }
+  target->item.cost = 1;
+  if (target->cost && !app_read_integer("--cost", target->cost, 0, INT64_MAX, &target->item.cost))
+    return false;
+  if (target->config)
+    return cli_target_open_configured(target);
+  return target->key ? open_limit(target) : open_chosen_store(target);
+}
+
+bool cli_target_perform(const cli_target *target, tidegate_call call, tidegate_result *result) {
+  call.size = sizeof call;
+  if (!call.items) {
+    call.items = &target->item;
+    call.count = 1;
+  }
+  tidegate_error error;
+  if (tidegate_perform(&call, result, &error) == TIDEGATE_OK)
+    return true;
+  app_say("%s", error.message);
+  return false;
+}
+
+void cli_target_close(cli_target *target) {
+  if (target->release)
+    target->release(target);
+  tidegate_store_close(target->store);
+}
+
+int cli_call_once(cli_target *target, tidegate_call call, const char *verb, cli_style style) {
+  tidegate_result result;
+  bool decided = cli_target_open(target) && cli_target_perform(target, call, &result);
+  cli_target_close(target);
+  if (decided && result.degraded && call.operation == TIDEGATE_PAUSE)
+    return app_error("nothing was paused, because the store is out of reach");
+  return decided ? cli_report(verb, &result, style) : APP_ERROR;
+}

@@ -1,0 +1,55 @@
+/* The state that a command's options name: a store, and a key under a rule. */
+#ifndef CLI_TARGET_H
+#define CLI_TARGET_H
+
+#include <tidegate.h>
+
+#include "cli/report.h"
+
+/* Zero it, let the options fill the first part, open it, and close it even if that failed. */
+typedef struct cli_target {
+  const char *key; /* NULL: the store alone is opened */
+  const char *limit, *name, *config, *rule, *store_url, *cost;
+  tidegate_algorithm algorithm; /* for limits in `limit` that name none */
+  bool long_lived;              /* so it can fall back on its own memory in an outage */
+
+  tidegate_store *store;
+  tidegate_item item;
+  void (*release)(struct cli_target *target); /* frees what `item` points to */
+  void *owner;                                /* for `release` */
+} cli_target;
+
+/* clang-format off */
+#define CLI_TARGET_OPTIONS(target)                                                                 \
+  {"limit", .value = &(target).limit}, {"name", .value = &(target).name},                          \
+  {"config", .value = &(target).config}, {"rule", .value = &(target).rule},                        \
+  {"store", .value = &(target).store_url}
+/* clang-format on */
+
+#define CLI_STORE_HELP                                                                             \
+  "  --store URL    where the state is kept\n"                                                     \
+  "                 (default $TIDEGATE_STORE, or a file in ~/.local/state/tidegate)\n"
+
+#define CLI_TARGET_HELP                                                                            \
+  "  --limit RULE   such as 100/minute, or '10/second; 5000/hour gcra'\n"                          \
+  "  --name NAME    keeps this rule's state apart from that of other names\n"                      \
+  "  --config FILE  take the rule and the store from a server's configuration\n"                   \
+  "  --rule NAME    which rule of that file\n" CLI_STORE_HELP
+
+/* These return false after printing an error. The lean program may start over as the full one. */
+bool cli_target_open(cli_target *target);
+bool cli_target_open_store(cli_target *target, const char *url);
+bool cli_target_open_configured(cli_target *target);
+
+/* Carries out `call` on the target's item, unless it has items of its own. */
+bool cli_target_perform(const cli_target *target, tidegate_call call, tidegate_result *result);
+
+void cli_target_close(cli_target *target);
+
+/* Opens the target, carries out `call`, reports as cli_report does, and closes the target. */
+int cli_call_once(cli_target *target, tidegate_call call, const char *verb, cli_style style);
+
+/* Whether the state is in this process's memory, where no other can reach it. */
+bool cli_target_is_private(const cli_target *target);
+
+#endif

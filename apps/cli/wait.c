@@ -1,0 +1,127 @@
+#include "cli/wait.h"
+
+#include <signal.h>
+#include <sys/select.h>
+#include <unistd.h>
+
+#include "cli/report.h"
+#include "common/message.h"
+
+/* The system's timers stand still while the machine is suspended, and the store's clock does not.
+ * This bounds how late that can make a turn. */
+#define LONGEST_SLEEP (10 * TIDEGATE_SECOND)
+
+#define HAND_BACK_PATIENCE (TIDEGATE_SECOND / 5)
+#define HAND_BACK_PAUSE 2000
+
+static const int ending_signals[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+#define ENDING_SIGNALS (sizeof ending_signals / sizeof *ending_signals)
+
+static volatile sig_atomic_t caught;
+
+static void note_signal(int number) {
+  caught = number;
+}
+
+/* May end early. `mask` is the signal mask for that time, unless it is NULL. */
+static void doze(int64_t duration, const sigset_t *mask) {
+  if (duration > LONGEST_SLEEP)
+    duration = LONGEST_SLEEP;
+  struct timespec span = {duration / TIDEGATE_SECOND, duration % TIDEGATE_SECOND * 1000};
+  pselect(0, NULL, NULL, NULL, &span, mask);
+}
+
+void cli_sleep_until(int64_t instant) {
+  for (int64_t now; (now = tidegate_steady_now()) < instant;)
+    doze(instant - now, NULL);
+}
+
+/* A signal that was ignored from the start, as under nohup, stays ignored. */
+static void doze_catching_signals(int64_t duration, const sigset_t *mask) {
+  struct sigaction catching = {.sa_handler = note_signal}, previous[ENDING_SIGNALS];
+  sigemptyset(&catching.sa_mask);
+  for (size_t i = 0; i < ENDING_SIGNALS; i++) {
+    sigaction(ending_signals[i], NULL, &previous[i]);
+    if (previous[i].sa_handler != SIG_IGN)
+      sigaction(ending_signals[i], &catching, NULL);
+  }
+  doze(duration, mask);
+  for (size_t i = 0; i < ENDING_SIGNALS; i++)
+    sigaction(ending_signals[i], &previous[i], NULL);
+}
+
+/* Only the last turn booked can go back. Ctrl-C reaches all the jobs of `xargs -P` at once and in
+ * no order, so each keeps trying for a moment while those behind it leave. */
+static bool hand_back(const cli_target *target, tidegate_call call, tidegate_result *result) {
+  const tidegate_turn booked = *call.turn;
+  int64_t deadline = tidegate_steady_now() + HAND_BACK_PATIENCE;
+  while (cli_target_perform(target, call, result)) {
+    if (result->allowed || result->degraded || tidegate_steady_now() > deadline)
+      return true;
+    doze(HAND_BACK_PAUSE, NULL);
+    *call.turn = booked;
+  }
+  return false;
+}
+
+static bool drive(const cli_target *target, tidegate_waiter *waiter, const sigset_t *mask,
+                  bool announce, tidegate_result *result) {
+  bool failed = false;
+  for (;;) {
+    tidegate_step step = tidegate_waiter_next(waiter, tidegate_steady_now());
+    if (step.kind == TIDEGATE_STEP_DONE) {
+      if (failed || caught)
+        return false;
+      *result = *step.result;
+      return true;
+    }
+    if (step.kind == TIDEGATE_STEP_CALL) {
+      bool answered = step.call->operation == TIDEGATE_HAND_BACK
+                          ? hand_back(target, *step.call, result)
+                          : cli_target_perform(target, *step.call, result);
+      failed |= !answered;
+      tidegate_waiter_report(waiter, answered ? result : NULL, tidegate_steady_now());
+      continue;
+    }
+    if (announce && step.sleep >= TIDEGATE_SECOND && isatty(STDERR_FILENO))
+      app_say("waiting %s for a turn", cli_duration_words(step.sleep).text);
+    announce = false;
+    doze_catching_signals(step.sleep, mask);
+    if (caught)
+      tidegate_waiter_give_up(waiter);
+  }
+}
+
+/* The process has no other waiter that could wake this one. */
+static void never_woken(void *context) {
+  (void)context;
+}
+
+bool cli_wait(const cli_target *target, int64_t timeout, bool announce, tidegate_result *result) {
+  tidegate_waiter_options options = {
+      .size = sizeof options, .timeout = timeout, .wake = never_woken};
+  tidegate_error error;
+  tidegate_waiter *waiter =
+      tidegate_waiter_open(&target->item, 1, &options, tidegate_steady_now(), &error);
+  if (!waiter) {
+    app_say("%s", error.message);
+    return false;
+  }
+
+  /* Held back except while asleep, so that none falls between the booking and the sleep. */
+  sigset_t ending, mask;
+  sigemptyset(&ending);
+  for (size_t i = 0; i < ENDING_SIGNALS; i++)
+    sigaddset(&ending, ending_signals[i]);
+  sigprocmask(SIG_BLOCK, &ending, &mask);
+  bool answered = drive(target, waiter, &mask, announce, result);
+  tidegate_waiter_close(waiter);
+  sigprocmask(SIG_SETMASK, &mask, NULL);
+
+  if (caught) {
+    raise(caught);
+    /* A container's first process is immune to signals that it does not handle. */
+    _exit(128 + caught);
+  }
+  return answered;
+}
