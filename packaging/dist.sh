@@ -1,0 +1,84 @@
+#!/bin/bash
+# Usage: packaging/dist.sh [DIRECTORY]
+# Makes the source archive, the Debian package, the sdist and the wheel, in dist/ by default.
+# The last three are built from the archive, which shows that it lacks nothing.
+set -euo pipefail
+umask 022
+
+root=$(cd "$(dirname "$0")/.." && pwd)
+mkdir -p "${1:-$root/dist}"
+out=$(cd "${1:-$root/dist}" && pwd)
+cd "$root"
+
+version=$(sed -n 's/^#define TIDEGATE_VERSION "\(.*\)"$/\1/p' include/tidegate.h)
+name=tidegate-$version
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
+
+list_sources() {
+  if [ -e .git ]; then
+    git ls-files -z
+  else # An unpacked archive.
+    find . \( -path ./build -o -path ./dist -o -name __pycache__ -o -name '.*_cache' \) -prune \
+      -o ! -type d -printf '%P\0' | LC_ALL=C sort -z
+  fi
+}
+
+make_archive() {
+  local archive=$work/made/$name-source.tar.gz # The plain name belongs to the sdist.
+  list_sources | tar --create --gzip --file "$archive" --owner=0 --group=0 \
+    --numeric-owner --mode=go-w --transform "s|^|$name/|S" --null --files-from -
+  tar --extract --file "$archive" --directory "$work"
+}
+
+# dpkg-shlibdeps insists on being run beside a debian/control.
+find_dependencies() (
+  mkdir -p "$work/shlibdeps/debian"
+  cd "$work/shlibdeps"
+  touch debian/control
+  find "$1/usr" -type f \( -perm -u+x -o -name '*.so.*' \) -exec dpkg-shlibdeps -O {} + |
+    sed -n 's/^shlibs:Depends=//p'
+)
+
+make_debian_package() (
+  local tree=$work/debian depends
+  eval "$(dpkg-buildflags --export=sh)"
+  cmake -S "$work/$name" -B "$work/build" -DCMAKE_INSTALL_PREFIX=/usr \
+    -DCMAKE_C_FLAGS="$CPPFLAGS $CFLAGS" -DTIDEGATE_ZSH_COMPLETIONS=share/zsh/vendor-completions
+  cmake --build "$work/build"
+  DESTDIR=$tree cmake --install "$work/build" --strip
+  gzip -9n "$tree"/usr/share/man/man1/*
+  install -D -m 644 LICENSE "$tree/usr/share/doc/tidegate/copyright"
+  install -m 644 docs/*.md "$tree/usr/share/doc/tidegate"
+
+  mkdir "$tree/DEBIAN"
+  echo 'activate-noawait ldconfig' >"$tree/DEBIAN/triggers"
+  echo "libtidegate ${version%%.*} tidegate (>= $version)" >"$tree/DEBIAN/shlibs"
+  depends=$(find_dependencies "$tree")
+  cat - packaging/debian-control >"$tree/DEBIAN/control" <<END
+Package: tidegate
+Version: $version
+Architecture: $(dpkg --print-architecture)
+Maintainer: ${DEBFULLNAME:-tidegate} <${DEBEMAIL:-tidegate@example.invalid}>
+Installed-Size: $(du -sk "$tree/usr" | cut -f1)
+Depends: $depends
+END
+  dpkg-deb --root-owner-group --build "$tree" "$work/made"
+)
+
+make_python_packages() {
+  python3 -m venv "$work/venv"
+  "$work/venv/bin/pip" install --quiet --disable-pip-version-check build
+  "$work/venv/bin/python" -m build --outdir "$work/made" "$work/$name"
+}
+
+mkdir "$work/made"
+make_archive
+make_debian_package
+make_python_packages
+
+cp "$work"/made/* "$out"
+for file in "$work"/made/*; do
+  echo "$out/${file##*/}"
+done
