@@ -1,0 +1,66 @@
+# A front to CMake that also installs what each target needs.
+
+PREFIX ?= /usr/local
+WERROR ?= OFF
+
+PACKAGES := scripts/install-packages.sh scripts/build-packages.txt
+VENV := build/venv
+PIP := $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check
+CTEST := ctest --output-on-failure --no-tests=error --timeout 300 --parallel 2 --test-dir
+
+.PHONY: all install demo test test-build environment lint test-asan test-tsan test-portable
+.PHONY: bench bench-peers bench-environment dist clean
+.NOTPARALLEL:
+
+all:
+	$(PACKAGES)
+	cmake -S . -B build/release -G Ninja -DCMAKE_INSTALL_PREFIX=$(PREFIX)
+	cmake --build build/release
+
+install: all
+	cmake --install build/release
+
+demo: all
+	python3 examples/demo/generate.py > build/demo.log
+	build/release/bin/tidegate replay build/demo.log --limit 10/minute --compare
+
+test-build:
+	$(PACKAGES) tests/packages.txt $(wildcard tests/*/packages.txt)
+	cmake --preset test -DTIDEGATE_WERROR=$(WERROR)
+	cmake --build build/test
+
+environment: test-build
+	python3 -m venv $(VENV)
+	$(PIP) $(addprefix -r ,tests/requirements.txt $(wildcard tests/*/requirements.txt))
+	$(PIP) --force-reinstall --no-deps .
+
+test: environment
+	$(CTEST) build/test
+	$(VENV)/bin/pytest
+
+lint: environment
+	$(PACKAGES) .ci/packages.txt
+	$(PIP) -r .ci/requirements.txt
+	scripts/lint.sh
+
+test-asan test-tsan test-portable: test-%: environment
+	$(PACKAGES) .ci/packages.txt
+	cmake --preset $* -DTIDEGATE_WERROR=$(WERROR)
+	cmake --build build/$*
+	$(CTEST) build/$*
+
+bench-environment: environment
+	$(PIP) -r bench/requirements.txt
+
+bench: bench-environment
+	$(VENV)/bin/python bench/run.py
+
+bench-peers: bench-environment
+	$(VENV)/bin/python bench/run.py --peers
+
+dist:
+	$(PACKAGES) tests/packages.txt tests/packaging/packages.txt
+	packaging/dist.sh
+
+clean:
+	rm -rf build dist

@@ -1,0 +1,23 @@
+#!/bin/sh
+# Runs every linter. `make lint` first sets up the build and the environment that this reads.
+set -eu
+cd "$(dirname "$0")/.."
+PATH=$PWD/build/venv/bin:$PATH
+
+files() {
+  git ls-files -z -- "$@"
+}
+
+files '*.c' '*.h' '*.cc' '*.cpp' | xargs -0 clang-format --dry-run -Werror
+files '*.sh' '*.bash' .ci/run | xargs -0 shellcheck
+ruff check
+ruff format --check
+mypy
+
+tidy() {
+  xargs -0 -P "$(nproc)" -n 4 clang-tidy --quiet -p "$1"
+}
+
+files '*.c' ':!python' | tidy build/test
+cmake -S . -B build/python -G Ninja -DSKBUILD=2 -DCMAKE_EXPORT_COMPILE_COMMANDS=ON >/dev/null
+files 'python/*.c' | tidy build/python
