@@ -1,0 +1,37 @@
+/* Numbers, times and keys as text. Use a result's `text` within the expression that made it. */
+#ifndef REPLAY_FORMAT_H
+#define REPLAY_FORMAT_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <tidegate.h>
+
+#define MINUTE (60 * TIDEGATE_SECOND)
+#define HOUR (60 * MINUTE)
+#define DAY (24 * HOUR)
+
+typedef struct replay_word {
+  char text[64];
+} replay_word;
+
+replay_word replay_number(uint64_t number);                    /* 4,775 */
+replay_word replay_counted(uint64_t number, const char *noun); /* 1 line; 4,775 lines */
+replay_word replay_share(uint64_t part, uint64_t whole);       /* 30.7% */
+replay_word replay_seconds(int64_t microseconds);              /* 1738108813.25; never */
+replay_word replay_duration(int64_t microseconds);             /* 250ms; 16h 51m, roughly */
+replay_word replay_period(int64_t microseconds);               /* minute; 90s, exactly */
+replay_word replay_date(int64_t time, const char *pattern);    /* as by strftime, in UTC */
+
+/* A time on an axis of that span, as finely as its step needs: 13:05, or Jan 29 13:05. */
+replay_word replay_clock(int64_t time, int64_t step, int64_t span);
+
+/* The shortest length of time, of at least `least`, that is round enough to step an axis by. */
+int64_t replay_round_time(int64_t least);
+
+#define REPLAY_DATE_TIME "%Y-%m-%d %H:%M:%S"
+
+/* Any bytes as UTF-8, whatever the locale, with \xNN in place of control characters and of bytes
+ * that are not UTF-8. The caller frees it. */
+char *replay_printable(const char *data, size_t length);
+
+#endif

@@ -1,0 +1,24 @@
+/* Finds where the input does not record what a rule depends on. */
+#ifndef REPLAY_GAPS_H
+#define REPLAY_GAPS_H
+
+#include "replay/notes.h"
+#include "replay/read/entry.h"
+
+/* What any request so far has had. Starts zeroed. */
+typedef struct replay_gaps {
+  bool method, host, path, timeout;
+  replay_set header_names;
+} replay_gaps;
+
+void replay_gaps_observe(replay_gaps *gaps, const replay_entry *entry);
+void replay_gaps_note(const replay_gaps *gaps, const config *settings, replay_notes *notes);
+void replay_gaps_free(replay_gaps *gaps);
+
+/* Returns whether the rule admits requests closer together than the clock can tell apart. */
+bool replay_gaps_note_clock(const tidegate_rule *rule, int64_t tick, replay_notes *notes);
+
+/* Notes times that look like something other than Unix seconds. */
+void replay_gaps_note_span(int64_t first, int64_t last, replay_notes *notes);
+
+#endif

@@ -1,0 +1,164 @@
+#include "replay/read/times.h"
+
+#include <string.h>
+
+#define YEAR_2200 (INT64_C(7258118400) * TIDEGATE_SECOND)
+
+typedef struct cursor {
+  const char *at, *end;
+} cursor;
+
+typedef struct civil_time {
+  int year, month, day, hour, minute, second;
+  int fraction; /* microseconds */
+  int offset;   /* minutes east of UTC */
+} civil_time;
+
+static bool take(cursor *text, char wanted) {
+  if (text->at == text->end || *text->at != wanted)
+    return false;
+  text->at++;
+  return true;
+}
+
+static bool at_digit(const cursor *text) {
+  return text->at < text->end && *text->at >= '0' && *text->at <= '9';
+}
+
+static bool take_digits(cursor *text, int count, int *value) {
+  for (*value = 0; count > 0 && at_digit(text); count--)
+    *value = 10 * *value + (*text->at++ - '0');
+  return count == 0;
+}
+
+static int take_fraction(cursor *text) {
+  int microseconds = 0;
+  if (take(text, '.') || take(text, ','))
+    for (int weight = 100000; at_digit(text); weight /= 10)
+      microseconds += weight * (*text->at++ - '0');
+  return microseconds;
+}
+
+bool replay_read_seconds(replay_bytes text, int64_t *microseconds) {
+  const int64_t huge = INT64_MAX / TIDEGATE_SECOND / 10 - 1;
+  cursor rest = {text.data, text.data + text.length};
+  if (!at_digit(&rest) && text.length < 2)
+    return false;
+  int64_t seconds = 0;
+  for (; at_digit(&rest); rest.at++)
+    seconds = seconds > huge ? INT64_MAX : 10 * seconds + (*rest.at - '0');
+  int fraction = take_fraction(&rest);
+  *microseconds = seconds == INT64_MAX ? INT64_MAX : seconds * TIDEGATE_SECOND + fraction;
+  return rest.at == rest.end;
+}
+
+/* Reads what follows the time of day, up to the end. */
+static bool take_zone(cursor *text, int *offset) {
+  take(text, ' ');
+  if (text->end - text->at == 3 && (!memcmp(text->at, "UTC", 3) || !memcmp(text->at, "GMT", 3)))
+    return true;
+  bool west = take(text, '-');
+  if (west || take(text, '+')) {
+    int hours = 0, minutes = 0;
+    if (!take_digits(text, 2, &hours) ||
+        ((take(text, ':') || at_digit(text)) && !take_digits(text, 2, &minutes)) || hours > 23 ||
+        minutes > 59)
+      return false;
+    *offset = (west ? -1 : 1) * (60 * hours + minutes);
+  } else if (!take(text, 'Z')) {
+    take(text, 'z');
+  }
+  return text->at == text->end;
+}
+
+static bool take_time_of_day(cursor *text, civil_time *civil) {
+  if (!take_digits(text, 2, &civil->hour))
+    return false;
+  take(text, ':');
+  if (!take_digits(text, 2, &civil->minute))
+    return false;
+  if (take(text, ':') || at_digit(text)) {
+    if (!take_digits(text, 2, &civil->second))
+      return false;
+    civil->fraction = take_fraction(text);
+  }
+  return take_zone(text, &civil->offset);
+}
+
+static int leap_days_before(int year) {
+  return (year - 1) / 4 - (year - 1) / 100 + (year - 1) / 400;
+}
+
+/* timegm would accept 31 February, and take as long as all the rest of a line. */
+static bool to_instant(const civil_time *civil, int64_t *time) {
+  static const int days_before[] = {0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365};
+  if (civil->month < 1 || civil->month > 12 || civil->hour > 23 || civil->minute > 59 ||
+      civil->second > 60)
+    return false;
+  int leap_days = leap_days_before(civil->year);
+  int leap = leap_days_before(civil->year + 1) - leap_days;
+  int first = days_before[civil->month - 1] + (civil->month > 2 ? leap : 0);
+  int next = days_before[civil->month] + (civil->month > 1 ? leap : 0);
+  if (civil->day < 1 || civil->day > next - first)
+    return false;
+  int64_t days =
+      365 * (civil->year - 1970) + leap_days - leap_days_before(1970) + first + civil->day - 1;
+  int64_t minutes = (24 * days + civil->hour) * 60 + civil->minute - civil->offset;
+  *time = (60 * minutes + civil->second) * TIDEGATE_SECOND + civil->fraction;
+  return true;
+}
+
+static void skip_date_mark(cursor *text) {
+  if (!take(text, '-'))
+    take(text, '/');
+}
+
+bool replay_read_iso_time(replay_bytes text, int64_t *time) {
+  cursor rest = {text.data, text.data + text.length};
+  civil_time civil = {0};
+  if (!take_digits(&rest, 4, &civil.year))
+    return false;
+  skip_date_mark(&rest);
+  if (!take_digits(&rest, 2, &civil.month))
+    return false;
+  skip_date_mark(&rest);
+  if (!take_digits(&rest, 2, &civil.day))
+    return false;
+  bool timed = take(&rest, 'T') || take(&rest, ' ') || take(&rest, 't');
+  return (timed ? take_time_of_day(&rest, &civil) : rest.at == rest.end) &&
+         to_instant(&civil, time);
+}
+
+static bool take_month_name(cursor *text, int *month) {
+  static const char names[][4] = {"jan", "feb", "mar", "apr", "may", "jun",
+                                  "jul", "aug", "sep", "oct", "nov", "dec"};
+  if (text->end - text->at < 3)
+    return false;
+  char name[4] = {0};
+  for (int i = 0; i < 3; i++)
+    name[i] = (char)(*text->at++ | 0x20);
+  for (*month = 1; *month <= 12; ++*month)
+    if (memcmp(name, names[*month - 1], sizeof name) == 0)
+      return true;
+  return false;
+}
+
+bool replay_read_log_time(replay_bytes text, int64_t *time) {
+  cursor rest = {text.data, text.data + text.length};
+  civil_time civil = {0};
+  return take_digits(&rest, 2, &civil.day) && take(&rest, '/') &&
+         take_month_name(&rest, &civil.month) && take(&rest, '/') &&
+         take_digits(&rest, 4, &civil.year) && take(&rest, ':') &&
+         take_time_of_day(&rest, &civil) && to_instant(&civil, time);
+}
+
+bool replay_check_time(int64_t time, replay_bytes text, replay_cause *cause) {
+  if (time >= 0 && time < YEAR_2200)
+    return true;
+  int64_t seconds = 0;
+  return replay_refuse_value(cause, "the time", text,
+                             replay_read_seconds(text, &seconds)
+                                 ? "is past the year 2200: Unix times must be in seconds, not "
+                                   "milliseconds"
+                                 : "is not between the years 1970 and 2200");
+}

@@ -1,0 +1,87 @@
+#include "replay/set.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+
+#include "common/message.h"
+#include "replay/memory.h"
+
+struct replay_slot {
+  uint32_t hash;
+  uint32_t number; /* the member's id plus 1, or 0 if the slot is free */
+};
+
+static uint64_t mix(uint64_t a, uint64_t b) {
+  unsigned __int128 product = (unsigned __int128)a * b;
+  return (uint64_t)product ^ (uint64_t)(product >> 64);
+}
+
+/* Keyed, because a log holds keys that strangers chose. */
+static uint32_t hash_bytes(const replay_set *set, const unsigned char *data, size_t length) {
+  uint64_t hash = mix(set->secret[0] ^ length, set->secret[1]), word = 0;
+  for (; length >= sizeof word; data += sizeof word, length -= sizeof word) {
+    memcpy(&word, data, sizeof word);
+    hash = mix(hash ^ word, set->secret[1]);
+  }
+  for (word = 0; length; length--)
+    word = word << 8 | *data++;
+  return (uint32_t)mix(mix(hash ^ word, set->secret[1]), UINT64_C(0x9e3779b97f4a7c15));
+}
+
+static void start(replay_set *set) {
+  if (getentropy(set->secret, sizeof set->secret) != 0)
+    exit(app_error("cannot get random bytes: %s", strerror(errno)));
+  set->slot_count = 16;
+  set->slots = replay_array(set->slot_count, sizeof *set->slots);
+  set->ends = replay_reserve(NULL, &set->end_room, 1, sizeof *set->ends);
+  set->ends[0] = 0;
+}
+
+static void spread(replay_set *set) {
+  size_t count = 2 * set->slot_count;
+  struct replay_slot *slots = replay_array(count, sizeof *slots);
+  for (size_t i = 0; i < set->slot_count; i++) {
+    if (!set->slots[i].number)
+      continue;
+    size_t at = set->slots[i].hash & (count - 1);
+    while (slots[at].number)
+      at = (at + 1) & (count - 1);
+    slots[at] = set->slots[i];
+  }
+  free(set->slots);
+  set->slots = slots;
+  set->slot_count = count;
+}
+
+uint32_t replay_set_add(replay_set *set, const void *data, size_t length) {
+  if (!set->slots)
+    start(set);
+  uint32_t hash = hash_bytes(set, data, length);
+  size_t mask = set->slot_count - 1, at = hash & mask;
+  for (; set->slots[at].number; at = (at + 1) & mask) {
+    if (set->slots[at].hash != hash)
+      continue;
+    uint32_t id = set->slots[at].number - 1;
+    replay_bytes member = replay_set_get(set, id);
+    if (member.length == length && memcmp(member.data, data, length) == 0)
+      return id;
+  }
+
+  size_t used = set->ends[set->count];
+  set->bytes = replay_reserve(set->bytes, &set->byte_room, used + length + 1, 1);
+  memcpy(set->bytes + used, data, length);
+  set->ends = replay_reserve(set->ends, &set->end_room, (size_t)set->count + 2, sizeof *set->ends);
+  set->ends[++set->count] = used + length;
+  set->slots[at] = (struct replay_slot){hash, set->count};
+  if (set->count > set->slot_count / 2)
+    spread(set);
+  return set->count - 1;
+}
+
+void replay_set_free(replay_set *set) {
+  free(set->slots);
+  free(set->ends);
+  free(set->bytes);
+}

@@ -1,0 +1,15 @@
+/* The page's charts: SVG that stretches to fit, with its labels in HTML so that they do not. */
+#ifndef REPLAY_SHOW_CHARTS_H
+#define REPLAY_SHOW_CHARTS_H
+
+#include <stdio.h>
+
+#include "replay/report.h"
+
+/* Bars of offered requests, split by what each run denied. The style sheet shows one run's. */
+void replay_chart_bars(FILE *out, const replay_chart *chart, size_t run_count);
+
+/* Lines of the running totals: the offered requests, and each run's. */
+void replay_chart_totals(FILE *out, const replay_chart *chart, size_t run_count);
+
+#endif

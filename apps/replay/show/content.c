@@ -1,0 +1,219 @@
+#include "replay/show/content.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "replay/format.h"
+
+__attribute__((format(printf, 2, 3))) static void append(replay_sentence *sentence,
+                                                         const char *format, ...) {
+  size_t used = strlen(sentence->text);
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(sentence->text + used, sizeof sentence->text - used, format, arguments);
+  va_end(arguments);
+}
+
+replay_sentence replay_say_traffic(const replay_report *report) {
+  const replay_scope *whole = report->traffic->scopes;
+  replay_sentence sentence = {0};
+  append(&sentence, "%s from %s", replay_counted(whole->requests.count, "request").text,
+         replay_counted(whole->keys.count, "client").text);
+  if (report->traffic->exempt)
+    append(&sentence, ", with %s", replay_counted(report->traffic->exempt, "exempt request").text);
+  return sentence;
+}
+
+replay_sentence replay_say_span(const replay_report *report) {
+  const replay_requests *all = &report->traffic->scopes->requests;
+  int64_t first = all->items[0].time, last = all->items[all->count - 1].time;
+  replay_sentence sentence = {0};
+  append(&sentence, "%s to %s UTC (%s)", replay_date(first, REPLAY_DATE_TIME).text,
+         replay_date(last, first / DAY == last / DAY ? "%H:%M:%S" : REPLAY_DATE_TIME).text,
+         replay_duration(last - first).text);
+  return sentence;
+}
+
+replay_sentence replay_say_limits(const tidegate_rule *rule) {
+  replay_sentence sentence = {0};
+  for (const tidegate_limit *limit = rule->limits; limit < rule->limits + rule->count; limit++) {
+    append(&sentence, "%s%lld/%s", *sentence.text ? "; " : "", (long long)limit->count,
+           replay_period(limit->window).text);
+    if (limit->burst)
+      append(&sentence, " burst %lld", (long long)limit->burst);
+  }
+  return sentence;
+}
+
+replay_sentence replay_say_algorithms(const tidegate_rule *rule) {
+  replay_sentence sentence = {0};
+  for (size_t i = 0; i < rule->count; i++) {
+    const char *name = tidegate_algorithm_name(rule->limits[i].algorithm);
+    if (!strstr(sentence.text, name))
+      append(&sentence, "%s%s", i ? "+" : "", name);
+  }
+  return sentence;
+}
+
+replay_sentence replay_say_run(const replay_report *report, const replay_section *section,
+                               size_t run) {
+  if (section->scope->rule.count)
+    return replay_say_algorithms(&section->tallies[run].rule);
+  replay_sentence sentence = {0};
+  append(&sentence, "%s",
+         report->run_count > 1 ? tidegate_algorithm_name((tidegate_algorithm)run) : "all rules");
+  return sentence;
+}
+
+const char *replay_key_noun(const replay_section *section) {
+  const config_rule *rule = section->scope->source;
+  return !rule || (rule->part_count == 1 && rule->parts->source == CONFIG_KEY_IP) ? "client"
+                                                                                  : "key";
+}
+
+static replay_word usual_peak(const replay_section *section, unsigned percent) {
+  return replay_number((uint64_t)replay_section_usual_peak(section, percent));
+}
+
+replay_sentence replay_say_usual_peaks(const replay_section *section) {
+  const replay_scope *scope = section->scope;
+  replay_sentence sentence = {0};
+  append(&sentence, "With no limit, the highest peak was %s/%s.", usual_peak(section, 100).text,
+         replay_period(scope->rule.limits->window).text);
+  if (scope->keys.count >= 10) {
+    unsigned most = scope->keys.count >= 100 ? 99 : 90;
+    append(&sentence, " Half of the %ss stayed within %s, and %u%% within %s.",
+           replay_key_noun(section), usual_peak(section, 50).text, most,
+           usual_peak(section, most).text);
+  }
+  return sentence;
+}
+
+replay_sentence replay_say_legend(const replay_report *report) {
+  replay_sentence sentence = {0};
+  if (report->traffic->settings)
+    append(&sentence, "Peak is the most that one key started within any span of that length. A "
+                      "request that one rule denied is neither allowed nor denied by the others. "
+                      "A shadow rule only counts what it would have denied.");
+  else
+    append(&sentence, "Peak is the most that one client started within any span of that length.");
+  return sentence;
+}
+
+static void add_cell(replay_table *table, const char *text) {
+  table->cells = replay_reserve(table->cells, &table->room, table->count + 1, sizeof(char *));
+  table->cells[table->count++] = replay_need(strdup(text));
+}
+
+static void add_number(replay_table *table, uint64_t number) {
+  add_cell(table, replay_number(number).text);
+}
+
+static void add_peaks(replay_table *table, const tidegate_rule *rule, const int64_t *peaks,
+                      size_t count) {
+  replay_sentence cell = {0};
+  for (size_t i = 0; i < count; i++)
+    append(&cell, "%s%s/%s", i ? ", " : "", replay_number((uint64_t)peaks[i]).text,
+           replay_period(rule->limits[i].window).text);
+  add_cell(table, count ? cell.text : "-");
+}
+
+static bool any_delayed(const replay_report *report) {
+  for (size_t i = 0; i < report->traffic->scope_count; i++)
+    for (size_t run = 0; run < report->run_count; run++)
+      if (report->sections[i].tallies[run].delayed)
+        return true;
+  return false;
+}
+
+static void add_outcomes(replay_table *table, const replay_report *report,
+                         const replay_section *section, size_t run, bool delays) {
+  const replay_scope *scope = section->scope;
+  const replay_tally *tally = &section->tallies[run];
+  bool by_rule = report->traffic->settings;
+  if (by_rule) {
+    replay_sentence name = {0};
+    if (run == 0)
+      append(&name, "%s%s", scope->source ? scope->source->name : "(all rules)",
+             scope->source && scope->source->shadow ? " (shadow)" : "");
+    add_cell(table, name.text);
+  }
+  if (!by_rule || report->run_count > 1)
+    add_cell(table, replay_say_run(report, section, run).text);
+  if (by_rule)
+    add_number(table, scope->requests.count);
+  add_number(table, tally->allowed);
+  add_number(table, tally->denied);
+  add_cell(table, replay_share(tally->denied, scope->requests.count).text);
+  add_number(table, tally->keys_denied);
+  add_peaks(table, &tally->rule, tally->peaks, tally->rule.count);
+  if (delays)
+    add_cell(table, tally->delayed ? replay_duration(tally->longest_delay).text : "-");
+}
+
+replay_table replay_table_outcomes(const replay_report *report) {
+  bool by_rule = report->traffic->settings, delays = any_delayed(report);
+  replay_table table = {0};
+  if (by_rule)
+    add_cell(&table, "Rule");
+  if (!by_rule || report->run_count > 1)
+    add_cell(&table, "Algorithm");
+  table.labels = table.count;
+  if (by_rule)
+    add_cell(&table, "Requests");
+  add_cell(&table, "Allowed");
+  add_cell(&table, "Denied");
+  add_cell(&table, "Share");
+  add_cell(&table, by_rule ? "Keys hit" : "Clients hit");
+  add_cell(&table, "Peak");
+  if (delays)
+    add_cell(&table, "Longest delay");
+  table.columns = table.count;
+
+  size_t count = report->traffic->scope_count;
+  for (size_t i = 1; i <= count; i++) /* the whole comes last, like a total */
+    for (size_t run = 0; run < report->run_count; run++)
+      add_outcomes(&table, report, &report->sections[i % count], run, delays);
+  return table;
+}
+
+replay_table replay_table_hardest_hit(const replay_report *report, const replay_section *section,
+                                      size_t most_rows) {
+  static const char *const short_names[] = {"token", "sliding", "fixed", "gcra", "leaky"};
+  const replay_scope *scope = section->scope;
+  bool compare = report->run_count > 1;
+  replay_table table = {.labels = 1};
+  add_cell(&table, *replay_key_noun(section) == 'c' ? "Client" : "Key");
+  add_cell(&table, "Requests");
+  if (scope->rule.count)
+    add_cell(&table, "Offered peak");
+  for (size_t run = 0; run < report->run_count; run++)
+    add_cell(&table, compare ? short_names[run] : "Denied");
+  if (!compare)
+    add_cell(&table, "Share");
+  table.columns = table.count;
+
+  uint32_t keys[REPLAY_HARDEST_HIT];
+  size_t count = replay_section_hardest_hit(section, 0, report->run_count, keys);
+  for (size_t i = 0; i < count && i < most_rows; i++) {
+    uint32_t key = keys[i], requests = section->requests_by_key[key];
+    char *label = replay_traffic_label(report->traffic, scope, key);
+    add_cell(&table, label);
+    free(label);
+    add_number(&table, requests);
+    if (scope->rule.count)
+      add_peaks(&table, &scope->rule, &section->peak_by_key[key], 1);
+    for (size_t run = 0; run < report->run_count; run++)
+      add_number(&table, section->tallies[run].denied_by_key[key]);
+    if (!compare)
+      add_cell(&table, replay_share(section->tallies->denied_by_key[key], requests).text);
+  }
+  return table;
+}
+
+void replay_table_free(replay_table *table) {
+  for (size_t i = 0; i < table->count; i++)
+    free(table->cells[i]);
+  free(table->cells);
+}

@@ -1,0 +1,42 @@
+/* The sentences and tables that the terminal and the page have in common. */
+#ifndef REPLAY_SHOW_CONTENT_H
+#define REPLAY_SHOW_CONTENT_H
+
+#include "replay/report.h"
+
+typedef struct replay_sentence {
+  char text[TIDEGATE_RULE_TEXT_SIZE];
+} replay_sentence;
+
+replay_sentence replay_say_traffic(const replay_report *report); /* how much, and from how many */
+replay_sentence replay_say_span(const replay_report *report);
+replay_sentence replay_say_limits(const tidegate_rule *rule);     /* without their algorithms */
+replay_sentence replay_say_algorithms(const tidegate_rule *rule); /* each once, joined by "+" */
+replay_sentence replay_say_run(const replay_report *report, const replay_section *section,
+                               size_t run);
+replay_sentence replay_say_usual_peaks(const replay_section *section);
+replay_sentence replay_say_legend(const replay_report *report); /* of the outcomes table */
+
+/* "client", or "key" where a rule's keys are not addresses. */
+const char *replay_key_noun(const replay_section *section);
+
+#define REPLAY_MOST_COLUMNS 10
+
+/* The first row is the heading. Cells are printable UTF-8. */
+typedef struct replay_table {
+  size_t columns;
+  size_t labels; /* so many columns are text, and the rest are figures */
+  char **cells;  /* row after row */
+  size_t count, room;
+} replay_table;
+
+/* A row for each run of each rule. */
+replay_table replay_table_outcomes(const replay_report *report);
+
+/* Has only its heading if nothing was denied. */
+replay_table replay_table_hardest_hit(const replay_report *report, const replay_section *section,
+                                      size_t most_rows);
+
+void replay_table_free(replay_table *table);
+
+#endif

@@ -1,0 +1,238 @@
+#include <stdlib.h>
+
+#include "page_style.h"
+#include "replay/format.h"
+#include "replay/read/input.h"
+#include "replay/show/charts.h"
+#include "replay/show/content.h"
+#include "replay/show/show.h"
+
+#define NAMED_SOURCES 4
+
+static const char *const habits[TIDEGATE_ALGORITHMS] = {
+    [TIDEGATE_TOKEN_BUCKET] = "Lets a burst through at once, then holds the client to the rate.",
+    [TIDEGATE_SLIDING_WINDOW] = "Estimates the last window's count from two fixed windows.",
+    [TIDEGATE_FIXED_WINDOW] = "Counts by the clock, so twice the limit can pass at a boundary.",
+    [TIDEGATE_GCRA] = "Denies requests that come too close together, unless given a burst.",
+    [TIDEGATE_LEAKY_BUCKET] = "Accepts a burst, and delays it so that it starts at an even pace.",
+};
+
+static void write_text(FILE *out, const char *text) {
+  char *printable = replay_printable(text, strlen(text));
+  for (const char *at = printable; *at; at++)
+    if (strchr("&<>\"'", *at))
+      fprintf(out, "&#%d;", *at);
+    else
+      fputc(*at, out);
+  free(printable);
+}
+
+static void write_element(FILE *out, const char *tag, const char *class, const char *text) {
+  fprintf(out, "<%s%s%s>", tag, class ? " class=" : "", class ? class : "");
+  write_text(out, text);
+  fprintf(out, "</%s>", tag);
+}
+
+/* Frees the table. */
+static void write_table(FILE *out, const char *class, replay_table table) {
+  fprintf(out, "<div class=card><div class=scroll><table class=%s>\n", class);
+  for (size_t i = 0; i < table.count; i++) {
+    size_t column = i % table.columns;
+    fputs(column == 0 ? "<tr>" : "", out);
+    write_element(out, i < table.columns ? "th" : "td", column < table.labels ? "label" : NULL,
+                  table.cells[i]);
+    fputs(column + 1 == table.columns ? "</tr>\n" : "", out);
+  }
+  fputs("</table></div></div>\n", out);
+  replay_table_free(&table);
+}
+
+static void write_title(FILE *out, const replay_report *report) {
+  const replay_traffic *traffic = report->traffic;
+  if (traffic->settings)
+    fprintf(out, "What a policy of %s would have done",
+            replay_counted(traffic->settings->rule_count, "rule").text);
+  else
+    fprintf(out, "What %s would have done", replay_say_limits(&traffic->scopes->rule).text);
+}
+
+static void write_head(FILE *out, const replay_report *report) {
+  fputs("<!doctype html>\n<html lang=en>\n<meta charset=utf-8>\n"
+        "<meta name=viewport content=\"width=device-width, initial-scale=1\">\n"
+        "<meta http-equiv=Content-Security-Policy "
+        "content=\"default-src 'none'; style-src 'unsafe-inline'\">\n<title>",
+        out);
+  write_title(out, report);
+  fputs("</title>\n<style>\n", out);
+  fwrite(page_style, 1, sizeof page_style, out);
+  fputs("</style>\n", out);
+}
+
+/* Names the files without their folders, which are no business of the page's readers. */
+static void write_heading(FILE *out, const replay_report *report, char *const *sources,
+                          size_t source_count) {
+  fputs("<header><p class=product>tidegate replay</p><h1>", out);
+  write_title(out, report);
+  fprintf(out, "</h1>\n<p>%s in ", replay_say_traffic(report).text);
+  for (size_t i = 0; i < source_count && i < NAMED_SOURCES; i++) {
+    const char *slash = strrchr(sources[i], '/');
+    fputs(i ? ", " : "", out);
+    write_element(out, "bdi", NULL, slash ? slash + 1 : replay_input_name(sources[i]));
+  }
+  if (source_count > NAMED_SOURCES)
+    fprintf(out, " and %s", replay_counted(source_count - NAMED_SOURCES, "other file").text);
+  fprintf(out, "<br>%s</p></header>\n", replay_say_span(report).text);
+}
+
+static void write_notes(FILE *out, const replay_notes *notes) {
+  if (!notes->count)
+    return;
+  fputs("<aside><h2>About the input</h2><ul>\n", out);
+  for (size_t i = 0; i < notes->count; i++)
+    write_element(out, "li", NULL, notes->items[i]);
+  fputs("</ul></aside>\n", out);
+}
+
+static void write_figure(FILE *out, const char *name, uint64_t part, uint64_t whole,
+                         const char *noun) {
+  fprintf(out, "<div class=card><dt>%s</dt><dd><b>%s</b>%s of %s</dd></div>", name,
+          replay_number(part).text, replay_share(part, whole).text,
+          replay_counted(whole, noun).text);
+}
+
+static void write_figures(FILE *out, const replay_report *report, size_t run) {
+  const replay_section *whole = report->sections;
+  const replay_scope *scope = whole->scope;
+  const replay_tally *tally = &whole->tallies[run];
+  fprintf(out, "<div class=\"run r%zu\">", run);
+  if (report->run_count > 1)
+    write_element(out, "p", "habit", habits[run]);
+  fputs("<dl>", out);
+  write_figure(out, "Allowed", tally->allowed, scope->requests.count, "request");
+  write_figure(out, "Denied", tally->denied, scope->requests.count, "request");
+  write_figure(out, "Clients hit", tally->keys_denied, scope->keys.count, "client");
+  if (scope->rule.count)
+    fprintf(out, "<div class=card><dt>Peak per %s</dt><dd><b>%s</b>%s with no limit</dd></div>",
+            replay_period(scope->rule.limits->window).text,
+            replay_number((uint64_t)tally->peaks[0]).text,
+            replay_number((uint64_t)whole->peaks[0]).text);
+  else
+    write_figure(out, "Delayed", tally->delayed, scope->requests.count, "request");
+  fputs("</dl></div>\n", out);
+}
+
+static void write_bars(FILE *out, const replay_report *report, const replay_chart *chart) {
+  fprintf(out,
+          "<figure><figcaption>Requests offered per %s<span class=legend><i class=admitted>"
+          "admitted</i><i class=denied>denied</i></span></figcaption>\n",
+          replay_period(chart->axis.step).text);
+  replay_chart_bars(out, chart, report->run_count);
+  fputs("</figure>\n", out);
+}
+
+static void write_profile(FILE *out, const replay_report *report, const replay_section *section,
+                          const replay_profile *profile) {
+  const replay_scope *scope = section->scope;
+  uint32_t key = profile->key, requests = section->requests_by_key[key];
+  replay_word window = replay_period(scope->rule.limits->window);
+  char *label = replay_traffic_label(report->traffic, scope, key);
+  fputs("<article class=card><header>", out);
+  write_element(out, "h3", NULL, label);
+  free(label);
+  fprintf(out, "<p>%s, peaking at %s/%s. ", replay_counted(requests, "request").text,
+          replay_number((uint64_t)section->peak_by_key[key]).text, window.text);
+  for (size_t run = 0; run < report->run_count; run++) {
+    uint32_t denied = section->tallies[run].denied_by_key[key];
+    fprintf(out, "<span class=\"run r%zu\">%s denied %s (%s).</span>", run,
+            replay_say_run(report, section, run).text, replay_number(denied).text,
+            replay_share(denied, requests).text);
+  }
+  fputs("</p></header>\n", out);
+  write_bars(out, report, &profile->denials);
+  fprintf(out,
+          "<figure><figcaption>Total around its busiest %s<span class=legend>"
+          "<i class=offered>offered</i><i class=started>started</i>%s</span></figcaption>\n",
+          window.text, report->run_count > 1 ? "<i class=others>others</i>" : "");
+  replay_chart_totals(out, &profile->starts, report->run_count);
+  fputs("</figure></article>\n", out);
+}
+
+static void write_section(FILE *out, const replay_report *report, const replay_section *section) {
+  const replay_scope *scope = section->scope;
+  const config_rule *rule = scope->source;
+  fputs("<section>", out);
+  if (rule) {
+    fputs("<h2 class=rule>Rule ", out);
+    write_text(out, rule->name);
+    fprintf(out, " <small>%s%s</small></h2>", replay_say_limits(&scope->rule).text,
+            rule->shadow ? ", in shadow" : "");
+  } else {
+    fputs("<h2>Traffic over time</h2>", out);
+  }
+  if (!scope->requests.count) {
+    fputs("<p>No request met this rule.</p></section>\n", out);
+    return;
+  }
+  fputs("<div class=\"card wide\">", out);
+  write_bars(out, report, &section->denials);
+  fputs("</div>\n", out);
+
+  replay_table table = replay_table_hardest_hit(report, section, REPLAY_HARDEST_HIT);
+  fputs("<h2>Hit hardest</h2>", out);
+  if (table.count == table.columns) {
+    fputs("<p>Nothing was denied.</p>\n", out);
+    replay_table_free(&table);
+  } else {
+    fputs(report->run_count > 1 ? "<p>The requests that each algorithm denied.</p>" : "", out);
+    write_table(out, "keys", table);
+  }
+
+  if (section->profile_count) {
+    fprintf(out, "<h2>The busiest %ss</h2>", replay_key_noun(section));
+    write_element(out, "p", NULL, replay_say_usual_peaks(section).text);
+  }
+  for (size_t i = 0; i < section->profile_count; i++)
+    write_profile(out, report, section, &section->profiles[i]);
+  fputs("</section>\n", out);
+}
+
+static void write_outcomes(FILE *out, const replay_report *report) {
+  fprintf(out, "<h2>%s</h2>",
+          report->traffic->settings ? "By rule"
+          : report->run_count > 1   ? "The five algorithms"
+                                    : "Outcome");
+  write_table(out, "outcomes", replay_table_outcomes(report));
+  write_element(out, "p", "small", replay_say_legend(report).text);
+}
+
+/* Radio buttons choose the run, so the page works where scripts are blocked. */
+static void write_choice(FILE *out, size_t run_count) {
+  for (size_t run = 0; run < run_count; run++)
+    fprintf(out, "<input type=radio name=run id=r%zu%s%s>", run, run ? "" : " checked",
+            run_count > 1 ? "" : " hidden");
+  if (run_count == 1)
+    return;
+  fputs("\n<nav aria-label=Algorithm>", out);
+  for (size_t run = 0; run < run_count; run++)
+    fprintf(out, "<label for=r%zu class=r%zu>%s</label>", run, run,
+            tidegate_algorithm_name((tidegate_algorithm)run));
+  fputs("</nav>\n", out);
+}
+
+void replay_show_page(FILE *out, const replay_report *report, const replay_notes *notes,
+                      char *const *sources, size_t source_count) {
+  write_head(out, report);
+  write_heading(out, report, sources, source_count);
+  write_notes(out, notes);
+  write_outcomes(out, report);
+  write_choice(out, report->run_count);
+  fputs("<main>\n", out);
+  for (size_t run = 0; run < report->run_count; run++)
+    write_figures(out, report, run);
+  for (size_t i = 0; i < report->traffic->scope_count; i++)
+    write_section(out, report, &report->sections[i]);
+  fprintf(out,
+          "</main>\n<footer class=small>Made by tidegate %s. Times are in UTC. A replay cannot "
+          "know which clients would have retried, or slowed down, once denied.</footer>\n</html>\n",
+          tidegate_version());
+}

@@ -1,0 +1,16 @@
+/* The three forms of a finished report. */
+#ifndef REPLAY_SHOW_SHOW_H
+#define REPLAY_SHOW_SHOW_H
+
+#include <stdio.h>
+
+#include "replay/report.h"
+
+void replay_show_terminal(FILE *out, const replay_report *report, bool colour);
+void replay_show_json(FILE *out, const replay_report *report);
+
+/* One page, which has no script and loads nothing. `sources` are the paths that were read. */
+void replay_show_page(FILE *out, const replay_report *report, const replay_notes *notes,
+                      char *const *sources, size_t source_count);
+
+#endif

@@ -1,0 +1,244 @@
+#include "replay/traffic.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#include "common/message.h"
+#include "common/store.h"
+#include "replay/format.h"
+
+static const replay_terms usual_terms = {.cost = 1, .timeout = REPLAY_NO_WAITING};
+
+static void start(replay_traffic *traffic, size_t scope_count) {
+  *traffic = (replay_traffic){.scope_count = scope_count};
+  traffic->scopes = replay_array(scope_count, sizeof *traffic->scopes);
+  replay_set_add(&traffic->terms, &usual_terms, sizeof usual_terms);
+}
+
+void replay_traffic_for_rule(replay_traffic *traffic, const tidegate_rule *rule) {
+  start(traffic, 1);
+  traffic->scopes->rule = *rule;
+}
+
+bool replay_traffic_for_policy(replay_traffic *traffic, const config *settings) {
+  start(traffic, 1 + settings->rule_count);
+  traffic->settings = settings;
+  for (size_t i = 0; i < settings->rule_count; i++)
+    traffic->scopes[1 + i] =
+        (replay_scope){.rule = settings->rules[i].limit, .source = &settings->rules[i]};
+
+  /* Matching needs limiters now, but the real store can be sized only when all has been read. */
+  tidegate_store *store = app_store_open("memory://", NULL);
+  if (!store)
+    return false;
+  tidegate_error error;
+  traffic->rules = policy_open(settings, store, &error);
+  tidegate_store_close(store);
+  if (!traffic->rules)
+    app_say("%s", error.message);
+  return traffic->rules != NULL;
+}
+
+/* Replaces a logged address with its key, which it writes to `space`. */
+static bool find_key(const replay_entry *entry, int ipv6_prefix, char space[TIDEGATE_ADDRESS_SIZE],
+                     replay_bytes *key, replay_cause *cause) {
+  *key = entry->client;
+  if (key->length > TIDEGATE_MAX_KEY)
+    return replay_refuse(cause, tidegate_status_message(TIDEGATE_ERR_KEY));
+  if (!entry->from_log)
+    return true;
+  if (tidegate_address_key(key->data, key->length, ipv6_prefix, space) == TIDEGATE_OK) {
+    *key = (replay_bytes){space, strlen(space)};
+    return true;
+  }
+  /* A host name stands for itself, and so does nginx's "unix:". */
+  return !memchr(key->data, ':', key->length - 1) ||
+         replay_refuse_value(cause, "the client", *key, "is neither an address nor a host name");
+}
+
+static bool add_to_rule(replay_traffic *traffic, const replay_entry *entry, replay_cause *cause) {
+  char space[TIDEGATE_ADDRESS_SIZE];
+  replay_bytes key;
+  if (!find_key(entry, 0, space, &key, cause))
+    return false;
+  replay_scope *whole = traffic->scopes;
+  replay_request request = {entry->time, replay_set_add(&whole->keys, key.data, key.length), 0};
+  replay_terms terms = {entry->cost, entry->timeout};
+  if (terms.cost != usual_terms.cost || terms.timeout != usual_terms.timeout)
+    request.terms = replay_set_add(&traffic->terms, &terms, sizeof terms);
+  replay_requests_add(&whole->requests, request);
+  return true;
+}
+
+/* Asks what the server would be asked by the proxy that wrote the entry. */
+static bool find_forwarded_client(const tidegate_proxy_options *proxies, const replay_entry *entry,
+                                  tidegate_client *client, replay_cause *cause) {
+  size_t size = strlen(entry->forwarded_for) + strlen(entry->peer) + sizeof ",";
+  char *hops = replay_array(size, 1);
+  snprintf(hops, size, "%s,%s", entry->forwarded_for, entry->peer);
+  tidegate_error error;
+  tidegate_status status = tidegate_client_find(NULL, hops, proxies, client, &error);
+  free(hops);
+  return status == TIDEGATE_OK || replay_refuse(cause, error.message);
+}
+
+static bool find_client(const tidegate_proxy_options *proxies, const replay_entry *entry,
+                        tidegate_client *client, replay_cause *cause) {
+  if ((proxies->trusted || proxies->hops) && entry->forwarded_for && entry->peer)
+    return find_forwarded_client(proxies, entry, client, cause);
+
+  replay_bytes key;
+  if (!find_key(entry, proxies->ipv6_prefix, client->key, &key, cause))
+    return false;
+  if (key.length >= sizeof client->key || memchr(key.data, '\0', key.length))
+    return replay_refuse_value(cause, "the client", key,
+                               "cannot stand for an address, as it must under a policy");
+  memmove(client->key, key.data, key.length);
+  client->key[key.length] = '\0';
+  if (tidegate_address_key(entry->client.data, entry->client.length, 128, client->address) !=
+      TIDEGATE_OK)
+    memcpy(client->address, client->key, sizeof client->key);
+  client->address[strcspn(client->address, "/")] = '\0';
+  return true;
+}
+
+static int compare_override(const void *key, const void *entry) {
+  return strcmp(key, ((const config_override *)entry)->key);
+}
+
+static uint32_t add_limiter(replay_traffic *traffic, const tidegate_item *item, size_t scope) {
+  uint32_t known = traffic->models.count;
+  uint32_t id = replay_set_add(&traffic->models, &item->limiter, sizeof(tidegate_limiter *));
+  if (id < known)
+    return id;
+  traffic->limiters = replay_reserve(traffic->limiters, &traffic->limiter_room, (size_t)id + 1,
+                                     sizeof *traffic->limiters);
+  const config_rule *rule = traffic->scopes[scope].source;
+  traffic->limiters[id] = (replay_limiter){scope, rule->limit};
+  if (rule->override_count) {
+    char *key = replay_need(strndup(item->key, item->key_length));
+    const config_override *found =
+        bsearch(key, rule->overrides, rule->override_count, sizeof *found, compare_override);
+    if (found)
+      tidegate_rule_parse(found->limit, TIDEGATE_TOKEN_BUCKET, &traffic->limiters[id].rule, NULL);
+    free(key);
+  }
+  return id;
+}
+
+static replay_charge add_charge(replay_traffic *traffic, size_t item, uint32_t client) {
+  const tidegate_item *found = &traffic->match.items[item];
+  size_t index = 1 + traffic->match.rules[item];
+  replay_scope *scope = &traffic->scopes[index];
+  uint32_t known = scope->keys.count;
+  replay_charge charge = {add_limiter(traffic, found, index),
+                          replay_set_add(&scope->keys, found->key, found->key_length)};
+  if (charge.key == known) {
+    scope->first_clients = replay_reserve(scope->first_clients, &scope->first_client_room,
+                                          scope->keys.count, sizeof client);
+    scope->first_clients[charge.key] = client;
+  }
+  return charge;
+}
+
+static bool add_to_policy(replay_traffic *traffic, const replay_entry *entry, replay_cause *cause) {
+  tidegate_client client;
+  if (!find_client(&traffic->settings->proxies, entry, &client, cause))
+    return false;
+  policy_request http = entry->http;
+  http.client = &client;
+  policy_match *match = &traffic->match;
+  tidegate_error error;
+  if (policy_match_request(traffic->rules, &http, match, &error) != TIDEGATE_OK)
+    return replay_refuse(cause, error.message);
+  replay_gaps_observe(&traffic->gaps, entry);
+  traffic->exempt += match->exempt;
+
+  struct {
+    replay_terms terms;
+    replay_charge charges[TIDEGATE_MAX_CALL_LIMITS];
+  } asked;
+  asked.terms = (replay_terms){entry->cost, REPLAY_NO_WAITING};
+  replay_scope *whole = traffic->scopes;
+  uint32_t key = replay_set_add(&whole->keys, client.key, strlen(client.key));
+  for (size_t i = 0; i < match->count; i++)
+    asked.charges[i] = add_charge(traffic, i, key);
+  uint32_t terms = replay_set_add(&traffic->terms, &asked,
+                                  sizeof asked.terms + match->count * sizeof *asked.charges);
+
+  replay_requests_add(&whole->requests, (replay_request){entry->time, key, terms});
+  for (size_t i = 0; i < match->count; i++)
+    replay_requests_add(&traffic->scopes[1 + match->rules[i]].requests,
+                        (replay_request){entry->time, asked.charges[i].key, terms});
+  return true;
+}
+
+bool replay_traffic_add(void *context, const replay_entry *entry, replay_cause *cause) {
+  replay_traffic *traffic = context;
+  return (traffic->settings ? add_to_policy : add_to_rule)(traffic, entry, cause);
+}
+
+void replay_traffic_finish(replay_traffic *traffic, int64_t tick, replay_notes *notes) {
+  bool coarse = false;
+  for (size_t i = 0; i < traffic->scope_count; i++) {
+    replay_scope *scope = &traffic->scopes[i];
+    replay_requests_sort(&scope->requests);
+    if (scope->requests.count && !coarse)
+      coarse = replay_gaps_note_clock(&scope->rule, tick, notes);
+  }
+  const replay_requests *all = &traffic->scopes->requests;
+  replay_gaps_note_span(all->items[0].time, all->items[all->count - 1].time, notes);
+  if (traffic->settings)
+    replay_gaps_note(&traffic->gaps, traffic->settings, notes);
+}
+
+size_t replay_traffic_charges(const replay_traffic *traffic, uint32_t terms,
+                              replay_charge charges[TIDEGATE_MAX_CALL_LIMITS]) {
+  replay_bytes asked = replay_set_get(&traffic->terms, terms);
+  size_t size = asked.length - sizeof(replay_terms);
+  memcpy(charges, asked.data + sizeof(replay_terms), size);
+  return size / sizeof *charges;
+}
+
+/* The name of a header or cookie whose value is in the key and may be a credential, or NULL. */
+static const char *secret_part(const config_rule *rule, replay_bytes key) {
+  if (rule->part_count == 1 && key.length > 3 && memcmp(key.data, "ip:", 3) == 0)
+    return NULL;
+  for (const config_key_part *part = rule->parts; part < rule->parts + rule->part_count; part++)
+    if (part->source == CONFIG_KEY_COOKIE ||
+        (part->source == CONFIG_KEY_HEADER && strcasecmp(part->name, "User-Agent") != 0))
+      return part->name;
+  return NULL;
+}
+
+char *replay_traffic_label(const replay_traffic *traffic, const replay_scope *scope, uint32_t key) {
+  replay_bytes text = replay_set_get(&scope->keys, key);
+  if (!text.length)
+    return replay_need(strdup(scope->source ? "(everyone)" : "(empty)"));
+  const char *secret = scope->source ? secret_part(scope->source, text) : NULL;
+  if (!secret)
+    return replay_printable(text.data, text.length);
+
+  char label[256];
+  replay_bytes client = replay_set_get(&traffic->scopes->keys, scope->first_clients[key]);
+  snprintf(label, sizeof label, "%.64s #%" PRIu32 " from %.*s", secret, key + 1, (int)client.length,
+           client.data);
+  return replay_printable(label, strlen(label));
+}
+
+void replay_traffic_free(replay_traffic *traffic) {
+  for (size_t i = 0; i < traffic->scope_count; i++) {
+    replay_set_free(&traffic->scopes[i].keys);
+    replay_requests_free(&traffic->scopes[i].requests);
+    free(traffic->scopes[i].first_clients);
+  }
+  free(traffic->scopes);
+  replay_set_free(&traffic->terms);
+  replay_set_free(&traffic->models);
+  free(traffic->limiters);
+  replay_gaps_free(&traffic->gaps);
+  policy_match_release(&traffic->match);
+  policy_close(traffic->rules);
+}

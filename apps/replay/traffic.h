@@ -1,0 +1,84 @@
+/* The requests that were read, and which rules each of them meets. */
+#ifndef REPLAY_TRAFFIC_H
+#define REPLAY_TRAFFIC_H
+
+#include <string.h>
+
+#include "replay/gaps.h"
+#include "replay/notes.h"
+#include "replay/read/entry.h"
+#include "replay/requests.h"
+
+/* The part of the traffic that one rule sees, under that rule's keys. */
+typedef struct replay_scope {
+  tidegate_rule rule;        /* of no limits, for the whole of a policy's traffic */
+  const config_rule *source; /* NULL for the whole traffic */
+  replay_set keys;
+  replay_requests requests;
+  uint32_t *first_clients; /* with a source: by key, who used it first, in the whole's keys */
+  size_t first_client_room;
+} replay_scope;
+
+/* What a request asks for. In the set, its charges follow it. */
+typedef struct replay_terms {
+  int64_t cost, timeout;
+} replay_terms;
+
+/* One of a policy's rules that a request meets. */
+typedef struct replay_charge {
+  uint32_t limiter; /* an index in replay_traffic.limiters */
+  uint32_t key;     /* an id in the keys of that limiter's scope */
+} replay_charge;
+
+/* A rule's own limits, or those of one of its overrides. */
+typedef struct replay_limiter {
+  size_t scope;
+  tidegate_rule rule; /* as written, since a default burst depends on the algorithm */
+} replay_limiter;
+
+typedef struct replay_traffic {
+  /* The first has every request, by client. A policy adds one for each of its rules. */
+  replay_scope *scopes;
+  size_t scope_count;
+  replay_set terms; /* so that a request need only hold an id */
+
+  /* For a policy only. */
+  const config *settings;
+  policy *rules;
+  policy_match match;
+  replay_set models;        /* the limiters of `rules` that were met, which are never charged */
+  replay_limiter *limiters; /* what each of those stands for */
+  size_t limiter_room;
+  uint64_t exempt;
+  replay_gaps gaps;
+} replay_traffic;
+
+void replay_traffic_for_rule(replay_traffic *traffic, const tidegate_rule *rule);
+
+/* `settings` must outlive the traffic. Returns false after printing an error. Either way, free the
+ * traffic afterwards. */
+bool replay_traffic_for_policy(replay_traffic *traffic, const config *settings);
+
+/* For replay_input.add. */
+bool replay_traffic_add(void *context, const replay_entry *entry, replay_cause *cause);
+
+/* Puts the requests in order, and notes where the input falls short of what the rules need. `tick`
+ * is that of the input's clock. */
+void replay_traffic_finish(replay_traffic *traffic, int64_t tick, replay_notes *notes);
+
+static inline replay_terms replay_traffic_terms(const replay_traffic *traffic, uint32_t id) {
+  replay_terms terms;
+  memcpy(&terms, replay_set_get(&traffic->terms, id).data, sizeof terms);
+  return terms;
+}
+
+/* Returns how many there are. Those of shadow rules come last. */
+size_t replay_traffic_charges(const replay_traffic *traffic, uint32_t terms,
+                              replay_charge charges[TIDEGATE_MAX_CALL_LIMITS]);
+
+/* A printable name for a key, which gives away no header or cookie. The caller frees it. */
+char *replay_traffic_label(const replay_traffic *traffic, const replay_scope *scope, uint32_t key);
+
+void replay_traffic_free(replay_traffic *traffic);
+
+#endif
