@@ -1,0 +1,126 @@
+"""The --html page, in Chromium."""
+
+import shutil
+
+import pytest
+from selenium import webdriver
+from selenium.webdriver.common.by import By
+from selenium.webdriver.common.keys import Keys
+
+
+@pytest.fixture(scope="module")
+def browser():
+    driver, chromium = shutil.which("chromedriver"), shutil.which("chromium")
+    assert driver and chromium, "install chromium and chromium-driver"
+    options = webdriver.ChromeOptions()
+    options.binary_location = chromium
+    for flag in ["headless", "no-sandbox", "disable-dev-shm-usage", "no-proxy-server"]:
+        options.add_argument(f"--{flag}")
+    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND")
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
+        yield opened
+
+
+@pytest.fixture
+def show(replay, browser, tmp_path):
+    """Opens the page of a replay, and returns the same replay's JSON."""
+
+    def open_page(content, *options, width=1200, **settings):
+        reports = replay.json(content, "--html", "page.html", *options, **settings)
+        screen = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+        browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+        browser.get((tmp_path / "page.html").as_uri())
+        assert browser.get_log("browser") == []
+        assert browser.execute_script("return performance.getEntriesByType('resource')") == []
+        return reports
+
+    return open_page
+
+
+def texts(browser, selector):
+    """Of the elements that are shown."""
+    return browser.execute_script(
+        "return [...document.querySelectorAll(arguments[0])]"
+        ".filter(e => e.getClientRects().length).map(e => e.textContent)",
+        selector,
+    )
+
+
+def drawn(browser, selector):
+    """The summed heights of the bars of each path that is shown."""
+    return browser.execute_script(
+        "return [...document.querySelectorAll(arguments[0])]"
+        ".filter(e => e.getBoundingClientRect().height)"
+        ".map(e => [...e.getAttribute('d').matchAll(/v-(\\d+)/g)].reduce((s, m) => s + +m[1], 0))",
+        selector,
+    )
+
+
+def test_choosing_an_algorithm_changes_the_figures_and_charts(show, browser, demo_log):
+    reports = show(demo_log, "--compare", limit="10/minute")
+    assert browser.title == "What 10/minute would have done"
+    assert texts(browser, ".outcomes td:nth-child(3)") == [f"{r['denied']:,}" for r in reports]
+    for label, report in zip(browser.find_elements(By.TAG_NAME, "label"), reports, strict=True):
+        label.click()
+        assert label.text == report["algorithm"]
+        names = ["allowed", "denied", "keys_denied", "peak"]
+        assert texts(browser, "dd b") == [f"{report[name]:,}" for name in names]
+        assert drawn(browser, ".wide .denied[d]") == [report["requests"]]
+        assert drawn(browser, ".wide .admitted[d]") == [report["allowed"]]
+        worst = report["hardest_hit"][0]
+        assert texts(browser, "h3")[0] == worst["key"]
+        assert drawn(browser, "article .admitted[d]")[0] == worst["requests"] - worst["denied"]
+
+
+def test_the_keyboard_chooses_too(show, browser, demo_log):
+    reports = show(demo_log, "--compare")
+    webdriver.ActionChains(browser).send_keys(Keys.TAB, Keys.RIGHT).perform()
+    assert texts(browser, "dd b")[0] == f"{reports[1]['allowed']:,}"
+
+
+def test_a_single_run_has_its_charts_and_no_choice(show, browser):
+    show("time,key\n" + "600,a\n" * 3, limit="2/minute leaky_bucket")
+    assert texts(browser, "label") == []
+    assert texts(browser, "dd b") == ["2", "1", "1", "2"]
+    assert drawn(browser, ".line") == [3, 2]
+
+
+def test_a_policy_has_a_section_for_each_rule(show, browser, replay, demo_log):
+    replay.write(
+        "c.yaml",
+        "rules: [{name: login, match: {path: /login}, limit: 5/minute},"
+        " {name: idle, match: {path: /none}, limit: 1/second}]",
+    )
+    login, _ = show(demo_log, "--config", "c.yaml")
+    assert texts(browser, "h2.rule") == ["Rule login 5/minute", "Rule idle 1/second"]
+    assert drawn(browser, ".wide .admitted[d]") == [login["policy"]["allowed"], login["allowed"]]
+
+
+def test_keys_file_names_and_notes_stay_text(show, browser, replay):
+    key = "</h3></title><img src=x onerror=alert(1)>&amp;'é"
+    other = replay.write("<b id=x>.csv", "time,key\n1,b\n<img src=y>,b\n")
+    show("time,key\n" + f"1,{key}\n" * 3, other)
+    assert texts(browser, "h3")[0] == texts(browser, ".keys td")[0] == key
+    assert texts(browser, "bdi") == ["in", "<b id=x>.csv"]
+    assert '"<img src=y>"' in texts(browser, "aside li")[0]
+    assert browser.find_elements(By.CSS_SELECTOR, "img, #x, script") == []
+
+
+def test_it_fits_a_phone(show, browser):
+    show("time,key\n" + f"1,{'k' * 3000}\n" * 3 + "90000,a\n", "--compare", width=360)
+    assert browser.execute_script("return document.documentElement.scrollWidth") <= 360
+
+
+def test_only_a_page_is_overwritten(replay, line, tmp_path):
+    log = replay.write("other.log", line())
+    assert "will not overwrite" in replay.on(line(), "--html", log, status=2).stderr
+    assert log.read_text() == line()
+    replay.on(line(), "--html", "page.html")
+    replay.on(line(), "--html", "page.html", limit="7/day")
+    assert "7/day" in (tmp_path / "page.html").read_text()
+
+
+@pytest.mark.parametrize("path", ["absent/page.html", "/dev/full"])
+def test_a_page_that_cannot_be_written_is_an_error(replay, line, path):
+    assert f"cannot write {path}" in replay.on(line(), "--html", path, status=2).stderr
