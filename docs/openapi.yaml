@@ -40,6 +40,7 @@ paths:
               properties:
                 rule: {$ref: "#/components/schemas/Rule"}
                 key: {$ref: "#/components/schemas/Key"}
+                cost: {type: integer, format: int64, minimum: 0, description: Not used.}
             example: {rule: api, key: customer-7}
       responses:
         "200": {$ref: "#/components/responses/Result"}
@@ -90,6 +91,7 @@ paths:
               properties:
                 rule: {$ref: "#/components/schemas/Rule"}
                 key: {$ref: "#/components/schemas/Key"}
+                cost: {type: integer, format: int64, minimum: 0, description: Not used.}
                 duration: {type: number, format: double, minimum: 0, description: Seconds.}
             example: {rule: api, key: customer-7, duration: 20}
       responses:

@@ -13,26 +13,21 @@ typedef struct operation {
   const char *name;
   tidegate_operation code;
   bool privileged;
-  const char *fields[4]; /* besides rule and key */
+  const char *field; /* that it takes besides rule, key and cost */
 } operation;
 
 static const operation operations[] = {
-    {"acquire", TIDEGATE_ACQUIRE, false, {"cost"}},
-    {"peek", TIDEGATE_PEEK, false, {"cost"}},
-    {"reset", TIDEGATE_RESET, true, {NULL}},
-    {"adjust", TIDEGATE_ADJUST, true, {"cost", "charged_at"}},
-    {"pause", TIDEGATE_PAUSE, true, {"duration"}},
-    {0},
+    {"acquire", TIDEGATE_ACQUIRE, false, NULL},  {"peek", TIDEGATE_PEEK, false, NULL},
+    {"reset", TIDEGATE_RESET, true, NULL},       {"adjust", TIDEGATE_ADJUST, true, "charged_at"},
+    {"pause", TIDEGATE_PAUSE, true, "duration"}, {0},
 };
 
 static bool check_fields(request *self, const operation *wanted, json_t *body) {
   const char *name;
   json_t *value;
   json_object_foreach(body, name, value) {
-    const char *const *field = wanted->fields;
-    while (*field && strcmp(*field, name) != 0)
-      field++;
-    if (!*field && strcmp(name, "rule") != 0 && strcmp(name, "key") != 0)
+    if (strcmp(name, "rule") != 0 && strcmp(name, "key") != 0 && strcmp(name, "cost") != 0 &&
+        (!wanted->field || strcmp(name, wanted->field) != 0))
       return BAD_REQUEST("%s takes no field \"%s\"", wanted->name, name);
   }
   return true;

@@ -78,7 +78,7 @@ static bool read_check(request *self, const request_head *head) {
     return false;
   }
   /* A held request takes up a connection, and some must remain for those that need not wait. */
-  bool may_hold = owner->metrics.held < owner->connections.limit / 4 * 3;
+  bool may_hold = owner->deciding <= owner->connections.limit / 4 * 3;
   self->call.timeout = may_hold ? settings->timeout : 0;
   return true;
 }

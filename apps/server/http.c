@@ -8,10 +8,12 @@
 
 #define IDLE_SECONDS 120 /* longer than the proxies keep an idle connection */
 #define REMOTE_WORKERS 256
+#define KEPT_KEY_BYTES 4096 /* between the requests of a connection */
 #define DRAIN_TIME (5 * TIDEGATE_SECOND)
 
-/* libmicrohttpd keeps the headers, a second copy of the cookies and the answer's headers in it. */
-#define CONNECTION_MEMORY (80 << 10)
+/* libmicrohttpd keeps the headers, their index, a second copy of the cookies and the answer's
+ * headers in this. It clears it all after each request, so more would cost speed. */
+#define CONNECTION_MEMORY (48 << 10)
 
 static void resume(void *subject) {
   MHD_resume_connection(((request *)subject)->http);
@@ -118,11 +120,12 @@ static enum MHD_Result receive_head(request *self) {
   size_t bytes =
       MHD_get_connection_info(self->http, MHD_CONNECTION_INFO_REQUEST_HEADER_SIZE)->header_size;
   const char *length = MHD_lookup_connection_value(self->http, MHD_HEADER_KIND, "Content-Length");
-  if (bytes > REQUEST_MAX_HEADER_BYTES ||
+  const char *cookies = MHD_lookup_connection_value(self->http, MHD_HEADER_KIND, "Cookie");
+  if (bytes + (cookies ? strlen(cookies) : 0) > REQUEST_MAX_HEADER_BYTES ||
       MHD_get_connection_values(self->http, MHD_HEADER_KIND, NULL, NULL) > REQUEST_MAX_HEADERS)
     request_refuse(self, MHD_HTTP_REQUEST_HEADER_FIELDS_TOO_LARGE,
-                   "the limit is %d headers and %d KiB", REQUEST_MAX_HEADERS,
-                   REQUEST_MAX_HEADER_BYTES >> 10);
+                   "the limit is %d headers and %d KiB, in which cookies count twice",
+                   REQUEST_MAX_HEADERS, REQUEST_MAX_HEADER_BYTES >> 10);
   else if (length && strtoull(length, NULL, 10) > REQUEST_MAX_BODY)
     request_refuse(self, 413, "the limit is %d KiB", REQUEST_MAX_BODY >> 10);
   else
@@ -174,6 +177,8 @@ static void end_request(request *self) {
   if (self->response)
     MHD_destroy_response(self->response);
   generation_release(self->rules);
+  if (self->match.text_size > KEPT_KEY_BYTES)
+    policy_match_release(&self->match);
   free(self->body);
   self->stage = REQUEST_NONE;
   self->rules = NULL;

@@ -22,6 +22,7 @@ rules:
   - {name: queue, match: {path: /queue}, limit: 5/second leaky_bucket}
   - {name: files, match: {path: [/docs/*, /private/*, /forbidden, /upload]}, limit: 10/day}
 """
+PROXIES = ["nginx", "caddy", "traefik"]
 SITE = {"Host": "site.example"}
 
 NGINX_MAIN = """
@@ -112,7 +113,7 @@ def proxied(name, command, root, directory):
         yield client
 
 
-@pytest.fixture(scope="module", params=["nginx", "caddy", "traefik"])
+@pytest.fixture(scope="module", params=PROXIES)
 def proxy(request, command, root, tmp_path_factory):
     """Tests that share it keep to client addresses or rules of their own."""
     with proxied(request.param, command, root, tmp_path_factory.mktemp(request.param)) as client:
@@ -199,6 +200,13 @@ def test_a_leaky_bucket_spaces_requests_out(proxy):
 def test_the_application_s_own_403_stays(proxy):
     answer = proxy.request("/forbidden", source="127.0.0.7")
     assert (answer.status, answer.body) == (403, b"application got 0")
+
+
+@pytest.mark.parametrize("name", PROXIES)
+def test_nothing_gets_through_while_tidegate_is_down(name, command, root, tmp_path):
+    with proxied(name, command, root, tmp_path) as proxy:
+        proxy.tidegate.stop()
+        assert proxy.request("/").status in {500, 502}
 
 
 def test_nginx_charges_once_through_internal_redirects(nginx):

@@ -116,7 +116,9 @@ def test_a_page_in_a_real_browser_spends_nothing(serve, tmp_path):
 
 def test_headers_up_to_the_limit_are_served_and_larger_ones_refused(serve):
     server = serve(RULES)
-    assert server.check("/", {"Cookie": "a=" + "x" * 32000}).status == 200
+    assert server.check("/", {"Cookie": "a=" + "x" * 16000}).status == 200
+    assert server.check("/", {"Cookie": "a=" + "x" * 17000}).status == 431
+    assert server.check("/", {"Cookie": "a=" + "x" * 30000}).status == 431
     assert server.check("/" + "x" * 32000).status == 200
     assert server.check("/", {f"H{n}": "x" * 150 for n in range(195)}).status == 200
     assert server.check("/", {"H": "x" * 33000}).status == 431
