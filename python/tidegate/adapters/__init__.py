@@ -1,0 +1,1 @@
+"""Limiters for FastAPI, Starlette, Flask and Django, each in the module of that name."""

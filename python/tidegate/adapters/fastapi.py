@@ -1,0 +1,68 @@
+"""Limits for FastAPI apps."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import Unpack
+
+from fastapi import Depends, routing
+from starlette.requests import HTTPConnection
+from starlette.routing import BaseRoute
+
+from tidegate.adapters import starlette
+from tidegate.adapters.web import WebLimiter
+from tidegate.limiter.errors import RateLimitExceeded
+from tidegate.limiter.terms import Limit, Options, RuleSource
+from tidegate.limiter.wrapping import Function
+
+__all__ = ["Limiter", "RateLimitExceeded"]
+
+
+class Limiter(starlette.Limiter):
+    __doc__ = WebLimiter.__doc__
+
+    def dependency(
+        self, rule: RuleSource, **options: Unpack[Options]
+    ) -> Callable[[HTTPConnection], Awaitable[None]]:
+        """A limit to pass to `Depends`, with the options of `limit`.
+
+        Each route that it serves has its own state, unless it has a `name`.
+        """
+        terms = self._terms(rule, options)
+
+        async def charge(connection: HTTPConnection) -> None:
+            visit = self._visit()
+            await visit.reach(visit.attach(terms), self._async_runner, connection, True)
+
+        return charge
+
+    def _guard(self, function: Function, limits: tuple[Limit, ...], added: str = "") -> Function:
+        late = tuple(limit for limit in limits if not (limit.fixed or limit.terms.per_message))
+        if not late:
+            return super()._guard(function, limits)
+
+        # These are charged by a last dependency. It is given the request that has read the body,
+        # and it waits in the event loop even if the endpoint runs in a thread.
+        async def charge(connection: HTTPConnection) -> None:
+            visit = self._visit()
+            await visit.reach(late, self._async_runner, connection, visit.is_own(late, connection))
+            visit.prepaid += late
+
+        signature = inspect.signature(function)
+        name = f"_tidegate_{len(signature.parameters)}"
+        last = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=Depends(charge))
+        parameters = sorted([*signature.parameters.values(), last], key=lambda each: each.kind)
+        wrapper = super()._guard(function, limits, added=name)
+        vars(wrapper)["__signature__"] = signature.replace(parameters=parameters)
+        return wrapper
+
+    def _flatten(self, routes: Sequence[BaseRoute]) -> Iterable[BaseRoute]:
+        # Releases without this function copy an included router's routes into the app's own list.
+        if not hasattr(routing, "iter_route_contexts"):
+            return routes
+        # An included API route handles its own requests. Any other has a copy that does.
+        return [
+            context.matches.__self__ if hasattr(context, "handle") else context.original_route
+            for context in routing.iter_route_contexts(routes)
+        ]

@@ -1,0 +1,180 @@
+"""Declaring limits, naming their state, and looking at it: the same for functions and endpoints."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar, Unpack, cast
+from weakref import WeakKeyDictionary
+
+from tidegate.core.abstracts import AcquireResult
+from tidegate.core.algorithms import AlgorithmType
+from tidegate.core.calls import Key, peek_all, peek_all_sync
+from tidegate.limiter.ledger import Item
+from tidegate.limiter.stores import Rules
+from tidegate.limiter.terms import Computed, Limit, Options, RuleSource, Terms, check_function
+from tidegate.limiter.wrapping import MARK, Function, Mark, layers, limits_on, mark_of, name_of
+
+F = TypeVar("F")
+
+
+class BaseLimiter(ABC):
+    def __init__(
+        self,
+        default_limits: RuleSource | Iterable[RuleSource],
+        key_func: Computed[Key | None] | None,
+        algorithm: AlgorithmType | str,
+        shadow: bool,
+    ) -> None:
+        check_function("key_func", key_func)
+        self._inherited = Options(key_func=key_func, algorithm=AlgorithmType(algorithm))
+        self._shadow = shadow
+        self._lock = threading.Lock()
+        self._names: Counter[str] = Counter()
+        self._named: dict[str, list[Limit]] = {}
+        self._declared: WeakKeyDictionary[object, list[tuple[str, Limit]]] = WeakKeyDictionary()
+
+        if isinstance(default_limits, str) or callable(default_limits):
+            default_limits = [default_limits]
+        rules: list[RuleSource] = list(default_limits)
+        if texts := [rule for rule in rules if isinstance(rule, str)]:
+            rules = ["; ".join(texts), *(rule for rule in rules if not isinstance(rule, str))]
+        self._defaults = tuple(
+            Limit(self._terms(rule, {}), self._unique("default")) for rule in rules
+        )
+        self._named["default"] = list(self._defaults)
+
+    def limit(self, rule: RuleSource, **options: Unpack[Options]) -> Callable[[F], F]:
+        """Limit a function or method, sync or async. Stacked limits are all or nothing.
+
+        The rule, `key_func`, `cost` and `exempt_when` may be functions, sync or async, of the
+        request or of a plain function's arguments. A rule of None is no limit.
+
+        algorithm: for the limits in the rule that name none.
+        block: wait for a turn instead of being denied.
+        timeout: the longest wait, with `block` or in a leaky bucket's queue.
+        name: limits with the same name and rule share their state.
+        shadow: log what would be denied, and let it through.
+        only_failures: refund a call that succeeds. A function says which outcomes are failures.
+        methods: the HTTP methods to which the limit applies.
+        """
+        return self._decorator(self._terms(rule, options))
+
+    async def peek(
+        self, target: object, key: Any = None, *, rule: str | None = None
+    ) -> AcquireResult:
+        """Report a key's allowance on a decorated function, or under a limit's `name`.
+
+        "default" names the default limits. `rule` stands in for a rule that is a function.
+        """
+        return await peek_all(self._items(target, key, rule))
+
+    def peek_sync(
+        self, target: object, key: Any = None, *, rule: str | None = None
+    ) -> AcquireResult:
+        return peek_all_sync(self._items(target, key, rule))
+
+    async def reset(self, target: object, key: Any = None, *, rule: str | None = None) -> None:
+        """Give a key its whole allowance back. The arguments are those of `peek`."""
+        for algorithm, state_key, _ in self._items(target, key, rule):
+            await algorithm.reset(state_key)
+
+    def reset_sync(self, target: object, key: Any = None, *, rule: str | None = None) -> None:
+        for algorithm, state_key, _ in self._items(target, key, rule):
+            algorithm.reset_sync(state_key)
+
+    @abstractmethod
+    def _current_rules(self) -> Rules: ...
+
+    @abstractmethod
+    def _state_key(self, limit: Limit, key: Any) -> Key:
+        """The key that `peek` and `reset` mean."""
+
+    @abstractmethod
+    def _guard(self, function: Function, limits: tuple[Limit, ...]) -> Function:
+        """A function that calls `function` once the limits allow it."""
+
+    def _terms(self, rule: RuleSource, options: Options) -> Terms:
+        if unknown := sorted(options.keys() - Options.__optional_keys__):
+            known = ", ".join(Options.__annotations__)
+            raise TypeError(f"a limit has no option {unknown[0]!r}; the options are {known}")
+        terms = Terms(rule, **(self._inherited | options))
+        terms.shadow |= self._shadow
+        if terms.name:
+            named = self._named.setdefault(terms.name, [])
+            if all(limit.terms != terms for limit in named):
+                named.append(Limit(terms, terms.name))
+        return terms
+
+    def _decorator(self, terms: Terms) -> Callable[[F], F]:
+        def decorate(target: F) -> F:
+            return cast(F, self._decorate(target, terms))
+
+        return decorate
+
+    def _decorate(self, target: Any, terms: Terms) -> Any:
+        if isinstance(target, staticmethod | classmethod):
+            return type(target)(self._decorate(target.__func__, terms))
+        if not callable(target) or isinstance(target, type):
+            raise TypeError(f"@limiter.limit(RULE) takes a function or method, not {target!r}")
+        return self._wrap(target, terms, self._name_for(target))
+
+    def _name_for(self, function: Function) -> str:
+        return name_of(function)
+
+    def _wrap(self, function: Function, terms: Terms, name: str) -> Function:
+        limits: tuple[Limit, ...] = (self._limit_for(function, terms, name),)
+        # Stacked decorators become one wrapper, so that they are one call to the store.
+        if mark := mark_of(function, self):
+            limits = tuple(dict.fromkeys(limits + mark.limits))
+        inner = mark.inner if mark else function
+        wrapper = self._guard(inner, limits)
+        own = dict(vars(wrapper))
+        functools.update_wrapper(wrapper, function)
+        vars(wrapper).update(own, __wrapped__=inner)
+        setattr(wrapper, MARK, Mark(wrapper, self, limits, inner))
+        return wrapper
+
+    def _limit_for(self, function: Function, terms: Terms, name: str) -> Limit:
+        """The same terms on the same function are the same limit, however often they are applied.
+
+        Django's `method_decorator`, for one, applies its decorator again for every request.
+        """
+        with self._lock:
+            try:
+                declared = self._declared.setdefault([*layers(function)][-1], [])
+            except TypeError:  # a callable object that cannot be hashed or weakly referenced
+                declared = []
+            for declared_as, limit in declared:
+                if declared_as == name and limit.terms == terms:
+                    return limit
+            limit = Limit(terms, terms.name or self._unique(name))
+            declared.append((name, limit))
+            return limit
+
+    def _unique(self, name: str) -> str:
+        self._names[name] += 1
+        return name if self._names[name] == 1 else f"{name}#{self._names[name]}"
+
+    def _limits_of(self, target: object) -> tuple[Limit, ...]:
+        return limits_on(target, self)
+
+    def _items(self, target: object, key: Any, rule: str | None) -> list[Item]:
+        limits = self._named.get(target) if isinstance(target, str) else self._limits_of(target)
+        if not limits:
+            raise ValueError(f"{target!r} has no limit of this limiter")
+        rules = self._current_rules()
+        items: dict[object, Item] = {}
+        for limit in [limit for limit in limits if not limit.terms.shadow] or limits:
+            terms = limit.terms
+            text = terms.rule if isinstance(terms.rule, str) else rule
+            if text is None:
+                raise TypeError(f"the rule of {limit.name} is a function: say which with rule=")
+            if key is None and terms.key_func:
+                raise TypeError(f"{limit.name} has a key_func: say which key")
+            state = rules.get(limit.name, text, terms.algorithm), self._state_key(limit, key)
+            items[state] = (*state, terms.cost if isinstance(terms.cost, int) else 1)
+        return list(items.values())

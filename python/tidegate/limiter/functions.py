@@ -1,0 +1,120 @@
+"""The limiter for plain functions and methods."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterable
+from typing import Any
+
+from tidegate.core.algorithms import AlgorithmType
+from tidegate.core.calls import Key
+from tidegate.core.storage import Storage
+from tidegate.limiter.base import BaseLimiter
+from tidegate.limiter.errors import RateLimitExceeded
+from tidegate.limiter.ledger import Ledger
+from tidegate.limiter.runners import Runner, SyncRunner, run_sync
+from tidegate.limiter.stores import Rules, StoreChoice
+from tidegate.limiter.terms import Computed, Limit, Options, RuleSource, Terms
+from tidegate.limiter.wrapping import (
+    Args,
+    Function,
+    Kwargs,
+    guard_async_generator,
+    guard_generator,
+    is_async,
+    limits_on,
+)
+
+_ASYNC = Runner()
+_SYNC = SyncRunner()
+
+
+class Limiter(BaseLimiter):
+    """Limits calls. A denied call raises RateLimitExceeded and does not run.
+
+    All calls of a function share one key unless `key_func` derives one from the arguments.
+    `default_limits` is one more allowance, which all the decorated functions share. With no
+    `storage`, state is shared with forked children, and with a web server's other workers.
+    """
+
+    def __init__(
+        self,
+        *,
+        storage: Storage | str | None = None,
+        default_limits: RuleSource | Iterable[RuleSource] = (),
+        key_func: Computed[Key | None] | None = None,
+        algorithm: AlgorithmType | str = AlgorithmType.TOKEN_BUCKET,
+        shadow: bool = False,
+    ) -> None:
+        super().__init__(default_limits, key_func, algorithm, shadow)
+        self._rules = Rules(StoreChoice(storage))
+
+    @property
+    def storage(self) -> Storage:
+        return self._rules.storage
+
+    def _current_rules(self) -> Rules:
+        return self._rules
+
+    def _state_key(self, limit: Limit, key: Key | None) -> Key:
+        return "" if key is None else key
+
+    def _terms(self, rule: RuleSource, options: Options) -> Terms:
+        if "methods" in options:
+            raise TypeError("methods is for endpoints: use a Limiter from tidegate.adapters")
+        return super()._terms(rule, options)
+
+    def _guard(self, function: Function, limits: tuple[Limit, ...]) -> Function:
+        beneath = limits_on(function, self)
+        names_beneath = {limit.name for limit in beneath}
+        forgives = any(limit.terms.only_failures for limit in limits)
+        if not beneath:
+            limits += self._defaults
+
+        async def admit(args: Args, kwargs: Kwargs, runner: Runner = _ASYNC) -> Ledger:
+            ledger = Ledger(self._rules)
+            await ledger.charge(limits, runner, args, kwargs)
+            return ledger
+
+        def admit_sync(args: Args, kwargs: Kwargs) -> Ledger:
+            return run_sync(admit(args, kwargs, _SYNC))
+
+        def denied_beneath(denial: RateLimitExceeded) -> bool:
+            """By a limit of the same stack, with some other decorator in between."""
+            return any(figures.name in names_beneath for figures in denial.result.limits)
+
+        async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
+            ledger = await admit(args, kwargs)
+            try:
+                value = await function(*args, **kwargs)
+            except RateLimitExceeded as denial:
+                if denied_beneath(denial):
+                    await ledger.undo(_ASYNC)
+                raise
+            if forgives:
+                await ledger.forgive(value, _never, _ASYNC)
+            return value
+
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            ledger = admit_sync(args, kwargs)
+            try:
+                value = function(*args, **kwargs)
+            except RateLimitExceeded as denial:
+                if denied_beneath(denial):
+                    run_sync(ledger.undo(_SYNC))
+                raise
+            if forgives:
+                run_sync(ledger.forgive(value, _never, _SYNC))
+            return value
+
+        if inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function):
+            if forgives:
+                raise TypeError("only_failures cannot judge a generator, which has no one outcome")
+            if inspect.isgeneratorfunction(function):
+                return guard_generator(function, admit_sync)
+            return guard_async_generator(function, admit)
+        return async_wrapper if is_async(function) else wrapper
+
+
+def _never(value: object) -> bool:
+    return False

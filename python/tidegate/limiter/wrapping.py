@@ -1,0 +1,114 @@
+"""Wrapping a function so that it stays the kind it was, and finding limits through wrappers."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterator
+from types import FrameType
+from typing import Any, NamedTuple, TypeAlias
+
+from tidegate.limiter.terms import Limit
+
+Function: TypeAlias = Callable[..., Any]
+Args: TypeAlias = tuple[Any, ...]
+Kwargs: TypeAlias = dict[str, Any]
+
+MARK = "_tidegate_mark"
+
+
+class Mark(NamedTuple):
+    """Left on a wrapper. It names the wrapper, as `functools.wraps` copies it to others."""
+
+    wrapper: Function
+    limiter: object
+    limits: tuple[Limit, ...]
+    inner: Function
+
+
+def mark_of(function: object, limiter: object) -> Mark | None:
+    mark = getattr(function, MARK, None)
+    if isinstance(mark, Mark) and mark.wrapper is function and mark.limiter is limiter:
+        return mark
+    return None
+
+
+def layers(function: Any) -> Iterator[Any]:
+    """The function, and each one beneath it."""
+    seen = set()
+    while function is not None and id(function) not in seen:
+        seen.add(id(function))
+        yield function
+        if inspect.ismethod(function):
+            function = function.__func__
+        elif isinstance(function, functools.partial):
+            function = function.func
+        else:
+            function = getattr(function, "__wrapped__", None)
+
+
+def limits_on(function: object, limiter: object) -> tuple[Limit, ...]:
+    marks = (mark_of(layer, limiter) for layer in layers(function))
+    return tuple(limit for mark in marks if mark for limit in mark.limits)
+
+
+def is_async(function: object) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
+        type(function).__call__
+    )
+
+
+def name_of(thing: Any) -> str:
+    """Such as "shop.views.login": the same in every process that runs the same code."""
+    while isinstance(thing, functools.partial):
+        thing = thing.func
+    if not hasattr(thing, "__qualname__"):
+        thing = type(thing)
+    path = thing.__qualname__.replace("<locals>.", "")
+    if path.rpartition(".")[2] != thing.__name__:
+        path = thing.__name__  # a generated function or class that was renamed
+    module = "__main__" if thing.__module__ == "__mp_main__" else thing.__module__
+    return f"{module}.{path}"
+
+
+def users_frame() -> FrameType:
+    """The innermost frame outside this package."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("tidegate."):
+        frame = frame.f_back
+    return frame
+
+
+def guard_generator(function: Function, admit: Callable[[Args, Kwargs], object]) -> Function:
+    def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        admit(args, kwargs)
+        return (yield from function(*args, **kwargs))
+
+    return wrapper
+
+
+def guard_async_generator(
+    function: Function, admit: Callable[[Args, Kwargs], Coroutine[Any, Any, object]]
+) -> Function:
+    async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        await admit(args, kwargs)
+        # What `yield from` does for a sync generator.
+        inner = function(*args, **kwargs)
+        step = inner.asend(None)
+        while True:
+            try:
+                value = await step
+            except StopAsyncIteration:
+                return
+            try:
+                sent = yield value
+            except GeneratorExit:
+                await inner.aclose()
+                raise
+            except BaseException as error:
+                step = inner.athrow(error)
+            else:
+                step = inner.asend(sent)
+
+    return wrapper
