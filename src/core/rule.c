@@ -18,11 +18,14 @@ static bool scan_algorithm(tg_scan *scan, tidegate_algorithm *algorithm) {
   for (int each = 0; each < TIDEGATE_ALGORITHMS; each++) {
     const char *name = tidegate_algorithm_name((tidegate_algorithm)each);
     const char *at = scan->at;
-    while (*name && (tg_lower(*at) == *name || (*name == '_' && (*at == '-' || *at == ' ')))) {
-      name++;
-      at++;
-    }
-    if (!*name && strchr(" \t\r\n" SEPARATORS, *at)) {
+    for (; *name; name++)
+      if (*name == '_' && tg_space_length(at))
+        at += tg_space_length(at);
+      else if (tg_lower(*at) == *name || (*name == '_' && *at == '-'))
+        at++;
+      else
+        break;
+    if (!*name && (tg_space_length(at) || strchr(SEPARATORS, *at))) {
       scan->at = at;
       *algorithm = (tidegate_algorithm)each;
       return true;

@@ -37,8 +37,19 @@ bool tg_scan_refuse_next(tg_scan *scan, const char *fault) {
                         scan->at);
 }
 
+size_t tg_space_length(const char *text) {
+  /* Text pasted from a web page or a spreadsheet has no-break spaces, or a byte-order mark. */
+  static const char *const spaces[] = {" ",        "\t",           "\r",          "\n",
+                                       "\xc2\xa0", "\xe2\x80\xaf", "\xef\xbb\xbf"};
+  for (size_t i = 0; i < sizeof spaces / sizeof *spaces; i++)
+    if (strncmp(text, spaces[i], strlen(spaces[i])) == 0)
+      return strlen(spaces[i]);
+  return 0;
+}
+
 char tg_scan_peek(tg_scan *scan) {
-  scan->at += strspn(scan->at, " \t\r\n");
+  while (tg_space_length(scan->at))
+    scan->at += tg_space_length(scan->at);
   return *scan->at;
 }
 

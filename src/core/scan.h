@@ -32,6 +32,9 @@ __attribute__((format(printf, 2, 3))) bool tg_scan_refuse(tg_scan *scan, const c
 /* Refuses whatever comes next, quoting it. */
 bool tg_scan_refuse_next(tg_scan *scan, const char *fault);
 
+/* The bytes of the white-space character that `text` starts with, or 0. */
+size_t tg_space_length(const char *text);
+
 /* Skips white space, and returns the next character. */
 char tg_scan_peek(tg_scan *scan);
 
