@@ -12,7 +12,7 @@ add_library(tidegate_objects OBJECT
   core/decision.c core/error.c core/limit.c core/rule.c core/scan.c
   http/address.c http/answer.c http/client.c
   limiter/calls.c limiter/limiter.c limiter/line.c limiter/outage.c limiter/plan.c limiter/store.c
-  limiter/url.c limiter/wait.c limiter/waiter.c
+  limiter/url.c limiter/wait.c limiter/waiter.c limiter/waiter_answers.c limiter/waiter_steps.c
   os/os.c os/presence.c
   table/direct.c table/local.c table/lock.c table/memory.c table/shared.c table/table.c)
 if(NOT TIDEGATE_PORTABLE)

@@ -1,0 +1,131 @@
+/* What a waiter does next. */
+#include "limiter/waiter.h"
+
+/* How late an event loop may be before its waiters are passed, and how often others check. */
+#define STALL TIDEGATE_SECOND
+#define STALL_CHECK (STALL / 4)
+
+/* Every item costs `cost`, or its own if that is negative. */
+static tidegate_step ask(tidegate_waiter *self, errand purpose, int64_t cost, int64_t timeout) {
+  for (size_t i = 0; i < self->count; i++) {
+    self->asked[i] = self->items[i];
+    if (cost >= 0)
+      self->asked[i].cost = cost;
+  }
+  bool books = purpose == BOOK || purpose == BOOK_AHEAD;
+  self->errand = purpose;
+  self->call =
+      (tidegate_call){.size = sizeof self->call,
+                      .operation = books                  ? TIDEGATE_ACQUIRE
+                                   : purpose == HAND_BACK ? TIDEGATE_HAND_BACK
+                                                          : TIDEGATE_PEEK,
+                      .patience = self->count == 1 ? TIDEGATE_TURN_WITHIN : TIDEGATE_QUEUE_WITHIN,
+                      .items = self->asked,
+                      .count = self->count,
+                      .timeout = timeout,
+                      .turn = purpose == HAND_BACK ? &self->spare->turn
+                              : books              ? &self->blank->turn
+                                                   : NULL,
+                      .figures = purpose == HAND_BACK ? NULL : self->options.figures};
+  return (tidegate_step){.kind = TIDEGATE_STEP_CALL, .call = &self->call};
+}
+
+static tidegate_step finish(tidegate_waiter *self) {
+  self->leaving = true;
+  leave_line(self);
+  return (tidegate_step){.kind = TIDEGATE_STEP_DONE, .result = &self->result};
+}
+
+/* Takes a stopped loop's waiters out of the line. They join again at its end if the loop resumes.
+ */
+static void pass_stalled_loop(tidegate_waiter *self, int64_t now) {
+  tg_line *line = self->member.line;
+  const tidegate_waiter *first = waiter_of(line->first);
+  const void *loop = first->options.loop;
+  if (!loop || loop == self->options.loop || first->expected_at > now)
+    return;
+  line->overdue_since = tg_min(line->overdue_since, now);
+  if (now - line->overdue_since < STALL)
+    return;
+  for (tg_member *at = line->first, *next; at; at = next) {
+    next = at->next;
+    if (waiter_of(at)->options.loop == loop) {
+      wake(at);
+      leave_line(waiter_of(at));
+    }
+  }
+}
+
+/* Whether the waiter just ahead is on another event loop, which nobody else may be watching. */
+static bool must_watch(const tidegate_waiter *self) {
+  const tidegate_waiter *ahead = waiter_of(self->member.previous);
+  return ahead && ahead->options.loop && ahead->options.loop != self->options.loop;
+}
+
+static tidegate_step sleep_until(const tidegate_waiter *self, int64_t instant, int64_t now) {
+  if (must_watch(self))
+    instant = tg_min(instant, now + STALL_CHECK);
+  return (tidegate_step){.kind = TIDEGATE_STEP_SLEEP,
+                         .sleep = instant == TIDEGATE_FOREVER ? instant : instant - now};
+}
+
+static tidegate_step ask_for_rest(tidegate_waiter *self, errand purpose, int64_t timeout) {
+  /* The blank from opening is gone only if the waiter booked and then lost its turn in a fork.
+   * With no memory for another, it is denied. */
+  if (!self->blank && !(self->blank = malloc(sizeof *self->blank)))
+    return finish(self);
+  return ask(self, purpose, self->held ? self->cost - self->held->units : -1, timeout);
+}
+
+static tidegate_step await_turn(tidegate_waiter *self, int64_t now) {
+  if (now < self->held->due)
+    return sleep_until(self, self->held->due, now);
+  if (self->member.previous && now < self->deadline)
+    return sleep_until(self, self->deadline, now);
+  if (self->held->stale)
+    return ask(self, REFRESH, 0, 0);
+  self->result = self->held->result;
+  discard(&self->held);
+  return finish(self);
+}
+
+static bool may_look_ahead(tidegate_waiter *self, int64_t now) {
+  const tidegate_waiter *first = first_in_line(self);
+  return self->count == 1 && is_covered(waiter_of(self->member.previous)) && is_covered(first) &&
+         first->held->due >= now - LOOKAHEAD;
+}
+
+static tidegate_step seek_turn(tidegate_waiter *self, int64_t now) {
+  int64_t left = time_left(self, now);
+  if (!self->member.previous)
+    return now < self->retry_at ? sleep_until(self, self->retry_at, now)
+                                : ask_for_rest(self, BOOK, left);
+  /* Out of time, it takes any room that is there, unless the first in line is waiting for that
+   * room. Merely standing behind another thread's call must not be a denial. */
+  if (left == 0)
+    return ask_for_rest(self, first_in_line(self)->retry_at > now ? PROBE : BOOK_AHEAD, 0);
+  if (may_look_ahead(self, now))
+    return now < self->look_ahead_at
+               ? sleep_until(self, tg_min(self->look_ahead_at, self->deadline), now)
+               : ask_for_rest(self, BOOK_AHEAD, tg_min(left, LOOKAHEAD));
+  if (!self->probed && left != TIDEGATE_FOREVER)
+    return ask_for_rest(self, PROBE, left);
+  return sleep_until(self, self->deadline, now);
+}
+
+tidegate_step tg_waiter_step(tidegate_waiter *self, int64_t now) {
+  if (self->errand != NO_ERRAND)
+    return (tidegate_step){.kind = TIDEGATE_STEP_CALL, .call = &self->call};
+  if (self->leaving && self->held && !self->spare) {
+    booking *held = self->held;
+    self->held = NULL;
+    tg_waiter_give_away(self, held, now);
+  }
+  if (self->spare)
+    return ask(self, HAND_BACK, 0, 0);
+  if (self->leaving)
+    return finish(self);
+  if (must_watch(self))
+    pass_stalled_loop(self, now);
+  return is_covered(self) ? await_turn(self, now) : seek_turn(self, now);
+}
