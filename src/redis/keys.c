@@ -1,0 +1,43 @@
+#include "redis/keys.h"
+
+#define FORMAT_VERSION '1'
+enum { TAG_DIGITS = 4 };
+
+void tg_keys_make(const tidegate_item *item, tg_key *keys) {
+  unsigned char owner[TG_DIGEST_SIZE + TG_MAX_IDENTITY];
+  tg_blake2b(item->key, item->key_length, owner);
+  for (size_t i = 0; i < item->limiter->rule.count; i++) {
+    size_t length = tg_limiter_identity(item->limiter, i, owner + TG_DIGEST_SIZE);
+    keys[i].tag = (uint16_t)(owner[0] << 8 | owner[1]);
+    tg_blake2b(owner, TG_DIGEST_SIZE + length, keys[i].digest);
+  }
+}
+
+static char *put_hex(char *text, unsigned number, int digits) {
+  while (digits-- > 0)
+    *text++ = "0123456789abcdef"[number >> 4 * digits & 15];
+  return text;
+}
+
+void tg_key_format(const tg_key *key, char suffix[TG_KEY_SUFFIX_SIZE]) {
+  *suffix++ = FORMAT_VERSION;
+  *suffix++ = ':';
+  *suffix++ = '{';
+  suffix = put_hex(suffix, key->tag, TAG_DIGITS);
+  *suffix++ = '}';
+  for (size_t i = 0; i < TG_DIGEST_SIZE; i++)
+    suffix = put_hex(suffix, key->digest[i], 2);
+}
+
+/* Redis Cluster takes the XMODEM CRC-16 of the text between the braces. */
+uint16_t tg_tag_slot(uint16_t tag) {
+  char text[TAG_DIGITS];
+  put_hex(text, tag, TAG_DIGITS);
+  unsigned crc = 0;
+  for (size_t i = 0; i < TAG_DIGITS; i++) {
+    crc ^= (unsigned)text[i] << 8;
+    for (int bit = 0; bit < 8; bit++)
+      crc = crc << 1 ^ (crc & 0x8000 ? 0x1021 : 0);
+  }
+  return (uint16_t)(crc % TG_SLOTS);
+}

@@ -1,0 +1,28 @@
+/* Asking guides, one after another, who holds the slots. */
+#ifndef TG_REDIS_LOOKUP_H
+#define TG_REDIS_LOOKUP_H
+
+#include "redis/backend.h"
+#include "redis/commands.h"
+
+typedef struct tg_lookup {
+  tg_redis *redis;
+  size_t guides_left; /* 0 once the look-up is over */
+  tg_location guide;
+  bool confirming; /* that `candidate`, which Sentinel named, knows itself to be the primary */
+  tg_location candidate;
+  tidegate_error fault; /* the most telling so far */
+} tg_lookup;
+
+void tg_lookup_start(tg_lookup *lookup, tg_redis *redis);
+
+/* Adds the next question and says whom it is for. Returns whether that is a Sentinel. */
+bool tg_lookup_write(tg_lookup *lookup, tg_commands *commands, tg_location *target);
+
+/* False if the reply is of no use. Then `fault` says why, and tg_lookup_fail must follow. */
+bool tg_lookup_reply(tg_lookup *lookup, const tidegate_reply *reply, tidegate_error *fault);
+
+/* Moves on to the next guide, unless `give_up` is set. */
+void tg_lookup_fail(tg_lookup *lookup, const tidegate_error *fault, bool give_up);
+
+#endif

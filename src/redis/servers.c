@@ -1,0 +1,384 @@
+#include "redis/servers.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "core/error.h"
+#include "redis/keys.h"
+#include "redis/lock.h"
+#include "redis/replies.h"
+
+#define PROBE_INTERVAL (TIDEGATE_SECOND / 4)
+/* A primary that Sentinel has replaced goes on taking writes until it is told, so ask Sentinel. */
+#define SENTINEL_INTERVAL TIDEGATE_SECOND
+#define LONG_AGO (INT64_MIN / 2)
+
+enum { MAX_NODES = 1024 + TG_MAX_SEEDS, NOBODY = UINT16_MAX };
+
+typedef struct node {
+  tg_location address;
+  size_t slots;
+  tidegate_error fault; /* OK unless it holds slots and is failing */
+  int64_t probed_at;
+  bool visited;
+} node;
+
+struct tg_servers {
+  tidegate_store *store;
+  const tg_settings *settings;
+  node *nodes; /* the URL's come first */
+  size_t node_count;
+  size_t failing; /* nodes with a fault */
+  size_t guide;
+  tidegate_error lost; /* why some slots have no owner. OK until a look-up has been tried */
+  bool map_is_stale;
+  int64_t looked_up_at;
+  bool probe_requested;
+  int64_t probing_until; /* a probe that is still open then counts as abandoned */
+  unsigned probing_process;
+  bool outage_told;
+  bool eviction_told;
+  size_t slot_count;
+  uint16_t owners[];
+};
+
+static node *find(tg_servers *servers, const tg_location *address) {
+  for (size_t i = 0; i < servers->node_count; i++)
+    if (tg_location_is(&servers->nodes[i].address, address->host, address->port))
+      return &servers->nodes[i];
+  return NULL;
+}
+
+static bool is_spare(const tg_servers *servers, size_t index) {
+  return index >= servers->settings->seed_count && servers->nodes[index].slots == 0;
+}
+
+/* The index of the address's node, or NOBODY if there is no room for one. */
+static uint16_t enrol(tg_servers *servers, const tg_location *address) {
+  const node *known = find(servers, address);
+  if (known)
+    return (uint16_t)(known - servers->nodes);
+  size_t index = 0;
+  while (index < servers->node_count && !is_spare(servers, index))
+    index++;
+  if (index == servers->node_count) {
+    node *nodes = index < MAX_NODES ? realloc(servers->nodes, (index + 1) * sizeof *nodes) : NULL;
+    if (!nodes)
+      return NOBODY;
+    servers->nodes = nodes;
+    servers->node_count++;
+  }
+  servers->nodes[index] = (node){.address = *address};
+  return (uint16_t)index;
+}
+
+static void clear_fault(tg_servers *servers, node *server) {
+  servers->failing -= server->fault.status != TIDEGATE_OK;
+  server->fault.status = TIDEGATE_OK;
+}
+
+static void assign(tg_servers *servers, size_t slot, uint16_t owner) {
+  uint16_t former = servers->owners[slot];
+  servers->owners[slot] = owner;
+  if (owner != NOBODY)
+    servers->nodes[owner].slots++;
+  if (former != NOBODY && --servers->nodes[former].slots == 0)
+    clear_fault(servers, &servers->nodes[former]);
+}
+
+static bool is_troubled(const tg_servers *servers) {
+  return servers->failing > 0 || servers->lost.status != TIDEGATE_OK;
+}
+
+/* Tells of an outage's start or end after unlocking, since the listener may use the store. */
+static void unlock_and_tell(tg_servers *servers, const tidegate_error *fault) {
+  bool began = !servers->outage_told && is_troubled(servers) && fault &&
+               fault->status == TIDEGATE_ERR_UNAVAILABLE;
+  bool ended = servers->outage_told && !is_troubled(servers);
+  if (began || ended)
+    servers->outage_told = began;
+  tg_redis_unlock();
+  if (began)
+    tg_store_notify(servers->store, TIDEGATE_NOTICE_OUTAGE, fault->message);
+  if (ended)
+    tg_store_notify(servers->store, TIDEGATE_NOTICE_RECOVERED, "Redis is answering again");
+}
+
+tg_servers *tg_servers_open(tidegate_store *store, const tg_settings *settings) {
+  size_t slot_count = settings->layout == TG_CLUSTER ? TG_SLOTS : 1;
+  tg_servers *servers = calloc(1, sizeof *servers + slot_count * sizeof *servers->owners);
+  node *nodes = calloc(settings->seed_count, sizeof *nodes);
+  if (!servers || !nodes) {
+    free(servers);
+    free(nodes);
+    return NULL;
+  }
+  servers->store = store;
+  servers->settings = settings;
+  servers->nodes = nodes;
+  servers->node_count = settings->seed_count;
+  servers->looked_up_at = servers->probing_until = LONG_AGO;
+  servers->slot_count = slot_count;
+  for (size_t i = 0; i < settings->seed_count; i++)
+    nodes[i].address = settings->seeds[i];
+  for (size_t slot = 0; slot < slot_count; slot++)
+    servers->owners[slot] = NOBODY;
+  if (settings->layout == TG_SINGLE)
+    assign(servers, 0, 0);
+  return servers;
+}
+
+void tg_servers_close(tg_servers *servers) {
+  if (servers)
+    free(servers->nodes);
+  free(servers);
+}
+
+uint16_t tg_servers_slot(const tg_servers *servers, uint16_t tag) {
+  return servers->slot_count == 1 ? 0 : tg_tag_slot(tag);
+}
+
+tg_route tg_servers_route(tg_servers *servers, uint16_t slot, tg_location *owner,
+                          tidegate_error *fault) {
+  tg_redis_lock();
+  node *server = servers->owners[slot] == NOBODY ? NULL : &servers->nodes[servers->owners[slot]];
+  const tidegate_error *known_fault = server ? &server->fault : &servers->lost;
+  tg_route route = TG_ROUTE_LOOK_UP;
+  if (known_fault->status != TIDEGATE_OK) {
+    *fault = *known_fault;
+    route = TG_ROUTE_CLOSED;
+  } else if (server) {
+    *owner = server->address;
+    route = server->visited ? TG_ROUTE_KNOWN : TG_ROUTE_FIRST_VISIT;
+    server->visited = true;
+  }
+  tg_redis_unlock();
+  return route;
+}
+
+bool tg_servers_is_closed(tg_servers *servers, const tg_location *address, tidegate_error *fault) {
+  tg_redis_lock();
+  const node *server = find(servers, address);
+  bool closed = server && server->fault.status != TIDEGATE_OK;
+  if (closed)
+    *fault = server->fault;
+  tg_redis_unlock();
+  return closed;
+}
+
+void tg_servers_failed(tg_servers *servers, const tg_location *address,
+                       const tidegate_error *fault) {
+  tg_redis_lock();
+  node *server = find(servers, address);
+  bool matters = server && server->slots > 0;
+  if (matters) {
+    if (server->fault.status == TIDEGATE_OK) {
+      servers->failing++;
+      server->probed_at = LONG_AGO;
+    }
+    server->fault = *fault;
+    server->visited = false;
+  }
+  unlock_and_tell(servers, matters ? fault : NULL);
+}
+
+void tg_servers_answered(tg_servers *servers, const tg_location *address) {
+  tg_redis_lock();
+  node *server = find(servers, address);
+  if (server) {
+    clear_fault(servers, server);
+    server->visited = true;
+  }
+  unlock_and_tell(servers, NULL);
+}
+
+void tg_servers_evicts(tg_servers *servers, const tg_location *address, const char *policy) {
+  tg_redis_lock();
+  bool told = servers->eviction_told;
+  servers->eviction_told = true;
+  tg_redis_unlock();
+  if (told)
+    return;
+  char where[TG_LOCATION_TEXT_SIZE], message[2 * TG_LOCATION_TEXT_SIZE];
+  snprintf(message, sizeof message,
+           "Redis at %s has maxmemory-policy %s, so it forgets limits when it is full: "
+           "set it to noeviction",
+           tg_location_format(address, where), policy);
+  tg_store_notify(servers->store, TIDEGATE_NOTICE_WARNING, message);
+}
+
+bool tg_servers_next_owner(tg_servers *servers, size_t *cursor, tg_location *owner) {
+  tg_redis_lock();
+  bool found = false;
+  while (!found && *cursor < servers->node_count) {
+    const node *server = &servers->nodes[(*cursor)++];
+    *owner = server->address;
+    found = server->slots > 0 && server->fault.status == TIDEGATE_OK;
+  }
+  tg_redis_unlock();
+  return found;
+}
+
+static size_t guide_count(const tg_servers *servers) {
+  return servers->settings->layout == TG_CLUSTER ? servers->node_count
+                                                 : servers->settings->seed_count;
+}
+
+void tg_servers_guide(tg_servers *servers, tg_location *guide) {
+  tg_redis_lock();
+  /* If all are failing, this comes round to where it began. */
+  for (size_t left = guide_count(servers); left > 0; left--) {
+    if (servers->nodes[servers->guide].fault.status == TIDEGATE_OK &&
+        !is_spare(servers, servers->guide))
+      break;
+    servers->guide = (servers->guide + 1) % guide_count(servers);
+  }
+  *guide = servers->nodes[servers->guide].address;
+  tg_redis_unlock();
+}
+
+void tg_servers_guide_failed(tg_servers *servers, const tg_location *guide) {
+  tg_redis_lock();
+  if (tg_location_is(&servers->nodes[servers->guide].address, guide->host, guide->port))
+    servers->guide = (servers->guide + 1) % guide_count(servers);
+  tg_redis_unlock();
+}
+
+static bool is_mapped(const tg_servers *servers) {
+  size_t slots = 0;
+  for (size_t i = 0; i < servers->node_count; i++)
+    slots += servers->nodes[i].slots;
+  return slots == servers->slot_count;
+}
+
+/* Ends a look-up. `fault` is the reason to give if a slot is left without an owner. */
+static void unlock_after_look_up(tg_servers *servers, const tidegate_error *fault) {
+  bool mapped = is_mapped(servers);
+  servers->lost = mapped ? (tidegate_error){0} : *fault;
+  unlock_and_tell(servers, mapped ? NULL : fault);
+}
+
+void tg_servers_lost(tg_servers *servers, const tidegate_error *fault) {
+  tg_redis_lock();
+  unlock_after_look_up(servers, fault);
+}
+
+static const tidegate_error unowned = {TIDEGATE_ERR_UNAVAILABLE,
+                                       "some of Redis's slots have no known server"};
+
+bool tg_servers_map(tg_servers *servers, const tidegate_reply *reply, const tg_location *guide) {
+  /* A node that has left its cluster answers with no ranges, and is no guide to it. */
+  if (reply->kind != TIDEGATE_REPLY_ARRAY || reply->length == 0)
+    return false;
+  bool listed[TG_SLOTS] = {0};
+  tg_slot_range range;
+  for (size_t i = 0; i < reply->length; i++) {
+    if (!tg_reply_slot_range(&reply->elements[i], guide, &range))
+      return false;
+    for (size_t slot = range.first; slot <= range.last; slot++) {
+      if (listed[slot])
+        return false;
+      listed[slot] = true;
+    }
+  }
+
+  tg_redis_lock();
+  for (size_t i = 0; i < reply->length; i++) {
+    tg_reply_slot_range(&reply->elements[i], guide, &range);
+    uint16_t owner = enrol(servers, &range.owner);
+    for (size_t slot = range.first; slot <= range.last; slot++)
+      assign(servers, slot, owner);
+  }
+  for (size_t slot = 0; slot < TG_SLOTS; slot++)
+    if (!listed[slot])
+      assign(servers, slot, NOBODY);
+  servers->map_is_stale = false;
+  unlock_after_look_up(servers, &unowned);
+  return true;
+}
+
+void tg_servers_moved(tg_servers *servers, uint16_t slot, const tg_location *owner) {
+  tg_redis_lock();
+  assign(servers, slot, enrol(servers, owner));
+  /* Slots seldom move alone. */
+  servers->map_is_stale = servers->settings->layout == TG_CLUSTER;
+  unlock_after_look_up(servers, &unowned);
+}
+
+bool tg_servers_is_owner(tg_servers *servers, uint16_t slot, const tg_location *address) {
+  tg_redis_lock();
+  uint16_t owner = servers->owners[slot];
+  bool same = owner != NOBODY &&
+              tg_location_is(&servers->nodes[owner].address, address->host, address->port);
+  tg_redis_unlock();
+  return same;
+}
+
+void tg_servers_request_probe(tg_servers *servers) {
+  tg_redis_lock();
+  servers->probe_requested = true;
+  tg_redis_unlock();
+}
+
+static bool look_up_is_due(const tg_servers *servers, int64_t now) {
+  if (servers->settings->layout == TG_SINGLE)
+    return false;
+  if (servers->probe_requested || servers->map_is_stale || is_troubled(servers))
+    return now - servers->looked_up_at >= PROBE_INTERVAL;
+  return servers->settings->layout == TG_SENTINEL && servers->owners[0] != NOBODY &&
+         now - servers->looked_up_at >= SENTINEL_INTERVAL;
+}
+
+/* The failing node that has gone longest without a probe, if one is due. */
+static node *due_node(tg_servers *servers, int64_t now) {
+  node *due = NULL;
+  for (size_t i = 0; servers->failing > 0 && i < servers->node_count; i++) {
+    node *server = &servers->nodes[i];
+    if (server->fault.status != TIDEGATE_OK && now - server->probed_at >= PROBE_INTERVAL &&
+        (!due || server->probed_at < due->probed_at))
+      due = server;
+  }
+  return due;
+}
+
+bool tg_servers_begin_probe(tg_servers *servers, int64_t now, bool *look_up) {
+  tg_redis_lock();
+  *look_up = look_up_is_due(servers, now);
+  bool open = now < servers->probing_until && servers->probing_process == tg_redis_process();
+  bool begins = !open && (*look_up || servers->probe_requested || due_node(servers, now));
+  if (begins) {
+    int64_t longest_message = servers->settings->endpoint.connect_timeout + servers->store->timeout;
+    servers->probing_until = now + 4 * longest_message;
+    servers->probing_process = tg_redis_process();
+    if (*look_up)
+      servers->looked_up_at = now;
+  }
+  tg_redis_unlock();
+  return begins;
+}
+
+bool tg_servers_choose_probed(tg_servers *servers, int64_t now, tg_location *address,
+                              uint16_t *tag) {
+  tg_redis_lock();
+  node *server = due_node(servers, now);
+  if (!server && servers->probe_requested && servers->owners[0] != NOBODY)
+    server = &servers->nodes[servers->owners[0]];
+  servers->probe_requested = false;
+  if (server) {
+    server->probed_at = now;
+    *address = server->address;
+    *tag = 0;
+    while (*tag < UINT16_MAX &&
+           servers->owners[tg_servers_slot(servers, *tag)] != server - servers->nodes)
+      ++*tag;
+  }
+  tg_redis_unlock();
+  return server != NULL;
+}
+
+void tg_servers_end_probe(tg_servers *servers) {
+  tg_redis_lock();
+  servers->probing_until = LONG_AGO;
+  tg_redis_unlock();
+}

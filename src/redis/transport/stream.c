@@ -1,0 +1,245 @@
+#include "redis/transport/stream.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <openssl/err.h>
+#include <poll.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "core/error.h"
+
+static bool must_wait(void) {
+  return errno == EAGAIN || errno == EWOULDBLOCK || errno == EINTR;
+}
+
+static tg_progress wait_for(tg_stream *stream, short events) {
+  stream->events = events;
+  return TG_WAITING;
+}
+
+/* `number` is an errno, or 0 for the end of the stream. */
+static tg_progress fail_with(tg_stream *stream, int number) {
+  tg_error_set(&stream->fault, TIDEGATE_ERR_UNAVAILABLE, "%s",
+               number ? strerror(number) : "it closed the connection");
+  return TG_FAILED;
+}
+
+/* ---- TLS ------------------------------------------------------------------------------------- */
+
+/* OpenSSL's own socket BIO uses write(), which raises SIGPIPE. */
+static int bio_write(BIO *bio, const char *bytes, int length) {
+  tg_stream *stream = BIO_get_data(bio);
+  ssize_t count = send(stream->socket, bytes, (size_t)length, MSG_NOSIGNAL);
+  stream->socket_error = count < 0 ? errno : 0;
+  BIO_clear_retry_flags(bio);
+  if (count < 0 && must_wait())
+    BIO_set_retry_write(bio);
+  return (int)count;
+}
+
+static int bio_read(BIO *bio, char *bytes, int length) {
+  tg_stream *stream = BIO_get_data(bio);
+  ssize_t count = recv(stream->socket, bytes, (size_t)length, 0);
+  stream->socket_error = count < 0 ? errno : 0;
+  BIO_clear_retry_flags(bio);
+  if (count < 0 && must_wait())
+    BIO_set_retry_read(bio);
+  return (int)count;
+}
+
+static long bio_control(BIO *bio, int command, long number, void *pointer) {
+  (void)bio, (void)number, (void)pointer;
+  return command == BIO_CTRL_FLUSH;
+}
+
+static const char *tls_reason(unsigned long code) {
+  const char *reason =
+      ERR_SYSTEM_ERROR(code) ? strerror(ERR_GET_REASON(code)) : ERR_reason_error_string(code);
+  return reason ? reason : "no reason given";
+}
+
+static tidegate_status refuse_file(tidegate_error *error, const char *option, const char *path) {
+  tg_error_set(error, TIDEGATE_ERR_CONFIGURATION, "cannot use %s \"%.150s\": %s", option, path,
+               tls_reason(ERR_peek_error()));
+  ERR_clear_error();
+  return TIDEGATE_ERR_CONFIGURATION;
+}
+
+tidegate_status tg_tls_open(tg_tls *tls, const tidegate_endpoint *endpoint, tidegate_error *error) {
+  ERR_clear_error();
+  SSL_CTX *context = tls->context = SSL_CTX_new(TLS_client_method());
+  tls->method = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "tidegate socket");
+  if (!context || !tls->method)
+    return tg_fail_plainly(error, TIDEGATE_ERR_MEMORY);
+  BIO_meth_set_write(tls->method, bio_write);
+  BIO_meth_set_read(tls->method, bio_read);
+  BIO_meth_set_ctrl(tls->method, bio_control);
+  SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
+  SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE);
+  SSL_CTX_set_verify(context, endpoint->tls_verify ? SSL_VERIFY_PEER : SSL_VERIFY_NONE, NULL);
+  /* With no passphrase at all, OpenSSL would ask for one on the terminal. */
+  SSL_CTX_set_default_passwd_cb_userdata(context, "");
+
+  if (endpoint->tls_ca && !SSL_CTX_load_verify_file(context, endpoint->tls_ca))
+    return refuse_file(error, "tls_ca", endpoint->tls_ca);
+  if (!endpoint->tls_ca && endpoint->tls_verify && !SSL_CTX_set_default_verify_paths(context))
+    return tg_fail_plainly(error, TIDEGATE_ERR_MEMORY);
+  if (!endpoint->tls_cert)
+    return TIDEGATE_OK;
+  if (!SSL_CTX_use_certificate_chain_file(context, endpoint->tls_cert))
+    return refuse_file(error, "tls_cert", endpoint->tls_cert);
+  const char *key = endpoint->tls_key ? endpoint->tls_key : endpoint->tls_cert;
+  if (!SSL_CTX_use_PrivateKey_file(context, key, SSL_FILETYPE_PEM) ||
+      !SSL_CTX_check_private_key(context))
+    return refuse_file(error, "the key in", key);
+  return TIDEGATE_OK;
+}
+
+void tg_tls_close(tg_tls *tls) {
+  SSL_CTX_free(tls->context);
+  BIO_meth_free(tls->method);
+}
+
+/* Whether the two sides cannot agree, as opposed to the connection having broken. */
+static bool is_refusal(int reason) {
+  switch (reason) {
+  case SSL_R_WRONG_VERSION_NUMBER:
+  case SSL_R_UNSUPPORTED_PROTOCOL:
+  case SSL_R_TLSV1_ALERT_PROTOCOL_VERSION:
+  case SSL_R_SSLV3_ALERT_HANDSHAKE_FAILURE:
+  case SSL_R_SSLV3_ALERT_BAD_CERTIFICATE:
+  case SSL_R_SSLV3_ALERT_CERTIFICATE_EXPIRED:
+  case SSL_R_SSLV3_ALERT_CERTIFICATE_REVOKED:
+  case SSL_R_SSLV3_ALERT_CERTIFICATE_UNKNOWN:
+  case SSL_R_SSLV3_ALERT_UNSUPPORTED_CERTIFICATE:
+  case SSL_R_TLSV1_ALERT_ACCESS_DENIED:
+  case SSL_R_TLSV1_ALERT_DECRYPT_ERROR:
+  case SSL_R_TLSV1_ALERT_UNKNOWN_CA:
+  case SSL_R_TLSV13_ALERT_CERTIFICATE_REQUIRED:
+    return true;
+  default:
+    return false;
+  }
+}
+
+/* `result` is from an OpenSSL call that began with an empty error queue. */
+static tg_progress tls_progress(tg_stream *stream, int result) {
+  int outcome = SSL_get_error(stream->tls, result);
+  if (outcome == SSL_ERROR_NONE)
+    return TG_DONE;
+  if (outcome == SSL_ERROR_WANT_READ || outcome == SSL_ERROR_WANT_WRITE)
+    return wait_for(stream, outcome == SSL_ERROR_WANT_READ ? POLLIN : POLLOUT);
+  unsigned long code = ERR_peek_last_error();
+  ERR_clear_error();
+  if (outcome != SSL_ERROR_SSL)
+    return fail_with(stream, stream->socket_error);
+  if (ERR_GET_REASON(code) == SSL_R_CERTIFICATE_VERIFY_FAILED)
+    tg_error_set(&stream->fault, TIDEGATE_ERR_CONFIGURATION, "its certificate is not trusted: %s",
+                 X509_verify_cert_error_string(SSL_get_verify_result(stream->tls)));
+  else
+    tg_error_set(&stream->fault,
+                 is_refusal(ERR_GET_REASON(code)) ? TIDEGATE_ERR_CONFIGURATION
+                                                  : TIDEGATE_ERR_UNAVAILABLE,
+                 "TLS failed: %s", tls_reason(code));
+  return TG_FAILED;
+}
+
+static bool start_tls(tg_stream *stream, const tg_tls *tls, const char *host) {
+  stream->tls = SSL_new(tls->context);
+  BIO *bio = stream->tls ? BIO_new(tls->method) : NULL;
+  if (!bio)
+    return false;
+  BIO_set_data(bio, stream);
+  BIO_set_init(bio, 1);
+  SSL_set_bio(stream->tls, bio, bio);
+  return X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(stream->tls), host) ||
+         (SSL_set1_host(stream->tls, host) && SSL_set_tlsext_host_name(stream->tls, host));
+}
+
+tg_progress tg_stream_secure(tg_stream *stream, const tg_tls *tls, const char *host) {
+  if (!stream->tls && !start_tls(stream, tls, host))
+    return fail_with(stream, ENOMEM);
+  ERR_clear_error();
+  return tls_progress(stream, SSL_connect(stream->tls));
+}
+
+/* ---- The socket ------------------------------------------------------------------------------ */
+
+static int open_socket(int family) {
+#ifdef TIDEGATE_PORTABLE
+  int opened = socket(family, SOCK_STREAM, 0);
+  if (opened >= 0 && (fcntl(opened, F_SETFD, FD_CLOEXEC) || fcntl(opened, F_SETFL, O_NONBLOCK))) {
+    close(opened);
+    return -1;
+  }
+  return opened;
+#else
+  return socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+#endif
+}
+
+tg_progress tg_stream_connect(tg_stream *stream, const tg_socket_address *address) {
+  if (stream->socket < 0) {
+    stream->socket = open_socket(address->bytes.ss_family);
+    if (stream->socket < 0)
+      return fail_with(stream, errno);
+    if (address->bytes.ss_family != AF_UNIX) {
+      int on = 1;
+      setsockopt(stream->socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+      setsockopt(stream->socket, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
+    }
+    if (connect(stream->socket, (const struct sockaddr *)&address->bytes, address->length) == 0)
+      return TG_DONE;
+    if (errno != EINPROGRESS && errno != EINTR)
+      return fail_with(stream, errno);
+  }
+  stream->events = POLLOUT;
+  if (!tg_stream_is_ready(stream, 0))
+    return TG_WAITING;
+  int number = 0;
+  socklen_t length = sizeof number;
+  if (getsockopt(stream->socket, SOL_SOCKET, SO_ERROR, &number, &length) != 0)
+    number = errno;
+  return number ? fail_with(stream, number) : TG_DONE;
+}
+
+static tg_progress socket_progress(tg_stream *stream, ssize_t result, short events, size_t *count) {
+  if (result > 0) {
+    *count = (size_t)result;
+    return TG_DONE;
+  }
+  if (result < 0 && must_wait())
+    return wait_for(stream, events);
+  return fail_with(stream, result < 0 ? errno : 0);
+}
+
+tg_progress tg_stream_write(tg_stream *stream, const char *bytes, size_t length, size_t *count) {
+  if (!stream->tls)
+    return socket_progress(stream, send(stream->socket, bytes, length, MSG_NOSIGNAL), POLLOUT,
+                           count);
+  ERR_clear_error();
+  return tls_progress(stream, SSL_write_ex(stream->tls, bytes, length, count));
+}
+
+tg_progress tg_stream_read(tg_stream *stream, char *bytes, size_t length, size_t *count) {
+  if (!stream->tls)
+    return socket_progress(stream, recv(stream->socket, bytes, length, 0), POLLIN, count);
+  ERR_clear_error();
+  return tls_progress(stream, SSL_read_ex(stream->tls, bytes, length, count));
+}
+
+void tg_stream_close(tg_stream *stream) {
+  SSL_free(stream->tls);
+  stream->tls = NULL;
+  if (stream->socket >= 0)
+    close(stream->socket);
+  stream->socket = -1;
+}
+
+bool tg_stream_is_ready(const tg_stream *stream, int milliseconds) {
+  return poll(&(struct pollfd){.fd = stream->socket, .events = stream->events}, 1, milliseconds) >
+         0;
+}

@@ -1,0 +1,49 @@
+/* A non-blocking socket, with or without TLS. It raises no SIGPIPE and is closed on exec. */
+#ifndef TG_REDIS_TRANSPORT_STREAM_H
+#define TG_REDIS_TRANSPORT_STREAM_H
+
+#include <openssl/ssl.h>
+#include <sys/socket.h>
+#include <tidegate_exchange.h>
+
+typedef enum tg_progress { TG_DONE, TG_WAITING, TG_FAILED } tg_progress;
+
+typedef struct tg_socket_address {
+  struct sockaddr_storage bytes;
+  socklen_t length;
+} tg_socket_address;
+
+/* What the TLS streams of one store share. */
+typedef struct tg_tls {
+  SSL_CTX *context;
+  BIO_METHOD *method;
+} tg_tls;
+
+/* Must not move while it is open. */
+typedef struct tg_stream {
+  int socket;   /* -1 when closed */
+  short events; /* what to poll for, after TG_WAITING */
+  SSL *tls;
+  int socket_error;     /* the errno behind a TLS failure, or 0 */
+  tidegate_error fault; /* after TG_FAILED */
+} tg_stream;
+
+/* Reads the endpoint's certificates. Call tg_tls_close even if it fails. */
+tidegate_status tg_tls_open(tg_tls *tls, const tidegate_endpoint *endpoint, tidegate_error *error);
+void tg_tls_close(tg_tls *tls);
+
+/* Each of these two is called again for as long as it is waiting. */
+tg_progress tg_stream_connect(tg_stream *stream, const tg_socket_address *address);
+tg_progress tg_stream_secure(tg_stream *stream, const tg_tls *tls, const char *host);
+
+/* TG_DONE says that `count` bytes, at least one, were moved. */
+tg_progress tg_stream_write(tg_stream *stream, const char *bytes, size_t length, size_t *count);
+tg_progress tg_stream_read(tg_stream *stream, char *bytes, size_t length, size_t *count);
+
+/* Sends nothing, so a child of fork may close its copy. */
+void tg_stream_close(tg_stream *stream);
+
+/* Polls for the stream's events. */
+bool tg_stream_is_ready(const tg_stream *stream, int milliseconds);
+
+#endif
