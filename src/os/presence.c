@@ -10,9 +10,7 @@
 #include "core/error.h"
 #include "os/os.h"
 
-/* The id of a child that could not mark itself on the file. It is never taken for dead. */
-#define UNMARKED 1
-/* Ids start at 2^61 and are below 2^62, so each is a valid file offset. */
+/* Marked ids start at 2^61 and are below 2^62, so each is a valid file offset. */
 #define FIRST_ID (UINT64_C(1) << 61)
 
 static pthread_mutex_t registry_mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -35,7 +33,34 @@ static bool mark(tg_presence *presence) {
   return false;
 }
 
+static uint64_t unmarked_id(void) {
+  return 1;
+}
+
 #else
+
+/* A child cannot mark itself if its parent had dropped the right to open the file, or closed the
+ * descriptor. Its id is this bit, then the inode of its PID namespace, then its process ID. */
+#define UNMARKED (UINT64_C(1) << 60)
+#define PID_BITS 22
+#define PID_MASK ((UINT64_C(1) << PID_BITS) - 1)
+#define NAMESPACE_MASK ((uint64_t)UINT32_MAX << PID_BITS)
+
+/* 0 if it cannot be known. */
+static uint64_t own_namespace(void) {
+  struct stat about;
+  return stat("/proc/self/ns/pid", &about) ? 0 : about.st_ino << PID_BITS & NAMESPACE_MASK;
+}
+
+static uint64_t unmarked_id(void) {
+  return UNMARKED | own_namespace() | (uint64_t)getpid();
+}
+
+/* A process ID means nothing in another namespace. One that is reused only delays the verdict. */
+static bool is_unmarked_dead(uint64_t id) {
+  uint64_t space = id & NAMESPACE_MASK;
+  return space && space == own_namespace() && getpgid((pid_t)(id & PID_MASK)) < 0 && errno == ESRCH;
+}
 
 static struct flock byte_of(uint64_t id, short type) {
   return (struct flock){.l_type = type, .l_whence = SEEK_SET, .l_start = (off_t)id, .l_len = 1};
@@ -51,8 +76,10 @@ static bool has_file(const tg_presence *presence) {
 bool tg_presence_is_dead(const tg_presence *presence, uint64_t id) {
   if (id == presence->id)
     return false;
-  if (presence->file < 0 || id / FIRST_ID != 1)
-    return id != UNMARKED;
+  if (presence->file < 0)
+    return true;
+  if (id / FIRST_ID != 1) /* an id of neither kind is damage */
+    return (id & ~(NAMESPACE_MASK | PID_MASK)) != UNMARKED || is_unmarked_dead(id);
   struct flock lock = byte_of(id, F_WRLCK);
   return has_file(presence) && fcntl(presence->file, F_OFD_GETLK, &lock) == 0 &&
          lock.l_type == F_UNLCK;
@@ -93,7 +120,7 @@ static void renew_in_child(void) {
     if (presence->file < 0)
       presence->id++;
     else if (draw_id(presence, NULL) != TIDEGATE_OK || !mark(presence))
-      presence->id = UNMARKED;
+      presence->id = unmarked_id();
   }
   pthread_mutex_unlock(&registry_mutex);
   errno = saved;
@@ -107,16 +134,26 @@ static void unlock_registry(void) {
   pthread_mutex_unlock(&registry_mutex);
 }
 
-static int fork_handler_failure;
+static bool watching_forks;
 
 static void watch_forks(void) {
-  fork_handler_failure = pthread_atfork(lock_registry, unlock_registry, renew_in_child);
+  watching_forks = pthread_atfork(lock_registry, unlock_registry, renew_in_child) == 0;
+}
+
+/* The first try is outside the mutex, which an unwatched fork could leave locked in the child. */
+static bool start_watching_forks(void) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, watch_forks);
+  lock_registry();
+  if (!watching_forks)
+    watch_forks();
+  bool watching = watching_forks;
+  unlock_registry();
+  return watching;
 }
 
 tidegate_status tg_presence_open(tg_presence *presence, int file, tidegate_error *error) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, watch_forks);
-  if (fork_handler_failure)
+  if (!start_watching_forks())
     return tg_fail_plainly(error, TIDEGATE_ERR_MEMORY);
   *presence = (tg_presence){.id = FIRST_ID, .file = file};
   if (file >= 0) {

@@ -3,8 +3,9 @@
  * A lock word holds its owner's id, a random number that each process draws when it opens a table
  * and again after a fork. On a shared file, the process also holds a kernel lock on the byte whose
  * offset is that id. The kernel drops it when the process dies, and there is none after a reboot or
- * on a copy, so an id whose byte is unlocked is dead. No process ID is involved, and no pointer is
- * kept in the file. In private memory, any id but one's own was left by the parent of a fork. */
+ * on a copy, so an id whose byte is unlocked is dead. A child that cannot take such a lock goes
+ * by its process ID instead. In private memory, any id but one's own was left by the parent of a
+ * fork. */
 #ifndef TG_OS_PRESENCE_H
 #define TG_OS_PRESENCE_H
 
@@ -13,7 +14,7 @@
 #include <tidegate.h>
 
 typedef struct tg_presence {
-  uint64_t id; /* never 0 */
+  uint64_t id; /* never 0, and below 2^62 */
   int file;    /* -1 for private memory */
   dev_t device;
   ino_t inode;

@@ -3,13 +3,14 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <libgen.h>
 #include <limits.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "core/error.h"
@@ -17,7 +18,20 @@
 
 #define RAM_DIRECTORY "/dev/shm"
 #define MAX_LINKS 16
+/* The bytes whose kernel locks stand for setting the file up, and for having it in use. */
+#define SET_UP_BYTE 0
+#define USE_BYTE 1
 #define OPEN_FLAGS (O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC | O_NOCTTY | O_NONBLOCK)
+
+/* If the program was started with a standard stream closed, a new descriptor takes its number, and
+ * whatever the program prints would land in the store. */
+static int clear_of_streams(int file) {
+  if (file < 0 || file > STDERR_FILENO)
+    return file;
+  int moved = fcntl(file, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  close(file);
+  return moved;
+}
 
 /* The directory's descriptor, or -1. errno is ENOENT if it is missing or not this user's alone. */
 static int open_if_private(const char *name) {
@@ -87,104 +101,134 @@ tidegate_status tg_file_open_named(const char *name, int *file, tidegate_error *
   int directory = open_private_directory();
   if (directory < 0)
     return tg_os_fail(error, "make", "a private directory in " RAM_DIRECTORY);
-  *file = openat(directory, name, OPEN_FLAGS, 0600);
+  *file = clear_of_streams(openat(directory, name, OPEN_FLAGS, 0600));
   tidegate_status status = *file < 0 ? tg_os_fail(error, "open the store", name) : TIDEGATE_OK;
   close(directory);
   return status;
 }
 
-/* The kernel's rule under fs.protected_regular and fs.protected_symlinks, which may be off. */
-static tidegate_status refuse_planted(const char *name, const struct stat *entry,
-                                      tidegate_error *error) {
-  if (entry->st_uid == geteuid())
+/* A path is followed one name at a time, by descriptor, so that what is checked is what is used. */
+typedef struct walk {
+  const char *path;
+  tidegate_error *error;
+  int directory;
+  struct stat about_directory;
+  char rest[PATH_MAX]; /* what is still to be followed from `directory` */
+  int links;
+} walk;
+
+static tidegate_status fail_to_open(const walk *self) {
+  return tg_os_fail(self->error, "open the store", self->path);
+}
+
+/* Refuses another user's entry in a directory that anyone can write to. That is the kernel's rule
+ * under fs.protected_regular and fs.protected_symlinks, which may be off and leave directories out.
+ */
+static tidegate_status examine(const walk *self, int entry, const char *name, struct stat *about) {
+  if (entry < 0 || fstat(entry, about))
+    return fail_to_open(self);
+  if (self->about_directory.st_mode & S_IWOTH && about->st_uid != geteuid() && about->st_uid != 0 &&
+      about->st_uid != self->about_directory.st_uid)
+    return tg_fail(self->error, TIDEGATE_ERR_SYSTEM,
+                   "cannot open the store %.110s: %.40s belongs to another user, in a directory "
+                   "that anyone can write to",
+                   self->path, name);
+  return TIDEGATE_OK;
+}
+
+/* Moves the next name out of `rest`. The root's name is "/". */
+static void take_name(walk *self, char name[PATH_MAX]) {
+  size_t length = *self->rest == '/' ? 1 : strcspn(self->rest, "/");
+  memcpy(name, self->rest, length);
+  name[length] = '\0';
+  const char *after = self->rest + length + strspn(self->rest + length, "/");
+  if (!*after && after > self->rest + length)
+    after = "."; /* a trailing slash asks for a directory */
+  memmove(self->rest, after, strlen(after) + 1);
+}
+
+static tidegate_status follow_link(walk *self, int link) {
+  char target[PATH_MAX];
+  ssize_t length = readlinkat(link, "", target, sizeof target);
+  if (length < 0)
+    return fail_to_open(self);
+  size_t rest = strlen(self->rest);
+  if (++self->links > MAX_LINKS || (size_t)length + 1 + rest >= sizeof self->rest) {
+    errno = self->links > MAX_LINKS ? ELOOP : ENAMETOOLONG;
+    return fail_to_open(self);
+  }
+  memmove(self->rest + length + 1, self->rest, rest + 1);
+  memcpy(self->rest, target, (size_t)length);
+  self->rest[length] = rest ? '/' : '\0';
+  return TIDEGATE_OK;
+}
+
+/* Follows one name. Sets `file` if it was the last. */
+static tidegate_status step(walk *self, int *file) {
+  char name[PATH_MAX];
+  take_name(self, name);
+  struct statfs system;
+  if (fstatfs(self->directory, &system))
+    return fail_to_open(self);
+  /* Only the kernel knows where a link such as /proc/PID/root leads. */
+  int no_follow = system.f_type == PROC_SUPER_MAGIC ? 0 : O_NOFOLLOW;
+  int entry = openat(self->directory, name, O_PATH | O_CLOEXEC | no_follow);
+  bool last = !*self->rest;
+  struct stat about = {0};
+  tidegate_status status =
+      entry < 0 && last && errno == ENOENT ? TIDEGATE_OK : examine(self, entry, name, &about);
+  if (status == TIDEGATE_OK && S_ISLNK(about.st_mode)) {
+    status = follow_link(self, entry);
+  } else if (status == TIDEGATE_OK && last) {
+    *file = clear_of_streams(
+        openat(self->directory, name, (OPEN_FLAGS & ~O_NOFOLLOW) | no_follow, 0600));
+    status = examine(self, *file, name, &about); /* it may have been planted since */
+  } else if (status == TIDEGATE_OK) {
+    close(self->directory);
+    self->directory = entry;
+    self->about_directory = about;
     return TIDEGATE_OK;
-  char copy[PATH_MAX];
-  snprintf(copy, sizeof copy, "%s", name);
-  struct stat directory;
-  if (stat(dirname(copy), &directory))
-    return tg_os_fail(error, "examine the directory of", name);
-  if (directory.st_mode & S_IWOTH && entry->st_uid != directory.st_uid)
-    return tg_fail(error, TIDEGATE_ERR_SYSTEM,
-                   "%.160s belongs to another user, in a directory that anyone can write to", name);
-  return TIDEGATE_OK;
-}
-
-/* Checks every link on the way to `path`, and `path` itself. Users may share a directory of their
- * own making, so directories are not held to the rule. */
-static tidegate_status check_route(const char *path, tidegate_error *error) {
-  char prefix[PATH_MAX];
-  if (snprintf(prefix, sizeof prefix, "%s", path) >= PATH_MAX)
-    return tg_fail(error, TIDEGATE_ERR_URL, "the store's path is over %d bytes", PATH_MAX - 1);
-  for (size_t end = 1; path[end - 1]; end++) {
-    if (path[end] && path[end] != '/')
-      continue;
-    prefix[end] = '\0';
-    struct stat entry;
-    if (lstat(prefix, &entry))
-      return errno == ENOENT && !path[end] ? TIDEGATE_OK
-                                           : tg_os_fail(error, "open the store", path);
-    tidegate_status status =
-        S_ISDIR(entry.st_mode) ? TIDEGATE_OK : refuse_planted(prefix, &entry, error);
-    if (status != TIDEGATE_OK)
-      return status;
-    prefix[end] = path[end];
   }
-  return TIDEGATE_OK;
-}
-
-static tidegate_status open_without_link(const char *path, int *file, tidegate_error *error) {
-  *file = open(path, OPEN_FLAGS, 0600);
-  if (*file < 0)
-    return tg_os_fail(error, "open the store", path);
-  /* Checked again on the open file, which may have been planted since. */
-  struct stat entry;
-  tidegate_status status = fstat(*file, &entry) ? tg_os_fail(error, "open the store", path)
-                                                : refuse_planted(path, &entry, error);
-  if (status != TIDEGATE_OK) {
-    close(*file);
-    *file = -1;
-  }
+  if (entry >= 0)
+    close(entry);
   return status;
 }
 
 tidegate_status tg_file_open_path(const char *path, int *file, tidegate_error *error) {
-  char current[PATH_MAX];
-  const char *name = path;
-  for (int links = 0; links < MAX_LINKS; links++) {
-    /* Read before the check, so that a link planted after it is not followed. */
-    char target[PATH_MAX];
-    ssize_t length = readlink(name, target, sizeof target - 1);
-    tidegate_status status = check_route(name, error);
-    if (status != TIDEGATE_OK)
-      return status;
-    if (length < 0)
-      return open_without_link(name, file, error);
-    target[length] = '\0';
-    size_t kept = target[0] == '/' ? 0 : (size_t)(strrchr(name, '/') + 1 - name);
-    if (kept + (size_t)length >= sizeof current)
-      break;
-    memmove(current, name, kept);
-    memcpy(current + kept, target, (size_t)length + 1);
-    name = current;
-  }
-  errno = ELOOP;
-  return tg_os_fail(error, "open the store", path);
+  walk self = {.path = path, .error = error};
+  if (snprintf(self.rest, sizeof self.rest, "%s", path) >= PATH_MAX)
+    return tg_fail(error, TIDEGATE_ERR_URL, "the store's path is over %d bytes", PATH_MAX - 1);
+  self.directory = open("/", O_PATH | O_CLOEXEC);
+  if (self.directory < 0)
+    return fail_to_open(&self);
+  *file = -1;
+  tidegate_status status = TIDEGATE_OK;
+  while (status == TIDEGATE_OK && *file < 0)
+    status = step(&self, file);
+  if (status != TIDEGATE_OK && *file >= 0)
+    close(*file);
+  close(self.directory);
+  return status;
 }
 
 tidegate_status tg_file_open_anonymous(int *file, tidegate_error *error) {
-  *file = memfd_create("tidegate", MFD_CLOEXEC);
+  *file = clear_of_streams(memfd_create("tidegate", MFD_CLOEXEC));
   return *file < 0 ? tg_os_fail(error, "create", "shared memory") : TIDEGATE_OK;
 }
 
-static int lock_first_byte(int file, short type) {
+static int lock_byte(int file, off_t byte, short type) {
   return fcntl(file, F_OFD_SETLK,
-               &(struct flock){.l_type = type, .l_whence = SEEK_SET, .l_len = 1});
+               &(struct flock){.l_type = type, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1});
+}
+
+static bool met_another_lock(void) {
+  return errno == EAGAIN || errno == EACCES;
 }
 
 tidegate_status tg_file_lock(int file, int64_t timeout, const char *shown, tidegate_error *error) {
   int64_t deadline = tg_os_steady() + timeout;
-  for (unsigned round = 0; lock_first_byte(file, F_WRLCK); round++) {
-    if (errno != EAGAIN && errno != EACCES)
+  for (unsigned round = 0; lock_byte(file, SET_UP_BYTE, F_WRLCK); round++) {
+    if (!met_another_lock())
       return tg_os_fail(error, "lock", shown);
     if (tg_os_steady() > deadline)
       return tg_fail(error, TIDEGATE_ERR_UNAVAILABLE,
@@ -194,17 +238,42 @@ tidegate_status tg_file_lock(int file, int64_t timeout, const char *shown, tideg
   return TIDEGATE_OK;
 }
 
-void tg_file_unlock(int file) {
-  lock_first_byte(file, F_UNLCK);
+tidegate_status tg_file_unlock(int file, const char *shown, tidegate_error *error) {
+  return lock_byte(file, SET_UP_BYTE, F_UNLCK) ? tg_os_fail(error, "unlock", shown) : TIDEGATE_OK;
 }
 
-tidegate_status tg_boot_id(char id[TG_BOOT_ID_SIZE], tidegate_error *error) {
-  static const char path[] = "/proc/sys/kernel/random/boot_id";
+tidegate_status tg_file_use(int file, const char *shown, tidegate_error *error) {
+  return lock_byte(file, USE_BYTE, F_RDLCK) ? tg_os_fail(error, "lock", shown) : TIDEGATE_OK;
+}
+
+tidegate_status tg_file_use_alone(int file, bool *alone, const char *shown, tidegate_error *error) {
+  *alone = lock_byte(file, USE_BYTE, F_WRLCK) == 0;
+  return *alone || met_another_lock() ? TIDEGATE_OK : tg_os_fail(error, "lock", shown);
+}
+
+/* Reads up to `size` bytes. A file that may be missing is then read as empty. */
+static tidegate_status read_small(const char *path, bool optional, char *text, size_t size,
+                                  tidegate_error *error) {
   int file = open(path, O_RDONLY | O_CLOEXEC);
   if (file < 0)
-    return tg_os_fail(error, "open", path);
-  bool whole = read(file, id, TG_BOOT_ID_SIZE) == TG_BOOT_ID_SIZE;
-  tidegate_status status = whole ? TIDEGATE_OK : tg_os_fail(error, "read", path);
+    return optional && errno == ENOENT ? TIDEGATE_OK : tg_os_fail(error, "open", path);
+  tidegate_status status =
+      read(file, text, size) < 0 ? tg_os_fail(error, "read", path) : TIDEGATE_OK;
   close(file);
+  return status;
+}
+
+tidegate_status tg_boot_read(tg_boot *boot, tidegate_error *error) {
+  *boot = (tg_boot){0};
+  char offsets[128] = "";
+  tidegate_status status =
+      read_small("/proc/sys/kernel/random/boot_id", false, boot->id, sizeof boot->id, error);
+  if (status == TIDEGATE_OK)
+    status = read_small("/proc/self/timens_offsets", true, offsets, sizeof offsets - 1, error);
+  char *at = strstr(offsets, "boottime");
+  if (at) {
+    boot->clock_offset = strtoll(at + strlen("boottime"), &at, 10) * TIDEGATE_SECOND;
+    boot->clock_offset += strtoll(at, NULL, 10) / 1000;
+  }
   return status;
 }

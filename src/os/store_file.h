@@ -16,10 +16,21 @@ tidegate_status tg_file_open_anonymous(int *file, tidegate_error *error);
 
 /* The lock under which a file is set up. Fails with ERR_UNAVAILABLE after `timeout`. */
 tidegate_status tg_file_lock(int file, int64_t timeout, const char *shown, tidegate_error *error);
-void tg_file_unlock(int file);
+tidegate_status tg_file_unlock(int file, const char *shown, tidegate_error *error);
 
-/* The kernel's name for the present boot. */
+/* Marks the file as in use, for as long as this descriptor or a mapping of it lasts in any process.
+ * Fails while another is using it alone. */
+tidegate_status tg_file_use(int file, const char *shown, tidegate_error *error);
+/* If nobody has the file in use, sets `alone`, and keeps others out until tg_file_use. */
+tidegate_status tg_file_use_alone(int file, bool *alone, const char *shown, tidegate_error *error);
+
 #define TG_BOOT_ID_SIZE 36
-tidegate_status tg_boot_id(char id[TG_BOOT_ID_SIZE], tidegate_error *error);
+
+typedef struct tg_boot {
+  char id[TG_BOOT_ID_SIZE]; /* the kernel's name for the present boot */
+  int64_t clock_offset;     /* how far a time namespace sets tg_os_steady ahead of the machine's */
+} tg_boot;
+
+tidegate_status tg_boot_read(tg_boot *boot, tidegate_error *error);
 
 #endif

@@ -36,7 +36,7 @@ typedef struct header {
   uint32_t ready; /* 0 until the whole file is allocated */
   uint64_t groups;
   tg_secret secret;
-  int64_t anchor;
+  int64_t anchor;                /* Unix time less the machine's steady clock */
   char boot_id[TG_BOOT_ID_SIZE]; /* the boot for which `anchor` holds */
   uint32_t reserved;
 } header;
@@ -47,7 +47,7 @@ typedef struct opening {
   const tidegate_store *store;
   tidegate_error *error;
   int file;
-  char boot_id[TG_BOOT_ID_SIZE];
+  tg_boot boot;
   header header; /* all zeros for an empty file */
   bool sparse;
 } opening;
@@ -111,20 +111,26 @@ static bool allocate(const opening *self) {
   return errno == 0;
 }
 
-/* A creator that dies leaves the file empty or not ready, and the next opener starts again. */
+static int64_t fresh_anchor(const opening *self) {
+  return tg_os_anchor() + self->boot.clock_offset;
+}
+
+/* A creator that dies leaves the file empty or not ready, and the next opener starts again. The
+ * flushes keep to that after a power cut: no length without a header, and not ready without room.
+ */
 static tidegate_status create(opening *self) {
   size_t size = self->store->options.max_memory ? self->store->options.max_memory : DEFAULT_SIZE;
   header *fresh = &self->header;
   *fresh = (header){
-      .version = VERSION, .groups = tg_table_groups_within(size), .anchor = tg_os_anchor()};
+      .version = VERSION, .groups = tg_table_groups_within(size), .anchor = fresh_anchor(self)};
   memcpy(fresh->magic, MAGIC, sizeof fresh->magic);
-  memcpy(fresh->boot_id, self->boot_id, sizeof fresh->boot_id);
+  memcpy(fresh->boot_id, self->boot.id, sizeof fresh->boot_id);
   tidegate_status status = tg_os_random(&fresh->secret, sizeof fresh->secret, self->error);
   if (status != TIDEGATE_OK)
     return status;
   const uint32_t ready = 1;
   if (ftruncate(self->file, 0) == 0 && write_at(self->file, fresh, sizeof *fresh, 0) &&
-      allocate(self) && fdatasync(self->file) == 0 &&
+      fdatasync(self->file) == 0 && allocate(self) && fdatasync(self->file) == 0 &&
       write_at(self->file, &ready, sizeof ready, offsetof(header, ready)))
     return TIDEGATE_OK;
   status = tg_os_fail(self->error, "create", self->store->url);
@@ -133,10 +139,10 @@ static tidegate_status create(opening *self) {
 }
 
 static bool is_of_this_boot(const opening *self) {
-  return memcmp(self->header.boot_id, self->boot_id, sizeof self->boot_id) == 0;
+  return memcmp(self->header.boot_id, self->boot.id, sizeof self->boot.id) == 0;
 }
 
-static tidegate_status map(opening *self, tg_table *table) {
+static tidegate_status map(opening *self, bool rebooted, tg_table *table) {
   if (self->sparse && !allocate(self))
     return tg_os_fail(self->error, "allocate", self->store->url);
   size_t size = file_size(self->header.groups);
@@ -148,35 +154,49 @@ static tidegate_status map(opening *self, tg_table *table) {
   tg_table_lay(table, mapping + TG_PAGE, self->header.groups);
 
   header *mapped = table->mapping;
-  if (!is_of_this_boot(self)) {
+  if (rebooted) {
     tg_table_recover(table);
-    mapped->anchor = tg_os_anchor();
+    mapped->anchor = fresh_anchor(self);
     /* The boot goes last: whoever sees it takes the rest as done, without the lock. */
     atomic_thread_fence(memory_order_seq_cst);
-    memcpy(mapped->boot_id, self->boot_id, sizeof self->boot_id);
+    memcpy(mapped->boot_id, self->boot.id, sizeof self->boot.id);
   }
   /* Keys are scattered, so reading ahead would only slow a command's start. */
   madvise(mapping, size, MADV_RANDOM);
   atomic_thread_fence(memory_order_seq_cst);
-  table->anchor = mapped->anchor;
+  table->anchor = mapped->anchor - self->boot.clock_offset;
   table->secret = mapped->secret;
   return TIDEGATE_OK;
 }
 
-static tidegate_status set_up_and_map(opening *self, tg_table *table) {
-  /* Without the lock, a header may be caught half written. So only a sound one is believed. */
-  if (read_header(self) == TIDEGATE_OK && self->header.ready && is_of_this_boot(self))
-    return map(self, table);
-  tidegate_status status = tg_file_lock(self->file, tg_max(self->store->timeout, SET_UP_TIMEOUT),
-                                        self->store->url, self->error);
-  if (status != TIDEGATE_OK)
-    return status;
-  status = read_header(self);
+/* Call with the file locked. */
+static tidegate_status set_up(opening *self, tg_table *table) {
+  tidegate_status status = read_header(self);
   if (status == TIDEGATE_OK && !self->header.ready)
     status = create(self);
+  /* Some containers have a boot id of their own. A file that is in use has seen no reboot. */
+  bool rebooted = false;
+  if (status == TIDEGATE_OK && !is_of_this_boot(self))
+    status = tg_file_use_alone(self->file, &rebooted, self->store->url, self->error);
   if (status == TIDEGATE_OK)
-    status = map(self, table);
-  tg_file_unlock(self->file);
+    status = map(self, rebooted, table);
+  return status == TIDEGATE_OK ? tg_file_use(self->file, self->store->url, self->error) : status;
+}
+
+static tidegate_status set_up_and_map(opening *self, tg_table *table) {
+  const char *url = self->store->url;
+  /* Without the lock, a header may be caught half written. So only a sound one is believed. */
+  tidegate_status status = read_header(self);
+  if (status == TIDEGATE_OK && self->header.ready && is_of_this_boot(self) &&
+      tg_file_use(self->file, url, NULL) == TIDEGATE_OK)
+    return map(self, false, table);
+  status = tg_file_lock(self->file, tg_max(self->store->timeout, SET_UP_TIMEOUT), url, self->error);
+  if (status != TIDEGATE_OK)
+    return status;
+  status = set_up(self, table);
+  if (status == TIDEGATE_OK)
+    return tg_file_unlock(self->file, url, self->error);
+  tg_file_unlock(self->file, url, NULL);
   return status;
 }
 
@@ -198,7 +218,7 @@ tidegate_status tg_shared_open(tidegate_store *store, tg_url *url, tidegate_erro
   opening self = {.store = store, .error = error};
   tidegate_status status = check_url(url, error);
   if (status == TIDEGATE_OK)
-    status = tg_boot_id(self.boot_id, error);
+    status = tg_boot_read(&self.boot, error);
   if (status == TIDEGATE_OK)
     status = store->options.isolated ? tg_file_open_anonymous(&self.file, error)
              : *url->host            ? tg_file_open_named(url->host, &self.file, error)
