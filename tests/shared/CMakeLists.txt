@@ -1,0 +1,17 @@
+if(TIDEGATE_PORTABLE)
+  return()
+endif()
+
+# Also used by the crash and failure tests.
+add_library(shared_test_support STATIC
+            ../support/children.c ../support/sandbox.c ../support/store_files.c)
+target_include_directories(shared_test_support PRIVATE ..)
+target_link_libraries(shared_test_support PRIVATE tidegate_internal tidegate_static
+                      PkgConfig::CMOCKA)
+
+foreach(topic files privacy processes restarts stalls)
+  tidegate_test_program(test_shared_${topic} test_${topic}.c)
+  target_link_libraries(test_shared_${topic} PRIVATE shared_test_support)
+  add_test(NAME shared_${topic} COMMAND test_shared_${topic})
+  set_tests_properties(shared_${topic} PROPERTIES TIMEOUT 300)
+endforeach()
