@@ -3,25 +3,18 @@
 
 add_compile_definitions(_XOPEN_SOURCE=700)
 add_subdirectory(common)
+add_subdirectory(policy)
+add_subdirectory(replay)
+add_subdirectory(server)
 
 set(shell_sources
     cli/main.c cli/default_store.c cli/report.c cli/target.c cli/wait.c
     cli/acquire.c cli/pace.c cli/pause.c cli/peek.c cli/reset.c cli/run.c cli/stats.c)
 
-add_executable(tidegate_full ${shell_sources} cli/full.c cli/configured.c)
-foreach(part policy replay server)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${part}/CMakeLists.txt)
-    add_subdirectory(${part})
-    target_link_libraries(tidegate_full PRIVATE tidegate_${part})
-  endif()
-endforeach()
-target_link_libraries(tidegate_full PRIVATE tidegate_common tidegate_static)
-foreach(entry replay serve check_config)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cli/${entry}.c)
-    target_sources(tidegate_full PRIVATE cli/${entry}.c)
-    target_compile_definitions(tidegate_full PRIVATE HAVE_${entry})
-  endif()
-endforeach()
+add_executable(tidegate_full ${shell_sources}
+               cli/full.c cli/configured.c cli/check_config.c cli/replay.c cli/serve.c)
+target_link_libraries(tidegate_full PRIVATE
+                      tidegate_replay tidegate_server tidegate_policy tidegate_common tidegate_static)
 set_target_properties(tidegate_full PROPERTIES OUTPUT_NAME tidegate)
 
 # POSIX gives a program no way to find its own file, so there the full program stands alone.

@@ -3,7 +3,7 @@
 
 include(CMakePackageConfigHelpers)
 
-install(FILES ${PROJECT_SOURCE_DIR}/include/tidegate.h TYPE INCLUDE)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ TYPE INCLUDE)
 install(TARGETS tidegate tidegate_static)
 
 set(static_dependencies pthread)

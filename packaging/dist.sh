@@ -43,7 +43,7 @@ find_dependencies() (
 
 make_debian_package() (
   local tree=$work/debian depends
-  eval "$(dpkg-buildflags --export=sh)"
+  eval "$(DEB_CFLAGS_MAINT_STRIP=-g dpkg-buildflags --export=sh)"
   cmake -S "$work/$name" -B "$work/build" -DCMAKE_INSTALL_PREFIX=/usr \
     -DCMAKE_C_FLAGS="$CPPFLAGS $CFLAGS" -DTIDEGATE_ZSH_COMPLETIONS=share/zsh/vendor-completions
   cmake --build "$work/build"

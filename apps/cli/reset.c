@@ -24,5 +24,14 @@ int cli_reset(int argc, char **argv) {
   if (!app_expect_operands(&operands, 1, 1, "a KEY"))
     return APP_ERROR;
   target.key = operands.items[0];
-  return cli_call_once(&target, (tidegate_call){.operation = TIDEGATE_RESET}, "reset", style);
+
+  /* A mistyped key, name or rule reaches state that nobody has used. Saying so gives that away. */
+  tidegate_result before, after;
+  bool done = cli_target_open(&target) &&
+              cli_target_perform(&target, (tidegate_call){.operation = TIDEGATE_PEEK}, &before) &&
+              cli_target_perform(&target, (tidegate_call){.operation = TIDEGATE_RESET}, &after);
+  cli_target_close(&target);
+  if (!done)
+    return APP_ERROR;
+  return cli_report(before.reset_after ? "reset" : "nothing to reset", &after, style);
 }

@@ -62,6 +62,8 @@ bool app_parse(int argc, char **argv, const app_option *options, const char *hel
   for (int found; (found = getopt_long(argc, argv, "-:h", table, NULL)) != -1; at = optind) {
     if (found == 'h') {
       fputs(help, stdout);
+      /* Otherwise a script's `acquire "$key" --limit ...` would pass for the key "-h". */
+      operands->status = argc == 2 ? APP_DONE : APP_ERROR;
       return false;
     }
     if (found == OPERAND)

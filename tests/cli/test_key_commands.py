@@ -117,6 +117,18 @@ def test_reset_frees_one_key(tidegate):
     assert [tidegate("acquire", *target).returncode for target in (HOURLY, other)] == [0, 1]
 
 
+def test_reset_says_when_it_found_nothing(tidegate):
+    tidegate("acquire", *HOURLY, "--name", "login")
+    done = tidegate("reset", *HOURLY, "--name", "logon")
+    assert (done.returncode, done.stdout) == (0, "nothing to reset: 1 remaining\n")
+
+
+@pytest.mark.parametrize("key", ["-h", "--help", "--he", "--", "--json", "--cost=0"])
+def test_a_key_that_looks_like_an_option_never_passes_for_allowed(tidegate, key):
+    assert tidegate("acquire", key, "--limit", "0/hour").returncode == 2
+    assert tidegate("run", key, "--limit", "0/hour", "--", "true").returncode == 125
+
+
 def test_pause_holds_back_other_processes(tidegate):
     assert tidegate("pause", "k", "2h", "--limit", "100/second").returncode == 0
     assert 7100 < tidegate.json("acquire", "k", "--limit", "100/second")["retry_after"] <= 7200

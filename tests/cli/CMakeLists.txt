@@ -1,0 +1,1 @@
+tidegate_fuzzer(safe_text tidegate_common)

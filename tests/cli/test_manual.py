@@ -1,0 +1,72 @@
+"""The help, the man page and docs/shell.md say what the command does."""
+
+import doctest
+import re
+import subprocess
+
+import pytest
+
+COMMANDS = [
+    "acquire",
+    "run",
+    "pace",
+    "peek",
+    "reset",
+    "pause",
+    "stats",
+    "replay",
+    "serve",
+    "check-config",
+]
+
+
+def options_in(text):
+    return set(re.findall(r"(?<![\w-])--[a-z][a-z0-9-]*", text))
+
+
+@pytest.fixture(scope="module")
+def man_page(build):
+    return build / "packaging" / "tidegate.1"
+
+
+def test_help_lists_every_command(tidegate):
+    assert re.findall(r"^  (\S+) ", tidegate("--help").stdout, re.M) == COMMANDS
+    bare = tidegate()
+    assert (bare.returncode, bare.stdout, bare.stderr) == (2, "", tidegate("--help").stdout)
+
+
+def test_version_is_the_headers(tidegate, root):
+    version = tidegate("--version").stdout.removeprefix("tidegate ").strip()
+    assert f'TIDEGATE_VERSION "{version}"' in (root / "include" / "tidegate.h").read_text()
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_command_has_help_with_examples(tidegate, name):
+    done = tidegate(name, "--help")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.lower().startswith(f"usage: tidegate {name}")
+    assert f"tidegate {name}" in done.stdout.partition("Examples:")[2]
+
+
+def test_the_man_page_is_well_formed(man_page):
+    lint = subprocess.run(["mandoc", "-Tlint", "-Wwarning", man_page], capture_output=True)
+    assert (lint.returncode, lint.stdout) == (0, b"")
+
+
+def test_the_man_page_has_the_commands_and_options_of_the_help(tidegate, man_page):
+    text = man_page.read_text().replace(r"\-", "-")
+    assert re.findall(r"^\.SS (\S+)$", text, re.M) == COMMANDS
+    helps = [tidegate(name, "--help").stdout.partition("Examples:")[0] for name in COMMANDS]
+    described = options_in(re.sub(r"\\f[BIRP]", "", text))
+    assert described == options_in("".join(helps)) | {"--help", "--version"}
+
+
+def test_the_examples_of_the_shell_page(tidegate, root):
+    """In a transcript, "$ " starts a command, "> " continues it, and "..." stands for any text."""
+    page = (root / "docs" / "shell.md").read_text()
+    lines = "".join(re.findall(r"```console\n(.*?)```", page, re.S)).splitlines(keepends=True)
+    script = "".join(line[2:] for line in lines if line.startswith(("$ ", "> ")))
+    expected = "".join(line for line in lines if not line.startswith(("$ ", "> ")))
+    output = subprocess.check_output(["sh", "-ec", "exec 2>&1\n" + script], text=True)
+    assert output.count("\n") == expected.count("\n") > 0, output
+    assert doctest.OutputChecker().check_output(expected, output, doctest.ELLIPSIS), output
