@@ -12,6 +12,9 @@
 #define BYTES_PER_ENTRY 80
 #define LEAST_BYTES (1 << 20)
 
+#define BATCH 64
+#define PROGRESS_EVERY 256
+
 typedef struct run {
   replay_report *report;
   size_t index;
@@ -79,19 +82,28 @@ static bool open_limiters(run *pass) {
   return true;
 }
 
-static bool is_real(run *pass, tidegate_status status, const tidegate_result *result) {
-  if (status == TIDEGATE_OK && result->degraded)
-    snprintf(pass->error.message, sizeof pass->error.message,
-             "%s is out of reach, and what its outage policy decides is not a replay",
-             tidegate_store_url(pass->store));
-  return status == TIDEGATE_OK && !result->degraded;
+static bool fail(run *pass, const char *cause) {
+  snprintf(pass->error.message, sizeof pass->error.message, "%.100s: %s",
+           tidegate_store_url(pass->store), cause);
+  return false;
+}
+
+static bool is_real(run *pass, const tidegate_result *result) {
+  return !result->degraded ||
+         fail(pass, "out of reach, and what its outage policy decides is not a replay");
 }
 
 static replay_tally *tally_of(const run *pass, size_t scope) {
   return &pass->report->sections[scope].tallies[pass->index];
 }
 
-static bool decide_by_rule(run *pass, replay_request request, replay_verdict *verdict) {
+static void record(run *pass, replay_request request, const replay_verdict *verdict) {
+  replay_tally_add(tally_of(pass, 0), request, verdict->result->allowed, verdict->result->delay);
+  if (pass->decisions)
+    replay_decisions_row(pass->decisions, pass->report, pass->index, request, verdict);
+}
+
+static bool decide_one(run *pass, replay_request request, tidegate_result *result) {
   const replay_traffic *traffic = pass->report->traffic;
   replay_bytes key = replay_set_get(&traffic->scopes->keys, request.key);
   replay_terms terms = replay_traffic_terms(traffic, request.terms);
@@ -103,93 +115,128 @@ static bool decide_by_rule(run *pass, replay_request request, replay_verdict *ve
                         .timeout = waits ? terms.timeout : 0,
                         .items = &item,
                         .count = 1};
-  verdict->limited = true;
-  return is_real(pass, tidegate_perform(&call, &verdict->result, &pass->error), &verdict->result);
+  return tidegate_perform(&call, result, &pass->error) == TIDEGATE_OK;
+}
+
+/* Decides the first request, and with it those that can share its reading of the clock: a batch
+ * overlaps their cache misses, or their round trips. Returns how many, or 0 on failure. */
+static size_t decide_by_rule(run *pass, const replay_request *requests, size_t most) {
+  const replay_traffic *traffic = pass->report->traffic;
+  tidegate_request batch[BATCH];
+  tidegate_result results[BATCH];
+  size_t count = 0;
+  for (; count < most && requests[count].time == pass->now; count++) {
+    replay_terms terms = replay_traffic_terms(traffic, requests[count].terms);
+    if (terms.timeout != REPLAY_NO_WAITING)
+      break;
+    replay_bytes key = replay_set_get(&traffic->scopes->keys, requests[count].key);
+    batch[count] = (tidegate_request){key.data, key.length, terms.cost};
+  }
+  if (count > 1) {
+    tidegate_status status = tidegate_acquire_batch(*pass->limiters, batch, count, results);
+    if (status != TIDEGATE_OK)
+      return fail(pass, tidegate_status_message(status));
+  } else {
+    count = 1;
+    if (!decide_one(pass, *requests, results))
+      return 0;
+  }
+  for (size_t i = 0; i < count; i++) {
+    if (!is_real(pass, &results[i]))
+      return 0;
+    record(pass, requests[i], &(replay_verdict){.result = &results[i], .limited = true});
+  }
+  return count;
+}
+
+/* What some of a policy's rules made of a request. */
+typedef struct ruling {
+  policy_decision decision;
+  size_t denier_count;
+  const char *deniers[TIDEGATE_MAX_CALL_LIMITS];
+} ruling;
+
+static const config_rule *rule_of(const replay_traffic *traffic, replay_charge charge) {
+  return traffic->scopes[traffic->limiters[charge.limiter].scope].source;
 }
 
 /* Decides the charges together, as rules that may deny, and adds each to its own rule's tally. */
 static bool decide_charges(run *pass, replay_request request, const replay_charge *charges,
-                           size_t count, replay_verdict *verdict) {
+                           size_t count, ruling *ruled) {
   const replay_traffic *traffic = pass->report->traffic;
-  size_t scopes[TIDEGATE_MAX_CALL_LIMITS];
   policy_match match;
   match.count = match.enforced = count;
   for (size_t i = 0; i < count; i++) {
-    scopes[i] = traffic->limiters[charges[i].limiter].scope;
-    replay_bytes key = replay_set_get(&traffic->scopes[scopes[i]].keys, charges[i].key);
+    size_t scope = traffic->limiters[charges[i].limiter].scope;
+    replay_bytes key = replay_set_get(&traffic->scopes[scope].keys, charges[i].key);
     match.items[i] = (tidegate_item){pass->limiters[charges[i].limiter], key.data, key.length,
                                      replay_traffic_terms(traffic, request.terms).cost};
   }
-  policy_decision decision;
-  if (!is_real(pass, policy_decide(traffic->rules, &match, &decision, &pass->error),
-               &decision.result))
+  policy_decision *decision = &ruled->decision;
+  if (policy_decide(traffic->rules, &match, decision, &pass->error) != TIDEGATE_OK ||
+      !is_real(pass, &decision->result))
     return false;
 
-  verdict->result = decision.result;
-  verdict->limited = count > 0;
-  verdict->denier_count = 0;
+  ruled->denier_count = 0;
   for (size_t i = 0; i < count; i++) {
     request.key = charges[i].key;
-    if (decision.outcomes[i] == POLICY_DENIED)
-      verdict->deniers[verdict->denier_count++] = traffic->scopes[scopes[i]].source->name;
-    if (decision.outcomes[i] != POLICY_UNCHARGED)
-      replay_tally_add(tally_of(pass, scopes[i]), request, decision.result.allowed,
-                       decision.result.delay);
+    if (decision->outcomes[i] == POLICY_DENIED)
+      ruled->deniers[ruled->denier_count++] = rule_of(traffic, charges[i])->name;
+    if (decision->outcomes[i] != POLICY_UNCHARGED)
+      replay_tally_add(tally_of(pass, traffic->limiters[charges[i].limiter].scope), request,
+                       decision->result.allowed, decision->result.delay);
   }
   return true;
 }
 
 /* Shadow rules are decided one by one, because the policy keeps quiet about their delays and their
  * failures, and a replay needs both. */
-static bool decide_by_policy(run *pass, replay_request request, replay_verdict *verdict) {
+static bool decide_by_policy(run *pass, replay_request request) {
   const replay_traffic *traffic = pass->report->traffic;
   replay_charge charges[TIDEGATE_MAX_CALL_LIMITS];
   size_t count = replay_traffic_charges(traffic, request.terms, charges), enforced = 0;
-  while (enforced < count &&
-         !traffic->scopes[traffic->limiters[charges[enforced].limiter].scope].source->shadow)
+  while (enforced < count && !rule_of(traffic, charges[enforced])->shadow)
     enforced++;
-  if (!decide_charges(pass, request, charges, enforced, verdict))
+  ruling ruled, shadow;
+  if (!decide_charges(pass, request, charges, enforced, &ruled))
     return false;
-  replay_verdict shadow;
-  for (size_t i = enforced; i < count && verdict->result.allowed; i++)
+  for (size_t i = enforced; i < count && ruled.decision.result.allowed; i++)
     if (!decide_charges(pass, request, &charges[i], 1, &shadow))
       return false;
+  record(
+      pass, request,
+      &(replay_verdict){&ruled.decision.result, enforced > 0, ruled.deniers, ruled.denier_count});
   return true;
 }
 
 static bool decide_all(run *pass) {
   const replay_traffic *traffic = pass->report->traffic;
   const replay_requests *list = &traffic->scopes->requests;
-  size_t progress_every = tidegate_store_is_remote(pass->store) ? 64 : 16384;
+  /* Rows on a terminal show progress themselves, and would be garbled by it. */
+  bool quiet = pass->decisions && isatty(fileno(pass->decisions));
   const char *subject = pass->report->run_count == 1
                             ? "the traffic"
                             : tidegate_algorithm_name((tidegate_algorithm)pass->index);
-  replay_verdict verdict;
-  for (size_t i = 0; i < list->count; i++) {
-    replay_request request = list->items[i];
-    pass->now = request.time;
-    if (!(traffic->settings ? decide_by_policy : decide_by_rule)(pass, request, &verdict))
+  for (size_t done = 0, shown = 0; done < list->count;) {
+    const replay_request *next = &list->items[done];
+    size_t left = list->count - done;
+    pass->now = next->time;
+    size_t count = traffic->settings ? decide_by_policy(pass, *next)
+                                     : decide_by_rule(pass, next, left < BATCH ? left : BATCH);
+    if (!count)
       return false;
-    replay_tally_add(tally_of(pass, 0), request, verdict.result.allowed, verdict.result.delay);
-    if (pass->decisions)
-      replay_decisions_row(pass->decisions, pass->report, pass->index, request, &verdict);
-    if ((i + 1) & (progress_every - 1))
-      continue;
-    /* The rows themselves show progress, and would be garbled by it. */
-    if (!pass->decisions || !isatty(fileno(pass->decisions)))
-      replay_progress("replaying", subject, i + 1, i + 1, list->count);
+    done += count;
+    if (!quiet && done - shown >= PROGRESS_EVERY)
+      replay_progress("replaying", subject, shown = done, done, list->count);
   }
   return true;
 }
 
 static bool kept_every_key(run *pass) {
   tidegate_stats stats = {.size = sizeof stats};
-  if (tidegate_store_stats(pass->store, &stats) != TIDEGATE_OK || stats.evictions == 0)
-    return true;
-  snprintf(pass->error.message, sizeof pass->error.message,
-           "the store was too small for every key, so the figures would be wrong: raise the "
-           "URL's max_memory, or leave it out");
-  return false;
+  return tidegate_store_stats(pass->store, &stats) != TIDEGATE_OK || stats.evictions == 0 ||
+         fail(pass, "too small for every key, so the figures would be wrong: raise the URL's "
+                    "max_memory, or leave it out");
 }
 
 static bool make_run(run *pass, const char *url) {

@@ -31,7 +31,7 @@ static void write_text(FILE *out, replay_bytes bytes) {
 void replay_decisions_row(FILE *out, const replay_report *report, size_t run,
                           replay_request request, const replay_verdict *verdict) {
   const replay_traffic *traffic = report->traffic;
-  const tidegate_result *result = &verdict->result;
+  const tidegate_result *result = verdict->result;
   fprintf(out, "%s,", replay_seconds(request.time).text);
   write_text(out, replay_set_get(&traffic->scopes->keys, request.key));
   fprintf(out, ",%" PRId64 ",%d,", replay_traffic_terms(traffic, request.terms).cost,

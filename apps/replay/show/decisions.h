@@ -7,10 +7,10 @@
 #include "replay/report.h"
 
 typedef struct replay_verdict {
-  tidegate_result result;
-  bool limited; /* it met a rule, so the result has figures */
+  const tidegate_result *result;
+  bool limited;               /* it met a rule, so the result has figures */
+  const char *const *deniers; /* the names of a policy's rules */
   size_t denier_count;
-  const char *deniers[TIDEGATE_MAX_CALL_LIMITS]; /* the names of a policy's rules */
 } replay_verdict;
 
 void replay_decisions_header(FILE *out, const replay_report *report);
