@@ -53,8 +53,9 @@ static bool find_key(const replay_entry *entry, int ipv6_prefix, char space[TIDE
     *key = (replay_bytes){space, strlen(space)};
     return true;
   }
-  /* A host name stands for itself, and so does nginx's "unix:". */
-  return !memchr(key->data, ':', key->length - 1) ||
+  /* A host name stands for itself, and so does nginx's "unix:". An address with a file's name or a
+   * colour code stuck to it would pass for another client. */
+  return (!memchr(key->data, ':', key->length - 1) && !memchr(key->data, '\033', key->length)) ||
          replay_refuse_value(cause, "the client", *key, "is neither an address nor a host name");
 }
 

@@ -31,7 +31,7 @@ def test_the_key_is_the_client(replay, start, key):
     assert replay.requests(f"{start} {REST}") == [("1773478800", key)]
 
 
-@pytest.mark.parametrize("start", ["- - -", "", "a.log:203.0.113.7 - -", "web | name - -"])
+@pytest.mark.parametrize("start", ["- - -", "", "a.log:203.0.113.7 - -", "web | name - -", "\x1b[1m192.0.2.1 - -"])
 def test_a_line_without_a_clear_client_is_not_guessed_at(replay, start):
     assert "client" in replay.on(f"{start} {REST}", status=2).stderr
 

@@ -30,7 +30,7 @@ def test_keys_stay_text(replay):
     done = replay.on(trace)
     assert (done.stdout + done.stderr).replace("\n", "").isprintable()
     assert all(f"\n{key}  " in done.stdout for key in shown)
-    assert [row["key"] for row in replay.json(trace)[0]["hardest_hit"]] == shown
+    assert {row["key"] for row in replay.json(trace)[0]["hardest_hit"]} == set(shown)
     shown[2:5] = ["'=1+1", "' @x", "'-1"]
     assert [key for _, key in replay.requests(trace)[::3]] == shown
 

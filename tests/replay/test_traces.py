@@ -12,6 +12,7 @@ CLEAN = "time,key,cost,timeout\n1.5,a,2,\n2,a,,40.5\n2,b c,1,0\n"
     [
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace(",", "\t"),
+        CLEAN.replace("a,2", "a,2.000e+00").replace("40.5", "4.05E+01"),
         CLEAN.replace(",", " | "),
         CLEAN.replace(",", ", "),
         CLEAN.replace(",", ";").replace(".", ","),
@@ -27,8 +28,9 @@ def test_a_trace_reads_the_same_however_it_was_saved(replay, saved):
     assert [replay.json(saved)[0][name] for name in ("requests", "unreadable_lines")] == [3, 0]
 
 
-def test_a_title_and_unknown_columns_are_mentioned(replay):
-    messages = replay.on("Calls\ntime,key,Cost (units)\n1,a,5\n").stderr
+def test_a_title_unknown_columns_and_empty_keys_are_mentioned(replay):
+    messages = replay.on("Calls\ntime,key,Cost (units)\n1,,5\n").stderr
+    assert "the key is empty in 1 row" in messages
     assert "took 1 line above the header for a title" in messages
     assert 'and not "Cost (units)"' in messages
 
@@ -38,6 +40,10 @@ def test_a_title_and_unknown_columns_are_mentioned(replay):
     [
         ("0", "0"),
         (".5", "0.5"),
+        ("1e-05", "0.00001"),
+        ("9e-31", "0"),
+        ("1.2E3", "1200"),
+        ("1.773478800250000000e+09", "1773478800.25"),
         ("7258118399.999999", "7258118399.999999"),
         ("1773478800.1234569", "1773478800.123456"),
         ("2026-03-14T09:00:00Z", "1773478800"),
@@ -72,7 +78,10 @@ def test_random_dates_agree_with_python(replay):
     [
         (",a", "the time is empty"),
         ("-1,a", 'the time "-1" is neither'),
-        ("1.77348E+09,a", "is neither Unix seconds"),
+        ("1.77348E+09,a", "has lost its last digits"),
+        ("1e,a", "is neither Unix seconds"),
+        ("1e99,a", "is neither Unix seconds"),
+        ("1,a,2.5e0", "is not a whole number"),
         ("03/04/2026 09:00,a", "is neither Unix seconds"),
         ("2100-02-29T00:00Z,a", "is neither Unix seconds"),
         ("1773478800000,a", "not milliseconds"),

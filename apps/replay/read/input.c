@@ -21,7 +21,7 @@ typedef struct file {
   replay_input *input;
   const char *name;
   size_t first_note;
-  uint64_t requests, unreadable, named;
+  uint64_t requests, keyless, unreadable, named;
   int64_t tick;
   replay_cause failure; /* empty unless the whole file has to be given up */
 
@@ -49,6 +49,7 @@ static bool add_request(file *in, const replay_entry *entry, replay_cause *cause
   if (!in->input->add(in->input->context, entry, cause))
     return false;
   in->requests++;
+  in->keyless += entry->client.length == 0;
   while (entry->time % in->tick)
     in->tick = in->tick == MINUTE ? TIDEGATE_SECOND : in->tick / 10;
   return true;
@@ -156,6 +157,9 @@ bool replay_input_read(replay_input *input, int descriptor, const char *name) {
     app_say("cannot read %s: %s", name, in.failure.text);
     return false;
   }
+  if (in.keyless)
+    replay_note(input->notes, "%s: the key is empty in %s, and all such count as one client", name,
+                replay_counted(in.keyless, "row").text);
   if (in.unreadable)
     replay_note(input->notes, "%s: left out %s that could not be read", name,
                 replay_counted(in.unreadable, "line").text);

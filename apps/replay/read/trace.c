@@ -1,5 +1,6 @@
 #include "replay/read/trace.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -82,9 +83,6 @@ static bool may_have_thousands(replay_bytes cell, char mark) {
          cell.data[whole] == mark && strspn(cell.data + whole + 1, digits) == 3;
 }
 
-static const char ambiguous[] = "is ambiguous: write it without a thousands separator, or without "
-                                "its trailing zeros";
-
 /* A file whose separator is ";" has it because its decimal mark is the comma. */
 static bool check_comma(const replay_header *header, const char *name, replay_bytes cell,
                         replay_cause *cause) {
@@ -93,10 +91,50 @@ static bool check_comma(const replay_header *header, const char *name, replay_by
                              "is ambiguous: write a decimal point, and no thousands separator");
 }
 
+#define MOST_DIGITS 32
+
+typedef struct plain_number {
+  char text[3 * MOST_DIGITS];
+  bool padded; /* it has zeros that the cell did not spell out */
+} plain_number;
+
+/* Spells out a number such as "1.25e+03" by moving its point, so that nothing is rounded. Any other
+ * cell is returned as it is. */
+static replay_bytes without_exponent(replay_bytes cell, plain_number *plain) {
+  plain->padded = false;
+  const char *at = cell.data;
+  if (cell.length < 3 || !isdigit((unsigned char)at[0]) || isdigit((unsigned char)at[1]))
+    return cell;
+  const char *fraction = at + 1 + (at[1] == '.' || at[1] == ',');
+  size_t count = strspn(fraction, digits);
+  if (count >= MOST_DIGITS || (fraction[count] != 'e' && fraction[count] != 'E'))
+    return cell;
+  char *end;
+  long exponent = strtol(fraction + count + 1, &end, 10);
+  if (end != cell.data + cell.length || !isdigit((unsigned char)end[-1]) ||
+      exponent <= -MOST_DIGITS || exponent >= MOST_DIGITS)
+    return cell;
+
+  char *text = memset(plain->text, '0', sizeof plain->text), *first = text + MOST_DIGITS;
+  *first = *at;
+  memcpy(first + 1, fraction, count);
+  char *point = first + 1 + exponent;
+  memmove(text, text + 1, (size_t)(point - text - 1));
+  point[-1] = '.';
+  text[sizeof plain->text - 1] = '\0';
+  plain->padded = exponent > (long)count;
+  return (replay_bytes){text, sizeof plain->text - 1};
+}
+
 static bool read_time(replay_bytes cell, int64_t *time, replay_cause *cause) {
   if (!cell.length)
     return replay_refuse(cause, "the time is empty");
-  if (!replay_read_seconds(cell, time) && !replay_read_iso_time(cell, time))
+  plain_number plain;
+  bool is_number = replay_read_seconds(without_exponent(cell, &plain), time);
+  if (plain.padded && *time >= 1000000 * TIDEGATE_SECOND)
+    return replay_refuse_value(cause, "the time", cell,
+                               "has lost its last digits: save the column as plain numbers");
+  if (!is_number && !replay_read_iso_time(cell, time))
     return replay_refuse_value(cause, "the time", cell,
                                "is neither Unix seconds, such as 1738155900.25, nor ISO 8601, "
                                "such as 2025-01-29T13:05:00Z");
@@ -106,21 +144,25 @@ static bool read_time(replay_bytes cell, int64_t *time, replay_cause *cause) {
 static bool read_cost(replay_bytes cell, int64_t *cost, replay_cause *cause) {
   if (!cell.length)
     return true;
-  size_t whole = strspn(cell.data, digits), end = whole;
-  if (cell.data[end] == '.' || cell.data[end] == ',') {
-    if (may_have_thousands(cell, cell.data[end]))
-      return replay_refuse_value(cause, "the cost", cell, ambiguous);
-    end += 1 + strspn(cell.data + end + 1, "0");
+  plain_number plain;
+  replay_bytes number = without_exponent(cell, &plain);
+  size_t whole = strspn(number.data, digits), end = whole;
+  if (number.data[end] == '.' || number.data[end] == ',') {
+    if (may_have_thousands(number, number.data[end]))
+      return replay_refuse_value(cause, "the cost", cell,
+                                 "is ambiguous: write it with no thousands separator or fraction");
+    end += 1 + strspn(number.data + end + 1, "0");
   }
-  if (!whole || end != cell.length)
+  if (!whole || end != number.length)
     return replay_refuse_value(cause, "the cost", cell, "is not a whole number of 0 or more");
   errno = 0;
-  *cost = strtoll(cell.data, NULL, 10);
+  *cost = strtoll(number.data, NULL, 10);
   return !errno || replay_refuse_value(cause, "the cost", cell, "is too large");
 }
 
 static bool read_timeout(replay_bytes cell, int64_t *timeout, replay_cause *cause) {
-  if (!cell.length || replay_read_seconds(cell, timeout))
+  plain_number plain;
+  if (!cell.length || replay_read_seconds(without_exponent(cell, &plain), timeout))
     return true;
   if (is_word(cell, "inf") || is_word(cell, "forever")) {
     *timeout = TIDEGATE_FOREVER;
