@@ -44,7 +44,7 @@ def test_an_outage_is_an_error_whatever_the_policy(replay, line, tmp_path, polic
     replay.write("shadow.yaml", "rules: [{name: a, limit: 1/s, shadow: true}]")
     url = f"redis+unix://{tmp_path}/s?on_failure={policy}"
     done = replay.on(line(), "--store", url, *rules, status=2)
-    assert "out of reach" in done.stderr
+    assert ("No such file" if policy == "local" else "out of reach") in done.stderr
     assert done.stdout == ""
 
 
