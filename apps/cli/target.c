@@ -1,5 +1,6 @@
 #include "cli/target.h"
 
+#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 
@@ -19,9 +20,20 @@ static const char *conflict(const cli_target *target) {
   return NULL;
 }
 
+/* An outage that fails the call is in the call's error too, so its notice waits for the outcome. */
+static tidegate_error outage;
+
+static void hold_outage(void *context, tidegate_notice kind, const char *message) {
+  if (kind == TIDEGATE_NOTICE_OUTAGE)
+    snprintf(outage.message, sizeof outage.message, "%s", message);
+  else
+    app_store_notice(context, kind, message);
+}
+
 bool cli_target_open_store(cli_target *target, const char *url) {
-  tidegate_store_options options = {
-      .size = sizeof options, .notice = app_store_notice, .one_shot = !target->long_lived};
+  tidegate_store_options options = {.size = sizeof options,
+                                    .notice = target->long_lived ? app_store_notice : hold_outage,
+                                    .one_shot = !target->long_lived};
   tidegate_error error;
   target->store = tidegate_store_open_with(url, &options, &error);
   if (target->store)
@@ -91,10 +103,11 @@ bool cli_target_perform(const cli_target *target, tidegate_call call, tidegate_r
     call.count = 1;
   }
   tidegate_error error;
-  if (tidegate_perform(&call, result, &error) == TIDEGATE_OK)
-    return true;
-  app_say("%s", error.message);
-  return false;
+  bool done = tidegate_perform(&call, result, &error) == TIDEGATE_OK;
+  if (!done || outage.message[0])
+    app_say("%s", done ? outage.message : error.message);
+  outage.message[0] = '\0';
+  return done;
 }
 
 void cli_target_close(cli_target *target) {
