@@ -11,7 +11,7 @@ static const char help[] =
     "Usage: tidegate check-config FILE\n"
     "\n"
     "Checks a configuration as 'tidegate serve' would, and lists its rules. A fault is reported\n"
-    "with its line, and the exit status is then 2. No live state in the store is touched.\n"
+    "with its line, and the exit status is then 2. The store is not contacted.\n"
     "\n"
     "Examples:\n"
     "  tidegate check-config /etc/tidegate/tidegate.yaml && systemctl reload tidegate\n";

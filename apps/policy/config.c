@@ -98,7 +98,7 @@ static bool read_timeout(reader *in, const yaml_node_t *node) {
 
 /* -1 unless the node is digits alone. */
 static long whole_number(const yaml_node_t *node) {
-  if (node->type != YAML_SCALAR_NODE)
+  if (!node || node->type != YAML_SCALAR_NODE)
     return -1;
   const char *text = (const char *)node->data.scalar.value;
   return *text && !text[strspn(text, "0123456789")] ? strtol(text, NULL, 10) : -1;
@@ -188,10 +188,10 @@ static config *finish(reader *in, bool ok) {
 }
 
 config *config_parse(const char *text, size_t length, const char *name, config_error *error) {
-  reader in = {.name = name, .error = error};
+  reader in = {.name = name, .text = text, .length = length, .error = error};
   if (length > CONFIG_MAX_BYTES)
     return finish(&in, reader_fail(&in, 0, "larger than %d MiB", CONFIG_MAX_BYTES >> 20));
-  if (!start(&in) || !reader_load(&in, text, length))
+  if (!start(&in) || !reader_load(&in))
     return finish(&in, false);
   bool ok = read_settings(&in);
   yaml_document_delete(&in.document);
@@ -230,7 +230,9 @@ bool config_check_store(const config *settings, const char *name, config_error *
   if (!settings->store)
     return true;
   tidegate_error cause;
-  tidegate_store_options options = {.size = sizeof options, .isolated = true};
+  /* Opening a shared store would create it, and an isolated Redis store cleans up on the server. */
+  bool shared = strncasecmp(settings->store, "shared:", 7) == 0;
+  tidegate_store_options options = {.size = sizeof options, .one_shot = true, .isolated = shared};
   tidegate_store *store = tidegate_store_open_with(settings->store, &options, &cause);
   tidegate_store_close(store);
   return store || reader_fail(&(reader){.name = name, .error = error}, settings->store_line, "%s",

@@ -90,7 +90,7 @@ config *config_parse(const char *text, size_t length, const char *name, config_e
 /* One rule named "default", which matches everything and is keyed by address. */
 config *config_from_limit(const char *limit, config_error *error);
 
-/* Reading leaves the store's URL unchecked. This tries it, and touches no live state. */
+/* Reading leaves the store's URL unchecked. This checks it, and connects to nothing. */
 bool config_check_store(const config *settings, const char *name, config_error *error);
 
 /* NULL is allowed. */

@@ -37,30 +37,44 @@ size_t reader_line(const yaml_node_t *node) {
   return node->start_mark.line + 1;
 }
 
-static bool fail_syntax(reader *in, const yaml_parser_t *parser, const char *text) {
+/* Text pasted from a web page may hold these, and they look like spaces. 0 if there is none. */
+static size_t find_no_break_space(const char *text, size_t length) {
+  bool in_comment = false;
+  for (size_t i = 0, line = 1; i + 1 < length; line += text[i++] == '\n') {
+    in_comment = text[i] == '#' || (in_comment && text[i] != '\n');
+    if (!in_comment && memcmp(text + i, "\xc2\xa0", 2) == 0)
+      return line;
+  }
+  return 0;
+}
+
+static bool fail_syntax(reader *in, const yaml_parser_t *parser) {
   if (parser->error == YAML_MEMORY_ERROR)
     return reader_fail(in, 0, "out of memory");
   if (parser->error == YAML_READER_ERROR) {
     size_t line = 1;
     for (size_t i = 0; i < parser->problem_offset; i++)
-      line += text[i] == '\n';
+      line += in->text[i] == '\n';
     return reader_fail(in, line, "%s: save the file as UTF-8 text", parser->problem);
   }
   size_t line = parser->problem_mark.line + 1;
   if (parser->buffer.pointer < parser->buffer.last && *parser->buffer.pointer == '\t')
     return reader_fail(in, line, "found a tab: YAML is indented with spaces");
+  size_t odd_line = find_no_break_space(in->text, in->length);
+  if (odd_line > 0 && odd_line <= line)
+    return reader_fail(in, odd_line, "found a no-break space: YAML needs ordinary ones");
   if (parser->context)
     return reader_fail(in, line, "not valid YAML: %s, %s from line %zu", parser->problem,
                        parser->context, parser->context_mark.line + 1);
   return reader_fail(in, line, "not valid YAML: %s", parser->problem);
 }
 
-static bool check_shape(reader *in, yaml_parser_t *parser, const char *text) {
+static bool check_shape(reader *in, yaml_parser_t *parser) {
   size_t depth = 0, anchors = 0, documents = 0;
   for (;;) {
     yaml_event_t event;
     if (!yaml_parser_parse(parser, &event))
-      return fail_syntax(in, parser, text);
+      return fail_syntax(in, parser);
     yaml_event_type_t type = event.type;
     size_t line = event.start_mark.line + 1;
     bool opens = type == YAML_SEQUENCE_START_EVENT || type == YAML_MAPPING_START_EVENT;
@@ -83,23 +97,22 @@ static bool check_shape(reader *in, yaml_parser_t *parser, const char *text) {
   }
 }
 
-static bool load_document(reader *in, yaml_parser_t *parser, const char *text) {
-  return yaml_parser_load(parser, &in->document) || fail_syntax(in, parser, text);
+static bool load_document(reader *in, yaml_parser_t *parser) {
+  return yaml_parser_load(parser, &in->document) || fail_syntax(in, parser);
 }
 
-static bool run_parser(reader *in, const char *text, size_t length,
-                       bool (*pass)(reader *, yaml_parser_t *, const char *)) {
+static bool run_parser(reader *in, bool (*pass)(reader *, yaml_parser_t *)) {
   yaml_parser_t parser;
   if (!yaml_parser_initialize(&parser))
     return reader_fail(in, 0, "out of memory");
-  yaml_parser_set_input_string(&parser, (const unsigned char *)text, length);
-  bool ok = pass(in, &parser, text);
+  yaml_parser_set_input_string(&parser, (const unsigned char *)in->text, in->length);
+  bool ok = pass(in, &parser);
   yaml_parser_delete(&parser);
   return ok;
 }
 
-bool reader_load(reader *in, const char *text, size_t length) {
-  return run_parser(in, text, length, check_shape) && run_parser(in, text, length, load_document);
+bool reader_load(reader *in) {
+  return run_parser(in, check_shape) && run_parser(in, load_document);
 }
 
 void *reader_allocate(reader *in, size_t count, size_t size) {

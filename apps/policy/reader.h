@@ -8,7 +8,8 @@
 #include <yaml.h>
 
 typedef struct reader {
-  const char *name;
+  const char *name, *text;
+  size_t length;
   config *settings; /* owns what reader_allocate gives */
   config_error *error;
   size_t allocated, overrides;
@@ -16,7 +17,7 @@ typedef struct reader {
 } reader;
 
 /* On success, release the document with yaml_document_delete. */
-bool reader_load(reader *in, const char *text, size_t length);
+bool reader_load(reader *in);
 
 /* Line 0 stands for the whole file. Gives false. */
 __attribute__((format(printf, 3, 4))) bool reader_fail(reader *in, size_t line, const char *format,

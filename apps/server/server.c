@@ -14,7 +14,7 @@
 
 typedef struct process {
   const server_options *options;
-  char *listen, *store; /* as they were at the start, since a reload cannot change them */
+  const char *listen, *store; /* as they were at the start, since a reload cannot change them */
   sigset_t signals;
   server server;
 } process;
@@ -114,8 +114,6 @@ static bool open_rules(process *self, config *settings) {
   server *owner = &self->server;
   tidegate_error error = {TIDEGATE_ERR_MEMORY, "out of memory"};
   tidegate_store_options options = {.size = sizeof options, .notice = on_notice, .context = owner};
-  self->listen = strdup(settings->listen);
-  self->store = strdup(settings->store);
   if (self->listen && self->store)
     owner->store = tidegate_store_open_with(self->store, &options, &error);
   size_t line = owner->store ? 0 : settings->store_line;
@@ -131,12 +129,13 @@ static bool open_rules(process *self, config *settings) {
 }
 
 int server_run(const server_options *options) {
-  process self = {.options = options};
-  server *owner = &self.server;
   config_error error;
   config *settings = read_settings(options, &error);
   if (!settings)
     return app_error("%s", error.message);
+  char *listen = strdup(settings->listen), *store = strdup(settings->store);
+  process self = {.options = options, .listen = listen, .store = store};
+  server *owner = &self.server;
   block_signals(&self.signals);
   int status = APP_ERROR;
   if (open_rules(&self, settings) && listener_open(&owner->listener, self.listen)) {
@@ -148,7 +147,7 @@ int server_run(const server_options *options) {
   generation_release(owner->reloaded);
   generation_release(owner->rules);
   tidegate_store_close(owner->store);
-  free(self.listen);
-  free(self.store);
+  free(listen);
+  free(store);
   return status;
 }

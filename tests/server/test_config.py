@@ -1,6 +1,8 @@
 """check-config, and so the reader of configuration files."""
 
 import json
+import select
+import socket
 import subprocess
 
 import pytest
@@ -61,6 +63,7 @@ FAULTS = [
     ("rules:\n\t- name: a\n", ":2: found a tab"),
     ("rules:\n  - name: 'a\n", "from line 2"),
     (b"#\n# caf\xe9\n" + RULES.encode(), ":2: invalid trailing UTF-8"),
+    ("store:\u00a0memory://\n" + RULES, ":1: found a no-break space"),
     (RULES + "---\n" + RULES, ":5: a second YAML document"),
     (RULES + "rule: x", ':4: unknown field "rule"'),
     (RULES + RULES, ':4: "rules" is given twice'),
@@ -131,6 +134,9 @@ def test_messages_hold_no_secret(check):
 def test_the_store_is_left_alone(check, tmp_path):
     assert check(f"{RULES}store: shared://{tmp_path}/store").returncode == 0
     assert not (tmp_path / "store").exists()
+    with socket.create_server(("127.0.0.1", 0)) as redis:
+        assert check(f"{RULES}store: redis://127.0.0.1:{redis.getsockname()[1]}").returncode == 0
+        assert not select.select([redis], [], [], 0)[0]
 
 
 def test_the_largest_policy_is_served(serve):
