@@ -33,11 +33,12 @@ static size_t list_policies(const result_object *self,
   if (!self->source)
     return 0;
   bool several = PyTuple_CheckExact(self->source);
-  Py_ssize_t count = several ? PyTuple_Size(self->source) : 1;
-  for (Py_ssize_t i = 0; i < count; i++)
-    policies[i] =
-        PyCapsule_GetPointer(several ? PyTuple_GetItem(self->source, i) : self->source, NULL);
-  return (size_t)count;
+  size_t count = several ? (size_t)PyTuple_Size(self->source) : 1;
+  for (size_t i = 0; i < count; i++) {
+    PyObject *capsule = several ? PyTuple_GetItem(self->source, (Py_ssize_t)i) : self->source;
+    policies[i] = PyCapsule_GetPointer(capsule, NULL);
+  }
+  return count;
 }
 
 /* Leaves out Content-Type, which belongs with whatever body the caller sends. */

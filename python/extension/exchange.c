@@ -1,16 +1,6 @@
 /* Exchange: a call on Redis, as messages for Python to carry. */
 #include "native.h"
 
-/* No Redis store opens in a library that lacks these. */
-#pragma weak tidegate_store_endpoint
-#pragma weak tidegate_exchange_open
-#pragma weak tidegate_exchange_open_probe
-#pragma weak tidegate_exchange_next
-#pragma weak tidegate_exchange_reply
-#pragma weak tidegate_exchange_fail
-#pragma weak tidegate_exchange_finish
-#pragma weak tidegate_exchange_close
-
 typedef struct exchange_object {
   PyObject ob_base;
   tidegate_exchange *exchange; /* NULL once closed */

@@ -14,6 +14,7 @@ from tidegate.core.algorithms import (
 from tidegate.core.calls import acquire_all, acquire_all_sync
 from tidegate.core.errors import BackendFailure, ConfigurationError, StoreUnavailable
 from tidegate.core.storage import MemoryStorage, RedisStorage, SharedStorage, Storage, open_storage
+from tidegate.limiter import Limiter, RateLimitExceeded, SetupError
 
 __version__ = VERSION
 
@@ -27,9 +28,12 @@ __all__ = [
     "GCRAAlgorithm",
     "LeakyBucketAlgorithm",
     "LimitFigures",
+    "Limiter",
     "MemoryStorage",
+    "RateLimitExceeded",
     "RedisStorage",
     "Rule",
+    "SetupError",
     "SharedStorage",
     "SlidingWindowAlgorithm",
     "Storage",
