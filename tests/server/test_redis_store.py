@@ -1,11 +1,12 @@
 """Servers that keep their usage in Redis."""
 
+import contextlib
 import select
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.redis_servers import Server, wait_until
-from support.serving import TOKEN, forwarded, receive
+from support.serving import TOKEN, descriptors, forwarded, receive
 
 CONFIG = f"""
 token: {TOKEN}
@@ -14,6 +15,12 @@ rules:
   - {{name: each, match: {{path: /a}}, limit: 60/366d}}
   - {{name: all, match: {{path: /a}}, key: global, limit: 200/366d}}
 """
+
+
+def is_healthy(server):
+    with contextlib.suppress(ConnectionError):
+        return server.request("/healthz").status == 200
+    return False
 
 
 @pytest.fixture
@@ -54,6 +61,21 @@ def test_a_slow_redis_stalls_only_the_requests_that_need_it(serve, redis):
             statuses.append(receive(connection).status)
     assert (statuses.count(200), statuses.count(429)) == (59, 241)
     assert server.process.wait(30) == 0
+
+
+def test_when_every_connection_awaits_redis_a_new_one_is_closed(serve, redis):
+    store = f"{redis.url}?timeout=60s"
+    server = serve(CONFIG, "--store", store, preexec_fn=descriptors(700))
+    with contextlib.ExitStack() as stack, redis.stalled():
+        waiting = 0
+        while is_healthy(server):
+            # At the limit, this one too may be closed before it is sent.
+            with contextlib.suppress(ConnectionError):
+                stack.enter_context(server.send("/check", forwarded("/a")))
+            waiting += 1
+            assert waiting < 700
+        assert waiting >= 350
+    wait_until(lambda: is_healthy(server), "room for a connection")
 
 
 @pytest.mark.parametrize(("policy", "allowed"), [("local", 60), ("allow", 70), ("deny", 0)])

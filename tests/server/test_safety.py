@@ -3,13 +3,12 @@
 import contextlib
 import functools
 import http.server
-import resource
 import subprocess
 import threading
 
 import pytest
 from support.redis_servers import wait_until
-from support.serving import TOKEN, forwarded
+from support.serving import TOKEN, descriptors, forwarded
 
 RULES = "rules: [{name: r, key: global, limit: 5/day}]\n"
 WITH_TOKEN = f"token: {TOKEN}\n{RULES}"
@@ -139,13 +138,8 @@ def test_large_bodies_are_refused(serve):
     assert server.check().remaining == 3
 
 
-def few_descriptors():
-    """The server then takes 64 connections."""
-    resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
-
-
 def test_silent_connections_do_not_shut_others_out(serve):
-    server = serve(RULES, preexec_fn=few_descriptors)
+    server = serve(RULES, preexec_fn=descriptors(128))
     with contextlib.ExitStack() as stack:
         silent = [stack.enter_context(server.connect()) for _ in range(100)]
         for _ in range(100):
@@ -157,7 +151,7 @@ def test_silent_connections_do_not_shut_others_out(serve):
 
 def test_held_requests_leave_room_for_others(serve):
     rules = "rules: [{name: r, limit: 1/20s leaky_bucket burst 2}]"
-    server = serve(rules, preexec_fn=few_descriptors)
+    server = serve(rules, preexec_fn=descriptors(128))
     with contextlib.ExitStack() as stack:
         for n in range(48):
             assert server.allowed(1, client=f"198.51.100.{n}") == 1

@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 import re
+import resource
 import signal
 import socket
 import subprocess
@@ -78,6 +79,11 @@ def forwarded(target="/", headers=(), *, client="203.0.113.7", method="GET", hos
     original = {"For": client, "Method": method, "Host": host, "Uri": target}
     own = list(headers.items() if isinstance(headers, dict) else headers)
     return own + [(f"X-Forwarded-{name}", value) for name, value in original.items()]
+
+
+def descriptors(count):
+    """A preexec_fn, after which the server takes half as many connections."""
+    return lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (count, count))
 
 
 class Serve(Client):
