@@ -7,6 +7,7 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
+import redis.connection
 from redis.exceptions import AuthenticationError, ResponseError
 
 from tidegate._native import Exchange
@@ -22,10 +23,30 @@ def _plain_parser(module: ModuleType) -> type:
     return type("Parser", (module.DefaultParser,), {"parse_error": staticmethod(ResponseError)})
 
 
+@cache
+def _tls_connection(module: ModuleType) -> type:
+    """redis-py's connection, secured by its attribute `tls_context`."""
+    base = module.Connection
+
+    def connect(self: Any) -> ssl.SSLSocket:
+        context: ssl.SSLContext = self.tls_context
+        return context.wrap_socket(base._connect(self), server_hostname=self.host)
+
+    def arguments(self: Any) -> dict[str, Any]:
+        return {**base._connection_arguments(self), "ssl": self.tls_context}
+
+    hook = (
+        {"_connect": connect}
+        if module is redis.connection
+        else {"_connection_arguments": arguments}
+    )
+    return type("TlsConnection", (base,), hook)
+
+
 def new_connection(
     module: ModuleType, settings: Settings, address: Address, socket_timeout: float | None
 ) -> Any:
-    """`module` is redis.connection or redis.asyncio.connection."""
+    """`module` is redis.connection or redis.asyncio.connection. With TLS, this reads files."""
     host, port, _ = address
     access = settings.access(address)
     arguments = {
@@ -37,8 +58,17 @@ def new_connection(
     }
     if port == 0:
         return module.UnixDomainSocketConnection(path=host, **arguments)
-    kind = module.SSLConnection if access.tls else module.Connection
-    return kind(host=host, port=port, socket_keepalive=True, **arguments)
+    arguments.update(host=host, port=port, socket_keepalive=True)
+    if access.tls_context:
+        connection = _tls_connection(module)(**arguments)
+        connection.tls_context = access.tls_context()
+        return connection
+    if not access.tls:
+        return module.Connection(**arguments)
+    connection = module.SSLConnection(**arguments)
+    if module is not redis.connection:
+        connection.ssl_context.get()  # otherwise the files are read on the event loop
+    return connection
 
 
 def report_failure(exchange: Exchange, error: BaseException, tls: bool) -> None:

@@ -7,6 +7,7 @@ import contextvars
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import redis.asyncio.connection
@@ -82,10 +83,11 @@ class _Link:
     async def _run(self, settings: Settings, address: Address) -> None:
         connection = writer = None
         try:
-            connection = new_connection(redis.asyncio.connection, settings, address, None)
+            make = partial(new_connection, redis.asyncio.connection, settings, address, None)
             async with asyncio.timeout(settings.connect_timeout):
-                if settings.access(address).tls:  # loading certificates takes milliseconds
-                    await asyncio.to_thread(connection.ssl_context.get)
+                connection = (
+                    await asyncio.to_thread(make) if settings.access(address).tls else make()
+                )
                 await connection.connect()
             writer = asyncio.create_task(self._write(connection), name="tidegate")
             await self._read(connection)

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import os
+import ssl
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeAlias
 from urllib.parse import quote
 
@@ -28,6 +31,8 @@ class Access:
 
     tls: bool
     arguments: dict[str, Any] = field(repr=False)
+    tls_context: Callable[[], ssl.SSLContext] | None = None
+    """If None, redis-py makes one from `arguments`."""
 
 
 @dataclass(frozen=True)
@@ -44,25 +49,34 @@ def settings_of_url(endpoint: dict[str, Any], client: Settings | None) -> Settin
     """`client` is what `describe_client` gave, if the URL came from there."""
     if client:
         return replace(client, connect_timeout=endpoint["connect_timeout"])
-    tls: dict[str, Any] = {}
-    if endpoint["tls"]:
-        files = {"ssl_ca_certs": "tls_ca", "ssl_certfile": "tls_cert", "ssl_keyfile": "tls_key"}
-        tls = {theirs: os.fsdecode(endpoint[our]) for theirs, our in files.items() if endpoint[our]}
-        tls["ssl_cert_reqs"] = "required" if endpoint["tls_verify"] else "none"
-        tls["ssl_check_hostname"] = endpoint["tls_verify"]
+    context = partial(_tls_context, endpoint) if endpoint["tls"] else None
 
     def access(prefix: str, database: int) -> Access:
         login = {"username": endpoint[f"{prefix}user"], "password": endpoint[f"{prefix}password"]}
-        return Access(endpoint["tls"], {**login, **tls, "db": database})
+        return Access(endpoint["tls"], {**login, "db": database}, context)
 
     return Settings(
         access("", endpoint["database"]), access("sentinel_", 0), endpoint["connect_timeout"]
     )
 
 
+def _tls_context(endpoint: dict[str, Any]) -> ssl.SSLContext:
+    """Trusts `tls_ca` alone, as the C transport does. redis-py would add the system's CAs."""
+    context = ssl.create_default_context(cafile=endpoint["tls_ca"])
+    if not endpoint["tls_verify"]:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    if endpoint["tls_cert"]:
+        # An empty password keeps OpenSSL from asking for one at the terminal.
+        context.load_cert_chain(endpoint["tls_cert"], endpoint["tls_key"], password="")
+    return context
+
+
 def describe_client(client: Any) -> tuple[str, Settings]:
     """The URL of what a redis-py client, sync or asyncio, connects to, and how it logs in."""
     if hasattr(client, "nodes_manager"):
+        if client.nodes_manager.address_remap:
+            raise _cannot_copy("address_remap")
         arguments = client.get_connection_kwargs()
         nodes = client.nodes_manager.startup_nodes.values()
         server = _access(arguments.get("connection_class"), arguments)
@@ -89,7 +103,15 @@ def describe_client(client: Any) -> tuple[str, Settings]:
     return f"{url}?db={database}" if database else url, Settings(server, sentinel)
 
 
+def _cannot_copy(setting: str) -> ValueError:
+    return ValueError(f"a storage cannot connect as this client does, with its {setting}")
+
+
 def _access(connection_class: type | None, arguments: dict[str, Any]) -> Access:
+    if connection_class and not connection_class.__module__.startswith("redis."):
+        raise _cannot_copy(f"connection class {connection_class.__name__}")
+    if arguments.get("ssl_validate_ocsp") or arguments.get("ssl_validate_ocsp_stapled"):
+        raise _cannot_copy("OCSP checks")
     classes = connection_class.__mro__ if connection_class else ()
     tls = bool(arguments.get("ssl")) or any(each.__name__ == "SSLConnection" for each in classes)
     names = _LOGIN + _TLS if tls else _LOGIN

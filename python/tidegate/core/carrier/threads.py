@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import select
 import threading
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import Any
 from weakref import WeakSet
 
@@ -15,6 +16,24 @@ from redis.exceptions import ResponseError
 from tidegate._native import Exchange
 from tidegate.core.carrier.connections import NO_CONNECTION, new_connection, report_failure
 from tidegate.core.carrier.settings import Address, Settings
+
+# redis-py's own errors, and what its parser raises on garbage. Not every Exception, since a signal
+# handler may raise one to end the caller's work.
+_FAILURES = (redis.RedisError, OSError, ValueError, OverflowError, RecursionError, MemoryError)
+
+# A reply that is waiting is read even if this thread was held up past the deadline.
+_LEAST_TIMEOUT = 0.001
+
+
+def _is_open(idle: Any) -> bool:
+    """An idle connection has something to read only if the server has closed it."""
+    poller = select.poll()
+    poller.register(idle._sock, select.POLLIN)
+    try:
+        # can_read is several times slower, but sees past TLS's own records.
+        return not (poller.poll(0) and idle.can_read(0))
+    except _FAILURES:
+        return False
 
 
 class _Pool:
@@ -36,10 +55,8 @@ class _Pool:
         deadline = time.monotonic() + timeout
         while True:
             connection = self._wait_for_idle(deadline)
-            # An idle connection has something to read only if the server has closed it.
-            with suppress(Exception):
-                if not connection.can_read(0):
-                    return connection
+            if _is_open(connection):
+                return connection
             connection.disconnect()
 
     def _wait_for_idle(self, deadline: float) -> Any:
@@ -122,14 +139,6 @@ class ThreadCarrier:
     def close(self) -> None:
         for pool in list(self._pools.values()):
             pool.drop_idle()
-
-
-# redis-py's own errors, and what its parser raises on garbage. An exception from one of the
-# program's signal handlers is not among them, unless it is of the same kinds.
-_FAILURES = (redis.RedisError, OSError, ValueError, OverflowError, RecursionError, MemoryError)
-
-# A reply that is waiting is read even if this thread was held up past the deadline.
-_LEAST_TIMEOUT = 0.001
 
 
 def _send(
