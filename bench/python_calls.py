@@ -1,0 +1,199 @@
+"""Python's calls beside drogue, limits, throttled-py and pyrate-limiter, over 1,000 keys.
+
+Every contestant starts each round empty, with a limit that admits all of the round's calls.
+"""
+
+import asyncio
+import statistics
+import sys
+import tempfile
+import time
+import uuid
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import drogue.core.algorithms
+import drogue.core.storage.memory
+import harness
+import limits
+import pyrate_limiter
+import throttled
+import tidegate
+
+sys.path.append(str(harness.ROOT / "tests"))
+from support.redis_servers import Server
+
+KEYS = [f"user-{number:08}" for number in range(1000)]
+LIMIT, WINDOW = 1000, 3600
+CLASSES = {
+    "token_bucket": "TokenBucketAlgorithm",
+    "leaky_bucket": "LeakyBucketAlgorithm",
+    "gcra": "GCRAAlgorithm",
+    "fixed_window": "FixedWindowAlgorithm",
+    "sliding_window": "SlidingWindowAlgorithm",
+}
+OUR_CALLS, THEIR_CALLS, REDIS_CALLS = KEYS * 200, KEYS * 20, KEYS * 2
+
+Times = dict[str, list[float]]
+
+
+def timed(name: str, keys: list[str], count_admitted: Callable[[], int]) -> float:
+    began = time.perf_counter_ns()
+    admitted = count_admitted()
+    elapsed = time.perf_counter_ns() - began
+    harness.check_admitted(name, admitted, len(keys), len(keys))
+    return elapsed / len(keys)
+
+
+def ours(algorithm: str, storage: tidegate.Storage | str) -> Any:
+    burst = LIMIT if algorithm == "gcra" else None
+    return getattr(tidegate, CLASSES[algorithm])(storage, LIMIT, WINDOW, burst=burst)
+
+
+def time_awaits(name: str, keys: list[str], limiter: Any) -> float:
+    async def run() -> int:
+        admitted = 0
+        for key in keys:
+            admitted += (await limiter.acquire(key)).allowed
+        return admitted
+
+    with asyncio.Runner() as runner:
+        runner.get_loop()
+        return timed(name, keys, lambda: runner.run(run()))
+
+
+def time_ours_async(algorithm: str) -> float:
+    return time_awaits("tidegate", OUR_CALLS, ours(algorithm, "memory://"))
+
+
+def time_drogue(algorithm: str) -> float:
+    kind = getattr(drogue.core.algorithms, CLASSES[algorithm])
+    limiter = kind(drogue.core.storage.memory.MemoryStorage(), LIMIT, WINDOW)
+    return time_awaits("drogue", THEIR_CALLS, limiter)
+
+
+def time_ours(algorithm: str, keys: list[str], url: Callable[[], str]) -> float:
+    limiter = ours(algorithm, url())
+    limiter.peek_sync("connect")
+
+    def run() -> int:
+        admitted = 0
+        for key in keys:
+            admitted += limiter.acquire_sync(key).allowed
+        return admitted
+
+    figure = timed("tidegate", keys, run)
+    harness.check_admitted("the outage policy", limiter.storage.stats()["degraded"], 0, 0)
+    return figure
+
+
+def time_limits(strategy: str, keys: list[str], url: str) -> float:
+    limiter = limits.strategies.STRATEGIES[strategy](limits.storage.storage_from_string(url))
+    item = limits.RateLimitItemPerSecond(LIMIT, WINDOW, namespace=uuid.uuid4().hex[:8])
+    limiter.hit(item, "connect")
+
+    def run() -> int:
+        admitted = 0
+        for key in keys:
+            admitted += limiter.hit(item, key)
+        return admitted
+
+    return timed("limits", keys, run)
+
+
+def time_throttled(algorithm: str) -> float:
+    store = throttled.MemoryStore(options={"MAX_SIZE": 4 * len(KEYS)})
+    quota = throttled.per_hour(LIMIT, burst=LIMIT)
+    limiter = throttled.Throttled(using=algorithm, quota=quota, store=store)
+
+    def run() -> int:
+        admitted = 0
+        for key in THEIR_CALLS:
+            admitted += not limiter.limit(key).limited
+        return admitted
+
+    return timed("throttled-py", THEIR_CALLS, run)
+
+
+class BucketPerKey(pyrate_limiter.BucketFactory):
+    """pyrate-limiter keeps keys apart only through a factory like this."""
+
+    def __init__(self) -> None:
+        rates = [pyrate_limiter.Rate(LIMIT, WINDOW * 1000)]
+        self.clock = pyrate_limiter.MonotonicClock()
+        self.buckets = {
+            key: pyrate_limiter.StateBucket(rates, algorithm=pyrate_limiter.TokenBucket())
+            for key in KEYS
+        }
+
+    def wrap_item(self, name: str, weight: int = 1) -> pyrate_limiter.RateItem:
+        return pyrate_limiter.RateItem(name, self.clock.now(), weight)
+
+    def get(self, item: pyrate_limiter.RateItem) -> pyrate_limiter.AbstractBucket:
+        return self.buckets[item.name]
+
+
+def time_pyrate() -> float:
+    limiter = pyrate_limiter.Limiter(BucketPerKey())
+
+    def run() -> int:
+        admitted = 0
+        for key in THEIR_CALLS:
+            admitted += limiter.try_acquire(key, blocking=False) is True
+        return admitted
+
+    return timed("pyrate-limiter", THEIR_CALLS, run)
+
+
+def score_against_fastest_peer(target: str, times: Times) -> None:
+    peers = [samples for name, samples in times.items() if not name.startswith("tidegate")]
+    fastest = min(peers, key=statistics.median)
+    for algorithm in CLASSES:
+        harness.score(target, algorithm, harness.ratio(fastest, times[f"tidegate {algorithm}"]))
+
+
+def compare_async() -> None:
+    contestants = {}
+    for algorithm in CLASSES:
+        contestants[f"tidegate {algorithm}"] = partial(time_ours_async, algorithm)
+        contestants[f"drogue {algorithm}"] = partial(time_drogue, algorithm)
+    times = harness.interleave(contestants)
+    harness.figures("Python `await acquire`, 1,000 keys", "ns", times)
+    for algorithm in CLASSES:
+        ratio = harness.ratio(times[f"drogue {algorithm}"], times[f"tidegate {algorithm}"])
+        harness.score("python-async", algorithm, ratio)
+
+
+def with_limits(keys: list[str], our_keys: list[str], url: str, our_url: Callable[[], str]) -> Any:
+    contestants = {f"tidegate {a}": partial(time_ours, a, our_keys, our_url) for a in CLASSES}
+    for strategy in limits.strategies.STRATEGIES:
+        contestants[f"limits {strategy}"] = partial(time_limits, strategy, keys, url)
+    return contestants
+
+
+def compare_sync() -> None:
+    contestants = with_limits(THEIR_CALLS, OUR_CALLS, "memory://", lambda: "memory://")
+    for algorithm in throttled.RateLimiterType.choice():
+        contestants[f"throttled-py {algorithm}"] = partial(time_throttled, algorithm)
+    contestants["pyrate-limiter token_bucket"] = time_pyrate
+    times = harness.interleave(contestants)
+    harness.figures("Python `acquire_sync`, 1,000 keys", "ns", times)
+    score_against_fastest_peer("python-sync", times)
+
+
+def compare_redis() -> None:
+    with tempfile.TemporaryDirectory() as directory, Server(directory) as server:
+
+        def empty() -> str:
+            return f"{server.url}?prefix={uuid.uuid4().hex[:8]}:"
+
+        times = harness.interleave(with_limits(REDIS_CALLS, REDIS_CALLS, server.url, empty))
+    harness.figures("Python `acquire_sync` on local Redis, 1,000 keys", "ns", times)
+    score_against_fastest_peer("redis-python", times)
+
+
+if __name__ == "__main__":
+    parts = {"async": compare_async, "sync": compare_sync, "redis": compare_redis}
+    for part in sys.argv[1:] or parts:
+        parts[part]()
