@@ -35,6 +35,7 @@ else()
   install(TARGETS tidegate_full DESTINATION ${CMAKE_INSTALL_LIBEXECDIR}/tidegate)
 endif()
 
+string(TIMESTAMP today "%Y-%m-%d" UTC)
 configure_file(tidegate.1.in tidegate.1 @ONLY)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/tidegate.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 

@@ -1,5 +1,6 @@
 #include "cli/wait.h"
 
+#include <math.h>
 #include <signal.h>
 #include <sys/select.h>
 #include <unistd.h>
@@ -11,8 +12,8 @@
  * This bounds how late that can make a turn. */
 #define LONGEST_SLEEP (10 * TIDEGATE_SECOND)
 
-#define HAND_BACK_PATIENCE (TIDEGATE_SECOND / 5)
-#define HAND_BACK_PAUSE 2000
+#define HAND_BACK_PATIENCE (TIDEGATE_SECOND / 2)
+#define HAND_BACK_PAUSE 1000
 
 static const int ending_signals[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 #define ENDING_SIGNALS (sizeof ending_signals / sizeof *ending_signals)
@@ -50,16 +51,40 @@ static void doze_catching_signals(int64_t duration, const sigset_t *mask) {
     sigaction(ending_signals[i], &previous[i], NULL);
 }
 
+/* About how many requests like the target's it takes to put off a key's reset by `span`. */
+static double turns_in(const cli_target *target, double span) {
+  const tidegate_rule *rule = tidegate_limiter_rule(target->item.limiter);
+  double rate = INFINITY;
+  for (const tidegate_limit *limit = rule->limits; limit < rule->limits + rule->count; limit++)
+    if ((double)limit->count / (double)limit->window < rate)
+      rate = (double)limit->count / (double)limit->window;
+  return span * rate / (double)target->item.cost;
+}
+
+static double reset_at(const tidegate_result *result) {
+  return (double)result->now + (double)result->reset_after;
+}
+
 /* Only the last turn booked can go back. Ctrl-C reaches all the jobs of `xargs -P` at once and in
- * no order, so each keeps trying for a moment while those behind it leave. */
+ * no order, so each keeps trying for as long as those behind it are leaving. One with many behind
+ * it tries seldom, or hundreds of them would starve the only one that can go. `result` comes in as
+ * the booking's. */
 static bool hand_back(const cli_target *target, tidegate_call call, tidegate_result *result) {
-  const tidegate_turn booked = *call.turn;
-  int64_t deadline = tidegate_steady_now() + HAND_BACK_PATIENCE;
+  const tidegate_turn turn = *call.turn;
+  double own_reset = reset_at(result), last_reset = INFINITY;
+  int64_t deadline = 0;
   while (cli_target_perform(target, call, result)) {
-    if (result->allowed || result->degraded || tidegate_steady_now() > deadline)
+    if (result->allowed || result->degraded)
       return true;
-    doze(HAND_BACK_PAUSE, NULL);
-    *call.turn = booked;
+    if (reset_at(result) < last_reset) {
+      last_reset = reset_at(result);
+      deadline = tidegate_steady_now() + HAND_BACK_PATIENCE;
+    } else if (tidegate_steady_now() > deadline) {
+      return true;
+    }
+    double behind = turns_in(target, last_reset - own_reset);
+    doze(HAND_BACK_PAUSE * (behind < 1 ? 1 : behind < 100 ? (int64_t)behind : 100), NULL);
+    *call.turn = turn;
   }
   return false;
 }

@@ -2,7 +2,6 @@
 
 import os
 import pty
-import random
 import signal
 import subprocess
 
@@ -29,13 +28,15 @@ def test_the_turn_goes_back_and_the_signal_takes_effect(tidegate, arguments, nam
     assert tidegate.hours_owed(*KEY) == 1
 
 
-def test_jobs_interrupted_together_all_hand_back(tidegate):
-    jobs = [tidegate.start(*RUN) for _ in range(8)]
-    tidegate.await_hours_owed(9, *KEY)
-    random.Random(1).shuffle(jobs)
-    for job in jobs:
-        job.terminate()
-    assert [job.wait() for job in jobs] == [-signal.SIGTERM] * 8
+def test_ctrl_c_hands_back_the_turns_of_all_parallel_jobs(tidegate):
+    xargs = ["env", "--default-signal", "xargs", "-P32", "-n1"]
+    jobs = tidegate.start(*RUN, under=xargs, stdin=subprocess.PIPE, start_new_session=True)
+    try:
+        print(*range(32), file=jobs.stdin, flush=True)
+        tidegate.await_hours_owed(33, *KEY)
+    finally:
+        os.killpg(jobs.pid, signal.SIGINT)
+    assert jobs.stdout.read() == ""
     assert tidegate.hours_owed(*KEY) == 1
 
 
