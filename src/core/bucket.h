@@ -13,12 +13,15 @@ TG_INLINE tg_wide tg_bucket_ticks(const tg_limit *limit, tg_span span) {
 }
 
 TG_INLINE tg_span tg_bucket_span(const tg_limit *limit, tg_wide ticks) {
-  int64_t whole = tg_quotient(ticks + (uint64_t)limit->count - 1, limit->count);
+  int64_t whole = (int64_t)((ticks + (uint64_t)limit->count - 1) / (uint64_t)limit->count);
   return (tg_span){whole, (int64_t)(tg_product(whole, limit->count) - ticks)};
 }
 
 TG_INLINE tg_span tg_bucket_time_for(const tg_limit *limit, int64_t units) {
-  return tg_bucket_span(limit, tg_product(units, limit->window));
+  int64_t whole = tg_scale(units, limit->window, limit->count - 1, limit->count);
+  /* The products may wrap, but their difference is small. */
+  return (tg_span){whole, (int64_t)((uint64_t)whole * (uint64_t)limit->count -
+                                    (uint64_t)units * (uint64_t)limit->window)};
 }
 
 /* The time until the bucket is full. Its `whole` is that time rounded up. */
@@ -34,27 +37,22 @@ TG_INLINE tg_state tg_bucket_owing(tg_span owed, int64_t now) {
 }
 
 /* The least wait until `cost`, from 1 to the most cost, fits. */
-TG_INLINE int64_t tg_bucket_wait(const tg_limit *limit, tg_state state, int64_t now, int64_t cost) {
-  tg_span owed = tg_bucket_owed(limit, state, now);
+TG_INLINE int64_t tg_bucket_wait(const tg_limit *limit, tg_span owed, int64_t cost) {
   tg_span room =
       cost == 1 ? limit->tolerance : tg_bucket_time_for(limit, tg_max(limit->capacity - cost, 0));
   return tg_max(owed.whole - room.whole + (room.slack > owed.slack), 0);
 }
 
-TG_INLINE tg_state tg_bucket_take(const tg_limit *limit, tg_state state, int64_t now,
-                                  int64_t cost) {
-  tg_span owed = tg_bucket_owed(limit, state, now);
+TG_INLINE tg_span tg_bucket_take(const tg_limit *limit, tg_span owed, int64_t cost) {
   tg_span price = cost == 1 ? limit->interval : tg_bucket_time_for(limit, cost);
   int64_t slack = owed.slack + price.slack;
   bool carry = slack >= limit->count;
-  return (tg_state){now + owed.whole + price.whole - carry, carry ? slack - limit->count : slack,
-                    0};
+  return (tg_span){owed.whole + price.whole - carry, carry ? slack - limit->count : slack};
 }
 
-TG_INLINE int64_t tg_bucket_remaining(const tg_limit *limit, tg_state state, int64_t now) {
-  tg_wide owed = tg_bucket_ticks(limit, tg_bucket_owed(limit, state, now));
-  tg_wide full = tg_product(limit->capacity, limit->window);
-  return owed >= full ? 0 : tg_quotient(full - owed, limit->window);
+TG_INLINE int64_t tg_bucket_remaining(const tg_limit *limit, tg_span owed) {
+  int64_t used = tg_scale(owed.whole, limit->count, limit->window - 1 - owed.slack, limit->window);
+  return tg_max(limit->capacity - used, 0);
 }
 
 static inline tg_state tg_bucket_adjust(const tg_limit *limit, tg_state state, int64_t now,

@@ -15,12 +15,15 @@ TG_INLINE tg_wide tg_product(int64_t a, int64_t b) {
   return (tg_wide)(uint64_t)a * (uint64_t)b;
 }
 
-/* Rounds down. The quotient must fit in 63 bits. */
-TG_INLINE int64_t tg_quotient(tg_wide dividend, int64_t divisor) {
-  /* A 128-bit division is a library call, and ordinary rules never need one. */
-  if (TG_RARELY(dividend >> 64))
-    return (int64_t)(dividend / (uint64_t)divisor);
-  return (int64_t)((uint64_t)dividend / (uint64_t)divisor);
+__attribute__((cold)) int64_t tg_scale_wide(int64_t a, int64_t b, int64_t offset, int64_t divisor);
+
+/* floor((a * b + offset) / divisor), or INT64_MAX if that is more. `offset` alone may be negative,
+ * but not the sum. Ordinary rules never leave 64 bits. */
+TG_INLINE int64_t tg_scale(int64_t a, int64_t b, int64_t offset, int64_t divisor) {
+  int64_t sum;
+  if (TG_RARELY(__builtin_mul_overflow(a, b, &sum) || __builtin_add_overflow(sum, offset, &sum)))
+    return tg_scale_wide(a, b, offset, divisor);
+  return (int64_t)((uint64_t)sum / (uint64_t)divisor);
 }
 
 TG_INLINE int64_t tg_min(int64_t a, int64_t b) {

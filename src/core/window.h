@@ -30,21 +30,27 @@ TG_INLINE tg_window tg_window_at(const tg_limit *limit, tg_state state, int64_t 
   if (state.until <= now)
     return (tg_window){tg_window_start(limit, now), 0, 0};
   int64_t start = state.until - tg_window_life(limit);
+  if (!tg_window_slides(limit))
+    return (tg_window){start, state.count, 0};
   if (now < start + limit->window)
     return (tg_window){start, state.count, state.previous};
   return (tg_window){start + limit->window, 0, state.count};
+}
+
+TG_INLINE tg_state tg_window_state(const tg_limit *limit, tg_window window) {
+  return (tg_state){window.start + tg_window_life(limit), window.count, window.previous};
 }
 
 /* The least time into a window, up to W, at which floor(previous * (W - e) / W) <= room. */
 TG_INLINE int64_t tg_window_decay(const tg_limit *limit, int64_t previous, int64_t room) {
   if (previous <= room)
     return 0;
-  return limit->window - tg_quotient(tg_product(room + 1, limit->window) - 1, previous);
+  return limit->window - tg_scale(room + 1, limit->window, -1, previous);
 }
 
 /* The least wait until `cost`, from 1 to N, fits. */
-TG_INLINE int64_t tg_window_wait(const tg_limit *limit, tg_state state, int64_t now, int64_t cost) {
-  tg_window window = tg_window_at(limit, state, now);
+TG_INLINE int64_t tg_window_wait(const tg_limit *limit, tg_window window, int64_t now,
+                                 int64_t cost) {
   int64_t room = limit->count - cost;
   int64_t turn = window.start;
   if (window.count <= room)
@@ -56,22 +62,17 @@ TG_INLINE int64_t tg_window_wait(const tg_limit *limit, tg_state state, int64_t 
   return tg_max(turn - now, 0);
 }
 
-TG_INLINE tg_state tg_window_take(const tg_limit *limit, tg_state state, int64_t now,
-                                  int64_t cost) {
-  tg_window window = tg_window_at(limit, state, now);
-  return (tg_state){window.start + tg_window_life(limit),
-                    window.count + tg_min(cost, TIDEGATE_MAX_COUNT - window.count),
-                    window.previous};
+TG_INLINE tg_window tg_window_take(tg_window window, int64_t cost) {
+  window.count += tg_min(cost, TIDEGATE_MAX_COUNT - window.count);
+  return window;
 }
 
-TG_INLINE int64_t tg_window_remaining(const tg_limit *limit, tg_state state, int64_t now) {
-  tg_window window = tg_window_at(limit, state, now);
+TG_INLINE int64_t tg_window_remaining(const tg_limit *limit, tg_window window, int64_t now) {
   if (now < window.start)
     return 0;
   int64_t used = window.count;
   if (window.previous)
-    used +=
-        tg_quotient(tg_product(window.previous, window.start + limit->window - now), limit->window);
+    used += tg_scale(window.previous, window.start + limit->window - now, 0, limit->window);
   return tg_max(limit->count - used, 0);
 }
 

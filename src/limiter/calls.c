@@ -1,6 +1,9 @@
 /* tidegate_perform and its shorthands. */
+#include <string.h>
+
 #include "core/error.h"
-#include "table/local.h"
+#include "core/exact.h"
+#include "limiter/store.h"
 
 tidegate_status tidegate_perform(const tidegate_call *call, tidegate_result *result,
                                  tidegate_error *error) {
@@ -32,12 +35,20 @@ TG_INLINE tidegate_status check_request(const void *key, size_t key_length, int6
                                          : TIDEGATE_OK;
 }
 
+/* Out of line, so that the hot path needs no stack frame to reach. */
+__attribute__((noinline)) static tidegate_status acquire_generally(tidegate_limiter *limiter,
+                                                                   const void *key,
+                                                                   size_t key_length, int64_t cost,
+                                                                   tidegate_result *result) {
+  return perform_one((tidegate_call){.operation = TIDEGATE_ACQUIRE},
+                     (tidegate_item){limiter, key, key_length, cost}, result);
+}
+
 tidegate_status tidegate_acquire(tidegate_limiter *limiter, const void *key, size_t key_length,
                                  int64_t cost, tidegate_result *result) {
   if (limiter && limiter->direct && result && check_request(key, key_length, cost) == TIDEGATE_OK)
-    return tg_local_acquire(limiter, key, key_length, cost, result);
-  return perform_one((tidegate_call){.operation = TIDEGATE_ACQUIRE},
-                     (tidegate_item){limiter, key, key_length, cost}, result);
+    return limiter->direct->acquire(limiter, key, key_length, cost, result);
+  return acquire_generally(limiter, key, key_length, cost, result);
 }
 
 tidegate_status tidegate_acquire_batch(tidegate_limiter *limiter, const tidegate_request *requests,
@@ -53,6 +64,8 @@ tidegate_status tidegate_acquire_batch(tidegate_limiter *limiter, const tidegate
     if (status != TIDEGATE_OK)
       return status;
   }
+  if (limiter->direct)
+    return limiter->direct->acquire_batch(limiter, requests, count, results);
   return limiter->store->kind->acquire_batch(limiter, requests, count, results);
 }
 

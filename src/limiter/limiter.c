@@ -60,7 +60,7 @@ tidegate_limiter *tidegate_limiter_open_rule(tidegate_store *store, const tidega
   memcpy(limiter->name, name, strlen(name) + 1);
   atomic_fetch_add(&store->references, 1);
   limiter->store = store;
-  limiter->direct = store->table && !store->options.clock && rule->count == 1;
+  limiter->table = store->table;
   limiter->rule.count = rule->count;
   tg_secret secret = seed_secret(store);
   for (size_t i = 0; i < rule->count; i++) {
@@ -70,6 +70,7 @@ tidegate_limiter *tidegate_limiter_open_rule(tidegate_store *store, const tidega
     unsigned char identity[TG_MAX_IDENTITY];
     limiter->seeds[i] = tg_siphash(&secret, identity, tg_limiter_identity(limiter, i, identity));
   }
+  limiter->direct = tg_direct_path(limiter);
   if (store->options.fallback) {
     limiter->fallback = tidegate_limiter_open_rule(store->options.fallback, rule, options, error);
     if (!limiter->fallback) {

@@ -47,9 +47,18 @@ struct tidegate_store {
 /* A limit's algorithm, count, window and burst, then the limiter's name. */
 #define TG_MAX_IDENTITY (32 + TIDEGATE_MAX_NAME)
 
+/* tidegate_acquire and tidegate_acquire_batch for one kind of limiter, given checked arguments. */
+typedef struct tg_path {
+  tidegate_status (*acquire)(tidegate_limiter *limiter, const void *key, size_t key_length,
+                             int64_t cost, tidegate_result *result);
+  tidegate_status (*acquire_batch)(tidegate_limiter *limiter, const tidegate_request *requests,
+                                   size_t count, tidegate_result *results);
+} tg_path;
+
 struct tidegate_limiter {
   tidegate_store *store;
-  bool direct; /* it has one limit, on a table that keeps its own time: the hot path applies */
+  const tg_path *direct;  /* or NULL */
+  struct tg_table *table; /* the store's, one step nearer */
   tg_limit limits[TIDEGATE_MAX_LIMITS];
   uint64_t seeds[TIDEGATE_MAX_LIMITS]; /* a keyed hash of each limit's identity */
   tidegate_rule rule;

@@ -77,6 +77,8 @@ static tidegate_status decide(tidegate_store *store, tg_plan *plan, tidegate_res
 
   /* Read under the locks, so that a key sees times in the order of its requests. */
   int64_t now = tg_local_now(store);
+  for (size_t i = 0; !store->options.clock && i < held.count; i++)
+    now = tg_group_time(held.groups[i], now);
   if (!tg_instant_valid(now)) {
     unlock_first(&held, held.count);
     return tg_fail_plainly(error, TIDEGATE_ERR_INSTANT);
@@ -114,6 +116,15 @@ static tidegate_status decide(tidegate_store *store, tg_plan *plan, tidegate_res
   return TIDEGATE_OK;
 }
 
+static tidegate_status acquire_each(tidegate_limiter *limiter, const tidegate_request *requests,
+                                    size_t count, tidegate_result *results) {
+  tidegate_status status = TIDEGATE_OK;
+  for (size_t i = 0; i < count && status == TIDEGATE_OK; i++)
+    status = tidegate_acquire(limiter, requests[i].key, requests[i].key_length, requests[i].cost,
+                              &results[i]);
+  return status;
+}
+
 static void close_table(tidegate_store *store) {
   tg_table *table = store->table;
   tg_presence_close(&table->presence);
@@ -124,7 +135,7 @@ static void close_table(tidegate_store *store) {
 }
 
 static const tg_store_kind local = {
-    .decide = decide, .acquire_batch = tg_local_acquire_batch, .close = close_table};
+    .decide = decide, .acquire_batch = acquire_each, .close = close_table};
 
 tidegate_status tg_local_adopt(tidegate_store *store, const tg_table *table, int file,
                                tidegate_error *error) {

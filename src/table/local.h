@@ -20,12 +20,7 @@ tidegate_status tg_local_adopt(tidegate_store *store, const tg_table *table, int
 /* The caller's clock if there is one, else the table's. */
 int64_t tg_local_now(const tidegate_store *store);
 
-/* tidegate_acquire for a `direct` limiter, with its arguments checked. */
-tidegate_status tg_local_acquire(tidegate_limiter *limiter, const void *key, size_t key_length,
-                                 int64_t cost, tidegate_result *result);
-
-/* The store's acquire_batch. */
-tidegate_status tg_local_acquire_batch(tidegate_limiter *limiter, const tidegate_request *requests,
-                                       size_t count, tidegate_result *results);
+/* The hot path, if the limiter has one limit on a table that keeps its own time. Else NULL. */
+const tg_path *tg_direct_path(const tidegate_limiter *limiter);
 
 #endif

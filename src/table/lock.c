@@ -4,8 +4,10 @@
 #include "table/table.h"
 
 #define SPINS 7
-/* Rounds of backing off before giving up on a hold that has already outlasted the timeout. */
-#define STALLED_ROUNDS 6
+/* Waiters set these in the lock word, and unlocking clears them. They tell one long hold from many
+ * short ones by the same owner. */
+#define WATCHED (UINT64_C(1) << 62)
+#define OVERDUE (UINT64_C(1) << 63)
 
 static void relax(void) {
 #if defined(__x86_64__)
@@ -28,7 +30,7 @@ bool tg_group_spin(const tg_table *table, tg_group *group) {
 
 static bool take_from_the_dead(const tg_table *table, tg_group *group, uint64_t owner) {
   /* The exchange picks one of the waiters who saw the same death. */
-  if (!tg_presence_is_dead(&table->presence, owner) ||
+  if (!tg_presence_is_dead(&table->presence, owner & ~(WATCHED | OVERDUE)) ||
       !atomic_compare_exchange_strong(&group->owner, &owner, table->presence.id))
     return false;
   tg_group_repair(table, group);
@@ -38,19 +40,24 @@ static bool take_from_the_dead(const tg_table *table, tg_group *group, uint64_t 
 tg_lock_outcome tg_group_lock(tg_table *table, tg_group *group) {
   if (tg_group_spin(table, group))
     return TG_LOCKED;
-  int64_t start = tg_os_steady();
+  uint64_t hold = 0;
+  int64_t since = 0;
   for (unsigned round = 0;; round++) {
     /* Timed before the look at the lock, so that a waiter who was itself stopped tries again. */
-    bool late = tg_os_steady() - start > table->timeout;
+    int64_t now = tg_os_steady();
     uint64_t owner = tg_word_get(&group->owner);
     if (owner ? take_from_the_dead(table, group, owner) : tg_group_try_lock(table, group))
       return TG_LOCKED;
-    if (owner && round >= STALLED_ROUNDS) {
-      uint64_t hold = owner ^ tg_word_get(&group->stamp) ^ (uintptr_t)group;
-      if (hold == tg_word_get(&table->stall))
-        return TG_STILL_STALLED;
-      if (late)
-        return atomic_exchange(&table->stall, hold) == hold ? TG_STILL_STALLED : TG_STALLED;
+    if (owner && owner == tg_word_get(&table->stall))
+      return TG_STILL_STALLED;
+    if (owner && (owner | OVERDUE) != hold) {
+      hold = owner | WATCHED | OVERDUE;
+      atomic_compare_exchange_strong(&group->owner, &owner, owner | WATCHED);
+      since = tg_os_steady();
+    } else if (owner && now - since > table->timeout &&
+               atomic_compare_exchange_strong(&group->owner, &owner, hold)) {
+      bool known = atomic_exchange(&table->stall, hold) == hold && owner == hold;
+      return known ? TG_STILL_STALLED : TG_STALLED;
     }
     tg_os_back_off(round);
   }

@@ -53,7 +53,7 @@ static bool is_spared(const tg_entry *entry, const tg_entry *const *spared, size
 int tg_place_make_room(tg_place place, int64_t now, const tg_entry *const *spared, size_t count) {
   tg_group *group = place.group;
   unsigned home = tg_home(place.id);
-  uint64_t empty = tg_zero_bytes(tg_load_word(&group->tags[home]));
+  uint64_t empty = tg_zero_bytes(tg_near_tags(place));
   if (empty)
     return fill(group, home + (unsigned)__builtin_ctzll(empty) / 8);
 

@@ -12,6 +12,7 @@
 #include "core/algorithm.h"
 #include "core/siphash.h"
 #include "os/presence.h"
+#include "os/quick_clock.h"
 
 #define TG_GROUP_SLOTS 256
 /* An entry goes in one of the eight slots from its home if it can, so one word of tags finds it. */
@@ -58,6 +59,7 @@ typedef struct tg_table {
   int64_t anchor;  /* Unix time less the steady clock */
   int64_t timeout; /* the longest wait for a lock */
   tg_presence presence;
+  tg_quick_clock clock;
   tg_word stall; /* identifies the hold on a lock that last outlasted the timeout */
   void *mapping;
   size_t mapping_size;
@@ -136,25 +138,43 @@ TG_INLINE void tg_group_unlock(tg_group *group) {
 
 /* ---- Under the group's lock ---- */
 
+/* `now`, by the table's own clock, or the group's last write if a quick reading put that just after
+ * it. A stamp that is further ahead is damage. */
+TG_INLINE int64_t tg_group_time(const tg_group *group, int64_t now) {
+  uint64_t ahead = tg_word_get(&group->stamp) - (uint64_t)now;
+  return ahead <= TG_QUICK_ERROR ? now + (int64_t)ahead : now;
+}
+
 /* Sets the top bit of the lowest zero byte, and perhaps of some above it. */
 TG_INLINE uint64_t tg_zero_bytes(uint64_t word) {
   return (word - 0x0101010101010101) & ~word & 0x8080808080808080;
+}
+
+TG_INLINE uint64_t tg_near_tags(tg_place place) {
+  return tg_load_word(&place.group->tags[tg_home(place.id)]);
+}
+
+/* The entry's slot if it is near its home, or -1. */
+TG_INLINE int tg_place_find_near(tg_place place) {
+  uint64_t matches =
+      tg_zero_bytes(tg_near_tags(place) ^ UINT64_C(0x0101010101010101) * tg_tag(place.id));
+  for (; matches; matches &= matches - 1) {
+    unsigned slot = tg_home(place.id) + (unsigned)__builtin_ctzll(matches) / 8;
+    if (!TG_RARELY(place.entries[slot].id != place.id))
+      return (int)slot;
+  }
+  return -1;
 }
 
 int tg_group_search(const tg_group *group, const tg_entry *entries, uint64_t id);
 
 /* The entry's slot, or -1. */
 TG_INLINE int tg_place_find(tg_place place) {
-  unsigned home = tg_home(place.id);
-  uint64_t near = tg_load_word(&place.group->tags[home]);
-  for (uint64_t matches = tg_zero_bytes(near ^ UINT64_C(0x0101010101010101) * tg_tag(place.id));
-       matches; matches &= matches - 1) {
-    unsigned slot = home + (unsigned)__builtin_ctzll(matches) / 8;
-    if (!TG_RARELY(place.entries[slot].id != place.id))
-      return (int)slot;
-  }
+  int slot = tg_place_find_near(place);
   /* The entry would have taken a near slot that is still empty. */
-  return tg_zero_bytes(near) ? -1 : tg_group_search(place.group, place.entries, place.id);
+  if (slot >= 0 || tg_zero_bytes(tg_near_tags(place)))
+    return slot;
+  return tg_group_search(place.group, place.entries, place.id);
 }
 
 TG_INLINE int64_t tg_entry_until(const tg_entry *entry) {

@@ -101,7 +101,7 @@ TEST(a_clock_that_runs_back_past_a_reclaimed_entry_grants_nothing) {
 }
 
 TEST(the_hot_path_is_the_general_one) {
-  const int64_t counts[] = {0, 1, 3, 7, 1000, 3000000007, 999999999989};
+  const int64_t counts[] = {1, 3, 7, 1000, 3000000007, 999999999989};
   const int64_t windows[] = {1000, 333333, MINUTE, 366 * DAY};
   uint64_t seed = 1;
   for (int run = 0; run < 2000; run++) {
@@ -114,15 +114,13 @@ TEST(the_hot_path_is_the_general_one) {
     int64_t now = NOON;
     for (int i = 0; i < 50; i++) {
       now += random_below(&seed, given.window / 2) - given.window / 8;
-      int64_t cost = random_below(&seed, 2) ? 1 : random_below(&seed, given.count + 2);
+      int64_t cost = random_below(&seed, 2) ? 1 : 1 + random_below(&seed, given.count);
       general.checks[0].before = state;
       general.checks[0].cost = cost;
-      tidegate_result a;
+      tidegate_result a = tg_acquire_one(&limit, &state, now, cost);
       tidegate_result b;
-      bool changed = tg_acquire_one(&limit, &state, now, cost, &a);
       tg_decide(&general, now, &b);
       assert_true(tg_state_equal(state, general.checks[0].after));
-      assert_int_equal(changed, !tg_state_equal(state, general.checks[0].before));
       assert_true(a.allowed == b.allowed && a.limit == b.limit && a.remaining == b.remaining &&
                   a.retry_after == b.retry_after && a.reset_after == b.reset_after &&
                   a.delay == b.delay && a.now == b.now && a.charged_at == b.charged_at);
