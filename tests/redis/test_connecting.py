@@ -1,0 +1,190 @@
+"""Ways to reach a server, and settings that are wrong."""
+
+import os
+import time
+from pathlib import Path
+
+import pytest
+
+from support.redis_servers import Certificates, Sentinel, Server, wait_until
+
+OK, WRONG = "TIDEGATE_OK", "TIDEGATE_ERR_CONFIGURATION"
+# What docs/redis.md says that a user needs.
+COMMANDS = "+eval +evalsha +time +mget +set +del +setrange"
+
+
+def works(client):
+    answer = client.acquire("5/366d", os.urandom(8).hex())
+    return (answer.status, answer.degraded, answer.remaining) == (OK, False, 4)
+
+
+@pytest.fixture
+def refused(connect):
+    """A program learns of it as it opens the store, and a one-shot command at its call."""
+
+    def check(url, cause, **options):
+        one_shot = connect(url, "one_shot", on_failure="allow", **options)
+        lasting = connect(url, **options)
+        call = one_shot.acquire("5/day") if one_shot.opened.status == OK else one_shot.opened
+        for answer in call, lasting.opened:
+            assert answer.status == WRONG
+            assert cause in answer.message
+            assert "hunter" not in answer.message
+        assert one_shot.noticed == lasting.noticed == []
+
+    return check
+
+
+def test_spellings_of_one_server_share_an_allowance(connect, server):
+    urls = [server.url, f"valkey://localhost:{server.port}/0", f"redis+unix://{server.socket_path}"]
+    assert [connect(url).acquire("5/366d").remaining for url in urls] == [4, 3, 2]
+
+
+def test_databases_are_apart(connect, server):
+    urls = [server.url, f"{server.url}/2", f"valkey+unix://{server.socket_path}?db=2"]
+    assert [connect(url).acquire("5/366d").remaining for url in urls] == [4, 4, 3]
+
+
+def test_a_database_that_does_not_exist(refused, server):
+    refused(f"{server.url}/99", "out of range")
+    assert server.call("DBSIZE") == 0
+
+
+def test_an_acl_user_needs_only_the_documented_commands(connect, server):
+    server.call("ACL", "SETUSER", "app", "on", ">p@ss/word", "~tidegate:*", *COMMANDS.split())
+    client = connect(f"redis://app:p%40ss%2Fword@{server.address}", prefix=None)
+    assert works(client)
+    assert client.perform("reset", "5/day").status == OK
+    assert client.noticed == []
+
+
+@pytest.mark.parametrize(
+    ("rights", "cause"),
+    [
+        (f"~other:* {COMMANDS}", "NOPERM"),
+        ("~* +get", "NOPERM"),
+        ("~* +eval +evalsha", "script"),
+    ],
+)
+def test_an_acl_user_with_too_few_rights(refused, server, rights, cause):
+    server.call("ACL", "SETUSER", "app", "on", ">hunter2", *rights.split())
+    refused(f"redis://app:hunter2@{server.address}", cause)
+
+
+def test_wrong_credentials(refused, server, tmp_path):
+    refused(f"redis://:hunter2@{server.address}", "has none")
+    refused(f"redis://nobody:hunter2@{server.address}", "password is wrong")
+    assert server.call("DBSIZE") == 0
+    with Server(tmp_path, password="hunter2") as locked:
+        refused(f"redis://{locked.address}", "wants a password")
+        refused(f"redis://:hunter3@{locked.address}", "password is wrong")
+
+
+def test_a_password_is_not_echoed_by_a_server_without_auth(refused, tmp_path):
+    with Server(tmp_path, 'rename-command AUTH ""') as server:
+        refused(f"redis://:hunter2@{server.address}", "lacks a command")
+
+
+def test_a_password_that_changes_in_an_outage_is_reported(connect, server):
+    client = connect(server.url)
+    server.stop()
+    assert client.acquire("5/day").degraded
+    server.password = "hunter2"
+    server.start()
+    wait_until(lambda: client.acquire("5/day").status == WRONG, "the error")
+    assert client.ask("batch", "5/day", 1, 2).results == [[False, False, 0]] * 2
+    server.call("CONFIG", "SET", "requirepass", "")
+    client.await_server()
+
+
+def test_the_wrong_kind_of_server(refused, connect, server, cluster):
+    refused(f"redis+cluster://{server.address}", "use redis://")
+    refused(f"redis+sentinel://{server.address}/main", "check the URL's port")
+    client = connect(cluster.servers[0].url, "one_shot")
+    answer = wait_until(lambda: client.acquire("5/day", os.urandom(8).hex()).message, "MOVED")
+    assert "use redis+cluster://" in answer
+
+
+def test_tls_verifies_the_issuer(refused, connect, tls_server, tmp_path):
+    url = f"rediss://:hunter2@{tls_server.address}"
+    refused(url, "certificate is not trusted")
+    refused(url, "certificate is not trusted", tls_ca=Certificates(tmp_path).ca)
+    assert works(connect(url, tls_verify="off"))
+    assert works(connect(f"rediss://:hunter2@localhost:{tls_server.port}", tls_ca=tls_server.tls.ca))
+
+
+def test_tls_trusts_the_system_by_default(connect, tls_server, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(tls_server.tls.ca))
+    assert works(connect(f"rediss://:hunter2@{tls_server.address}"))
+
+
+def test_tls_verifies_the_host(refused, tmp_path):
+    with Server(tmp_path, tls=Certificates(tmp_path, "DNS:other.invalid")) as server:
+        refused(server.url, "IP address mismatch")
+        refused(server.url_of("", f"localhost:{server.port}"), "hostname mismatch")
+
+
+def test_client_certificates(refused, connect, certificates, tmp_path):
+    stranger = Certificates(tmp_path)
+    both = tmp_path / "both.pem"
+    both.write_text(certificates.cert.read_text() + certificates.key.read_text())
+    with Server(tmp_path, "tls-auth-clients yes", tls=certificates) as server:
+        assert works(connect(server.url, tls_cert=certificates.cert, tls_key=certificates.key))
+        assert works(connect(server.url, tls_cert=both))
+        refused(server.url, "certificate required")
+        refused(server.url, "TLS failed", tls_cert=stranger.cert, tls_key=stranger.key)
+        refused(server.url, "mismatch", tls_cert=certificates.cert, tls_key=stranger.key)
+        refused(server.url, "No such file", tls_cert=tmp_path / "absent.pem")
+        refused(f"rediss://{server.address}", "tls_ca", tls_ca=certificates.key)
+
+
+def test_sentinel_with_tls_and_passwords(refused, connect, certificates, tmp_path):
+    with Sentinel(tmp_path, tls=certificates, password="hunter2") as group:
+        assert works(connect(group.url))
+        assert works(connect(group.url.replace("/main", "/main/3"), "one_shot"))
+        assert group.primary.info()["db3"].startswith("keys=1")
+        refused(group.url.replace("/main", "/other"), 'no master named "other"')
+        refused(group.url.replace("hunter2", "hunter3"), "password is wrong")
+        group.sentinel.call("ACL", "SETUSER", "default", "resetpass", ">hunter4")
+        refused(group.url, "Sentinel at")
+        assert works(connect(group.url, sentinel_password="hunter4"))
+
+
+def test_a_slow_handshake_goes_on_across_calls(connect, tls_server, relay_to):
+    relay = relay_to(tls_server)
+    slow_until = time.monotonic() + 1.5
+
+    def delay(reply):
+        time.sleep(max(slow_until - time.monotonic(), 0))
+        return reply
+
+    relay.tamper = delay
+    client = connect(relay.url, timeout="300ms", connect_timeout="20s")
+    assert client.acquire("5/day").degraded
+    one_shot = connect(relay.url, "one_shot", timeout="700ms", connect_timeout="20s")
+    assert works(one_shot)
+    client.await_server()
+    assert client.noticed[:2] == ["outage", "recovered"]
+
+
+def test_a_handshake_that_never_ends_has_a_deadline(connect, tls_server):
+    with tls_server.stalled():
+        answer = connect(tls_server.url, "one_shot", connect_timeout="100ms").acquire("5/day")
+    assert answer.status == "TIDEGATE_ERR_UNAVAILABLE"
+    assert "connect_timeout" in answer.message
+
+
+def test_sockets_are_closed_on_exec(connect, server):
+    process = Path(f"/proc/{connect(server.url).process.pid}")
+    [socket] = [fd for fd in (process / "fd").iterdir() if "socket" in str(fd.readlink())]
+    flags = (process / "fdinfo" / socket.name).read_text().split("flags:")[1].split()[0]
+    assert int(flags, 8) & os.O_CLOEXEC
+
+
+@pytest.mark.parametrize("flags", [(), ("one_shot",)])
+def test_an_eviction_policy_is_warned_of_once(connect, server, flags):
+    server.call("CONFIG", "SET", "maxmemory-policy", "volatile-lru")
+    client = connect(server.url, *flags)
+    assert works(client) and works(client)
+    assert client.noticed == ["warning"]
+    assert "volatile-lru" in client.notices[0].message
