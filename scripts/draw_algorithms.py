@@ -11,7 +11,7 @@ import tidegate
 
 LIMIT, WINDOW, SPAN = 5, 10, 40
 # Two bursts on either side of a window's edge, a lull, then a steady stream at twice the rate.
-ARRIVALS = [7 + i * 0.4 for i in range(7)] + [10.2 + i * 0.4 for i in range(5)] + [*range(26, 36)]
+ARRIVALS = [7 + i * 0.4 for i in range(7)] + [10.2 + i * 0.4 for i in range(5)] + [*range(23, 34)]
 ALGORITHMS = {
     "token_bucket": tidegate.TokenBucketAlgorithm,
     "sliding_window": tidegate.SlidingWindowAlgorithm,
