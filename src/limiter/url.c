@@ -102,7 +102,7 @@ tidegate_status tg_url_parse(const char *text, tg_url *url, tidegate_error *erro
   while (host > authority && host[-1] != '@')
     host--;
   /* An @ further on means that a password's / or ? cut the authority short. */
-  if (path > host && strchr(path, '@'))
+  if (path > authority && strchr(path, '@'))
     return refuse(error, "write / and ? in a password as %2F and %3F, and any later @ as %40");
 
   memset(url, 0, offsetof(tg_url, shown));

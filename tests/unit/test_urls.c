@@ -64,7 +64,8 @@ TEST(passwords_are_never_shown) {
     assert_string_equal(url.shown, shown[i][1]);
   }
   const char *refused[] = {"redis://:hunter2/x@host", "redis://:x?hunter2@host",
-                           "redis://:hunter2%@host", "redis:hunter2@host"};
+                           "redis://:hunter2%@host", "redis:hunter2@host",
+                           "redis+unix://:x@/hunter2@/socket"};
   for (size_t i = 0; i < COUNT_OF(refused); i++) {
     tidegate_error error;
     assert_int_equal(tg_url_parse(refused[i], &url, &error), TIDEGATE_ERR_URL);
