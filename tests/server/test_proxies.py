@@ -1,5 +1,6 @@
 """The files of examples/proxies, run by the real proxies. Only ports and directories change."""
 
+import asyncio
 import contextlib
 import http.server
 import os
@@ -10,6 +11,7 @@ import threading
 import time
 
 import pytest
+import rattler
 import yaml
 from support.redis_servers import free_port, wait_until
 from support.serving import Client, Serve
@@ -53,10 +55,20 @@ class Application(http.server.BaseHTTPRequestHandler):
         pass
 
 
+async def install_traefik(prefix):
+    """Debian does not package it, so it comes from conda-forge."""
+    system = rattler.VirtualPackage.detect()
+    packages = await rattler.solve(["conda-forge"], ["traefik >=3,<4"], virtual_packages=system)
+    await rattler.install(packages, prefix, show_progress=False)
+
+
 def launch_command(name, root, directory):
-    path = os.pathsep.join([f"{root}/build/traefik/bin", os.environ["PATH"], "/usr/sbin"])
+    prefix = root / "build/traefik"
+    path = os.pathsep.join([str(prefix / "bin"), os.environ["PATH"], "/usr/sbin"])
+    if name == "traefik" and not shutil.which(name, path=path):
+        asyncio.run(install_traefik(prefix))
     program = shutil.which(name, path=path)
-    assert program, f"{name} is not installed: see tests/server/install.sh and packages.txt"
+    assert program, f"{name} is not installed: run `make test`"
     return [
         program,
         *{
