@@ -1,4 +1,4 @@
-/* The full program has everything, and nothing to hand over to. */
+/* The programs that bin/tidegate hands over to go no further. */
 #include "cli/program.h"
 
 bool cli_program_start(int argc, char **argv) {

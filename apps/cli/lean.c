@@ -1,4 +1,4 @@
-/* The lean program's stand-ins for what only the full one has. */
+/* The lean program's stand-ins for what only the others have. */
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
@@ -24,16 +24,21 @@ bool cli_program_start(int argc, char **argv) {
   return true;
 }
 
-bool cli_become_full(void) {
-  char path[PATH_MAX + sizeof FULL_PROGRAM] = "";
-  char *slash = readlink("/proc/self/exe", path, PATH_MAX) > 0 ? strrchr(path, '/') : NULL;
-  if (!slash) {
-    app_say("cannot find the rest of the program without /proc/self/exe: %s", strerror(errno));
-    return false;
-  }
-  memcpy(slash + 1, FULL_PROGRAM, sizeof FULL_PROGRAM);
+/* Returns only if that failed. */
+static int hand_over(const char *program) {
+  char self[PATH_MAX] = "";
+  char *slash = readlink("/proc/self/exe", self, sizeof self - 1) > 0 ? strrchr(self, '/') : NULL;
+  if (!slash)
+    return app_error("cannot find the rest of the command: /proc/self/exe: %s", strerror(errno));
+  *slash = '\0';
+  char path[2 * PATH_MAX];
+  snprintf(path, sizeof path, "%s/%s/%s", self, OTHER_PROGRAMS, program);
   execv(path, original_argv);
-  app_say("cannot start the rest of the program, %s: %s", path, strerror(errno));
+  return app_error("cannot start the rest of the command, %s: %s", path, strerror(errno));
+}
+
+bool cli_become_full(void) {
+  hand_over("tidegate");
   return false;
 }
 
@@ -42,21 +47,20 @@ bool cli_target_open_configured(cli_target *target) {
   return cli_become_full();
 }
 
-static int hand_over(int argc, char **argv) {
+int cli_replay(int argc, char **argv) {
   (void)argc;
   (void)argv;
-  cli_become_full();
-  return APP_ERROR;
-}
-
-int cli_replay(int argc, char **argv) {
-  return hand_over(argc, argv);
-}
-
-int cli_serve(int argc, char **argv) {
-  return hand_over(argc, argv);
+  return hand_over("tidegate");
 }
 
 int cli_check_config(int argc, char **argv) {
-  return hand_over(argc, argv);
+  (void)argc;
+  (void)argv;
+  return hand_over("tidegate");
+}
+
+int cli_serve(int argc, char **argv) {
+  (void)argc;
+  (void)argv;
+  return hand_over("tidegate-serve");
 }

@@ -100,7 +100,7 @@ def test_the_archive_holds_only_sources(dist, version):
 
 def test_the_package_depends_on_each_library_it_loads(dist, from_package):
     depends = run("dpkg-deb", "--field", only(dist.glob("*.deb")), "Depends")
-    for soname in needed_by(from_package / "libexec/tidegate/tidegate"):
+    for soname in needed_by(from_package / "libexec/tidegate/tidegate-serve"):
         owners = run("dpkg-query", "--search", f"*/{soname}").splitlines()
         assert {owner.partition(":")[0] for owner in owners} & set(re.split("[ ,\n]", depends))
 
@@ -115,8 +115,10 @@ def test_the_command_limits_and_replays_even_through_a_link(prefix, tmp_path):
     assert (report["allowed"], report["denied"]) == (3, 1)
 
 
-def test_the_command_loads_only_libc(prefix):
+def test_only_serve_loads_the_http_library(prefix):
     assert needed_by(prefix / "bin/tidegate") == ["libc.so.6"]
+    assert "microhttpd" not in " ".join(needed_by(prefix / "libexec/tidegate/tidegate"))
+    assert "--listen" in run(prefix / "bin/tidegate", "serve", "--help")
 
 
 def test_the_command_alone_says_what_it_lacks(from_archive, tmp_path):
