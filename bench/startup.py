@@ -6,7 +6,7 @@ import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import harness
 
@@ -14,7 +14,7 @@ RUNS = 500
 ALLOWANCE = 1_000_000
 
 
-def microseconds(command: Sequence[str], environment: Mapping[str, str]) -> float:
+def microseconds(command: tuple[str, ...], environment: Mapping[str, str]) -> float:
     """The mean of RUNS runs. posix_spawn adds the least to both sides of the ratio."""
     with open(os.devnull, "wb") as null:
         output = [(os.POSIX_SPAWN_DUP2, null.fileno(), 1)]
@@ -48,7 +48,7 @@ def main() -> None:
             {
                 "tidegate acquire": lambda: time_taking(tidegate, "acquire", *target),
                 "tidegate run -- true": lambda: time_taking(tidegate, "run", *target, "--", true),
-                "true": lambda: microseconds([true], environment),
+                "true": lambda: microseconds((true,), environment),
             }
         )
     harness.figures("A command on the default store, start to exit", "µs", times)

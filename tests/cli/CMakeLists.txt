@@ -1,1 +1,3 @@
-tidegate_fuzzer(safe_text tidegate_common)
+if(TIDEGATE_APPS)
+  tidegate_fuzzer(safe_text tidegate_common)
+endif()
