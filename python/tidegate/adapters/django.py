@@ -52,6 +52,7 @@ class Limiter(WebLimiter):
     def __init__(self, **settings: Unpack[Settings]) -> None:
         super().__init__(**settings)
         self._visits: ContextVar[_Visit | None] = ContextVar("tidegate", default=None)
+        self._find_visit = self._visits.get
 
     def __call__(self, get_response: Function) -> Function:
         kind = _AsyncMiddleware if iscoroutinefunction(get_response) else _SyncMiddleware
@@ -80,9 +81,6 @@ class Limiter(WebLimiter):
                 """The middleware writes Retry-After, with the rest of the answer."""
 
         return Throttle
-
-    def _find_visit(self) -> _Visit | None:
-        return self._visits.get()
 
     def _request_among(self, args: Args, kwargs: Kwargs) -> Any:
         # REST framework's request holds Django's.
@@ -133,8 +131,11 @@ class _Visit(Visit):
     def __init__(self, limiter: Limiter, site: Site, request: HttpRequest) -> None:
         self.limiter = limiter
         self.rules = self.site = limiter._site = site
-        self.method = request.method or ""
         self._request = request
+
+    @property
+    def method(self) -> str:
+        return self._request.method or ""
 
     def request(self) -> HttpRequest:
         return self._request

@@ -52,6 +52,7 @@ class Limiter(WebLimiter):
             raise TypeError(f"the first argument of Limiter is the app, not {app!r}")
         super().__init__(**settings)
         self._key = f"tidegate.{id(self)}"
+        self._find_visit = self._visit_in_request
         if app is not None:
             self.init_app(app)
 
@@ -66,8 +67,7 @@ class Limiter(WebLimiter):
         run_sync(self._visit().enter(_RUNNER))
 
     def _after(self, response: Response) -> Response:
-        visit = self._find_visit()
-        assert visit is not None
+        visit = self._visit()
         if not run_sync(visit.finish(response.status_code, _RUNNER)) and visit.denial:
             response.close()
             response = current_app.make_response(current_app.handle_user_exception(visit.denial))
@@ -86,7 +86,7 @@ class Limiter(WebLimiter):
 
         return target
 
-    def _find_visit(self) -> _Visit | None:
+    def _visit_in_request(self) -> _Visit | None:
         if not flask.has_request_context():
             return None
         environ = flask.request.environ
@@ -110,7 +110,10 @@ class _Visit(Visit):
     def __init__(self, limiter: Limiter, site: Site) -> None:
         self.limiter = limiter
         self.rules = self.site = site
-        self.method = flask.request.method
+
+    @property
+    def method(self) -> str:
+        return flask.request.method
 
     def request(self) -> flask.Request:
         return flask.request

@@ -5,6 +5,10 @@ from __future__ import annotations
 import gc
 import sys
 
+from tidegate.core.addresses import Networks
+
+_LOOPBACK = Networks(["127.0.0.0/8", "::1"])
+
 
 class Peers:
     """uvicorn and others replace a proxy's address with an entry of the header it sent.
@@ -20,7 +24,7 @@ class Peers:
         entries = [entry.strip() for entry in forwarded_for.split(",")]
         spellings = (host, f"[{host}]", f"{host}:{port}", f"[{host}]:{port}")
         # A direct client may name itself last too, which changes nothing: it is read first.
-        if entries[-1] in spellings:
+        if next((entry for entry in reversed(entries) if entry not in _LOOPBACK), "") in spellings:
             return True
         # No connection comes from port 0.
         if port in (0, "0") and any(entry in spellings for entry in entries):

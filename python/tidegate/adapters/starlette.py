@@ -56,6 +56,7 @@ class Limiter(WebLimiter):
             raise TypeError(f"the first argument of Limiter is the app, not {app!r}")
         super().__init__(**settings)
         self._visits: ContextVar[Visit | None] = ContextVar("tidegate", default=None)
+        self._find_visit = self._visits.get
         if app is not None:
             self.init_app(app)
 
@@ -64,7 +65,7 @@ class Limiter(WebLimiter):
         if app.middleware_stack is not None:
             raise SetupError("the app has started: attach the limiter where the app is made")
         # Innermost, so that a 429 passes through the other middleware, and gets its CORS headers.
-        app.user_middleware.append(Middleware(_Middleware, self, self._new_site(), app))
+        app.user_middleware.append(Middleware(_middleware, self, self._new_site(), app))
 
     def limit_messages(self, rule: RuleSource, **options: Unpack[Options]) -> Callable[[F], F]:
         """Limit the messages that a WebSocket endpoint receives, over all a client's connections.
@@ -87,9 +88,6 @@ class Limiter(WebLimiter):
             raise TypeError("limit takes one endpoint: for a router, use limiter.dependency")
         return super()._decorate(target, terms)
 
-    def _find_visit(self) -> Visit | None:
-        return self._visits.get()
-
     def _request_among(self, args: Args, kwargs: Kwargs) -> Any:
         return next((arg for arg in (*args, *kwargs.values()) if is_a(arg, HTTPConnection)), None)
 
@@ -109,38 +107,52 @@ class Limiter(WebLimiter):
             yield from [route] if inner is None else self._leaves(inner.routes)
 
 
+def _middleware(app: ASGIApp, limiter: Limiter, site: Site, root: Starlette) -> ASGIApp:
+    return _Middleware(app, limiter, site, root).serve  # quicker to call than an object
+
+
 class _Middleware:
     def __init__(self, app: ASGIApp, limiter: Limiter, site: Site, root: Starlette) -> None:
         self.app = app
         self.limiter = limiter
         self.site = site
         self.root = root
+        self.router = root.router
         self.gated = -1
+        self.quick: dict[tuple[_Gate, str | None], Route] = {}
         site.open()
 
     def gate_routes(self) -> None:
         """Routing is the app's to do, and doing it twice is slow. So each route reports in."""
-        for route in self.limiter._leaves(self.root.routes):
+        for route in self.limiter._leaves(self.router.routes):
             if not _has_gate(route):
-                vars(route)["handle"] = _Gate(route).handle
-        self.gated = len(self.root.routes)
+                route.handle = _Gate(route).handle  # type: ignore[assignment]
+        self.gated = len(self.router.routes)
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         limiter = self.limiter
+        kind = scope["type"]
         outer = scope.get(_VISITS, ())
-        if scope["type"] == "lifespan" or (outer and any(o.limiter is limiter for o in outer)):
+        if kind == "lifespan" or (outer and _is_among(limiter, outer)):
             await self.app(scope, receive, send)
             return
-        if self.gated != len(self.root.router.routes):
+        if self.gated != len(self.router.routes):
             self.gate_routes()
 
-        visit = _Visit(self, scope, receive, send)
-        limiter._site = self.site
-        scope[_VISITS] = (*outer, visit)
+        # Without a constructor, whose call would show in a small endpoint's throughput.
+        visit = _Visit()
+        visit.middleware = self
+        visit.limiter = limiter
+        visit.rules = limiter._site = self.site
+        visit.scope = scope
+        visit.next_receive = receive
+        visit.next_send = send
+        visit.begun = False
+        scope[_VISITS] = (*outer, visit) if outer else (visit,)
         token = limiter._visits.set(visit)
         try:
-            await self.app(scope, receive if visit.http else visit.receive, visit.send)
-        except RateLimitExceeded as denial:  # from a route that has no gate yet
+            await self.app(scope, receive if kind == "http" else visit.receive, visit.send)
+        except RateLimitExceeded as denial:
             if not visit.can_refuse(denial):
                 raise
             await visit.refuse(denial, visit.send)
@@ -157,16 +169,29 @@ class _Gate:
         methods = getattr(route, "methods", None) or ()
         self.methods = {*methods, "HEAD"} if "GET" in methods else methods
 
-    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
-        visits = scope.get(_VISITS, ())
+    def handle(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        visits: Sequence[_Visit] = scope.get(_VISITS, ())
+        if len(visits) == 1:
+            visit = visits[0]
+            route = visit.middleware.quick.get((self, scope.get("method")))
+            if route is not None:
+                visit.scope = scope
+                if result := visit.enter_quickly(route):
+                    return self.next(scope, receive, send)
+                return visit.refuse(visit.deny(result), send)
+        return self._handle(visits, scope, receive, send)
+
+    async def _handle(
+        self, visits: Sequence[_Visit], scope: Scope, receive: Receive, send: Send
+    ) -> None:
         try:
-            for visit in visits:
-                visit.scope, visit.gate = scope, self
-                await visit.enter(_RUNNER)
+            for each in visits:
+                each.scope, each.gate = scope, self
+                await each.enter(_RUNNER)
                 if len(visits) > 1:
-                    visit.quick_result = None  # only one of them may write the headers
+                    each.itemise()  # so that it looks for another limiter's headers
             await self.next(scope, receive, send)
-        except RateLimitExceeded as denial:
+        except RateLimitExceeded as denial:  # before a mounted app can turn it into a 500
             visit = next((visit for visit in visits if visit.can_refuse(denial)), None)
             if visit is None:
                 raise
@@ -177,17 +202,19 @@ class _Visit(Visit):
     counts_unrouted_success = True
 
     gate: _Gate | None = None
-    begun = False
+    middleware: _Middleware
+    scope: Scope
+    next_receive: Receive
+    next_send: Send
+    begun: bool
 
-    def __init__(self, middleware: _Middleware, scope: Scope, receive: Receive, send: Send) -> None:
-        self.middleware = middleware
-        self.limiter = middleware.limiter
-        self.rules = middleware.site
-        self.scope = scope
-        self.http = scope["type"] == "http"
-        self.method = scope["method"] if self.http else "GET"
-        self._receive = receive
-        self._send = send
+    @property
+    def http(self) -> bool:
+        return bool(self.scope["type"] == "http")
+
+    @property
+    def method(self) -> str:
+        return str(self.scope.get("method", "GET"))
 
     def request(self) -> HTTPConnection:
         # It cannot read the body, which belongs to the endpoint.
@@ -213,7 +240,11 @@ class _Visit(Visit):
             return self.limiter._route(site, None)  # it is about to answer 405
         if isinstance(endpoint, type):
             return self.limiter._route(site, endpoint, endpoint, handler_of(endpoint, self.method))
-        return self.limiter._route(site, endpoint)
+        found = self.limiter._route(site, endpoint)
+        direct = self.gate.methods and self.scope.get("app") is self.middleware.root
+        if found.quick and direct and not self.limiter._exempts:
+            self.middleware.quick[self.gate, self.method] = found
+        return found
 
     def route_name(self) -> str:
         route = self.scope.get("route")
@@ -221,19 +252,19 @@ class _Visit(Visit):
 
     def send(self, message: Message) -> Awaitable[None]:
         if self.begun:
-            return self._send(message)
+            return self.next_send(message)
         if self.quick_result is None or message["type"] != "http.response.start":
             return self._begin(message)
         self.begun = True
         message["headers"] = [*message.get("headers", ()), *self.quick_result.asgi_headers]
-        return self._send(message)
+        return self.next_send(message)
 
     async def _begin(self, message: Message) -> None:
         if message["type"] in _BEGINNINGS:
             status = message.get("status") or _BEGINNINGS[message["type"]]
             if not await self.finish(status, _RUNNER) and self.denial:
                 await self.refuse(self.denial, self.send)
-                self._send = _discard
+                self.next_send = _discard
                 return
             self.begun = True
             result = await self.report(_RUNNER)
@@ -242,16 +273,16 @@ class _Visit(Visit):
                 present = {name.lower() for name, _ in headers}
                 ours = [header for header in result.asgi_headers if header[0] not in present]
                 message["headers"] = headers + ours
-        await self._send(message)
+        await self.next_send(message)
 
     async def receive(self) -> Message:
-        message = await self._receive()
+        message = await self.next_receive()
         if self.per_message and message["type"] == "websocket.receive":
             try:
                 await self.charge_apart(self.per_message, _RUNNER, None)
             except RateLimitExceeded as denial:
                 await self.refuse(denial, self.send)
-                self._send = _discard
+                self.next_send = _discard
                 return {"type": "websocket.disconnect", "code": _POLICY_VIOLATION}
         return message
 
@@ -271,13 +302,17 @@ class _Visit(Visit):
         else:
             response = Response(denial.result.problem, 429, media_type=PROBLEM_TYPE)
         if self.http:
-            await response(self.scope, self._receive, send)
+            await response(self.scope, self.next_receive, send)
         else:
-            await WebSocket(self.scope, self._receive, send).send_denial_response(response)
+            await WebSocket(self.scope, self.next_receive, send).send_denial_response(response)
 
 
-def _has_gate(route: object) -> bool:
-    return isinstance(getattr(vars(route).get("handle"), "__self__", None), _Gate)
+def _is_among(limiter: Limiter, visits: Sequence[_Visit]) -> bool:
+    return any(visit.limiter is limiter for visit in visits)
+
+
+def _has_gate(route: Any) -> bool:
+    return isinstance(getattr(route.handle, "__self__", None), _Gate)
 
 
 async def _discard(message: Message) -> None:

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from tidegate.core.abstracts import AcquireResult
 from tidegate.core.addresses import find_client
+from tidegate.core.algorithms import AlgorithmType, Rule
 from tidegate.core.calls import Key, acquire_all_sync
 from tidegate.core.errors import BackendFailure, UntrustedProxyError
 from tidegate.limiter.errors import RateLimitExceeded
-from tidegate.limiter.ledger import Charge, Item, Ledger
+from tidegate.limiter.ledger import Item, Ledger
 from tidegate.limiter.runners import Runner
 from tidegate.limiter.stores import Rules
 from tidegate.limiter.terms import Limit, Terms
@@ -48,16 +49,20 @@ class Route:
         self.prepaid = tuple(each for each in own if each.fixed and not each.terms.per_message)
         self.early = defaults + self.prepaid
 
-        # Most routes need one call to a local store, in which only the key varies.
-        self.prices = [
-            (limit, rules.get(limit.name, terms.rule, terms.algorithm), terms.cost)
-            for limit in self.early
-            for terms in [limit.terms]
-            if isinstance(terms.rule, str) and isinstance(terms.cost, int) and limit.fixed
-            if not (terms.block or terms.shadow or terms.only_failures or terms.methods)
-        ]
-        self.quick = 0 < len(self.prices) == len(self.early) and not rules.storage.remote
-        self.patience = Visit.patience(self.early)
+        # Most routes need one call to a local store, with no wait, in which only the key varies.
+        self.prices = [price for limit in self.early if (price := _plain_price(limit, rules))]
+        self.quick = 0 < len(self.prices) == len(self.early + self.late)
+
+
+def _plain_price(limit: Limit, rules: Rules) -> tuple[Limit, Rule, int] | None:
+    terms = limit.terms
+    if not (limit.fixed and isinstance(terms.rule, str) and isinstance(terms.cost, int)):
+        return None
+    rule = rules.get(limit.name, terms.rule, terms.algorithm)
+    waits = rules.storage.remote or terms.block or AlgorithmType.LEAKY_BUCKET in rule.rule
+    if waits or terms.shadow or terms.only_failures or terms.methods:
+        return None
+    return limit, rule, terms.cost
 
 
 class Visit(Ledger, ABC):
@@ -71,16 +76,19 @@ class Visit(Ledger, ABC):
     unreached: tuple[Limit, ...] = ()
     per_message: tuple[Limit, ...] = ()
     quick_result: AcquireResult | None = None
-    """Set while that is all there is to say, and `finish` may be skipped."""
+    """The one decision so far, not yet in `paid`. While it is set, `finish` may be skipped."""
 
     _client: tuple[str, str] | None = None
     _exempt: bool | None = None
-    _entered = False
+    _searched = False
     _attached = 0
     _finishing = False
 
     limiter: WebLimiter
-    method: str
+
+    @property
+    @abstractmethod
+    def method(self) -> str: ...
 
     @abstractmethod
     def request(self) -> Any:
@@ -98,13 +106,15 @@ class Visit(Ledger, ABC):
 
     def client(self) -> tuple[str, str]:
         """The client's address, and its key."""
-        if self._client is None:
-            limiter = self.limiter
-            peer, port, forwarded_for = self.connection()
-            if peer and forwarded_for and limiter._peers.is_rewritten(peer, port, forwarded_for):
-                peer = None  # a proxy that the server trusts
-            self._client = find_client(peer, forwarded_for, limiter._proxies, limiter._ipv6_prefix)
+        self._client = self._client or self._find_client()
         return self._client
+
+    def _find_client(self) -> tuple[str, str]:
+        limiter = self.limiter
+        peer, port, forwarded_for = self.connection()
+        if forwarded_for and peer and limiter._peers.is_rewritten(peer, port, forwarded_for):
+            peer = None  # a proxy that the server trusts
+        return find_client(peer, forwarded_for, limiter._proxies, limiter._ipv6_prefix)
 
     def key(self, limit: Limit) -> Key:
         key = self.client()[1]
@@ -130,9 +140,9 @@ class Visit(Ledger, ABC):
 
     async def enter(self, runner: Runner) -> None:
         """Charge the default limits and the route's early ones, in one call."""
-        if self._entered:
+        if self.route is not None or self._searched:
             return
-        self._entered = True
+        self._searched = True  # so that a search that fails is not made again
         route = self.route = self.find_route()
         self.prepaid, self.unreached = route.prepaid, route.late
         if not (route.early or route.late):
@@ -141,13 +151,29 @@ class Visit(Ledger, ABC):
             return
         if not route.quick:
             await self.charge(route.early, runner, (self.request(),), {})
-            return
-        key = self.client()[1]
-        charges: list[Charge] = [(limit, (rule, key, cost)) for limit, rule, cost in route.prices]
-        result = acquire_all_sync([item for _, item in charges], max_delay=route.patience)
-        await self.accept(result, charges, runner)
-        if not route.late:
-            self.quick_result = result
+        elif not (result := self.enter_quickly(route)):
+            raise self.deny(result)
+
+    def enter_quickly(self, route: Route) -> AcquireResult:
+        """`enter` for a `quick` route, if the request is not exempt. A denial is for `deny`."""
+        self.route = route
+        self.prepaid = route.prepaid
+        key = self._find_client()[1]
+        if len(route.prices) == 1:
+            _, rule, cost = route.prices[0]
+            result = rule.acquire_sync(key, cost)
+        else:
+            result = acquire_all_sync([(rule, key, cost) for _, rule, cost in route.prices])
+        self.quick_result = result
+        return result
+
+    def itemise(self) -> None:
+        """Enter a quick result in the ledger, now that there is more to the request."""
+        result, self.quick_result = self.quick_result, None
+        if result and self.route:
+            key = self.client()[1]
+            prices = self.route.prices
+            self.paid = ((result, [(limit, (rule, key, cost)) for limit, rule, cost in prices]),)
 
     async def _is_exempt(self, runner: Runner) -> bool:
         if self._exempt is None:
@@ -160,9 +186,6 @@ class Visit(Ledger, ABC):
     def due(self, limits: tuple[Limit, ...]) -> tuple[Limit, ...]:
         """Those of a decorator's limits that were not charged ahead of this call."""
         prepaid = self.prepaid
-        if prepaid == limits:
-            self.prepaid = ()
-            return ()
         self.prepaid = tuple(limit for limit in prepaid if limit not in limits)
         return tuple(limit for limit in limits if limit not in prepaid)
 
@@ -178,7 +201,7 @@ class Visit(Ledger, ABC):
         If they are the endpoint's `own`, a denial refunds the whole request. Otherwise they guard
         something that the endpoint has called, so the endpoint's work has begun and stays charged.
         """
-        self.quick_result = None
+        self.itemise()
         self.unreached = tuple(limit for limit in self.unreached if limit not in limits)
         if self.limiter._exempts and await self._is_exempt(runner):
             return
@@ -233,4 +256,4 @@ class Visit(Ledger, ABC):
         if len(paid) > 1 or any(limit.terms.only_failures for limit, _ in charged):
             states = dict.fromkeys((rule, key) for _, (rule, key, _) in charged)
             return await runner.peek([(rule, key, 0) for rule, key in states][:_MOST_REPORTED])
-        return paid[0][0] if paid else None
+        return paid[0][0] if paid else self.quick_result

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address
@@ -79,6 +78,7 @@ class WebLimiter(BaseLimiter):
     _how_to_attach: ClassVar[str] = "pass the app to Limiter(app) or limiter.init_app(app)"
     _async_runner: ClassVar[Runner] = Runner()
     _sync_runner: ClassVar[Runner]
+    _find_visit: Callable[[], Visit | None]
 
     def __init__(self, **settings: Unpack[Settings]) -> None:
         if unknown := sorted(settings.keys() - Settings.__optional_keys__):
@@ -122,9 +122,6 @@ class WebLimiter(BaseLimiter):
     def client_address(self) -> str:
         """The address of the present request's client, read through any trusted proxies."""
         return self._visit().client()[0]
-
-    @abstractmethod
-    def _find_visit(self) -> Visit | None: ...
 
     def _request_among(self, args: Args, kwargs: Kwargs) -> Any:
         """The request, if the decorated function was given it."""
@@ -226,6 +223,7 @@ class WebLimiter(BaseLimiter):
 
     def _guard(self, function: Function, limits: tuple[Limit, ...], added: str = "") -> Function:
         """`added` is a keyword argument that the wrapper may be given and `function` is not."""
+        find_visit = self._find_visit
 
         async def reach(
             visit: Visit, due: tuple[Limit, ...], runner: Runner, args: Args, kwargs: Kwargs
@@ -234,21 +232,26 @@ class WebLimiter(BaseLimiter):
             await visit.reach(due, runner, request, visit.is_own(due, request))
 
         async def admit(args: Args, kwargs: Kwargs) -> None:
-            kwargs.pop(added, None)
+            if added:
+                kwargs.pop(added, None)
             visit = self._visit()
             if due := visit.due(limits):
                 await reach(visit, due, self._async_runner, args, kwargs)
 
         async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
-            kwargs.pop(added, None)
-            visit = self._visit()
-            if due := visit.due(limits):
-                await reach(visit, due, self._async_runner, args, kwargs)
+            if added:
+                kwargs.pop(added, None)
+            visit = find_visit()
+            if visit is not None and visit.prepaid == limits:  # the usual case, without a call
+                visit.prepaid = ()
+            else:
+                await admit(args, kwargs)
             return await function(*args, **kwargs)
 
         # Also for a generator, which must be charged while the response can still be a 429.
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            kwargs.pop(added, None)
+            if added:
+                kwargs.pop(added, None)
             visit = self._visit()
             if due := visit.due(limits):
                 run_sync(reach(visit, due, self._sync_runner, args, kwargs))

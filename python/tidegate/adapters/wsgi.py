@@ -10,8 +10,9 @@ from tidegate.limiter.runners import Runner
 
 
 def connection_in(environ: Mapping[str, Any]) -> Connection:
+    peer = environ.get("REMOTE_ADDR")
     return (
-        environ.get("REMOTE_ADDR"),
+        None if peer == "0.0.0.0" else peer,  # how uWSGI spells a Unix socket
         environ.get("REMOTE_PORT"),
         environ.get("HTTP_X_FORWARDED_FOR"),
     )

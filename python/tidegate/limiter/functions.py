@@ -72,7 +72,8 @@ class Limiter(BaseLimiter):
             limits += self._defaults
 
         async def admit(args: Args, kwargs: Kwargs, runner: Runner = _ASYNC) -> Ledger:
-            ledger = Ledger(self._rules)
+            ledger = Ledger()
+            ledger.rules = self._rules
             await ledger.charge(limits, runner, args, kwargs)
             return ledger
 

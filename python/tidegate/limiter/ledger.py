@@ -35,8 +35,7 @@ class Ledger:
     denial: RateLimitExceeded | None = None
     waited = 0.0
 
-    def __init__(self, rules: Rules) -> None:
-        self.rules = rules
+    rules: Rules
 
     def key(self, limit: Limit) -> Key:
         """The key when there is no `key_func`, or it returns None."""
@@ -48,6 +47,10 @@ class Ledger:
 
     def exceeded(self, result: AcquireResult) -> RateLimitExceeded:
         return RateLimitExceeded(result)
+
+    def deny(self, result: AcquireResult) -> RateLimitExceeded:
+        self.denial = self.exceeded(result)
+        return self.denial
 
     async def price(
         self, limit: Limit, runner: Runner, args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -105,26 +108,20 @@ class Ledger:
         if shadow:
             await self._observe(shadow, runner)
 
-    @classmethod
-    def patience(cls, limits: Sequence[Limit], waited: float = 0.0) -> float | None:
+    def _patience(self, limits: Sequence[Limit]) -> float | None:
         """How much longer the call may be held. None is as long as it takes."""
         timeouts = [limit.timeout for limit in limits if limit.timeout is not None]
-        timeout = min(timeouts, default=cls.default_timeout)
-        return None if math.isinf(timeout) else max(0.0, timeout - waited)
+        timeout = min(timeouts, default=self.default_timeout)
+        return None if math.isinf(timeout) else max(0.0, timeout - self.waited)
 
     async def _take(self, charges: list[Charge], block: bool, runner: Runner) -> None:
         limits, items = zip(*charges, strict=True)
         began = time.monotonic()
-        result = await runner.acquire(items, block, self.patience(limits, self.waited))
+        result = await runner.acquire(items, block, self._patience(limits))
         if block:
             self.waited += time.monotonic() - began
-        await self.accept(result, charges, runner)
-
-    async def accept(self, result: AcquireResult, charges: list[Charge], runner: Runner) -> None:
-        """Act on the store's answer."""
         if not result:
-            self.denial = self.exceeded(result)
-            raise self.denial
+            raise self.deny(result)
         self.paid += ((result, charges),)
         if result.delay:
             self.waited += result.delay
@@ -133,9 +130,9 @@ class Ledger:
     async def _observe(self, charges: list[Charge], runner: Runner) -> None:
         limits, items = zip(*charges, strict=True)
         if len(limits) == 1 and limits[0].terms.block:
-            result = await runner.book(*charges[0][1], self.patience(limits))
+            result = await runner.book(*charges[0][1], self._patience(limits))
         else:
-            result = await runner.acquire(items, False, self.patience(limits))
+            result = await runner.acquire(items, False, self._patience(limits))
         if result:
             self.paid += ((result, charges),)
         else:
