@@ -130,6 +130,7 @@ static size_t decide_by_rule(run *pass, const replay_request *requests, size_t m
     if (terms.timeout != REPLAY_NO_WAITING)
       break;
     replay_bytes key = replay_set_get(&traffic->scopes->keys, requests[count].key);
+    __builtin_prefetch(key.data);
     batch[count] = (tidegate_request){key.data, key.length, terms.cost};
   }
   if (count > 1) {

@@ -55,10 +55,7 @@ static void spread(replay_set *set) {
   set->slot_count = count;
 }
 
-uint32_t replay_set_add(replay_set *set, const void *data, size_t length) {
-  if (!set->slots)
-    start(set);
-  uint32_t hash = hash_bytes(set, data, length);
+static uint32_t add_hashed(replay_set *set, const void *data, size_t length, uint32_t hash) {
   size_t mask = set->slot_count - 1, at = hash & mask;
   for (; set->slots[at].number; at = (at + 1) & mask) {
     if (set->slots[at].hash != hash)
@@ -78,6 +75,31 @@ uint32_t replay_set_add(replay_set *set, const void *data, size_t length) {
   if (set->count > set->slot_count / 2)
     spread(set);
   return set->count - 1;
+}
+
+uint32_t replay_set_add(replay_set *set, const void *data, size_t length) {
+  if (!set->slots)
+    start(set);
+  return add_hashed(set, data, length, hash_bytes(set, data, length));
+}
+
+void replay_set_add_batch(replay_set *set, const replay_bytes *members, size_t count,
+                          uint32_t *ids) {
+  if (!set->slots)
+    start(set);
+  uint32_t hashes[REPLAY_SET_BATCH];
+  size_t mask = set->slot_count - 1;
+  for (size_t i = 0; i < count; i++) {
+    hashes[i] = hash_bytes(set, (const unsigned char *)members[i].data, members[i].length);
+    __builtin_prefetch(&set->slots[hashes[i] & mask]);
+  }
+  for (size_t i = 0; i < count; i++) {
+    uint32_t number = set->slots[hashes[i] & mask].number;
+    if (number)
+      __builtin_prefetch(set->bytes + set->ends[number - 1]);
+  }
+  for (size_t i = 0; i < count; i++)
+    ids[i] = add_hashed(set, members[i].data, members[i].length, hashes[i]);
 }
 
 void replay_set_free(replay_set *set) {

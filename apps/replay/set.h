@@ -24,6 +24,11 @@ typedef struct replay_set {
 
 uint32_t replay_set_add(replay_set *set, const void *data, size_t length);
 
+/* Adds each in turn, but waits for their cache misses together. */
+#define REPLAY_SET_BATCH 32
+void replay_set_add_batch(replay_set *set, const replay_bytes *members, size_t count,
+                          uint32_t *ids);
+
 /* Valid until the next addition. */
 static inline replay_bytes replay_set_get(const replay_set *set, uint32_t id) {
   return (replay_bytes){set->bytes + set->ends[id], set->ends[id + 1] - set->ends[id]};

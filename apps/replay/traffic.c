@@ -20,6 +20,7 @@ static void start(replay_traffic *traffic, size_t scope_count) {
 void replay_traffic_for_rule(replay_traffic *traffic, const tidegate_rule *rule) {
   start(traffic, 1);
   traffic->scopes->rule = *rule;
+  traffic->pending_text = replay_array(TIDEGATE_MAX_KEY, 1);
 }
 
 bool replay_traffic_for_policy(replay_traffic *traffic, const config *settings) {
@@ -67,17 +68,33 @@ static bool find_key(const replay_entry *entry, int ipv6_prefix, char space[TIDE
          replay_refuse_value(cause, "the client", *key, "is neither an address nor a host name");
 }
 
+static void number_pending_keys(replay_traffic *traffic) {
+  replay_scope *whole = traffic->scopes;
+  uint32_t ids[REPLAY_SET_BATCH];
+  size_t count = traffic->pending_count;
+  replay_set_add_batch(&whole->keys, traffic->pending, count, ids);
+  for (size_t i = 0; i < count; i++)
+    whole->requests.items[whole->requests.count - count + i].key = ids[i];
+  traffic->pending_count = traffic->pending_length = 0;
+}
+
 static bool add_to_rule(replay_traffic *traffic, const replay_entry *entry, replay_cause *cause) {
   char space[TIDEGATE_ADDRESS_SIZE];
   replay_bytes key;
   if (!find_key(entry, 0, space, &key, cause))
     return false;
-  replay_scope *whole = traffic->scopes;
-  replay_request request = {entry->time, replay_set_add(&whole->keys, key.data, key.length), 0};
+  if (traffic->pending_count == REPLAY_SET_BATCH ||
+      traffic->pending_length + key.length > TIDEGATE_MAX_KEY)
+    number_pending_keys(traffic);
+  key.data = memcpy(traffic->pending_text + traffic->pending_length, key.data, key.length);
+  traffic->pending[traffic->pending_count++] = key;
+  traffic->pending_length += key.length;
+
+  replay_request request = {.time = entry->time};
   replay_terms terms = {entry->cost, entry->timeout};
   if (terms.cost != usual_terms.cost || terms.timeout != usual_terms.timeout)
     request.terms = replay_set_add(&traffic->terms, &terms, sizeof terms);
-  replay_requests_add(&whole->requests, request);
+  replay_requests_add(&traffic->scopes->requests, request);
   return true;
 }
 
@@ -190,6 +207,7 @@ bool replay_traffic_add(void *context, const replay_entry *entry, replay_cause *
 }
 
 void replay_traffic_finish(replay_traffic *traffic, int64_t tick, replay_notes *notes) {
+  number_pending_keys(traffic);
   bool coarse = false;
   for (size_t i = 0; i < traffic->scope_count; i++) {
     replay_scope *scope = &traffic->scopes[i];
@@ -244,6 +262,7 @@ void replay_traffic_free(replay_traffic *traffic) {
     free(traffic->scopes[i].first_clients);
   }
   free(traffic->scopes);
+  free(traffic->pending_text);
   replay_set_free(&traffic->terms);
   replay_set_free(&traffic->models);
   free(traffic->limiters);

@@ -42,6 +42,11 @@ typedef struct replay_traffic {
   size_t scope_count;
   replay_set terms; /* so that a request need only hold an id */
 
+  /* For a rule only: the keys of the last requests, which have no ids yet. */
+  replay_bytes pending[REPLAY_SET_BATCH];
+  size_t pending_count, pending_length;
+  char *pending_text;
+
   /* For a policy only. */
   const config *settings;
   policy *rules;
