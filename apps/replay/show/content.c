@@ -18,10 +18,10 @@ __attribute__((format(printf, 2, 3))) static void append(replay_sentence *senten
 replay_sentence replay_say_traffic(const replay_report *report) {
   const replay_scope *whole = report->traffic->scopes;
   replay_sentence sentence = {0};
-  append(&sentence, "%s from %s", replay_counted(whole->requests.count, "request").text,
-         replay_counted(whole->keys.count, "client").text);
+  append(&sentence, "%s", replay_counted(whole->requests.count, "request").text);
   if (report->traffic->exempt)
-    append(&sentence, ", with %s", replay_counted(report->traffic->exempt, "exempt request").text);
+    append(&sentence, " (%s exempt)", replay_number(report->traffic->exempt).text);
+  append(&sentence, " from %s", replay_counted(whole->keys.count, "client").text);
   return sentence;
 }
 

@@ -68,7 +68,6 @@ static void write_head(FILE *out, const replay_report *report) {
   fputs("</style>\n", out);
 }
 
-/* Names the files without their folders, which are no business of the page's readers. */
 static void write_heading(FILE *out, const replay_report *report, char *const *sources,
                           size_t source_count) {
   fputs("<header><p class=product>tidegate replay</p><h1>", out);
@@ -121,11 +120,13 @@ static void write_figures(FILE *out, const replay_report *report, size_t run) {
   fputs("</dl></div>\n", out);
 }
 
-static void write_bars(FILE *out, const replay_report *report, const replay_chart *chart) {
+/* What one of a policy's rules passed, another may have denied. */
+static void write_bars(FILE *out, const replay_report *report, const replay_scope *scope,
+                       const replay_chart *chart) {
   fprintf(out,
-          "<figure><figcaption>Requests offered per %s<span class=legend><i class=admitted>"
-          "admitted</i><i class=denied>denied</i></span></figcaption>\n",
-          replay_period(chart->axis.step).text);
+          "<figure><figcaption>Requests offered per %s<span class=legend><i class=admitted>%s</i>"
+          "<i class=denied>denied</i></span></figcaption>\n",
+          replay_period(chart->axis.step).text, scope->source ? "passed this rule" : "admitted");
   replay_chart_bars(out, chart, report->run_count);
   fputs("</figure>\n", out);
 }
@@ -148,7 +149,7 @@ static void write_profile(FILE *out, const replay_report *report, const replay_s
             replay_share(denied, requests).text);
   }
   fputs("</p></header>\n", out);
-  write_bars(out, report, &profile->denials);
+  write_bars(out, report, scope, &profile->denials);
   fprintf(out,
           "<figure><figcaption>Total around its busiest %s<span class=legend>"
           "<i class=offered>offered</i><i class=started>started</i>%s</span></figcaption>\n",
@@ -174,7 +175,7 @@ static void write_section(FILE *out, const replay_report *report, const replay_s
     return;
   }
   fputs("<div class=\"card wide\">", out);
-  write_bars(out, report, &section->denials);
+  write_bars(out, report, scope, &section->denials);
   fputs("</div>\n", out);
 
   replay_table table = replay_table_hardest_hit(report, section, REPLAY_HARDEST_HIT);
