@@ -31,7 +31,9 @@ def test_the_key_is_the_client(replay, start, key):
     assert replay.requests(f"{start} {REST}") == [("1773478800", key)]
 
 
-@pytest.mark.parametrize("start", ["- - -", "", "a.log:203.0.113.7 - -", "web | name - -", "\x1b[1m192.0.2.1 - -"])
+@pytest.mark.parametrize(
+    "start", ["- - -", "", "a.log:203.0.113.7 - -", "web | name - -", "\x1b[1m192.0.2.1 - -"]
+)
 def test_a_line_without_a_clear_client_is_not_guessed_at(replay, start):
     assert "client" in replay.on(f"{start} {REST}", status=2).stderr
 
@@ -113,16 +115,32 @@ def start_nginx(folder, port):
     return ["nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
 
 
-@pytest.mark.parametrize("start", [start_caddy, start_nginx])
-def test_the_log_of_a_real_server(replay, tmp_path, monkeypatch, start):
-    monkeypatch.setenv("PATH", "/usr/sbin", prepend=":")
+def start_traefik(folder, port):
+    (folder / "routes.yaml").write_text(
+        "http: {routers: {all: {rule: 'PathPrefix(`/`)', service: noop@internal}}}"
+    )
+    return [
+        "traefik",
+        "--global.checknewversion=false",
+        f"--entrypoints.web.address=127.0.0.1:{port}",
+        "--providers.file.filename=routes.yaml",
+        "--accesslog.addinternals",
+        "--accesslog.format=json",
+        "--accesslog.filepath=log",
+        "--accesslog.fields.headers.names.User-Agent=keep",
+    ]
+
+
+@pytest.mark.parametrize("start", [start_caddy, start_nginx, start_traefik])
+def test_the_log_of_a_real_server(replay, tmp_path, monkeypatch, root, start):
+    monkeypatch.setenv("PATH", f"/usr/sbin:{root}/build/traefik/bin", prepend=":")
     port, log, began = free_port(), tmp_path / "log", time.time()
 
-    def send():
+    def send(agent):
         connection = http.client.HTTPConnection("127.0.0.1", port)
         try:
-            connection.request("POST", "//%6cogin?x=1", headers={"User-Agent": 'say "hi"'})
-            return connection.getresponse().status == 200
+            connection.request("POST", "//%6cogin?x=1", headers={"User-Agent": agent})
+            return connection.getresponse().status != 404  # until Traefik has read its routes
         except ConnectionRefusedError:
             return False
         finally:
@@ -130,9 +148,9 @@ def test_the_log_of_a_real_server(replay, tmp_path, monkeypatch, start):
 
     with subprocess.Popen(start(tmp_path, port), cwd=tmp_path) as server:
         try:
-            wait_until(send, "the server")
-            assert send() and send()
-            wait_until(lambda: log.read_text().count("\n") == 3, "the log")
+            wait_until(lambda: send("probe"), "the server")
+            assert all(send('say "hi"') for _ in range(3))
+            wait_until(lambda: log.read_text().count("say ") == 3, "the log")
         finally:
             server.terminate()
 
@@ -142,4 +160,4 @@ def test_the_log_of_a_real_server(replay, tmp_path, monkeypatch, start):
     rule = "{name: a, match: {method: POST, path: /login}, key: 'header:User-Agent', limit: 1/day}"
     replay.write("c.yaml", f"rules: [{rule}]")
     (report,) = replay.json(log.read_bytes(), "--config", "c.yaml")
-    assert report["hardest_hit"] == [{"key": 'say "hi"', "requests": 3, "denied": 2}]
+    assert {"key": 'say "hi"', "requests": 3, "denied": 2} in report["hardest_hit"]
