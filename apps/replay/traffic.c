@@ -49,8 +49,15 @@ static bool has_only(replay_bytes text, char least, char most) {
   return true;
 }
 
+/* A host name stands for itself, and so does nginx's "unix:". An address with a file's name or a
+ * colour code stuck to it would pass for another client. */
+static bool check_host_name(replay_bytes name, replay_cause *cause) {
+  return (!memchr(name.data, ':', name.length - 1) && !memchr(name.data, '\033', name.length)) ||
+         replay_refuse_value(cause, "the client", name, "is neither an address nor a host name");
+}
+
 /* Replaces a logged address with its key, which it writes to `space`. */
-static bool find_key(const replay_entry *entry, int ipv6_prefix, char space[TIDEGATE_ADDRESS_SIZE],
+static bool find_key(const replay_entry *entry, char space[TIDEGATE_ADDRESS_SIZE],
                      replay_bytes *key, replay_cause *cause) {
   *key = entry->client;
   if (key->length > TIDEGATE_MAX_KEY)
@@ -58,14 +65,10 @@ static bool find_key(const replay_entry *entry, int ipv6_prefix, char space[TIDE
   /* A dotted quad is its own key, and parsing it would be a sixth of a line's time. */
   if (!entry->from_log || has_only(*key, '.', '9'))
     return true;
-  if (tidegate_address_key(key->data, key->length, ipv6_prefix, space) == TIDEGATE_OK) {
-    *key = (replay_bytes){space, strlen(space)};
-    return true;
-  }
-  /* A host name stands for itself, and so does nginx's "unix:". An address with a file's name or a
-   * colour code stuck to it would pass for another client. */
-  return (!memchr(key->data, ':', key->length - 1) && !memchr(key->data, '\033', key->length)) ||
-         replay_refuse_value(cause, "the client", *key, "is neither an address nor a host name");
+  if (tidegate_address_key(key->data, key->length, 0, space) != TIDEGATE_OK)
+    return check_host_name(*key, cause);
+  *key = (replay_bytes){space, strlen(space)};
+  return true;
 }
 
 static void number_pending_keys(replay_traffic *traffic) {
@@ -81,7 +84,7 @@ static void number_pending_keys(replay_traffic *traffic) {
 static bool add_to_rule(replay_traffic *traffic, const replay_entry *entry, replay_cause *cause) {
   char space[TIDEGATE_ADDRESS_SIZE];
   replay_bytes key;
-  if (!find_key(entry, 0, space, &key, cause))
+  if (!find_key(entry, space, &key, cause))
     return false;
   if (traffic->pending_count == REPLAY_SET_BATCH ||
       traffic->pending_length + key.length > TIDEGATE_MAX_KEY)
@@ -115,18 +118,18 @@ static bool find_client(const tidegate_proxy_options *proxies, const replay_entr
   if ((proxies->trusted || proxies->hops) && entry->forwarded_for && entry->peer)
     return find_forwarded_client(proxies, entry, client, cause);
 
-  replay_bytes key;
-  if (!find_key(entry, proxies->ipv6_prefix, client->key, &key, cause))
+  replay_bytes name = entry->client;
+  if (tidegate_address_key(name.data, name.length, 128, client->address) == TIDEGATE_OK)
+    return tidegate_address_key(name.data, name.length, proxies->ipv6_prefix, client->key) ==
+           TIDEGATE_OK;
+  if (entry->from_log && !check_host_name(name, cause))
     return false;
-  if (key.length >= sizeof client->key || memchr(key.data, '\0', key.length))
-    return replay_refuse_value(cause, "the client", key,
+  if (name.length >= sizeof client->key || memchr(name.data, '\0', name.length))
+    return replay_refuse_value(cause, "the client", name,
                                "cannot stand for an address, as it must under a policy");
-  memmove(client->key, key.data, key.length);
-  client->key[key.length] = '\0';
-  if (tidegate_address_key(entry->client.data, entry->client.length, 128, client->address) !=
-      TIDEGATE_OK)
-    memcpy(client->address, client->key, sizeof client->key);
-  client->address[strcspn(client->address, "/")] = '\0';
+  *client = (tidegate_client){0};
+  memcpy(client->key, name.data, name.length);
+  memcpy(client->address, name.data, name.length);
   return true;
 }
 

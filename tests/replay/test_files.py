@@ -14,6 +14,7 @@ MIB = 1 << 20
     [
         lambda data: data.replace(b"\n", b"\r\n"),
         lambda data: data.replace(b"\n", b"\r"),
+        lambda data: data.replace(b"\n", b"\r", 1).replace(b'4"\n', b'4"\r'),
         lambda data: data.replace(b"\n", b"\n \t\n\n"),
         lambda data: b"\xef\xbb\xbf" + data,
         lambda data: b"\0" * 5000 + data,
@@ -21,7 +22,7 @@ MIB = 1 << 20
         gzip.compress,
         lambda data: gzip.compress(data[:1000]) + gzip.compress(data[1000:]),
     ],
-    ids=["crlf", "cr", "blank", "bom", "nul", "unended", "gzip", "joined-gzip"],
+    ids=["crlf", "cr", "mixed", "blank", "bom", "nul", "unended", "gzip", "joined-gzip"],
 )
 def test_a_log_reads_the_same_however_it_was_saved(replay, demo_log, save):
     clean, saved = (replay.on(data, "--decisions") for data in (demo_log, save(demo_log)))
@@ -60,6 +61,12 @@ def test_a_line_may_be_a_mebibyte(replay, line, ending):
     assert json.loads(done.stdout)[0]["requests"] == 2
     assert "in:2: the line is longer than 1 MiB" in done.stderr
     assert "in:3: the line is longer than 1 MiB" in done.stderr
+
+
+def test_crlf_is_one_line_end_wherever_the_reads_fall(replay, line):
+    for padding in ("", " "):
+        done = replay.on(padding + "\r\n" * 200_000 + "junk\r\n" + line())
+        assert done.stderr.startswith("tidegate: in:200001: ")
 
 
 def test_an_endless_line_is_refused(replay):

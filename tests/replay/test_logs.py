@@ -91,7 +91,7 @@ def test_trusted_proxies_are_looked_through_as_by_the_server(replay):
     replay.write("c.yaml", "trusted_proxies: [192.0.2.0/24]\nrules: [{name: a, limit: 1/s}]")
     hops = "198.51.100.1, 203.0.113.7, 192.0.2.2"
     entries = [
-        caddy({"headers": {"X-Forwarded-For": [hops]}}),
+        caddy({"headers": {"X-Forwarded-For": hops.split(", ")}}),
         traefik(ClientHost=hops),
         caddy({"remote_ip": "203.0.113.9", "headers": {"X-Forwarded-For": [hops]}}),
     ]

@@ -76,6 +76,12 @@ def test_a_trace_has_costs_but_no_paths(replay):
     assert "the timeout column is not used" in done.stderr
 
 
+def test_the_keys_of_a_trace_are_read_as_addresses(replay):
+    trace = "time,key\n1,2001:db8::7\n1,203.0.113.7:80\n1,alice\n"
+    keys = [key for _, key in replay.requests(trace, *CONFIG)]
+    assert keys == ["2001:db8::/64", "203.0.113.7", "alice"]
+
+
 def test_a_queue_longer_than_the_timeout_denies(replay, line):
     replay.write("policy.yaml", "rules: [{name: a, limit: 6/minute leaky_bucket}]")
     rows = replay.decisions(line() * 5, *CONFIG)

@@ -60,6 +60,19 @@ static void subtract_duration(const json_t *duration, int64_t *time) {
     *time -= taken;
 }
 
+static const char *join_hops(replay_json_log *log, const json_t *values) {
+  size_t used = 0;
+  for (size_t i = 0; i < json_array_size(values); i++) {
+    const char *value = json_string_value(json_array_get(values, i));
+    if (!value)
+      continue;
+    size_t size = strlen(value) + sizeof ",";
+    log->hops = replay_reserve(log->hops, &log->hop_room, used + size, 1);
+    used += (size_t)snprintf(log->hops + used, size, "%s%s", used ? "," : "", value);
+  }
+  return used ? log->hops : NULL;
+}
+
 static bool read_caddy(replay_json_log *log, bool http, replay_entry *entry, replay_cause *cause) {
   json_t *request = json_object_get(log->object, "request");
   /* Its error and debug entries describe requests too, which would then count twice. */
@@ -86,8 +99,7 @@ static bool read_caddy(replay_json_log *log, bool http, replay_entry *entry, rep
     for (size_t i = 0; i < json_array_size(values); i++)
       add_header(log, name, json_array_get(values, i), &entry->http);
   }
-  values = json_object_get(headers, "X-Forwarded-For");
-  entry->forwarded_for = json_string_value(json_array_get(values, json_array_size(values) - 1));
+  entry->forwarded_for = join_hops(log, json_object_get(headers, "X-Forwarded-For"));
   return true;
 }
 
@@ -146,4 +158,5 @@ bool replay_json_log_read(replay_json_log *log, const char *line, size_t length,
 void replay_json_log_free(replay_json_log *log) {
   json_decref(log->object);
   free(log->headers);
+  free(log->hops);
 }

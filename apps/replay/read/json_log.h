@@ -9,6 +9,8 @@ typedef struct replay_json_log {
   struct json_t *object;
   policy_header *headers;
   size_t header_room;
+  char *hops;
+  size_t hop_room;
 } replay_json_log;
 
 bool replay_json_log_read(replay_json_log *log, const char *line, size_t length, bool http,

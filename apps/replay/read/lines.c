@@ -17,10 +17,11 @@ struct replay_lines {
   gzFile file;
   const char *failure;
   bool ended;
-  char line_end; /* 0 until the first has been seen */
+  bool after_cr;
   uint64_t number;
   size_t start, end; /* the bytes not yet returned */
-  char buffer[REPLAY_LONGEST_LINE + BLOCK + 2];
+  size_t next_lf;    /* none comes before this, so lines that end in CR need not each search */
+  char buffer[REPLAY_LONGEST_LINE + BLOCK + 1];
 };
 
 replay_lines *replay_lines_open(int descriptor) {
@@ -56,7 +57,7 @@ static const char *foreign_format(const char *data, size_t length) {
 static void fill(replay_lines *lines) {
   lines->end -= lines->start;
   memmove(lines->buffer, lines->buffer + lines->start, lines->end);
-  lines->start = 0;
+  lines->start = lines->next_lf = 0;
 
   char *block = lines->buffer + lines->end;
   int count = gzread(lines->file, block, BLOCK), code = Z_OK;
@@ -71,23 +72,31 @@ static void fill(replay_lines *lines) {
   size_t length = (size_t)count;
   lines->ended = length < BLOCK;
   lines->end += length;
-  if (!lines->line_end) {
+  if (!lines->number && block == lines->buffer)
     lines->failure = foreign_format(block, length);
-    /* Spreadsheets on a Mac end rows with CR alone, and break lines within a cell with LF. */
-    const char *cr = memchr(block, '\r', length), *lf = memchr(block, '\n', length);
-    bool bare_cr = cr && cr + 1 < block + length && cr[1] != '\r' && cr[1] != '\n';
-    lines->line_end = bare_cr && (!lf || cr < lf) ? '\r' : '\n';
+}
+
+/* The CR or LF that ends the line at `start`, or NULL. */
+static const char *find_line_end(replay_lines *lines) {
+  const char *buffer = lines->buffer;
+  if (lines->after_cr && lines->start < lines->end) {
+    lines->start += buffer[lines->start] == '\n';
+    lines->after_cr = false;
   }
+  size_t from = lines->next_lf > lines->start ? lines->next_lf : lines->start;
+  const char *lf = memchr(buffer + from, '\n', lines->end - from);
+  lines->next_lf = lf ? (size_t)(lf - buffer) : lines->end;
+  const char *cr = memchr(buffer + lines->start, '\r', lines->next_lf - lines->start);
+  lines->after_cr |= cr != NULL;
+  return cr ? cr : lf;
 }
 
 static void trim(replay_line *line) {
-  while (line->length && line->text[line->length - 1] == '\r')
-    line->length--;
   line->text[line->length] = '\0';
   /* A log that was truncated under its writer starts with NULs, and joined files each bring a
    * BOM. */
   size_t skip = 0;
-  while (skip < line->length && (!line->text[skip] || line->text[skip] == '\n'))
+  while (skip < line->length && !line->text[skip])
     skip++;
   if (line->length - skip >= 3 && memcmp(line->text + skip, "\xef\xbb\xbf", 3) == 0)
     skip += 3;
@@ -97,9 +106,9 @@ static void trim(replay_line *line) {
 
 bool replay_lines_next(replay_lines *lines, replay_line *line) {
   for (size_t skipped = 0; !lines->failure; fill(lines)) {
+    const char *stop = find_line_end(lines);
     char *text = lines->buffer + lines->start;
     size_t held = lines->end - lines->start;
-    const char *stop = memchr(text, lines->line_end, held);
     if (stop || lines->ended) {
       if (!held && !skipped)
         return false;
@@ -111,7 +120,7 @@ bool replay_lines_next(replay_lines *lines, replay_line *line) {
         line->text[line->length = 0] = '\0';
       return true;
     }
-    if (held > REPLAY_LONGEST_LINE + 1) { /* the 1 may be the CR of a line end */
+    if (held > REPLAY_LONGEST_LINE) {
       skipped += held;
       lines->start = lines->end;
     }
