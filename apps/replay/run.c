@@ -246,7 +246,10 @@ static bool make_run(run *pass, const char *url) {
     return false;
   bool done = open_limiters(pass) && decide_all(pass) && kept_every_key(pass);
   replay_progress_clear();
-  if (!done)
+  if (!done && pass->error.status == TIDEGATE_ERR_RULE && pass->report->run_count > 1)
+    app_say("--compare cannot make every limit a %s: %s",
+            tidegate_algorithm_name((tidegate_algorithm)pass->index), pass->error.message);
+  else if (!done)
     app_say("%s", pass->error.message);
   for (size_t i = 0; i < pass->limiter_count; i++)
     tidegate_limiter_close(pass->limiters[i]);

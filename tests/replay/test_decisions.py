@@ -100,6 +100,11 @@ def test_compare_replaces_the_algorithm_and_keeps_a_burst_for_the_buckets(replay
         assert [run["allowed"] for run in replay.json(trace, "--compare", limit=limit)] == allowed
 
 
+def test_compare_says_why_a_valid_rule_cannot_be_compared(replay):
+    done = replay.on("time,key\n0,a\n", "--compare", limit="1/s gcra; 2/s fixed_window", status=2)
+    assert "--compare cannot make every limit a token_bucket" in done.stderr
+
+
 def test_huge_costs_are_denied_and_do_not_wrap(replay):
     trace = "time,key,cost\n" + f"1,a,{2**63 - 1}\n" * 3
     assert [row["retry_after"] for row in replay.decisions(trace)] == ["never"] * 3
