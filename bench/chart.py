@@ -6,14 +6,14 @@ from html import escape
 import harness
 from report import PEERS, Figures, Run
 
-# The title of each panel, and how the titles of the work that it shows begin.
+# The work that each panel shows, and its title.
 PANELS = {
-    "C, 1,000 keys": "C, 1,000 keys, allowed",
-    "C, 1,000,000 keys": "C, 1,000,000 keys, allowed",
-    "Python, await acquire": "Python `await acquire`",
-    "Python, acquire_sync": "Python `acquire_sync`",
+    "C, 1,000 keys, allowed": "Native, 1,000 keys",
+    "C, 1,000,000 keys, allowed": "Native, 1,000,000 keys",
+    "Python `await acquire`, 1,000 keys": "Python, async",
+    "Python `acquire_sync`, 1,000 keys": "Python, sync",
 }
-WIDTH, LABEL, BAR, LINE, MARGIN = 420, 160, 180, 24, 20
+WIDTH, LABEL, BAR, LINE, MARGIN = 420, 110, 220, 24, 20
 STYLE = """
 text { font: 13px system-ui, sans-serif; fill: #1f2328 }
 .title { font-weight: 600; font-size: 15px }
@@ -26,14 +26,13 @@ text { font: 13px system-ui, sans-serif; fill: #1f2328 }
 """
 
 
-def _bars(works: list[Figures]) -> dict[str, float]:
+def _bars(figures: Figures) -> dict[str, float]:
     """tidegate at its slowest, and each peer at its fastest."""
-    ours = [value for figures in works for value in figures.medians("tidegate").values()]
-    bars = {"tidegate": max(ours)} if ours else {}
-    for figures in works:
-        for name, value in figures.medians(PEERS).items():
-            peer = name.split(",")[0]
-            bars[peer] = min(value, bars.get(peer, value))
+    bars = {
+        name: (max if name == "tidegate" else min)(medians.values())
+        for name in ("tidegate", *PEERS)
+        if (medians := figures.medians(name))
+    }
     return dict(sorted(bars.items(), key=lambda bar: bar[1]))
 
 
@@ -50,11 +49,7 @@ def _panel(title: str, bars: dict[str, float], x: int, y: int) -> Iterator[str]:
 
 
 def draw(run: Run) -> str:
-    panels = [
-        (title, bars)
-        for title, start in PANELS.items()
-        if (bars := _bars([f for f in run.figures if f.work.startswith(start) and f.unit == "ns"]))
-    ]
+    panels = [(PANELS[f.work], _bars(f)) for f in run.figures if f.work in PANELS]
     shapes: list[str] = []
     y = MARGIN
     for first in range(0, len(panels), 2):
@@ -71,12 +66,13 @@ def draw(run: Run) -> str:
         shapes.append(f'<text class="note" x="{MARGIN}" y="{y}">{escape(note)}</text>')
         y += 18
     width = MARGIN + 2 * WIDTH
+    size = f'width="{width}" height="{y}"'
     return "\n".join(
         [
-            f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" viewBox="0 0 {width} {y}">',
+            f'<svg xmlns="http://www.w3.org/2000/svg" {size} viewBox="0 0 {width} {y}">',
             "<title>Time per decision: tidegate and other rate limiters</title>",
             f"<style>{STYLE}</style>",
-            f'<rect class="paper" width="{width}" height="{y}" rx="6"/>',
+            f'<rect class="paper" {size} rx="6"/>',
             *shapes,
             "</svg>\n",
         ]

@@ -16,9 +16,10 @@ from typing import Any, Self
 import harness
 from targets import TARGETS
 
+# How the names of the peers' contestants begin.
 PEERS = (
-    *("governor", "folly", "Go "),
-    *("drogue", "limits", "throttled", "pyrate", "slowapi", "nginx"),
+    *("governor", "folly", "Go x/time/rate"),
+    *("drogue", "limits", "throttled-py", "pyrate-limiter", "slowapi", "nginx"),
 )
 BEGIN = "<!-- bench/run.py --write-docs replaces everything from here -->"
 END = "<!-- to here -->"
@@ -97,7 +98,9 @@ def targets_table(run: Run, unmeasured: bool = True) -> str:
         elif unmeasured:
             rows.append([*goal, "not measured", "", "", ""])
     table = _table(["Work", "Target", "Result", "Best", "Worst", "Worst case"], rows)
-    return "\n\n".join([table, *(f"Missing: {peer} ({why})." for peer, why in run.missing.items())])
+    missing = [f"Missing: {peer} ({why})." for peer, why in run.missing.items()]
+    failed = [f"The row `{row}` failed, so its cases are incomplete." for row in run.failed]
+    return "\n\n".join([table, *missing, *failed])
 
 
 def peer_wins(run: Run) -> Iterator[list[str]]:

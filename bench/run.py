@@ -105,11 +105,11 @@ def main() -> None:
     (arguments.output / "results.json").write_text(report.as_json(run), encoding="utf-8")
     (arguments.output / "performance.svg").write_text(chart.draw(run), encoding="utf-8")
     print(f"\nThe figures and the chart are in {arguments.output}")
-    if failed:
-        sys.exit(f"These rows failed: {', '.join(failed)}")
     if arguments.write_docs:
         report.rewrite(DOCS / "performance.md", run)
         (DOCS / "performance.svg").write_text(chart.draw(run), encoding="utf-8")
+    if failed:
+        sys.exit(f"These rows failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -88,7 +88,7 @@ def test_a_peer_wins_by_less_time_or_a_higher_rate(bench, run):
 def test_the_chart_shows_the_slowest_algorithm(bench, run):
     svg = ElementTree.fromstring(bench.chart.draw(run))
     texts = [text.text for text in svg.findall("{*}text")]
-    assert texts[:5] == ["C, 1,000 keys", "governor", "50.0 ns", "tidegate", "60.0 ns"]
+    assert texts[:5] == ["Native, 1,000 keys", "governor", "50.0 ns", "tidegate", "60.0 ns"]
 
 
 def test_rewriting_the_page_replaces_only_its_figures(bench, run, root, tmp_path):
