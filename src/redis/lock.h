@@ -11,6 +11,11 @@ bool tg_redis_lock_prepare(void);
 void tg_redis_lock(void);
 void tg_redis_unlock(void);
 
+/* Fork also waits for the threads that are between these two calls, so that a child does not find
+ * OpenSSL's own locks held. Take no lock of ours in between. */
+void tg_redis_hold_off_fork(void);
+void tg_redis_allow_fork(void);
+
 /* A number that changes in the child after a fork. */
 unsigned tg_redis_process(void);
 

@@ -1,6 +1,10 @@
 tidegate_test_program(test_redis_exchange test_exchange.c)
 add_test(NAME redis_exchange COMMAND test_redis_exchange)
 
+add_executable(test_redis_lean test_lean.c)
+target_link_libraries(test_redis_lean PRIVATE tidegate_lean PkgConfig::CMOCKA)
+add_test(NAME redis_lean COMMAND test_redis_lean)
+
 if(TIDEGATE_REDIS)
   # These two need a server, so pytest runs them.
   tidegate_test_program(redis_script_check script_check.c)

@@ -15,6 +15,7 @@
 
 enum { MOST_FIELDS = 32, MOST_THREADS = 16, MOST_ITEMS = 8, KEY_SIZE = 24 };
 
+static const char *url;
 static tidegate_store *store;
 
 static int64_t number(const char *text) {
@@ -143,6 +144,18 @@ static void *work(void *unused) {
   return NULL;
 }
 
+static void *reconnect(void *unused) {
+  while (!load.stopping)
+    tidegate_store_close(tidegate_store_open(url, NULL));
+  return unused;
+}
+
+static void start_threads(const char *count, void *(*job)(void *)) {
+  for (int64_t i = 0; i < number(count); i++)
+    if (pthread_create(&load.threads[load.thread_count++], NULL, job, NULL))
+      abort();
+}
+
 static void print_load(void) {
   printf("{\"allowed\": %" PRId64 ", \"denied\": %" PRId64 ", \"degraded\": %" PRId64
          ", \"failed\": %" PRId64 ", \"slowest\": %" PRId64 "}\n",
@@ -151,13 +164,10 @@ static void print_load(void) {
 
 /* THREADS RULE KEYS [GLOBAL_RULE] */
 static void start_load(char **fields, size_t count) {
-  load.thread_count = (size_t)number(fields[0]);
   load.limiter = open_limiter(fields[1]);
   load.keys = number(fields[2]);
   load.global = count > 3 ? open_limiter(fields[3]) : NULL;
-  for (size_t i = 0; i < load.thread_count; i++)
-    if (pthread_create(&load.threads[i], NULL, work, NULL))
-      abort();
+  start_threads(fields[0], work);
 }
 
 static void stop_load(void) {
@@ -175,6 +185,8 @@ static void fork_and_call(char **fields) {
   bool is_child = false;
   for (int64_t i = 0; i < number(fields[0]) && !is_child; i++)
     is_child = fork() == 0;
+  if (is_child)
+    alarm(20);
   int allowed = 0;
   for (int64_t i = 0; i < number(fields[1]); i++) {
     tidegate_result result;
@@ -213,6 +225,8 @@ static void obey(char *line) {
   } else {
     if (strcmp(command, "start_load") == 0)
       start_load(fields, count);
+    if (strcmp(command, "start_reconnecting") == 0)
+      start_threads(fields[0], reconnect);
     if (strcmp(command, "stop_load") == 0)
       stop_load();
     print_load();
@@ -228,7 +242,8 @@ int main(int count, char **arguments) {
   }
   tidegate_error error = {TIDEGATE_OK, ""};
   int64_t started = tidegate_steady_now();
-  store = tidegate_store_open_with(arguments[1], &options, &error);
+  url = arguments[1];
+  store = tidegate_store_open_with(url, &options, &error);
   print_outcome(&error, &(tidegate_result){0}, started);
   char line[4096];
   while (store && fgets(line, sizeof line, stdin))

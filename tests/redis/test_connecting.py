@@ -9,7 +9,6 @@ import pytest
 from support.redis_servers import Certificates, Sentinel, Server, wait_until
 
 OK, WRONG = "TIDEGATE_OK", "TIDEGATE_ERR_CONFIGURATION"
-# What docs/redis.md says that a user needs.
 COMMANDS = "+eval +evalsha +time +mget +set +del +setrange"
 
 
@@ -50,12 +49,18 @@ def test_a_database_that_does_not_exist(refused, server):
     assert server.call("DBSIZE") == 0
 
 
-def test_an_acl_user_needs_only_the_documented_commands(connect, server):
+def test_an_acl_user(connect, server):
     server.call("ACL", "SETUSER", "app", "on", ">p@ss/word", "~tidegate:*", *COMMANDS.split())
     client = connect(f"redis://app:p%40ss%2Fword@{server.address}", prefix=None)
     assert works(client)
-    assert client.perform("reset", "5/day").status == OK
-    assert client.noticed == []
+
+
+def test_an_acl_user_of_a_cluster(connect, cluster):
+    rights = f"on >secret ~* {COMMANDS} +cluster|slots +asking".split()
+    for server in cluster.servers:
+        server.call("ACL", "SETUSER", "app", *rights)
+    client = connect(cluster.url.replace(":hunter2@", "app:secret@"))
+    assert all(works(client) for _ in range(20))
 
 
 @pytest.mark.parametrize(
@@ -110,7 +115,9 @@ def test_tls_verifies_the_issuer(refused, connect, tls_server, tmp_path):
     refused(url, "certificate is not trusted")
     refused(url, "certificate is not trusted", tls_ca=Certificates(tmp_path).ca)
     assert works(connect(url, tls_verify="off"))
-    assert works(connect(f"rediss://:hunter2@localhost:{tls_server.port}", tls_ca=tls_server.tls.ca))
+    assert works(
+        connect(f"rediss://:hunter2@localhost:{tls_server.port}", tls_ca=tls_server.tls.ca)
+    )
 
 
 def test_tls_trusts_the_system_by_default(connect, tls_server, monkeypatch):

@@ -4,6 +4,7 @@ import hashlib
 import random
 import struct
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -136,6 +137,25 @@ def test_fork_is_safe_while_other_threads_call(connect, server):
     for key in range(20):
         assert client.ask("fork", 2, 2, "5/366d", f"forked{key}").allowed == 5
     assert client.ask("stop_load").degraded == 0
+
+
+def test_fork_is_safe_while_other_threads_shake_hands(connect, tls_server):
+    client = connect(tls_server.url)
+    client.ask("start_reconnecting", 3)
+    for key in range(15):
+        assert client.ask("fork", 2, 2, "5/366d", key).allowed == 5
+
+
+def test_hosts_whose_clocks_differ_share_one_allowance(connect, server, monkeypatch):
+    on_time = connect(server.url)
+    [library] = Path("/usr/lib").glob("*/faketime/libfaketime.so.1")
+    monkeypatch.setenv("LD_PRELOAD", str(library))
+    monkeypatch.setenv("FAKETIME", "+1h")
+    ahead = connect(server.url)
+    answers = [client.acquire("3/hour") for client in (on_time, ahead, on_time, ahead)]
+    assert [answer.allowed for answer in answers] == [True, True, True, False]
+    server.stop()
+    assert ahead.acquire("3/hour").now - answers[-1].now > 3500 * 10**6
 
 
 def test_a_batch_is_decided_in_order(connect, any_layout):

@@ -35,12 +35,12 @@ static void time_out(tg_flight *flight, tg_pool *pool, int64_t now) {
   }
 }
 
-static void load(tg_flight *flight, int64_t now) {
+static void load(tg_flight *flight) {
   for (const tg_parcel *parcel = flight->parcels; parcel; parcel = parcel->next)
     tg_commands_append(&flight->connection->output, parcel->message->bytes,
                        parcel->message->length);
   if (flight->parcels->message->patient)
-    flight->deadline = now + flight->parcels->message->timeout;
+    flight->deadline = tidegate_steady_now() + flight->parcels->message->timeout;
   flight->sent = true;
 }
 
@@ -48,7 +48,7 @@ static void advance(tg_flight *flight, tg_pool *pool, int64_t now) {
   tg_connection *connection = flight->connection;
   tg_progress progress = tg_connection_prepare(connection, now);
   if (progress == TG_DONE && !flight->sent)
-    load(flight, now);
+    load(flight);
   while (progress == TG_DONE && flight->parcels) {
     const tidegate_reply *reply = NULL;
     progress = tg_connection_receive(connection, &reply);

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "core/error.h"
+#include "redis/lock.h"
 
 static bool must_wait(void) {
   return errno == EAGAIN || errno == EWOULDBLOCK || errno == EINTR;
@@ -68,8 +69,14 @@ static tidegate_status refuse_file(tidegate_error *error, const char *option, co
   return TIDEGATE_ERR_CONFIGURATION;
 }
 
-tidegate_status tg_tls_open(tg_tls *tls, const tidegate_endpoint *endpoint, tidegate_error *error) {
+/* Ends with tg_redis_allow_fork. */
+static void enter_openssl(void) {
+  tg_redis_hold_off_fork();
   ERR_clear_error();
+}
+
+static tidegate_status set_up_tls(tg_tls *tls, const tidegate_endpoint *endpoint,
+                                  tidegate_error *error) {
   SSL_CTX *context = tls->context = SSL_CTX_new(TLS_client_method());
   tls->method = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "tidegate socket");
   if (!context || !tls->method)
@@ -98,9 +105,18 @@ tidegate_status tg_tls_open(tg_tls *tls, const tidegate_endpoint *endpoint, tide
   return TIDEGATE_OK;
 }
 
+tidegate_status tg_tls_open(tg_tls *tls, const tidegate_endpoint *endpoint, tidegate_error *error) {
+  enter_openssl();
+  tidegate_status status = set_up_tls(tls, endpoint, error);
+  tg_redis_allow_fork();
+  return status;
+}
+
 void tg_tls_close(tg_tls *tls) {
+  tg_redis_hold_off_fork();
   SSL_CTX_free(tls->context);
   BIO_meth_free(tls->method);
+  tg_redis_allow_fork();
 }
 
 /* Whether the two sides cannot agree, as opposed to the connection having broken. */
@@ -160,10 +176,12 @@ static bool start_tls(tg_stream *stream, const tg_tls *tls, const char *host) {
 }
 
 tg_progress tg_stream_secure(tg_stream *stream, const tg_tls *tls, const char *host) {
-  if (!stream->tls && !start_tls(stream, tls, host))
-    return fail_with(stream, ENOMEM);
-  ERR_clear_error();
-  return tls_progress(stream, SSL_connect(stream->tls));
+  enter_openssl();
+  tg_progress progress = stream->tls || start_tls(stream, tls, host)
+                             ? tls_progress(stream, SSL_connect(stream->tls))
+                             : fail_with(stream, ENOMEM);
+  tg_redis_allow_fork();
+  return progress;
 }
 
 /* ---- The socket ------------------------------------------------------------------------------ */
@@ -193,6 +211,10 @@ tg_progress tg_stream_connect(tg_stream *stream, const tg_socket_address *addres
     }
     if (connect(stream->socket, (const struct sockaddr *)&address->bytes, address->length) == 0)
       return TG_DONE;
+    if (errno == EACCES && address->bytes.ss_family == AF_UNIX) {
+      tg_error_set(&stream->fault, TIDEGATE_ERR_CONFIGURATION, "this user may not use the socket");
+      return TG_FAILED;
+    }
     if (errno != EINPROGRESS && errno != EINTR)
       return fail_with(stream, errno);
   }
@@ -220,19 +242,25 @@ tg_progress tg_stream_write(tg_stream *stream, const char *bytes, size_t length,
   if (!stream->tls)
     return socket_progress(stream, send(stream->socket, bytes, length, MSG_NOSIGNAL), POLLOUT,
                            count);
-  ERR_clear_error();
-  return tls_progress(stream, SSL_write_ex(stream->tls, bytes, length, count));
+  enter_openssl();
+  tg_progress progress = tls_progress(stream, SSL_write_ex(stream->tls, bytes, length, count));
+  tg_redis_allow_fork();
+  return progress;
 }
 
 tg_progress tg_stream_read(tg_stream *stream, char *bytes, size_t length, size_t *count) {
   if (!stream->tls)
     return socket_progress(stream, recv(stream->socket, bytes, length, 0), POLLIN, count);
-  ERR_clear_error();
-  return tls_progress(stream, SSL_read_ex(stream->tls, bytes, length, count));
+  enter_openssl();
+  tg_progress progress = tls_progress(stream, SSL_read_ex(stream->tls, bytes, length, count));
+  tg_redis_allow_fork();
+  return progress;
 }
 
 void tg_stream_close(tg_stream *stream) {
+  tg_redis_hold_off_fork();
   SSL_free(stream->tls);
+  tg_redis_allow_fork();
   stream->tls = NULL;
   if (stream->socket >= 0)
     close(stream->socket);

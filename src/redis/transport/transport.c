@@ -1,5 +1,6 @@
 #include "redis/transport/transport.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -72,7 +73,7 @@ static size_t board(tg_parcel *parcels, size_t count, tg_flight *flights) {
   return flight_count;
 }
 
-void tg_transport_carry(tg_redis *redis, tidegate_exchange *const *exchanges, size_t count) {
+static void carry(tg_redis *redis, tidegate_exchange *const *exchanges, size_t count) {
   tg_pool *pool = &redis->transport->pool;
   int64_t now = tg_prober_tend(&redis->transport->prober, redis, pool, 0);
   for (;;) {
@@ -100,4 +101,12 @@ void tg_transport_carry(tg_redis *redis, tidegate_exchange *const *exchanges, si
     while (tg_flights_advance(flights, flight_count, pool, TIDEGATE_FOREVER, &now))
       continue;
   }
+}
+
+/* A thread cancelled in poll would keep its connection, and perhaps the prober, for ever. */
+void tg_transport_carry(tg_redis *redis, tidegate_exchange *const *exchanges, size_t count) {
+  int state;
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
+  carry(redis, exchanges, count);
+  pthread_setcancelstate(state, &state);
 }
