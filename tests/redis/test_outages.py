@@ -6,7 +6,6 @@ import random
 import time
 
 import pytest
-
 from support.redis_servers import HOST, Cluster, Sentinel, Server, wait_until
 
 OK, UNAVAILABLE = "TIDEGATE_OK", "TIDEGATE_ERR_UNAVAILABLE"
