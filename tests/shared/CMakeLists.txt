@@ -15,3 +15,8 @@ foreach(topic files privacy processes restarts stalls)
   add_test(NAME shared_${topic} COMMAND test_shared_${topic})
   set_tests_properties(shared_${topic} PROPERTIES TIMEOUT 300)
 endforeach()
+
+foreach(parser address rule store_file url)
+  tidegate_fuzzer(${parser} tidegate_internal tidegate_lean)
+endforeach()
+target_compile_definitions(fuzz_store_file PRIVATE TESTS_DIRECTORY="${PROJECT_SOURCE_DIR}/tests")

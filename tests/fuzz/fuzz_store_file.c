@@ -1,0 +1,94 @@
+/* The input damages a sound store file, which is then opened and used. Each ten bytes are an offset
+ * and eight bytes to put there. Two bytes left over cut the file short. */
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "checks.h"
+
+#define FILE_SIZE 24576
+#define BOOT_ID_AT 48
+#define BOOT_ID_SIZE 36
+#define FIXTURE_TIME (1700000000 * TIDEGATE_SECOND)
+
+static unsigned char sound[FILE_SIZE];
+static int file;
+static char url[80];
+
+static void read_whole(const char *path, void *bytes, size_t size) {
+  int source = open(path, O_RDONLY);
+  REQUIRE(read(source, bytes, size) == (ssize_t)size);
+  close(source);
+}
+
+static void set_up(void) {
+  read_whole(TESTS_DIRECTORY "/shared/version-1.store", sound, sizeof sound);
+  read_whole("/proc/sys/kernel/random/boot_id", sound + BOOT_ID_AT, BOOT_ID_SIZE);
+  file = memfd_create("fuzzed", 0);
+  snprintf(url, sizeof url, "shared:///proc/self/fd/%d?max_memory=32KiB&timeout=1ms", file);
+}
+
+static size_t damage(unsigned char *bytes, const uint8_t *data, size_t size) {
+  memcpy(bytes, sound, sizeof sound);
+  for (; size >= 10; data += 10, size -= 10)
+    memcpy(bytes + (data[0] | data[1] << 8) % (FILE_SIZE / 8) * 8, data + 2, 8);
+  return size == 2 ? (size_t)(data[0] | data[1] << 8) % FILE_SIZE : FILE_SIZE;
+}
+
+static void check(tidegate_status status, const tidegate_result *result) {
+  /* A damaged anchor can put the clock out of range. */
+  REQUIRE(status == TIDEGATE_OK || status == TIDEGATE_ERR_INSTANT);
+  REQUIRE(result->remaining >= 0 && result->remaining <= 1000);
+  REQUIRE(result->retry_after >= 0 && result->reset_after >= 0 && result->delay >= 0);
+}
+
+static void use(tidegate_store *store, const char *rule, const char *key) {
+  tidegate_limiter *limiter = tidegate_limiter_open(store, rule, NULL, NULL);
+  size_t length = strlen(key);
+  tidegate_result result = {0};
+  tidegate_turn turn = {{0}};
+  check(tidegate_acquire(limiter, key, length, 1, &result), &result);
+  check(tidegate_book(limiter, key, length, 4, TIDEGATE_FOREVER, &turn, &result), &result);
+  check(tidegate_hand_back(limiter, key, length, &turn, NULL), &result);
+  check(tidegate_adjust(limiter, key, length, 2, TIDEGATE_JUST_NOW, &result), &result);
+  check(tidegate_adjust(limiter, key, length, -3, TIDEGATE_JUST_NOW, &result), &result);
+  if (!strstr(rule, "window"))
+    check(tidegate_pause(limiter, key, length, TIDEGATE_SECOND, &result), &result);
+  tidegate_limiter_close(limiter);
+}
+
+static int64_t fixture_time(void *context) {
+  (void)context;
+  return FIXTURE_TIME;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+  if (!*url)
+    set_up();
+  static unsigned char bytes[FILE_SIZE], after[FILE_SIZE];
+  size_t length = damage(bytes, data, size);
+  REQUIRE(ftruncate(file, 0) == 0 && pwrite(file, bytes, length, 0) == (ssize_t)length);
+
+  tidegate_store_options options = {.size = sizeof options,
+                                    .clock = size / 10 % 2 ? fixture_time : NULL};
+  tidegate_error error = {0};
+  tidegate_store *store = tidegate_store_open_with(url, &options, &error);
+  if (!store) {
+    require_message(&error);
+    REQUIRE(error.status == TIDEGATE_ERR_FORMAT);
+    REQUIRE(pread(file, after, sizeof after, 0) == (ssize_t)length &&
+            !memcmp(after, bytes, length));
+    return 0;
+  }
+  static const char *const rules[] = {"7/minute token_bucket", "7/minute leaky_bucket burst 5",
+                                      "7/minute gcra burst 4", "7/minute fixed_window",
+                                      "7/minute sliding_window"};
+  for (size_t i = 0; i < sizeof rules / sizeof *rules; i++)
+    use(store, rules[i], "a");
+  use(store, "1000/hour; 7/minute sliding_window", "key-1");
+  use(store, "1000/hour", "newcomer");
+  tidegate_stats stats = {.size = sizeof stats};
+  REQUIRE(tidegate_store_stats(store, &stats) == TIDEGATE_OK && stats.entries <= stats.capacity);
+  tidegate_store_close(store);
+  return 0;
+}
