@@ -133,6 +133,37 @@ static void a_one_shot_program_gets_an_error(void **state) {
   tidegate_limiter_close(item.limiter);
 }
 
+/* Continues `holder`, after a pause far longer than spinning and far shorter than a timeout. */
+static pid_t resume_soon(pid_t holder) {
+  pid_t child = child_start();
+  if (!child) {
+    usleep(20 * MILLISECOND);
+    _exit(kill(holder, SIGCONT));
+  }
+  return child;
+}
+
+/* The holder's requests are denied and write nothing, so its two holds look alike. */
+static void a_short_hold_after_a_stall_is_not_an_outage(void **state) {
+  (void)state;
+  tidegate_limiter *limiter = limiter_on("shared://stalls?timeout=1s", RULE, NULL);
+  assert_int_equal(take(limiter, "key", 3), 3);
+  pid_t holder = child_start();
+  if (!holder) {
+    tidegate_store_options options = {.size = sizeof options, .clock = stop_and_read_clock};
+    _exit(take(limiter_with(PATIENT, RULE, &options), "key", 2));
+  }
+  child_await_stop(holder);
+  take_degraded(limiter, 1);
+  assert_int_equal(kill(holder, SIGCONT), 0);
+  child_await_stop(holder);
+  pid_t waker = resume_soon(holder);
+  assert_int_equal(take(limiter, "key", 1), 0);
+  child_finish(waker);
+  child_finish(holder);
+  tidegate_limiter_close(limiter);
+}
+
 /* ---- Telling the stopped from the dead ---- */
 
 /* The lock of a stopped `holder` must be respected, and taken over once it is killed. */
@@ -242,6 +273,7 @@ int main(int argc, char **argv) {
       SANDBOXED(keys_under_other_locks_go_on),
       SANDBOXED(a_call_that_stalls_charges_nothing_and_keeps_no_lock),
       SANDBOXED(a_one_shot_program_gets_an_error),
+      SANDBOXED(a_short_hold_after_a_stall_is_not_an_outage),
       SANDBOXED(an_unrelated_holder),
       SANDBOXED(a_holder_that_inherited_its_handle),
       SANDBOXED(a_holder_that_closed_its_descriptors),
