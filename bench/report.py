@@ -36,9 +36,8 @@ class Figures:
         return {n: median(values) for n, values in self.samples.items() if n.startswith(beginning)}
 
     @property
-    def is_rate(self) -> bool:
-        """Whether more is better."""
-        return self.unit.endswith(("a second", "/s"))
+    def less_is_better(self) -> bool:
+        return self.unit in ("ns", "µs", "ms", "MiB")
 
 
 @dataclass(frozen=True)
@@ -109,7 +108,7 @@ def peer_wins(run: Run) -> Iterator[list[str]]:
         ours, theirs = figures.medians("tidegate"), figures.medians(PEERS)
         if not (ours and theirs):
             continue
-        sign = -1 if figures.is_rate else 1
+        sign = 1 if figures.less_is_better else -1
         peer, best = min(theirs.items(), key=lambda entry: sign * entry[1])
         if beaten := sum(sign * best < sign * value for value in ours.values()):
             span = dict.fromkeys(map(harness.number, (min(ours.values()), max(ours.values()))))
@@ -135,8 +134,8 @@ def rewrite(page: Path, run: Run) -> None:
     wins = list(peer_wins(run))
     parts = [
         before + BEGIN,
-        f"Measured on {run.date}: {run.machine}. Each figure is the median of {run.rounds} rounds, "
-        "with the least and the greatest in brackets.",
+        f"Measured on {run.date}: {run.machine}. Each figure is the median of at least "
+        f"{run.rounds} rounds, with the least and the greatest in brackets.",
         "## Targets",
         targets_table(run),
         "## Where a peer wins",

@@ -30,7 +30,7 @@ def run(bench):
     times = {"tidegate a": [40], "tidegate b": [60], "governor": [50], "a clock read": [30]}
     records = [
         figures("C, 1,000 keys, allowed", "ns", times),
-        figures("won", "requests a second", {"tidegate": [9], "slowapi": [5]}),
+        figures("won", "x the bare route", {"tidegate": [9], "slowapi": [5]}),
         figures("lost", "requests a second", {"tidegate": [5], "nginx": [9]}),
         score("c-clock", "quick", [1.0, 2.0, 9.0]),
         score("c-clock", "slow", [1.0, 2.3, 2.4]),
