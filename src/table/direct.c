@@ -61,11 +61,10 @@ TG_INLINE bool decide(tidegate_algorithm algorithm, const tidegate_limiter *limi
                       int64_t now, int64_t cost, bool guess, tidegate_result *result) {
   if (TG_RARELY(cost != 1 || !tg_group_try_lock(limiter->table, place.group)))
     return decide_unlocked(limiter, place.id, now, cost, result);
-  /* In a table that is not crowded, this guess lets the processor read the entry and its tag
-   * at once. */
+  /* Unless the table is crowded, the entry is at home, and looking there first saves a fetch. A
+   * batch has fetched the tags already, and would lose more by guessing wrong. */
   int slot = (int)tg_home(place.id);
-  if (!guess ||
-      TG_RARELY(place.group->tags[slot] != tg_tag(place.id) || place.entries[slot].id != place.id))
+  if (!guess || TG_RARELY(place.entries[slot].id != place.id))
     slot = tg_place_find_near(place);
   if (TG_RARELY(slot < 0 || (uint64_t)now < tg_word_get(&place.group->stamp) ||
                 !tg_instant_valid(now)))
