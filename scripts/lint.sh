@@ -15,7 +15,7 @@ ruff format --check
 mypy
 
 tidy() {
-  xargs -0 -P "$(nproc)" -n 4 clang-tidy --quiet -p "$1"
+  xargs -0 -P "$(nproc)" -n 1 clang-tidy --quiet -p "$1"
 }
 
 files '*.c' ':!python' | tidy build/test

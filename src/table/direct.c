@@ -107,8 +107,13 @@ TG_INLINE tidegate_status acquire_batch(tidegate_algorithm algorithm, tidegate_l
     const tidegate_request *request = requests + first;
     size_t stride = count - first < BATCH_STRIDE ? count - first : BATCH_STRIDE;
     uint64_t ids[BATCH_STRIDE];
-    for (size_t i = 0; i < stride; i++)
-      ids[i] = locate(limiter, table, request[i].key, request[i].key_length).id;
+    for (size_t i = 0; i < stride; i++) {
+      tg_place place = locate(limiter, table, request[i].key, request[i].key_length);
+      /* In a crowded table, many an entry is in one of the next two cache lines. */
+      __builtin_prefetch(&place.entries[tg_home(place.id) + 2], 1);
+      __builtin_prefetch(&place.entries[tg_home(place.id) + 4], 1);
+      ids[i] = place.id;
+    }
     int64_t now = tg_quick_clock_read(&table->clock) + table->anchor;
     for (size_t i = 0; i < stride; i++, request++) {
       tidegate_result *result = &results[first + i];
