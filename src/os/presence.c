@@ -86,7 +86,7 @@ bool tg_presence_is_dead(const tg_presence *presence, uint64_t id) {
 }
 
 /* The lock belongs to an open file description of its own, which only a mapping keeps open. So
- * closing descriptors cannot drop it, and a child does not inherit it and mask a parent's death. */
+ * closing descriptors cannot drop it. */
 static bool pin_lock(tg_presence *presence) {
   char path[40];
   snprintf(path, sizeof path, "/proc/self/fd/%d", presence->file);
@@ -97,10 +97,7 @@ static bool pin_lock(tg_presence *presence) {
   void *pin = MAP_FAILED;
   if (fcntl(own, F_OFD_SETLK, &lock) == 0)
     pin = mmap(NULL, 1, PROT_NONE, MAP_SHARED, own, 0);
-  if (pin != MAP_FAILED && madvise(pin, 1, MADV_DONTFORK) == 0)
-    presence->pin = pin;
-  else if (pin != MAP_FAILED)
-    munmap(pin, 1);
+  presence->pin = pin == MAP_FAILED ? NULL : pin;
   close(own);
   return presence->pin != NULL;
 }
@@ -111,12 +108,18 @@ static bool mark(tg_presence *presence) {
 
 #endif
 
+static void unpin(tg_presence *presence) {
+  if (presence->pin)
+    munmap(presence->pin, 1);
+  presence->pin = NULL;
+}
+
 /* Each presence gets a new id before the child can use it, or drop the privileges that opening the
  * file again needs. */
 static void renew_in_child(void) {
   int saved = errno;
   for (tg_presence *presence = registry; presence; presence = presence->next) {
-    presence->pin = NULL;
+    unpin(presence); /* or the child would mask its parent's death */
     if (presence->file < 0)
       presence->id++;
     else if (draw_id(presence, NULL) != TIDEGATE_OK || !mark(presence))
@@ -186,7 +189,6 @@ void tg_presence_close(tg_presence *presence) {
   *(presence->previous ? &presence->previous->next : &registry) = presence->next;
   if (presence->next)
     presence->next->previous = presence->previous;
-  if (presence->pin)
-    munmap(presence->pin, 1);
+  unpin(presence);
   unlock_registry();
 }

@@ -5,6 +5,8 @@
 #include <sys/mount.h>
 #include <sys/stat.h>
 
+#include <tidegate_exchange.h>
+
 #include "failure/faults.h"
 #include "support/children.h"
 #include "support/sandbox.h"
@@ -101,8 +103,23 @@ static tidegate_status fork_and_acquire(tidegate_limiter *limiter, tidegate_erro
     child_finish(child);
     _exit(0);
   }
-  faults.mappings -= faults.armed; /* the one that marks the parent as alive is not inherited */
   return acquire(limiter, error);
+}
+
+/* Nothing is sent anywhere: the exchange is told that its server is down. */
+static tidegate_status exchange_in_an_outage(tidegate_limiter *limiter, tidegate_error *error) {
+  tidegate_item item = {limiter, "key", 3, 1};
+  tidegate_call call = {.size = sizeof call, .items = &item, .count = 1};
+  tidegate_exchange *exchange = tidegate_exchange_open(&call, error);
+  if (!exchange)
+    return error->status;
+  while (tidegate_exchange_next(exchange, 0))
+    tidegate_exchange_fail(exchange, TIDEGATE_ERR_UNAVAILABLE, "it is down");
+  tidegate_result result;
+  tidegate_status status = tidegate_exchange_finish(exchange, &result, error);
+  tidegate_exchange_close(exchange);
+  assert_int_equal(result.degraded, status == TIDEGATE_OK);
+  return status;
 }
 
 /* ---- What is there beforehand ---- */
@@ -278,6 +295,8 @@ int main(int argc, char **argv) {
       CASE("blocking call", FILE_URL, wait_for_turn, make_file, SECOND_TRY),
       CASE("waiters", "memory://", queue_and_leave),
       CASE("networks", "memory://", list_networks),
+      CASE("carried Redis store", "redis://127.0.0.1:1", exchange_in_an_outage,
+           .options = {.carried = true}),
       SANDBOXED(a_decision_on_a_known_key_makes_no_allocation_and_no_system_call),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
