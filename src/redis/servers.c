@@ -14,7 +14,7 @@
 #define SENTINEL_INTERVAL TIDEGATE_SECOND
 #define LONG_AGO (INT64_MIN / 2)
 
-enum { MAX_NODES = 1024 + TG_MAX_SEEDS, NOBODY = UINT16_MAX };
+enum { MOST_PRIMARIES = 1024, NOBODY = UINT16_MAX };
 
 typedef struct node {
   tg_location address;
@@ -43,6 +43,11 @@ struct tg_servers {
   uint16_t owners[];
 };
 
+/* Behind Sentinel, a new primary is enrolled while the old one is still there. */
+static size_t most_nodes(const tg_settings *settings) {
+  return settings->seed_count + (settings->layout == TG_CLUSTER ? MOST_PRIMARIES : 2);
+}
+
 static node *find(tg_servers *servers, const tg_location *address) {
   for (size_t i = 0; i < servers->node_count; i++)
     if (tg_location_is(&servers->nodes[i].address, address->host, address->port))
@@ -62,13 +67,9 @@ static uint16_t enrol(tg_servers *servers, const tg_location *address) {
   size_t index = 0;
   while (index < servers->node_count && !is_spare(servers, index))
     index++;
-  if (index == servers->node_count) {
-    node *nodes = index < MAX_NODES ? realloc(servers->nodes, (index + 1) * sizeof *nodes) : NULL;
-    if (!nodes)
-      return NOBODY;
-    servers->nodes = nodes;
-    servers->node_count++;
-  }
+  if (index == most_nodes(servers->settings))
+    return NOBODY;
+  servers->node_count += index == servers->node_count;
   servers->nodes[index] = (node){.address = *address};
   return (uint16_t)index;
 }
@@ -108,7 +109,7 @@ static void unlock_and_tell(tg_servers *servers, const tidegate_error *fault) {
 tg_servers *tg_servers_open(tidegate_store *store, const tg_settings *settings) {
   size_t slot_count = settings->layout == TG_CLUSTER ? TG_SLOTS : 1;
   tg_servers *servers = calloc(1, sizeof *servers + slot_count * sizeof *servers->owners);
-  node *nodes = calloc(settings->seed_count, sizeof *nodes);
+  node *nodes = calloc(most_nodes(settings), sizeof *nodes);
   if (!servers || !nodes) {
     free(servers);
     free(nodes);

@@ -234,7 +234,7 @@ static void check_on_given_clock(void) {
   tg_check expected[MOST_CHECKS];
   memcpy(expected, decision.checks, sizeof expected);
 
-  stored left[MOST_CHECKS];
+  stored left[MOST_CHECKS] = {0};
   int64_t earliest = server_time() / 1000;
   require(run_script(&decision, TG_COMMIT, now, left) == now);
   for (size_t i = 0; i < decision.count; i++) {
@@ -256,7 +256,7 @@ static void check_on_server_clock(void) {
   draw_decision(&decision, limits, earliest, false);
   tg_check given[MOST_CHECKS];
   memcpy(given, decision.checks, sizeof given);
-  stored left[MOST_CHECKS];
+  stored left[MOST_CHECKS] = {0};
   int64_t now = run_script(&decision, TG_COMMIT, TG_SERVER_CLOCK, left);
   int64_t latest = server_time();
   require(now >= earliest && now <= latest);
@@ -300,7 +300,7 @@ static void check_undo(void) {
   tg_decision decision = {.operation = TIDEGATE_ACQUIRE, .count = 1};
   tg_state found = tg_take(&limit, charged, between, other);
   decision.checks[0] = (tg_check){.limit = &limit, .cost = cost, .before = found, .after = charged};
-  stored left[MOST_CHECKS];
+  stored left[MOST_CHECKS] = {0};
   run_script(&decision, TG_UNDO, now, left);
 
   tg_state ideal = tg_take(&limit, start, between, other);

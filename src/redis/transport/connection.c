@@ -143,7 +143,7 @@ static tg_progress log_in(tg_connection *connection) {
   for (; connection->login_replies > 0; connection->login_replies--) {
     const tidegate_reply *reply = NULL;
     tg_progress progress = tg_connection_receive(connection, &reply);
-    if (progress != TG_DONE)
+    if (!reply)
       return progress;
     if (reply->kind != TIDEGATE_REPLY_STRING) {
       tg_reply_fault(reply, &connection->stream.fault);

@@ -47,7 +47,8 @@ void tg_connection_close(tg_connection *connection);
 /* Connects, shakes hands and logs in. */
 tg_progress tg_connection_prepare(tg_connection *connection, int64_t now);
 
-/* Sends the output, and reads the next reply, which lasts until the next call. */
+/* Sends the output, and reads the next reply, which lasts until the next call. Start with `reply`
+ * NULL: it is set only on TG_DONE. */
 tg_progress tg_connection_receive(tg_connection *connection, const tidegate_reply **reply);
 
 /* For a ready connection that owes no reply: whether the server has neither closed it nor sent

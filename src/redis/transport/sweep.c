@@ -7,7 +7,7 @@ enum { POLL_INTERVAL = 100 };
 /* NULL if the connection fails, or is silent for as long as connecting may take. */
 static const tidegate_reply *await_reply(tg_connection *connection) {
   int64_t deadline = tidegate_steady_now() + connection->endpoint->connect_timeout;
-  for (int64_t now; (now = tidegate_steady_now()) < deadline;) {
+  while (tidegate_steady_now() < deadline) {
     const tidegate_reply *reply = NULL;
     tg_progress progress = tg_connection_receive(connection, &reply);
     if (progress != TG_WAITING)
