@@ -17,6 +17,7 @@ import drogue.core.algorithms
 import drogue.core.storage.memory
 import harness
 import limits
+import limits.aio
 import pyrate_limiter
 import throttled
 import tidegate
@@ -33,7 +34,7 @@ CLASSES = {
     "fixed_window": "FixedWindowAlgorithm",
     "sliding_window": "SlidingWindowAlgorithm",
 }
-OUR_CALLS, THEIR_CALLS, REDIS_CALLS = KEYS * 200, KEYS * 20, KEYS * 2
+OUR_CALLS, THEIR_CALLS = KEYS * 200, KEYS * 20
 
 Times = dict[str, list[float]]
 
@@ -146,11 +147,12 @@ def time_pyrate() -> float:
     return timed("pyrate-limiter", THEIR_CALLS, run)
 
 
-def score_against_fastest_peer(target: str, times: Times) -> None:
+def score_against_fastest_peer(target: str, times: Times, form: str = "") -> None:
     peers = [samples for name, samples in times.items() if not name.startswith("tidegate")]
     fastest = min(peers, key=statistics.median)
     for algorithm in CLASSES:
-        harness.score(target, algorithm, harness.ratio(fastest, times[f"tidegate {algorithm}"]))
+        ratio = harness.ratio(fastest, times[f"tidegate {algorithm}"])
+        harness.score(target, algorithm + form, ratio)
 
 
 def compare_async() -> None:
@@ -182,15 +184,42 @@ def compare_sync() -> None:
     score_against_fastest_peer("python-sync", times)
 
 
+def time_ours_awaited(algorithm: str, url: Callable[[], str]) -> float:
+    limiter = ours(algorithm, url())
+    figure = time_awaits("tidegate", KEYS, limiter)
+    harness.check_admitted("the outage policy", limiter.storage.stats()["degraded"], 0, 0)
+    return figure
+
+
+def time_limits_awaited(url: str) -> float:
+    """Its fastest strategy, on the same client library."""
+    storage = limits.aio.storage.RedisStorage(f"async+{url}", implementation="redispy")
+    limiter = limits.aio.strategies.FixedWindowRateLimiter(storage)
+    item = limits.RateLimitItemPerSecond(LIMIT, WINDOW, namespace=uuid.uuid4().hex[:8])
+
+    async def run() -> int:
+        return sum([await limiter.hit(item, key) for key in KEYS])
+
+    with asyncio.Runner() as runner:
+        runner.get_loop()
+        return timed("limits", KEYS, lambda: runner.run(run()))
+
+
 def compare_redis() -> None:
     with tempfile.TemporaryDirectory() as directory, Server(directory) as server:
 
         def empty() -> str:
             return f"{server.url}?prefix={uuid.uuid4().hex[:8]}:"
 
-        times = harness.interleave(with_limits(REDIS_CALLS, REDIS_CALLS, server.url, empty))
-    harness.figures("Python `acquire_sync` on local Redis, 1,000 keys", "ns", times)
-    score_against_fastest_peer("redis-python", times)
+        times = harness.interleave(with_limits(KEYS, KEYS, server.url, empty))
+        harness.figures("Python `acquire_sync` on local Redis, 1,000 keys", "ns", times)
+        score_against_fastest_peer("redis-python", times)
+
+        contestants = {f"tidegate {a}": partial(time_ours_awaited, a, empty) for a in CLASSES}
+        contestants["limits fixed-window"] = partial(time_limits_awaited, server.url)
+        times = harness.interleave(contestants)
+        harness.figures("Python `await acquire` on local Redis, 1,000 keys", "ns", times)
+        score_against_fastest_peer("redis-python", times, ", awaited")
 
 
 if __name__ == "__main__":
