@@ -209,18 +209,15 @@ def test_a_fallback_of_ones_own(call):
     assert first.with_fallback(MemoryStorage()) is first
 
 
-def test_an_idle_connection_that_the_server_closed_is_no_outage(server):
-    rule = Rule(RedisStorage(server.url, timeout=20), COUNTER)
-
-    async def main():
-        for _ in range(2):
-            assert not (await rule.acquire("key")).degraded
-            assert not rule.acquire_sync("key").degraded
-            await asyncio.sleep(0.1)
-            assert server.call("CLIENT", "KILL", "TYPE", "normal") >= 2
-            await asyncio.sleep(0.1)
-
-    asyncio.run(main())
+@pytest.mark.parametrize("secure", [False, True])
+def test_an_idle_connection_that_the_server_closed_is_no_outage(
+    tmp_path, secure, certificates, call
+):
+    with Server(tmp_path, tls=certificates if secure else None) as server:
+        rule = Rule(RedisStorage(server.url, timeout=20), COUNTER)
+        for _ in range(3):
+            assert not any(call(rule, "acquire", "key").degraded for _ in range(5))
+            assert 1 <= server.call("CLIENT", "KILL", "TYPE", "normal") <= 3
 
 
 @contextlib.contextmanager

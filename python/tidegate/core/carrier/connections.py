@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import select
+import socket
 import ssl
 from functools import cache
 from types import ModuleType
@@ -71,22 +73,28 @@ def new_connection(
     return connection
 
 
+def is_readable(sock: socket.socket) -> bool:
+    poller = select.poll()
+    poller.register(sock.fileno(), select.POLLIN)
+    return bool(poller.poll(0))
+
+
 def report_failure(exchange: Exchange, error: BaseException, tls: bool) -> None:
     if isinstance(error, ResponseError):  # AUTH or SELECT was refused
         exchange.reply(str(error))
         return
-    reason = str(error) or type(error).__name__
-    exchange.fail(_is_misconfigured(error, tls), reason.encode("ascii", "replace").decode())
+    mistake = _find_mistake(error, tls)
+    reason = str(mistake or error) or type(error).__name__
+    exchange.fail(mistake is not None, reason.encode("ascii", "replace").decode())
 
 
-def _is_misconfigured(error: BaseException | None, tls: bool) -> bool:
-    if error is None:
-        return False
-    if isinstance(error, AuthenticationError):
-        return True
+def _find_mistake(error: BaseException | None, tls: bool) -> BaseException | None:
+    """The error, or one of its causes, that shows the settings to be wrong."""
+    if error is None or isinstance(error, AuthenticationError):
+        return error
     if isinstance(error, ssl.SSLError):
         hung_up = (ssl.SSLEOFError, ssl.SSLZeroReturnError, ssl.SSLSyscallError)
-        return not isinstance(error, hung_up) and "UNEXPECTED_EOF" not in str(error)
-    if tls and isinstance(error, FileNotFoundError | IsADirectoryError):  # a certificate's file
-        return True
-    return _is_misconfigured(error.__cause__ or error.__context__, tls)
+        return None if isinstance(error, hung_up) or "UNEXPECTED_EOF" in str(error) else error
+    if tls and isinstance(error, FileNotFoundError | IsADirectoryError):
+        return error  # a certificate's file
+    return _find_mistake(error.__cause__ or error.__context__, tls)

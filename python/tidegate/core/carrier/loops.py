@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import time
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from tidegate._native import Exchange
 from tidegate.core.carrier.connections import (
     NO_ANSWER,
     NO_CONNECTION,
+    is_readable,
     new_connection,
     report_failure,
 )
@@ -48,17 +50,34 @@ class _Link:
 
     def __init__(self, settings: Settings, address: Address) -> None:
         self.failure: BaseException | None = None
+        self._connection: Any = None
         self._unsent: deque[_Request] = deque()
         self._sent: deque[_Request] = deque()
         self._has_unsent = asyncio.Event()
-        self.task = asyncio.create_task(
+        # Not create_task, which an eager task factory would start before `task` is set.
+        self.task = asyncio.Task(
             self._run(settings, address), name="tidegate", context=contextvars.Context()
         )
         self.task.add_done_callback(lambda _: self.fail(ConnectionError("the link was closed")))
 
-    def send(self, request: _Request) -> None:
-        self._unsent.append(request)
-        self._has_unsent.set()
+    def _is_idle(self) -> bool:
+        return self._connection is not None and not (self._sent or self._unsent)
+
+    def is_usable(self) -> bool:
+        # The server may have hung up while the loop was not running to notice.
+        if not self.failure and self._is_idle():
+            stream = self._connection._writer
+            if stream.is_closing() or is_readable(stream.get_extra_info("socket")):
+                self.fail(ConnectionError("the server closed the connection"))
+        return not self.failure
+
+    async def send(self, request: _Request) -> None:
+        if self._is_idle():
+            # The socket has room, so this cannot wait, and it saves a turn of the loop.
+            await self._write([request])
+        else:
+            self._unsent.append(request)
+            self._has_unsent.set()
 
     def fail(self, failure: BaseException) -> None:
         if self.failure:
@@ -85,11 +104,11 @@ class _Link:
         try:
             make = partial(new_connection, redis.asyncio.connection, settings, address, None)
             async with asyncio.timeout(settings.connect_timeout):
-                connection = (
-                    await asyncio.to_thread(make) if settings.access(address).tls else make()
-                )
+                reads_files = settings.access(address).tls
+                connection = await asyncio.to_thread(make) if reads_files else make()
                 await connection.connect()
-            writer = asyncio.create_task(self._write(connection), name="tidegate")
+            self._connection = connection
+            writer = asyncio.create_task(self._write_unsent(), name="tidegate")
             await self._read(connection)
         except Exception as error:
             self.fail(error)
@@ -101,18 +120,21 @@ class _Link:
             with suppress(Exception):
                 await connection.disconnect(nowait=True)
 
-    async def _write(self, connection: Any) -> None:
+    async def _write(self, batch: list[_Request]) -> None:
+        self._sent.extend(batch)
+        payload = b"".join([request.payload for request in batch])
         try:
-            while await self._has_unsent.wait():
-                self._has_unsent.clear()
-                batch = [request for request in self._unsent if not request.done.done()]
-                self._unsent.clear()
-                if batch:
-                    self._sent.extend(batch)
-                    payload = b"".join([request.payload for request in batch])
-                    await connection.send_packed_command((payload,), check_health=False)
+            await self._connection.send_packed_command((payload,), check_health=False)
         except Exception as error:
             self.fail(error)
+
+    async def _write_unsent(self) -> None:
+        while await self._has_unsent.wait():
+            self._has_unsent.clear()
+            batch = [request for request in self._unsent if not request.done.done()]
+            self._unsent.clear()
+            if batch:
+                await self._write(batch)
 
     async def _read(self, connection: Any) -> None:
         while not self.failure:
@@ -146,7 +168,7 @@ class LoopCarrier:
 
     async def carry(self, exchange: Exchange, wait_to_connect: bool = False) -> None:
         async with self._room:
-            began = self._loop.time()
+            began = time.monotonic()
             stalled_before = self._stalled_so_far(began)
             excused = 0.0
             while message := exchange.next(excused):
@@ -157,23 +179,23 @@ class LoopCarrier:
                     timeout += self._settings.connect_timeout
                 link = self._link_to(address)
                 request = self._new_request(payload, replies, timeout)
-                link.send(request)
+                await link.send(request)
                 if failure := await request.done:
                     report_failure(exchange, failure, self._settings.access(address).tls)
                 elif not all(map(exchange.reply, request.replies)):
                     link.fail(ConnectionError("the server gave an answer that ends the connection"))
-                now = self._loop.time()
+                now = time.monotonic()
                 stalled = max(0.0, self._stalled_so_far(now) - stalled_before)
                 excused = now - began if wait_to_connect else stalled
 
     def _link_to(self, address: Address) -> _Link:
         link = self._links.get(address)
-        if link is None or link.failure:
+        if link is None or not link.is_usable():
             link = self._links[address] = _Link(self._settings, address)
         return link
 
     def _new_request(self, payload: bytes, replies: int, timeout: float) -> _Request:
-        now = self._loop.time()
+        now = time.monotonic()
         if self._tick_due is None:
             self._tick_after(now, min(_LONGEST_TICK, timeout / 8))
         deadline = now - self._stalled_so_far(now) + timeout
@@ -186,10 +208,10 @@ class LoopCarrier:
 
     def _tick_after(self, now: float, interval: float) -> None:
         self._tick_due = now + interval
-        self._loop.call_at(self._tick_due, self._tick, interval, context=contextvars.Context())
+        self._loop.call_later(interval, self._tick, interval, context=contextvars.Context())
 
     def _tick(self, interval: float) -> None:
-        now = self._loop.time()
+        now = time.monotonic()
         self._stalled = self._stalled_so_far(now)
         self._tick_due = None
         if [link for link in self._links.values() if link.expire(now - self._stalled)]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import select
 import threading
 import time
 from contextlib import closing
@@ -14,12 +13,25 @@ import redis.connection
 from redis.exceptions import ResponseError
 
 from tidegate._native import Exchange
-from tidegate.core.carrier.connections import NO_CONNECTION, new_connection, report_failure
+from tidegate.core.carrier.connections import (
+    NO_CONNECTION,
+    is_readable,
+    new_connection,
+    report_failure,
+)
 from tidegate.core.carrier.settings import Address, Settings
 
 # redis-py's own errors, and what its parser raises on garbage. Not every Exception, since a signal
 # handler may raise one to end the caller's work.
-_FAILURES = (redis.RedisError, OSError, ValueError, OverflowError, RecursionError, MemoryError)
+_FAILURES = (
+    redis.RedisError,
+    OSError,
+    ValueError,
+    TypeError,
+    OverflowError,
+    RecursionError,
+    MemoryError,
+)
 
 # A reply that is waiting is read even if this thread was held up past the deadline.
 _LEAST_TIMEOUT = 0.001
@@ -27,11 +39,9 @@ _LEAST_TIMEOUT = 0.001
 
 def _is_open(idle: Any) -> bool:
     """An idle connection has something to read only if the server has closed it."""
-    poller = select.poll()
-    poller.register(idle._sock, select.POLLIN)
     try:
         # can_read is several times slower, but sees past TLS's own records.
-        return not (poller.poll(0) and idle.can_read(0))
+        return not (is_readable(idle._sock) and idle.can_read(0))
     except _FAILURES:
         return False
 
