@@ -89,6 +89,8 @@ FALLIBLE(madvise, int, (void *at, size_t size, int advice), (at, size, advice), 
 
 /* ---- Files ---- */
 
+/* clang-tidy 14 loses sight of va_start in all but the first file of a run.
+ * NOLINTBEGIN(clang-analyzer-valist.Uninitialized) */
 WRAP(open, int, (const char *path, int flags, ...)) {
   va_list rest;
   va_start(rest, flags);
@@ -112,6 +114,7 @@ WRAP(fcntl, int, (int file, int command, ...)) {
   va_end(rest);
   return fails("fcntl", ENOLCK) ? -1 : __real_fcntl(file, command, argument);
 }
+/* NOLINTEND(clang-analyzer-valist.Uninitialized) */
 
 FALLIBLE(memfd_create, int, (const char *name, unsigned flags), (name, flags), EMFILE, -1)
 FALLIBLE(mkdir, int, (const char *path, mode_t mode), (path, mode), ENOSPC, -1)

@@ -66,10 +66,10 @@ static tidegate_status queue_and_leave(tidegate_limiter *limiter, tidegate_error
   tidegate_item item = {limiter, "busy", 4, 1};
   tidegate_waiter_options options = {
       .size = sizeof options, .timeout = TIDEGATE_FOREVER, .wake = ignore_wake};
-  tidegate_waiter *waiters[3];
+  enum { WAITERS = 3 };
+  tidegate_waiter *waiters[WAITERS];
   size_t count = 0;
-  while (count < LENGTH(waiters) &&
-         (waiters[count] = tidegate_waiter_open(&item, 1, &options, 0, error)))
+  while (count < WAITERS && (waiters[count] = tidegate_waiter_open(&item, 1, &options, 0, error)))
     count++;
   for (size_t i = 0; i < count; i++) {
     for (int leaving = 0; leaving < (i ? 2 : 1); leaving++) {
@@ -84,7 +84,7 @@ static tidegate_status queue_and_leave(tidegate_limiter *limiter, tidegate_error
     }
     tidegate_waiter_close(waiters[i]);
   }
-  return count == LENGTH(waiters) ? TIDEGATE_OK : error->status;
+  return count == WAITERS ? TIDEGATE_OK : error->status;
 }
 
 static tidegate_status list_networks(tidegate_limiter *limiter, tidegate_error *error) {
