@@ -1,6 +1,8 @@
 /* Many processes on one store. */
+#include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -20,6 +22,24 @@ typedef struct race {
   int calls;
   int64_t *now;
 } race;
+
+static void give_way(int signal_number) {
+  (void)signal_number;
+  int saved = errno;
+  /* NOLINTBEGIN(bugprone-signal-handler,cert-sig30-c): both are bare system calls */
+  sched_yield();
+  ualarm(100, 0);
+  /* NOLINTEND(bugprone-signal-handler,cert-sig30-c) */
+  errno = saved;
+}
+
+/* On a busy machine, each process could be done within one time slice and meet no other. So from
+ * here on a timer makes it give way, at whatever instruction it has reached. */
+static void start_together(race *plan) {
+  line_up(&plan->arrived, PROCESSES);
+  signal(SIGALRM, give_way);
+  ualarm(20, 0);
+}
 
 /* Runs `work` in each process, and adds up what they return. */
 static int run_race(race plan, int (*work)(race *plan, int index)) {
@@ -42,7 +62,7 @@ static int run_race(race plan, int (*work)(race *plan, int index)) {
 static int create_and_take(race *plan, int index) {
   tidegate_store_options options = {.size = sizeof options,
                                     .max_memory = (size_t)(index + 1) << 16};
-  line_up(&plan->arrived, PROCESSES);
+  start_together(plan);
   return take(limiter_with(plan->url, plan->rule, &options), "key", plan->calls);
 }
 
@@ -63,7 +83,7 @@ static void racing_creators_end_up_on_one_table(void **state) {
 static int open_and_take(race *plan, int index) {
   (void)index;
   tidegate_limiter *limiter = limiter_on(plan->url, plan->rule, plan->now);
-  line_up(&plan->arrived, PROCESSES);
+  start_together(plan);
   return take(limiter, "key", plan->calls);
 }
 
@@ -100,7 +120,7 @@ static int take_own_and_global(race *plan, int index) {
       (tidegate_item){tidegate_limiter_open(store, OWN_RULE, NULL, NULL), key, strlen(key), 1};
   items[1 - index % 2] =
       (tidegate_item){tidegate_limiter_open(store, GLOBAL_RULE, NULL, NULL), "all", 3, 1};
-  line_up(&plan->arrived, PROCESSES);
+  start_together(plan);
   int allowed = 0;
   for (int i = 0; i < plan->calls; i++) {
     tidegate_result result;
