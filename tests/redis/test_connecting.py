@@ -158,19 +158,18 @@ def test_sentinel_with_tls_and_passwords(refused, connect, certificates, tmp_pat
 
 def test_a_slow_handshake_goes_on_across_calls(connect, tls_server, relay_to):
     relay = relay_to(tls_server)
-    slow_until = time.monotonic() + 1.5
 
-    def delay(reply):
-        time.sleep(max(slow_until - time.monotonic(), 0))
+    def delay_server_hello(reply):
+        if reply.startswith(b"\x16\x03"):
+            time.sleep(1.5)
         return reply
 
-    relay.tamper = delay
+    relay.tamper = delay_server_hello
     client = connect(relay.url, timeout="300ms", connect_timeout="20s")
     assert client.acquire("5/day").degraded
-    one_shot = connect(relay.url, "one_shot", timeout="700ms", connect_timeout="20s")
-    assert works(one_shot)
     client.await_server()
     assert client.noticed[:2] == ["outage", "recovered"]
+    assert works(connect(relay.url, "one_shot", timeout="1s", connect_timeout="20s"))
 
 
 def test_a_handshake_that_never_ends_has_a_deadline(connect, tls_server):

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import random
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.redis_servers import HOST, Cluster, Sentinel, Server, wait_until
@@ -267,7 +268,6 @@ def test_one_stalled_node_degrades_only_its_own_keys(connect, cluster):
 
 @pytest.mark.parametrize("algorithm", ["fixed_window", "token_bucket"])
 def test_rules_in_different_slots_are_all_or_nothing_under_load(connect, cluster, algorithm):
-    """The threads race for each user's one unit, having charged the shared rule already."""
     client = connect(cluster.url)
     clients = [client, connect(cluster.url), connect(cluster.url)]
     user, everyone = f"1/366d {algorithm}", f"1000/366d {algorithm}"
@@ -277,6 +277,24 @@ def test_rules_in_different_slots_are_all_or_nothing_under_load(connect, cluster
         each.await_more("denied", 700)
     assert sum(each.ask("stop_load").allowed for each in clients) == 600
     assert client.peek(everyone, "global").remaining == 400
+
+
+@pytest.mark.parametrize("algorithm", ["sliding_window", "token_bucket"])
+def test_a_charge_is_refunded_when_the_other_slot_is_used_up_meanwhile(connect, cluster, algorithm):
+    client, rival = connect(cluster.url), connect(cluster.url)
+    user, everyone = f"1/366d {algorithm}", f"9/366d {algorithm}"
+    user_key, global_key, _ = keys_by_server(client, cluster)
+
+    def script_calls():
+        return cluster.servers[0].info("INFO", "commandstats")["cmdstat_evalsha"]
+
+    before = script_calls()
+    with ThreadPoolExecutor() as pool, cluster.servers[1].stalled():
+        racing = pool.submit(client.acquire, user, user_key, 1, everyone, global_key, 4)
+        wait_until(lambda: script_calls() != before, "the user's key to be read")
+        assert rival.acquire(user, user_key).allowed
+    assert not racing.result().allowed and not racing.result().degraded
+    assert client.peek(everyone, global_key).remaining == 9
 
 
 @pytest.mark.parametrize("rule", [METER, f"{METER}; {PLENTY}/366d sliding_window"])
