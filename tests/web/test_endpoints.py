@@ -5,8 +5,10 @@ import ipaddress
 import logging
 import random
 import time
+import uuid
 
 import pytest
+from support import redis_servers
 from tidegate import AlgorithmType
 from tidegate.core.errors import UntrustedProxyError
 from tidegate.limiter import SetupError
@@ -208,10 +210,15 @@ def test_a_shadow_limit_logs_and_never_denies_or_delays(make, caplog):
     assert logged == [f"shadow limit trial would have denied a request from '{CLIENT}'"] * 3
 
 
-def test_a_shadow_limiter_denies_nothing(make):
-    kit = make(shadow=True, default_limits=["1/hour"])
+def test_a_shadow_limiter_denies_nothing_even_if_it_is_set_up_wrongly(make, caplog):
+    kit = make(shadow=True, default_limits=["1/hour"], exempt_addresses=[OTHER])
     kit.route("/a", kit.limiter.limit("1/hour", shadow=False))
+    kit.route("/broken", kit.limiter.limit("1/hour", key_func=lambda request: 1 // 0))
     assert kit.statuses(3, "/a") == [200] * 3
+    assert kit.call("/broken").status_code == 200
+    assert kit.call("/a", "10.0.0.5", **forwarded(CLIENT)).status_code == 200
+    assert "ZeroDivisionError" in caplog.text
+    assert "trusted_proxies" in caplog.text
 
 
 @pytest.mark.parametrize("algorithm", ["token_bucket", "fixed_window", "sliding_window"])
@@ -344,8 +351,16 @@ def test_no_peer_address_is_a_trusted_proxy(make):
     assert kit.statuses(2, "/a", None) == [200, 429]
 
 
-def test_random_traffic_agrees_with_plain_counting(make):
-    kit = make(default_limits=["14/day"])
+@pytest.fixture(scope="module")
+def redis_url(tmp_path_factory):
+    with redis_servers.Server(tmp_path_factory.mktemp("redis")) as server:
+        yield server.url
+
+
+@pytest.mark.parametrize("on_redis", [False, True])
+def test_random_traffic_agrees_with_plain_counting(make, on_redis, redis_url):
+    url = f"{redis_url}?prefix={uuid.uuid4().hex}&timeout=30s" if on_redis else "memory://"
+    kit = make(storage=url, default_limits=["14/day"])
     limit = kit.limiter.limit
     kit.route("/a", limit("5/day"), limit("3/day", key_func=user))
     kit.route("/b", limit("2/day", only_failures=True))

@@ -197,6 +197,7 @@ def test_functions_and_the_endpoint_both_read_the_body(app, client, limiter):
     async def login(username: Annotated[str, Form()]):
         return username
 
+    assert client.post("/orders", json={"wrong": "shape"}).status_code == 422
     assert client.post("/orders", json={"items": list("abc")}).json() == list("abc")
     assert client.post("/orders", json={"items": list("abc")}).status_code == 429
     for name in ("ann", "bob"):
@@ -326,6 +327,7 @@ def test_the_wrong_order_fails_when_it_is_declared(app, attached, kind):
 
         @limiter.limit("1/hour")
         @place.get("/a")
+        @limiter.exempt
         def endpoint(): ...
 
 

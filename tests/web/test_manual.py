@@ -88,5 +88,6 @@ def test_the_example_apps(root, command):
         assert admitted(server.get, "/search", headers={"X-Api-Key": "demo-free"}) == 3
         assert "RateLimit" not in server.get("/health").headers
         if "fastapi" in command:
+            assert server.get("/search").status_code == 422
             assert server.client.post("/login", json={"password": "demo"}).is_success
             assert admitted(server.client.post, "/login", json={"password": "guess"}) == 5

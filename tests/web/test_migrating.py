@@ -50,6 +50,22 @@ def test_drogues_algorithms(package):
         assert take(algorithm(package, "TokenBucket"), cost=-1)[0].remaining == 11
 
 
+@pytest.mark.parametrize("package", ["drogue", "tidegate"])
+def test_drogues_windows(package):
+    window = algorithm(package, "FixedWindow", limit=1)
+    ends = take(window)[0].reset_at
+    if package == "drogue":
+        ends += time.monotonic() - time.time()
+    assert abs(math.remainder(ends, 3600)) < 1
+
+    async def waits():
+        blocked = asyncio.create_task(window.acquire("key", block=True))
+        await asyncio.wait([blocked], timeout=0.05)
+        return not blocked.done()
+
+    assert asyncio.run(waits()) == (package == "tidegate")
+
+
 class DrogueKit(FastAPIKit):
     def build(self, attach, options):
         self.app = fastapi.FastAPI()

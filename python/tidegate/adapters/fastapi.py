@@ -39,17 +39,28 @@ class Limiter(starlette.Limiter):
 
     def _guard(self, function: Function, limits: tuple[Limit, ...], added: str = "") -> Function:
         late = tuple(limit for limit in limits if not (limit.fixed or limit.terms.per_message))
+        signature = _signature(function)
         if not late:
-            return super()._guard(function, limits)
+            wrapper = super()._guard(function, limits)
+            vars(wrapper)["__signature__"] = signature
+            return wrapper
 
         # These are charged by a last dependency. It is given the request that has read the body,
         # and it waits in the event loop even if the endpoint runs in a thread.
-        async def charge(connection: HTTPConnection) -> None:
+        async def charge(connection: HTTPConnection) -> Exception | None:
             visit = self._visit()
-            await visit.reach(late, self._async_runner, connection, visit.is_own(late, connection))
+            own, unreached = visit.is_own(late, connection), visit.unreached
+            try:
+                await visit.reach(late, self._async_runner, connection, own)
+            except RateLimitExceeded:
+                raise
+            except Exception as error:
+                # Dependencies run even for an invalid request, which deserves its 422.
+                visit.unreached = unreached
+                return error
             visit.prepaid += late
+            return None
 
-        signature = inspect.signature(function)
         name = f"_tidegate_{len(signature.parameters)}"
         last = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=Depends(charge))
         parameters = sorted([*signature.parameters.values(), last], key=lambda each: each.kind)
@@ -66,3 +77,11 @@ class Limiter(starlette.Limiter):
             context.matches.__self__ if hasattr(context, "handle") else context.original_route
             for context in routing.iter_route_contexts(routes)
         ]
+
+
+def _signature(function: Function) -> inspect.Signature:
+    """Older releases of FastAPI would look up quoted annotations in the wrapper's module."""
+    try:
+        return inspect.signature(function, eval_str=True)
+    except Exception:  # such as a name that is imported only for the type checker
+        return inspect.signature(function)

@@ -65,7 +65,8 @@ class Limiter(WebLimiter):
         if app.middleware_stack is not None:
             raise SetupError("the app has started: attach the limiter where the app is made")
         # Innermost, so that a 429 passes through the other middleware, and gets its CORS headers.
-        app.user_middleware.append(Middleware(_middleware, self, self._new_site(), app))
+        ours = Middleware(_middleware, limiter=self, site=self._new_site(), root=app)
+        app.user_middleware.append(ours)
 
     def limit_messages(self, rule: RuleSource, **options: Unpack[Options]) -> Callable[[F], F]:
         """Limit the messages that a WebSocket endpoint receives, over all a client's connections.
@@ -253,10 +254,11 @@ class _Visit(Visit):
     def send(self, message: Message) -> Awaitable[None]:
         if self.begun:
             return self.next_send(message)
-        if self.quick_result is None or message["type"] != "http.response.start":
+        result = self.quick_result
+        if result is None or message["type"] != "http.response.start":
             return self._begin(message)
         self.begun = True
-        message["headers"] = [*message.get("headers", ()), *self.quick_result.asgi_headers]
+        message["headers"] = [*message.get("headers", ()), *result.asgi_headers]
         return self.next_send(message)
 
     async def _begin(self, message: Message) -> None:

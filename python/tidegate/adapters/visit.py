@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from tidegate.core.abstracts import AcquireResult
@@ -52,6 +52,12 @@ class Route:
         # Most routes need one call to a local store, with no wait, in which only the key varies.
         self.prices = [price for limit in self.early if (price := _plain_price(limit, rules))]
         self.quick = 0 < len(self.prices) == len(self.early + self.late)
+        self.acquire: Callable[[str], AcquireResult] = self._acquire_all
+        if [cost for _, _, cost in self.prices] == [1]:
+            self.acquire = self.prices[0][1].acquire_sync
+
+    def _acquire_all(self, key: str) -> AcquireResult:
+        return acquire_all_sync([(rule, key, cost) for _, rule, cost in self.prices])
 
 
 def _plain_price(limit: Limit, rules: Rules) -> tuple[Limit, Rule, int] | None:
@@ -121,7 +127,10 @@ class Visit(Ledger, ABC):
         return stand_in_key(key) if limit.terms.key_func else key
 
     def who(self) -> str:
-        return f"a request from {(self._client[0] if self._client else self.connection()[0])!r}"
+        try:
+            return f"a request from {self.client()[0]!r}"
+        except UntrustedProxyError:
+            return f"a request through {self.connection()[0]!r}"
 
     async def price(
         self, limit: Limit, runner: Runner, args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -158,13 +167,7 @@ class Visit(Ledger, ABC):
         """`enter` for a `quick` route, if the request is not exempt. A denial is for `deny`."""
         self.route = route
         self.prepaid = route.prepaid
-        key = self._find_client()[1]
-        if len(route.prices) == 1:
-            _, rule, cost = route.prices[0]
-            result = rule.acquire_sync(key, cost)
-        else:
-            result = acquire_all_sync([(rule, key, cost) for _, rule, cost in route.prices])
-        self.quick_result = result
+        self.quick_result = result = route.acquire(self._find_client()[1])
         return result
 
     def itemise(self) -> None:
@@ -178,9 +181,13 @@ class Visit(Ledger, ABC):
     async def _is_exempt(self, runner: Runner) -> bool:
         if self._exempt is None:
             addresses, test = self.limiter._exempt_addresses, self.limiter._exempt_when
-            self._exempt = (addresses is not None and self.client()[0] in addresses) or bool(
-                test and await runner.call(test, (self.request(),), {})
-            )
+            try:
+                listed = addresses is not None and self.client()[0] in addresses
+            except UntrustedProxyError:
+                if not self.limiter._shadow:
+                    raise
+                listed = False
+            self._exempt = listed or bool(test and await runner.call(test, (self.request(),), {}))
         return self._exempt
 
     def due(self, limits: tuple[Limit, ...]) -> tuple[Limit, ...]:

@@ -191,16 +191,9 @@ class WebLimiter(BaseLimiter):
         registered = {id(self._last_registered(variable)) for variable in variables}
         for layer in layers(function):
             if id(layer) in registered:
-                self._refuse_unless_exempt(layer)
+                raise _misplaced(layer)
             with suppress(TypeError):
                 self._beneath.add(layer)
-
-    def _refuse_unless_exempt(self, endpoint: object) -> None:
-        if not self._is_exempt(endpoint):
-            raise SetupError(
-                f"{name_of(endpoint)} is routed without its limit: "
-                "put @limiter.limit(...) below the route decorator"
-            )
 
     def _is_exempt(self, endpoint: object) -> bool:
         return any(self in getattr(layer, _EXEMPT, ()) for layer in layers(endpoint))
@@ -213,7 +206,7 @@ class WebLimiter(BaseLimiter):
         if known := site.routes.get((id(endpoint), id(handler))):
             return known[0]
         if inspect.isfunction(endpoint) and endpoint in self._beneath:
-            self._refuse_unless_exempt(endpoint)
+            raise _misplaced(endpoint)
         parts = (endpoint, view_class, getattr(view_class, self._dispatch, None), handler)
         own = tuple(dict.fromkeys(limit for part in parts for limit in limits_on(part, self)))
         defaults = () if any(map(self._is_exempt, parts)) else self._defaults
@@ -222,7 +215,7 @@ class WebLimiter(BaseLimiter):
         return route
 
     def _guard(self, function: Function, limits: tuple[Limit, ...], added: str = "") -> Function:
-        """`added` is a keyword argument that the wrapper may be given and `function` is not."""
+        """`added` is a keyword argument for the wrapper alone: an error to raise, or None."""
         find_visit = self._find_visit
 
         async def reach(
@@ -232,15 +225,15 @@ class WebLimiter(BaseLimiter):
             await visit.reach(due, runner, request, visit.is_own(due, request))
 
         async def admit(args: Args, kwargs: Kwargs) -> None:
-            if added:
-                kwargs.pop(added, None)
+            if added and (error := kwargs.pop(added, None)):
+                raise error
             visit = self._visit()
             if due := visit.due(limits):
                 await reach(visit, due, self._async_runner, args, kwargs)
 
         async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
-            if added:
-                kwargs.pop(added, None)
+            if added and (error := kwargs.pop(added, None)):
+                raise error
             visit = find_visit()
             if visit is not None and visit.prepaid == limits:  # the usual case, without a call
                 visit.prepaid = ()
@@ -250,8 +243,8 @@ class WebLimiter(BaseLimiter):
 
         # Also for a generator, which must be charged while the response can still be a 429.
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if added:
-                kwargs.pop(added, None)
+            if added and (error := kwargs.pop(added, None)):
+                raise error
             visit = self._visit()
             if due := visit.due(limits):
                 run_sync(reach(visit, due, self._sync_runner, args, kwargs))
@@ -272,6 +265,13 @@ def handler_of(view_class: object, method: str) -> object:
 def is_a(value: object, kind: type | tuple[type, ...]) -> bool:
     """`isinstance`, without waking a lazy proxy."""
     return issubclass(type(value), kind)
+
+
+def _misplaced(endpoint: object) -> SetupError:
+    return SetupError(
+        f"{name_of(endpoint)} is routed without its limit: "
+        "put @limiter.limit(...) below the route decorator"
+    )
 
 
 def _ranges(ranges: Iterable[str]) -> Networks:

@@ -84,11 +84,12 @@ class Ledger:
         """
         prompt: list[Charge] = []
         blocking: list[Charge] = []
-        shadow: list[Charge] = []
+        shadow: list[Limit] = []
         for limit in limits:
-            if item := await self.price(limit, runner, args, kwargs):
-                group = shadow if limit.terms.shadow else blocking if limit.terms.block else prompt
-                group.append((limit, item))
+            if limit.terms.shadow:
+                shadow.append(limit)
+            elif item := await self.price(limit, runner, args, kwargs):
+                (blocking if limit.terms.block else prompt).append((limit, item))
 
         before = len(self.paid)
         try:
@@ -106,7 +107,12 @@ class Ledger:
                 await self.undo(runner, before)
             raise
         if shadow:
-            await self._observe(shadow, runner)
+            try:
+                priced = [(each, await self.price(each, runner, args, kwargs)) for each in shadow]
+                if charges := [(limit, item) for limit, item in priced if item]:
+                    await self._observe(charges, runner)
+            except Exception:  # a trial must not be what fails the call
+                logger.exception("shadow limit %s would have failed %s", shadow[0].name, self.who())
 
     def _patience(self, limits: Sequence[Limit]) -> float | None:
         """How much longer the call may be held. None is as long as it takes."""
