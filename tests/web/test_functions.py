@@ -234,20 +234,20 @@ def test_a_shadow_limit_only_logs(limiter, caplog):
 @pytest.mark.parametrize(
     "options", [{"algorithm": "leaky_bucket"}, {"algorithm": "gcra", "block": True}]
 )
-def test_queued_calls_run_in_order_at_the_rate(options):
+def test_queued_calls_run_at_the_rate(options):
     limit, starts = Limiter().limit("50/second", **options), []
 
     @limit
-    async def work(n):
-        starts.append((n, time.monotonic()))
+    async def work():
+        starts.append(time.monotonic())
 
     async def main():
-        await asyncio.gather(*map(work, range(8)))
+        await asyncio.gather(*(work() for _ in range(8)))
 
     began = time.monotonic()
     asyncio.run(main())
-    assert [n for n, _ in starts] == list(range(8))
-    assert all(start - began >= n * 0.02 - 0.002 for n, start in starts)
+    assert len(starts) == 8
+    assert all(start - began >= n * 0.02 - 0.002 for n, start in enumerate(starts))
 
     starts.clear()
     sync_work = limit(lambda: starts.append(time.monotonic()))

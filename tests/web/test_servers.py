@@ -77,6 +77,15 @@ def test_other_apps_and_later_servers_start_clean_and_dead_servers_are_swept():
         assert not any(store.exists() for store in stores)
 
 
+def test_replacing_the_only_worker_changes_nothing():
+    with Server(f"{GUNICORN} -w 1 on_flask:app") as server:
+        assert admitted_at_once(server) == 100
+        worker = server.worker()
+        server.signal(worker, signal.SIGKILL)
+        eventually(lambda: state_of(worker) is None)
+        assert admitted_at_once(server) == 0
+
+
 def test_the_environment_names_a_store_that_outlives_the_server(tmp_path):
     for expected in (100, 0):
         with Server(f"{GUNICORN} on_flask:app", TIDEGATE_STORE=f"shared://{tmp_path}/s") as server:
