@@ -167,6 +167,8 @@ static tidegate_status follow_link(walk *self, int link) {
 static tidegate_status step(walk *self, int *file) {
   char name[PATH_MAX];
   take_name(self, name);
+  if (*name == '/') /* the root lies in no directory, wherever the link to it was */
+    self->about_directory.st_mode = 0;
   struct statfs system;
   if (fstatfs(self->directory, &system))
     return fail_to_open(self);

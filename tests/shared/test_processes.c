@@ -23,15 +23,15 @@ typedef struct race {
   int64_t *now;
 } race;
 
+/* NOLINTBEGIN(bugprone-signal-handler,cert-sig30-c): it makes only bare system calls */
 static void give_way(int signal_number) {
   (void)signal_number;
   int saved = errno;
-  /* NOLINTBEGIN(bugprone-signal-handler,cert-sig30-c): both are bare system calls */
   sched_yield();
-  ualarm(100, 0);
-  /* NOLINTEND(bugprone-signal-handler,cert-sig30-c) */
+  ualarm(200, 0);
   errno = saved;
 }
+/* NOLINTEND(bugprone-signal-handler,cert-sig30-c) */
 
 /* On a busy machine, each process could be done within one time slice and meet no other. So from
  * here on a timer makes it give way, at whatever instruction it has reached. */
