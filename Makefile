@@ -50,6 +50,7 @@ test-asan test-tsan test-portable: test-%: environment
 	$(CTEST) build/$*
 
 bench-environment: environment
+	$(PACKAGES) bench/packages.txt
 	$(PIP) -r bench/requirements.txt
 
 bench: bench-environment

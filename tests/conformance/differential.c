@@ -96,9 +96,10 @@ static int64_t random_cost(world *self, const subject *rule) {
 }
 
 static size_t add_checks(const subject *rule, int key, int64_t cost, model_check *checks) {
-  for (size_t i = 0; i < rule_of(rule)->count; i++)
-    checks[i] = (model_check){rule_of(rule)->limits[i], &rule->states[i][key], cost};
-  return rule_of(rule)->count;
+  const tidegate_rule *limits = rule_of(rule);
+  for (size_t i = 0; i < limits->count; i++)
+    checks[i] = (model_check){limits->limits[i], &rule->states[i][key], cost};
+  return limits->count;
 }
 
 static void compare(const world *self, const tidegate_result *a, const tidegate_result *b) {

@@ -150,6 +150,26 @@ TEST(a_refund_goes_to_the_window_that_was_charged) {
   assert_int_equal(adjust(limiter, -50, TIDEGATE_JUST_NOW).remaining, 50);
 }
 
+TEST(a_refund_after_its_window_has_ended_changes_nothing) {
+  tidegate_limiter *limiter = fresh("5/minute fixed_window");
+  assert_true(acquire(limiter, "k", 5).allowed);
+  stage.now = NOON + MINUTE;
+  adjust(limiter, -5, NOON);
+  stage.now--;
+  assert_int_equal(peek(limiter, "k", 1).remaining, 0);
+}
+
+TEST(costs_that_add_up_do_not_wrap) {
+  tidegate_limiter *limiter = fresh("5/minute");
+  assert_true(acquire(limiter, "k", 3).allowed);
+  tidegate_item items[] = {{limiter, "k", 1, INT64_MAX}, {limiter, "k", 1, INT64_MAX}};
+  tidegate_call call = {.items = items, .count = 2, .charged_at = NOON};
+  assert_int_equal(perform(call).retry_after, TIDEGATE_NEVER);
+  items[0].cost = items[1].cost = INT64_MIN;
+  call.operation = TIDEGATE_ADJUST;
+  assert_int_equal(perform(call).remaining, 5);
+}
+
 TEST(debt_has_a_ceiling) {
   tidegate_limiter *limiter = fresh("1/second");
   assert_int_equal(adjust(limiter, INT64_MAX, NOON).reset_after, HORIZON);
@@ -283,6 +303,8 @@ int run_faults(void) {
       cmocka_unit_test(a_denial_charges_no_limit),
       cmocka_unit_test(a_user_rule_and_a_global_rule_are_all_or_nothing),
       cmocka_unit_test(a_refund_goes_to_the_window_that_was_charged),
+      cmocka_unit_test(a_refund_after_its_window_has_ended_changes_nothing),
+      cmocka_unit_test(costs_that_add_up_do_not_wrap),
       cmocka_unit_test(debt_has_a_ceiling),
       cmocka_unit_test(no_turn_is_booked_past_ten_years),
       cmocka_unit_test(bad_arguments_are_errors_and_change_nothing),

@@ -17,8 +17,8 @@ static trial begin(int run) {
   trial self = {.seed = (uint64_t)run};
   char rule[64];
   int64_t count = 1 + random_below(&self.seed, 12);
-  snprintf(rule, sizeof rule, "%lld/%lldus %s", (long long)count,
-           (long long)(1000 + random_below(&self.seed, 3 * SECOND)),
+  int64_t window = 1000 + random_below(&self.seed, 3 * SECOND);
+  snprintf(rule, sizeof rule, "%lld/%lldus %s", (long long)count, (long long)window,
            tidegate_algorithm_name((tidegate_algorithm)(run % TIDEGATE_ALGORITHMS)));
   self.limiter = fresh(rule);
   self.limit = tidegate_limiter_rule(self.limiter)->limits[0];

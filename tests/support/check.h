@@ -13,6 +13,7 @@
 #include <tidegate.h>
 
 #define TEST(name) static void name(__attribute__((unused)) void **cmocka_state)
+/* NOLINTNEXTLINE(bugprone-sizeof-expression): arrays of pointers are counted too */
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 
 /* cmocka's failures do not return, but do not tell static analysis so. */

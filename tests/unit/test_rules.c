@@ -139,6 +139,7 @@ TEST(limits_given_as_numbers_are_checked) {
     assert_null(tidegate_limiter_open_rule(stage.store, &rule, NULL, &error));
     assert_int_equal(error.status, TIDEGATE_ERR_RULE);
   }
+  assert_null(tidegate_algorithm_name((tidegate_algorithm)TIDEGATE_ALGORITHMS));
   assert_null(tidegate_limiter_open_rule(stage.store, &(tidegate_rule){0}, NULL, NULL));
   assert_null(tidegate_limiter_open(stage.store, "1/s", &(tidegate_limiter_options){0}, &error));
   assert_contains(error.message, "size");
