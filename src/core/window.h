@@ -43,7 +43,7 @@ TG_INLINE tg_state tg_window_state(const tg_limit *limit, tg_window window) {
 
 /* The least time into a window, up to W, at which floor(previous * (W - e) / W) <= room. */
 TG_INLINE int64_t tg_window_decay(const tg_limit *limit, int64_t previous, int64_t room) {
-  if (previous <= room)
+  if (previous == 0 || previous <= room)
     return 0;
   return limit->window - tg_scale(room + 1, limit->window, -1, previous);
 }

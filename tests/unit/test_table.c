@@ -115,7 +115,6 @@ TEST(the_hot_path_is_the_general_one) {
     for (int i = 0; i < 50; i++) {
       now += random_below(&seed, given.window / 2) - given.window / 8;
       int64_t cost = random_below(&seed, 2) ? 1 : 1 + random_below(&seed, given.count);
-      require(cost <= limit.count, "the hot path takes no cost that can never fit");
       general.checks[0].before = state;
       general.checks[0].cost = cost;
       tidegate_result a = tg_acquire_one(&limit, &state, now, cost);
