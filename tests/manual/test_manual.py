@@ -1,10 +1,12 @@
 """The README and the pages that no one interface owns."""
 
+import os
 import re
 import subprocess
 import sys
 
 import pytest
+from fastapi.testclient import TestClient
 
 
 @pytest.fixture(scope="module")
@@ -51,3 +53,33 @@ def test_the_pictures_are_what_the_library_decides(root, tmp_path):
     drawn = {path.name: path.read_text() for path in tmp_path.glob("*.svg")}
     assert len(drawn) == 5
     assert drawn == {name: (root / "docs/images" / name).read_text() for name in drawn}
+
+
+def readme_block(root, language, heading):
+    section = (root / "README.md").read_text().partition(heading)[2]
+    return re.search(rf"```{language}\n(.*?)```", section, flags=re.S)[1]
+
+
+def test_the_readmes_shell_example_runs(root, command):
+    done = subprocess.run(
+        ["sh", "-ec", readme_block(root, "sh", "## Shell")],
+        env={**os.environ, "PATH": f"{command.parent}:{os.environ['PATH']}"},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert sorted(done.stdout.splitlines()[1:]) == [
+        "fetch 1",
+        "fetch 2",
+        "fetch 3",
+        "the disk is full",
+    ]
+
+
+def test_the_readmes_endpoint_is_limited(root):
+    program = {"__name__": "readme"}
+    exec(readme_block(root, "python", "On a web endpoint"), program)
+    with TestClient(program["app"]) as client:
+        statuses = [client.post("/login").status_code for _ in range(7)]
+    # The sixth may fall just inside a new minute, where the estimate has room for one more.
+    assert (statuses[:5], statuses[6]) == ([200] * 5, 429)
