@@ -9,5 +9,6 @@ if(TIDEGATE_REDIS)
   # These two need a server, so pytest runs them.
   tidegate_test_program(redis_script_check script_check.c)
   tidegate_test_program(redis_client client.c)
+  target_link_options(redis_client PRIVATE LINKER:--wrap=clock_gettime)
   tidegate_fuzzer(redis_replies tidegate_internal tidegate_static)
 endif()

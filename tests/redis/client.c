@@ -1,4 +1,4 @@
-/* A user of the library that the tests drive: redis_client URL [one_shot] [isolated].
+/* A user of the library that the tests drive: redis_client URL [one_shot] [isolated] [hour_ahead].
  *
  * Each line of input is a command with tab-separated fields, and is answered by a line of JSON. A
  * notice is a line of its own. */
@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include <tidegate.h>
@@ -17,6 +18,15 @@ enum { MOST_FIELDS = 32, MOST_THREADS = 16, MOST_ITEMS = 8, KEY_SIZE = 24 };
 
 static const char *url;
 static tidegate_store *store;
+
+/* The linker sends the library's readings of the clock here. */
+static bool hour_ahead;
+int __real_clock_gettime(clockid_t clock, struct timespec *time);
+int __wrap_clock_gettime(clockid_t clock, struct timespec *time) {
+  int status = __real_clock_gettime(clock, time);
+  time->tv_sec += hour_ahead && clock == CLOCK_REALTIME ? 3600 : 0;
+  return status;
+}
 
 static int64_t number(const char *text) {
   return strtoll(text, NULL, 10);
@@ -238,6 +248,7 @@ int main(int count, char **arguments) {
   tidegate_store_options options = {.size = sizeof options, .notice = print_notice};
   for (int i = 2; i < count; i++) {
     options.one_shot |= strcmp(arguments[i], "one_shot") == 0;
+    hour_ahead |= strcmp(arguments[i], "hour_ahead") == 0;
     options.isolated |= strcmp(arguments[i], "isolated") == 0;
   }
   tidegate_error error = {TIDEGATE_OK, ""};

@@ -20,7 +20,11 @@ class Client:
             [program, url, *flags], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )
         self.notices = []
-        self.opened = self._read()
+        try:
+            self.opened = self._read()
+        except BaseException:
+            self.process.kill()
+            raise
 
     def _read(self):
         for line in self.process.stdout:

@@ -4,7 +4,6 @@ import hashlib
 import random
 import struct
 import subprocess
-from pathlib import Path
 
 import pytest
 from support.redis_servers import wait_until
@@ -145,12 +144,8 @@ def test_fork_is_safe_while_other_threads_shake_hands(connect, tls_server):
         assert client.ask("fork", 2, 2, "5/366d", key).allowed == 5
 
 
-def test_hosts_whose_clocks_differ_share_one_allowance(connect, server, monkeypatch):
-    on_time = connect(server.url)
-    [library] = Path("/usr/lib").glob("*/faketime/libfaketime.so.1")
-    monkeypatch.setenv("LD_PRELOAD", str(library))
-    monkeypatch.setenv("FAKETIME", "+1h")
-    ahead = connect(server.url)
+def test_hosts_whose_clocks_differ_share_one_allowance(connect, server):
+    on_time, ahead = connect(server.url), connect(server.url, "hour_ahead")
     answers = [client.acquire("3/hour") for client in (on_time, ahead, on_time, ahead)]
     assert [answer.allowed for answer in answers] == [True, True, True, False]
     server.stop()
