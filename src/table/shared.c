@@ -103,10 +103,14 @@ static bool write_at(int file, const void *bytes, size_t size, size_t offset) {
   return pwrite(file, bytes, size, (off_t)offset) == (ssize_t)size;
 }
 
-/* Touching a page that the file system has no room for would raise SIGBUS. */
+/* Touching a page that the file system has no room for would raise SIGBUS. An isolated store is
+ * plain memory, with no file system to fill, and so is paged in as it is used. */
 static bool allocate(const opening *self) {
+  off_t size = (off_t)file_size(self->header.groups);
+  if (self->store->options.isolated)
+    return ftruncate(self->file, size) == 0;
   do
-    errno = posix_fallocate(self->file, 0, (off_t)file_size(self->header.groups));
+    errno = posix_fallocate(self->file, 0, size);
   while (errno == EINTR);
   return errno == 0;
 }

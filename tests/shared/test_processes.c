@@ -139,6 +139,20 @@ static void several_entries_are_charged_together_or_not_at_all(void **state) {
   assert_int_equal(run_race(plan, take_own_and_global), 5000);
 }
 
+static void an_isolated_store_takes_memory_only_as_it_is_used(void **state) {
+  (void)state;
+  int file = dup(STDERR_FILENO); /* the number that the store's file will get */
+  close(file);
+  tidegate_store_options options = {.size = sizeof options, .isolated = true};
+  tidegate_limiter *limiter = limiter_with("shared://unused", "10/day", &options);
+  assert_int_equal(take(limiter, "key", 11), 10);
+  struct stat about;
+  assert_int_equal(fstat(file, &about), 0);
+  assert_in_range(about.st_size, 15 << 20, 16 << 20);
+  assert_true(about.st_blocks * 512 < about.st_size / 2);
+  tidegate_limiter_close(limiter);
+}
+
 static void a_handle_works_in_children_and_grandchildren(void **state) {
   (void)state;
   for (int isolated = 0; isolated < 2; isolated++) {
@@ -244,6 +258,7 @@ int main(int argc, char **argv) {
       SANDBOXED(eight_processes_admit_exactly_the_limit),
       SANDBOXED(contention_is_never_a_denial),
       SANDBOXED(several_entries_are_charged_together_or_not_at_all),
+      SANDBOXED(an_isolated_store_takes_memory_only_as_it_is_used),
       SANDBOXED(a_handle_works_in_children_and_grandchildren),
       SANDBOXED(openers_get_the_size_of_the_file),
       SANDBOXED(output_to_a_closed_stream_does_not_reach_the_file),
