@@ -74,7 +74,6 @@ static void a_name_is_one_store_whatever_the_environment(void **state) {
 
 static void each_user_has_their_own_names(void **state) {
   (void)state;
-  sandbox_need_users();
   take_as(NEIGHBOUR, "shared://store" SMALL, 9);
   take_as(STRANGER, "shared://store" SMALL, 9);
   take_as(NEIGHBOUR, "shared://store", 8);
@@ -97,7 +96,6 @@ static void a_name_cannot_leave_its_directory(void **state) {
 
 static void names_that_another_user_took_first_are_passed_over(void **state) {
   (void)state;
-  sandbox_need_users();
   make_directory(OWN_DIRECTORY, STRANGER, 0755);
   make_file(OWN_DIRECTORY "/store", STRANGER);
   make_file(OWN_DIRECTORY ".1", STRANGER);
@@ -116,7 +114,6 @@ static void names_that_another_user_took_first_are_passed_over(void **state) {
 
 static void what_another_user_put_in_a_public_directory_is_refused(void **state) {
   (void)state;
-  sandbox_need_users();
   make_file("/dev/shm/file", STRANGER);
   assert_refused("shared:///dev/shm/file", TIDEGATE_ERR_SYSTEM, PLANTED);
   make_link("/dev/shm/mine", 0, "file");
@@ -169,7 +166,6 @@ static void a_link_in_proc_leads_into_the_mounts_of_its_process(void **state) {
 
 static void users_share_a_file_that_they_may_all_open(void **state) {
   (void)state;
-  sandbox_need_users();
   make_directory("/dev/shm/team", 0, 0711);
   make_file("/dev/shm/team/store", NEIGHBOUR);
   take_as(NEIGHBOUR, "shared:///dev/shm/team/store" SMALL, 9);

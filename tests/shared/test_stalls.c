@@ -255,7 +255,6 @@ static void drop_privileges(void) {
 
 static void a_holder_forked_after_privileges_were_dropped(void **state) {
   (void)state;
-  sandbox_need_users();
   check_confined_worker(drop_privileges);
 }
 

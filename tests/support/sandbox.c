@@ -1,7 +1,6 @@
 #include "support/sandbox.h"
 
 #include <err.h>
-#include <errno.h>
 #include <ftw.h>
 #include <sched.h>
 #include <stdio.h>
@@ -18,9 +17,7 @@ static char scratch[sizeof TEMPLATE];
 
 void sandbox_enter(char **argv) {
   if (geteuid() != 0) {
-    /* Without newuidmap, the namespace holds one user only. */
-    const char *others = access("/usr/bin/newuidmap", X_OK) ? "--user" : "--map-auto";
-    execlp("unshare", "unshare", "--map-root-user", others, argv[0], (char *)NULL);
+    execlp("unshare", "unshare", "--map-root-user", "--map-auto", argv[0], (char *)NULL);
     err(1, "cannot run unshare");
   }
   if (unshare(CLONE_NEWNS) || mount("none", "/", NULL, MS_REC | MS_PRIVATE, NULL) ||
@@ -37,14 +34,6 @@ void sandbox_change_boot_id(void) {
   assert_int_equal(unshare(CLONE_NEWNS), 0);
   sandbox_mount("/proc/sys/kernel/random", NULL);
   file_write("/proc/sys/kernel/random/boot_id", id, strlen(id));
-}
-
-void sandbox_need_users(void) {
-  if (seteuid(STRANGER) && errno == EINVAL) {
-    print_message("needs root, or newuidmap and a range in /etc/subuid\n");
-    skip();
-  }
-  assert_int_equal(seteuid(0), 0);
 }
 
 int sandbox_set_up(void **state) {

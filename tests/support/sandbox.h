@@ -15,9 +15,6 @@ void sandbox_change_boot_id(void);
 /* Users who exist only as the owners of a test's files and children. */
 enum { NEIGHBOUR = 61001, STRANGER = 61002 };
 
-/* Skips the test in a user namespace that holds one user only. */
-void sandbox_need_users(void);
-
 /* Cmocka fixtures, which give a test an empty /dev/shm and an empty working directory on disk. */
 int sandbox_set_up(void **state);
 int sandbox_tear_down(void **state);
