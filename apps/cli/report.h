@@ -20,9 +20,6 @@ typedef struct cli_words {
   char text[192];
 } cli_words;
 
-/* Such as "0.6s" or "1h5m", rounded up to the millisecond. The options read it back. */
-cli_words cli_duration_words(int64_t duration);
-
 /* Such as "denied: retry in 6s". */
 cli_words cli_denial_words(const tidegate_result *result);
 

@@ -5,7 +5,7 @@
 #include <sys/select.h>
 #include <unistd.h>
 
-#include "cli/report.h"
+#include "common/format.h"
 #include "common/message.h"
 
 /* The system's timers stand still while the machine is suspended, and the store's clock does not.
@@ -109,7 +109,7 @@ static bool drive(const cli_target *target, tidegate_waiter *waiter, const sigse
       continue;
     }
     if (announce && step.sleep >= TIDEGATE_SECOND && isatty(STDERR_FILENO))
-      app_say("waiting %s for a turn", cli_duration_words(step.sleep).text);
+      app_say("waiting %s for a turn", app_duration(step.sleep).text);
     announce = false;
     doze_catching_signals(step.sleep, mask);
     if (caught)

@@ -45,11 +45,15 @@ const config_rule *config_find_rule(const config *settings, const char *name) {
   return NULL;
 }
 
-bool config_rule_reads_path(const config_rule *rule) {
-  for (size_t i = 0; i < rule->part_count; i++)
-    if (rule->parts[i].source == CONFIG_KEY_PATH)
-      return true;
-  return rule->paths.count > 0;
+static int compare_override(const void *key, const void *entry) {
+  return strcmp(key, ((const config_override *)entry)->key);
+}
+
+const config_override *config_find_override(const config_rule *rule, const char *key) {
+  if (rule->override_count == 0)
+    return NULL;
+  return bsearch(key, rule->overrides, rule->override_count, sizeof *rule->overrides,
+                 compare_override);
 }
 
 /* Leaves `text` NULL for a field that is absent or blank. */

@@ -75,10 +75,11 @@ typedef struct config {
   int64_t timeout;                /* the longest that a leaky bucket may hold a request */
   size_t rule_count;
   config_rule *rules;
-  struct config_block *blocks; /* owns the memory of all the above */
+  bool reads_methods, reads_paths; /* in some rule's match or key */
+  struct config_block *blocks;     /* owns the memory of all the above */
 } config;
 
-/* Such as "limits.yaml:7: unknown field "limt" ...". Holds no secret or control character. */
+/* Such as "limits.yaml:7: unknown field "limt" ...". Holds no secret. Print it with app_say. */
 typedef struct config_error {
   char message[1024];
 } config_error;
@@ -99,8 +100,8 @@ void config_free(config *settings);
 /* The rule of that name, or NULL. */
 const config_rule *config_find_rule(const config *settings, const char *name);
 
-/* Whether the rule matches on the path, or has it in its key. */
-bool config_rule_reads_path(const config_rule *rule);
+/* The override for a key as the store knows it, or NULL. */
+const config_override *config_find_override(const config_rule *rule, const char *key);
 
 /* CONFIG_PROXY_UNSET if there is no proxy of that name. */
 config_proxy config_proxy_named(const char *name);

@@ -9,7 +9,6 @@
 
 struct policy {
   const config *settings;
-  bool reads_paths;
   size_t limiter_count;
   tidegate_limiter **limiters; /* each rule's own, followed by those of its overrides */
   size_t first_limiter[];      /* by rule */
@@ -35,7 +34,6 @@ static bool open_rule(policy *rules, const config_rule *rule, tidegate_store *st
       return false;
     rules->limiters[rules->limiter_count++] = limiter;
   }
-  rules->reads_paths |= config_rule_reads_path(rule);
   return true;
 }
 
@@ -69,10 +67,6 @@ void policy_close(policy *rules) {
   free(rules);
 }
 
-static int compare_override(const void *key, const void *override) {
-  return strcmp(key, ((const config_override *) override)->key);
-}
-
 /* The items of a match, while their keys are written one after another into its text. */
 typedef struct filling {
   const policy *rules;
@@ -97,8 +91,7 @@ static tidegate_status add_item(filling *fill, size_t index, size_t start) {
   if (length > TIDEGATE_MAX_KEY)
     return TIDEGATE_ERR_KEY;
   if (rule->override_count > 0 && strlen(key) == length) {
-    const config_override *found =
-        bsearch(key, rule->overrides, rule->override_count, sizeof *found, compare_override);
+    const config_override *found = config_find_override(rule, key);
     slot += found ? 1 + (size_t)(found - rule->overrides) : 0;
   }
   tidegate_limiter *limiter = fill->rules->limiters[slot];
@@ -152,7 +145,7 @@ tidegate_status policy_match_request(const policy *rules, const policy_request *
 
   char usual[PATH_SPACE(512)], *large = NULL;
   path_forms forms, *path = NULL;
-  if (rules->reads_paths && request->target) {
+  if (rules->settings->reads_paths && request->target) {
     size_t needed = PATH_SPACE(strlen(request->target));
     if (needed > sizeof usual && !(large = malloc(needed)))
       return fail(error, TIDEGATE_ERR_MEMORY, NULL);
@@ -180,58 +173,4 @@ void policy_match_release(policy_match *match) {
   free(match->text);
   match->text = NULL;
   match->text_size = match->count = match->enforced = 0;
-}
-
-static tidegate_status acquire(const tidegate_item *items, size_t count, int64_t timeout,
-                               tidegate_figures *figures, tidegate_result *result,
-                               tidegate_error *error) {
-  tidegate_call call = {.size = sizeof call,
-                        .operation = TIDEGATE_ACQUIRE,
-                        .patience = TIDEGATE_QUEUE_WITHIN,
-                        .timeout = timeout,
-                        .items = items,
-                        .count = count,
-                        .figures = figures};
-  return tidegate_perform(&call, result, error);
-}
-
-static void blame(const policy_match *match, policy_decision *decision) {
-  const tidegate_figures *figures = decision->figures;
-  for (size_t i = 0; i < match->enforced; i++)
-    for (size_t left = tidegate_limiter_rule(match->items[i].limiter)->count; left > 0; left--)
-      if (figures++->denied)
-        decision->outcomes[i] = POLICY_DENIED;
-}
-
-tidegate_status policy_decide(const policy *rules, const policy_match *match,
-                              policy_decision *decision, tidegate_error *error) {
-  return policy_decide_within(match, rules->settings->timeout, decision, error);
-}
-
-tidegate_status policy_decide_within(const policy_match *match, int64_t timeout,
-                                     policy_decision *decision, tidegate_error *error) {
-  decision->result = (tidegate_result){.allowed = true};
-  if (match->enforced > 0) {
-    tidegate_status status = acquire(match->items, match->enforced, timeout, decision->figures,
-                                     &decision->result, error);
-    if (status != TIDEGATE_OK)
-      return status;
-  }
-  for (size_t i = 0; i < match->count; i++)
-    decision->outcomes[i] = decision->result.allowed ? POLICY_ALLOWED : POLICY_UNCHARGED;
-  if (!decision->result.allowed) {
-    blame(match, decision);
-    return TIDEGATE_OK;
-  }
-  for (size_t i = match->enforced; i < match->count; i++) {
-    /* A shadow rule never stops a request, not even by failing. */
-    tidegate_result result;
-    if (acquire(&match->items[i], 1, timeout, NULL, &result, NULL) != TIDEGATE_OK) {
-      decision->outcomes[i] = POLICY_UNCHARGED;
-      continue;
-    }
-    decision->outcomes[i] = result.allowed ? POLICY_ALLOWED : POLICY_SHADOW_DENIED;
-    decision->result.degraded |= match->enforced == 0 && result.degraded;
-  }
-  return TIDEGATE_OK;
 }

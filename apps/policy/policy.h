@@ -1,4 +1,4 @@
-/* A configuration joined to a store: which rules a request meets, and what they decide. */
+/* A configuration joined to a store: which rules a request meets, and under which keys. */
 #ifndef TIDEGATE_POLICY_POLICY_H
 #define TIDEGATE_POLICY_POLICY_H
 
@@ -26,14 +26,6 @@ typedef struct policy_request {
   size_t header_count;
 } policy_request;
 
-typedef enum policy_outcome {
-  POLICY_ALLOWED,       /* and charged */
-  POLICY_DENIED,        /* by this rule */
-  POLICY_SHADOW_DENIED, /* this shadow rule would have denied it */
-  POLICY_UNCHARGED      /* another rule denied it */
-} policy_outcome;
-#define POLICY_OUTCOMES 4
-
 /* The rules that one request meets. Zero it once, use it for any number of requests, and release
  * it. The keys are its own, and last until it is next filled. */
 typedef struct policy_match {
@@ -59,21 +51,5 @@ tidegate_status policy_match_key(const policy *rules, const config_rule *rule, c
                                  size_t key_length, policy_match *match, tidegate_error *error);
 
 void policy_match_release(policy_match *match);
-
-typedef struct policy_decision {
-  tidegate_result result; /* of the enforced rules together. With none, only `allowed` is set */
-  tidegate_figures figures[TIDEGATE_MAX_CALL_LIMITS]; /* of the enforced items' limits */
-  policy_outcome outcomes[TIDEGATE_MAX_CALL_LIMITS];  /* of each item */
-} policy_decision;
-
-/* Charges the enforced rules, all or nothing, and denies a request that a leaky bucket would hold
- * past the configuration's timeout. If it is allowed, charges each shadow rule on its own. Reads
- * only `count`, `enforced` and `items` of the match. */
-tidegate_status policy_decide(const policy *rules, const policy_match *match,
-                              policy_decision *decision, tidegate_error *error);
-
-/* The same, with another timeout. */
-tidegate_status policy_decide_within(const policy_match *match, int64_t timeout,
-                                     policy_decision *decision, tidegate_error *error);
 
 #endif

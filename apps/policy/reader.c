@@ -24,12 +24,6 @@ bool reader_fail(reader *in, size_t line, const char *format, ...) {
   va_start(arguments, format);
   vsnprintf(message + used, sizeof in->error->message - (size_t)used, format, arguments);
   va_end(arguments);
-  for (unsigned char *at = (unsigned char *)message; *at; at++) {
-    if (at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0)
-      at[0] = at[1] = '?';
-    if (*at < ' ' || *at == 0x7f)
-      *at = '?';
-  }
   return false;
 }
 

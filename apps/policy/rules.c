@@ -303,6 +303,13 @@ static bool check_overlap(reader *in, const config_rule *rule) {
                      rule->name, limits, TIDEGATE_MAX_CALL_LIMITS);
 }
 
+static void note_what_is_read(config *settings, const config_rule *rule) {
+  settings->reads_methods |= rule->methods.count > 0;
+  settings->reads_paths |= rule->paths.count > 0;
+  for (size_t i = 0; i < rule->part_count; i++)
+    settings->reads_paths |= rule->parts[i].source == CONFIG_KEY_PATH;
+}
+
 bool rules_read(reader *in, const yaml_node_t *list) {
   config *settings = in->settings;
   size_t count = reader_count(list);
@@ -313,9 +320,11 @@ bool rules_read(reader *in, const yaml_node_t *list) {
   if (!check_count(in, list, "rules", count, CONFIG_MAX_RULES) ||
       !(settings->rules = reader_allocate(in, count, sizeof *settings->rules)))
     return false;
-  for (size_t i = 0; i < count; settings->rule_count = ++i)
+  for (size_t i = 0; i < count; settings->rule_count = ++i) {
     if (!read_rule(in, reader_item(in, list, i), &settings->rules[i]))
       return false;
+    note_what_is_read(settings, &settings->rules[i]);
+  }
   for (size_t i = 0; i < count; i++)
     if (!check_overlap(in, &settings->rules[i]))
       return false;

@@ -18,10 +18,10 @@ static const struct unit {
     {1000, "ms", "millisecond"}, {1, "us", "microsecond"},
 };
 
-replay_word replay_number(uint64_t number) {
+app_word replay_number(uint64_t number) {
   char digits[24];
   int count = snprintf(digits, sizeof digits, "%" PRIu64, number);
-  replay_word word = {0};
+  app_word word = {0};
   for (int i = 0, used = 0; i < count; i++) {
     if (i > 0 && (count - i) % 3 == 0)
       word.text[used++] = ',';
@@ -30,61 +30,29 @@ replay_word replay_number(uint64_t number) {
   return word;
 }
 
-replay_word replay_counted(uint64_t number, const char *noun) {
-  replay_word word = replay_number(number);
+app_word replay_counted(uint64_t number, const char *noun) {
+  app_word word = replay_number(number);
   size_t used = strlen(word.text);
   snprintf(word.text + used, sizeof word.text - used, " %s%s", noun, number == 1 ? "" : "s");
   return word;
 }
 
-replay_word replay_share(uint64_t part, uint64_t whole) {
+app_word replay_share(uint64_t part, uint64_t whole) {
   double percent = whole ? 100.0 * (double)part / (double)whole : 0;
   if (part > 0 && percent < 0.1)
-    return (replay_word){"<0.1%"};
+    return (app_word){"<0.1%"};
   if (part < whole && percent > 99.9)
-    return (replay_word){">99.9%"};
-  replay_word word;
+    return (app_word){">99.9%"};
+  app_word word;
   snprintf(word.text, sizeof word.text, "%.1f%%", percent);
   return word;
 }
 
-replay_word replay_seconds(int64_t microseconds) {
-  replay_word word = {"never"};
-  if (microseconds == TIDEGATE_NEVER)
-    return word;
-  int end = snprintf(word.text, sizeof word.text, "%" PRId64 ".%06" PRId64,
-                     microseconds / TIDEGATE_SECOND, microseconds % TIDEGATE_SECOND);
-  while (word.text[end - 1] == '0')
-    end--;
-  word.text[word.text[end - 1] == '.' ? end - 1 : end] = '\0';
-  return word;
-}
-
-replay_word replay_duration(int64_t microseconds) {
-  replay_word word = {"0s"};
-  if (microseconds == 0)
-    return word;
-  const struct unit *unit = units;
-  while (unit->length > microseconds)
-    unit++;
-  int64_t rest = microseconds % unit->length;
-  if (unit->length <= TIDEGATE_SECOND)
-    snprintf(word.text, sizeof word.text, "%.4g%s", (double)microseconds / (double)unit->length,
-             unit->symbol);
-  else if (rest < unit[1].length)
-    snprintf(word.text, sizeof word.text, "%" PRId64 "%s", microseconds / unit->length,
-             unit->symbol);
-  else
-    snprintf(word.text, sizeof word.text, "%" PRId64 "%s %" PRId64 "%s",
-             microseconds / unit->length, unit->symbol, rest / unit[1].length, unit[1].symbol);
-  return word;
-}
-
-replay_word replay_period(int64_t microseconds) {
+app_word replay_period(int64_t microseconds) {
   const struct unit *unit = units;
   while (microseconds % unit->length)
     unit++;
-  replay_word word;
+  app_word word;
   if (microseconds == unit->length)
     snprintf(word.text, sizeof word.text, "%s", unit->name);
   else
@@ -93,10 +61,10 @@ replay_word replay_period(int64_t microseconds) {
   return word;
 }
 
-replay_word replay_date(int64_t time, const char *pattern) {
+app_word replay_date(int64_t time, const char *pattern) {
   time_t seconds = (time_t)(time / TIDEGATE_SECOND);
   struct tm parts;
-  replay_word word = {0};
+  app_word word = {0};
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wformat-nonliteral"
   if (gmtime_r(&seconds, &parts))
@@ -105,12 +73,12 @@ replay_word replay_date(int64_t time, const char *pattern) {
   return word;
 }
 
-replay_word replay_clock(int64_t time, int64_t step, int64_t span) {
+app_word replay_clock(int64_t time, int64_t step, int64_t span) {
   if (step >= DAY)
     return replay_date(time, span > 300 * DAY ? "%Y-%m-%d" : "%b %d");
   if (step >= MINUTE)
     return replay_date(time, span > DAY ? "%b %d %H:%M" : "%H:%M");
-  replay_word word = replay_date(time, "%H:%M:%S");
+  app_word word = replay_date(time, "%H:%M:%S");
   if (step < TIDEGATE_SECOND) {
     size_t used = strlen(word.text);
     snprintf(word.text + used, sizeof word.text - used, ".%06d", (int)(time % TIDEGATE_SECOND));

@@ -4,26 +4,17 @@
 
 #include <stddef.h>
 #include <stdint.h>
-#include <tidegate.h>
 
-#define MINUTE (60 * TIDEGATE_SECOND)
-#define HOUR (60 * MINUTE)
-#define DAY (24 * HOUR)
+#include "common/format.h"
 
-typedef struct replay_word {
-  char text[64];
-} replay_word;
-
-replay_word replay_number(uint64_t number);                    /* 4,775 */
-replay_word replay_counted(uint64_t number, const char *noun); /* 1 line; 4,775 lines */
-replay_word replay_share(uint64_t part, uint64_t whole);       /* 30.7% */
-replay_word replay_seconds(int64_t microseconds);              /* 1738108813.25; never */
-replay_word replay_duration(int64_t microseconds);             /* 250ms; 16h 51m, roughly */
-replay_word replay_period(int64_t microseconds);               /* minute; 90s, exactly */
-replay_word replay_date(int64_t time, const char *pattern);    /* as by strftime, in UTC */
+app_word replay_number(uint64_t number);                    /* 4,775 */
+app_word replay_counted(uint64_t number, const char *noun); /* 1 line; 4,775 lines */
+app_word replay_share(uint64_t part, uint64_t whole);       /* 30.7% */
+app_word replay_period(int64_t microseconds);               /* minute; 90s, exactly */
+app_word replay_date(int64_t time, const char *pattern);    /* as by strftime, in UTC */
 
 /* A time on an axis of that span, as finely as its step needs: 13:05, or Jan 29 13:05. */
-replay_word replay_clock(int64_t time, int64_t step, int64_t span);
+app_word replay_clock(int64_t time, int64_t step, int64_t span);
 
 /* The shortest length of time, of at least `least`, that is round enough to step an axis by. */
 int64_t replay_round_time(int64_t least);

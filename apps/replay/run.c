@@ -5,6 +5,7 @@
 
 #include "common/message.h"
 #include "common/store.h"
+#include "policy/decision.h"
 #include "replay/progress.h"
 #include "replay/show/decisions.h"
 
@@ -174,7 +175,7 @@ static bool decide_charges(run *pass, replay_request request, const replay_charg
                                      replay_traffic_terms(traffic, request.terms).cost};
   }
   policy_decision *decision = &ruled->decision;
-  if (policy_decide(traffic->rules, &match, decision, &pass->error) != TIDEGATE_OK ||
+  if (policy_decide(&match, traffic->settings->timeout, decision, &pass->error) != TIDEGATE_OK ||
       !is_real(pass, &decision->result))
     return false;
 

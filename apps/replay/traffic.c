@@ -7,6 +7,7 @@
 
 #include "common/message.h"
 #include "common/store.h"
+#include "replay/client.h"
 #include "replay/format.h"
 
 static const replay_terms usual_terms = {.cost = 1, .timeout = REPLAY_NO_WAITING};
@@ -42,35 +43,6 @@ bool replay_traffic_for_policy(replay_traffic *traffic, const config *settings) 
   return traffic->rules != NULL;
 }
 
-static bool has_only(replay_bytes text, char least, char most) {
-  for (size_t i = 0; i < text.length; i++)
-    if (text.data[i] < least || text.data[i] > most)
-      return false;
-  return true;
-}
-
-/* A host name stands for itself, and so does nginx's "unix:". An address with a file's name or a
- * colour code stuck to it would pass for another client. */
-static bool check_host_name(replay_bytes name, replay_cause *cause) {
-  return (!memchr(name.data, ':', name.length - 1) && !memchr(name.data, '\033', name.length)) ||
-         replay_refuse_value(cause, "the client", name, "is neither an address nor a host name");
-}
-
-/* Replaces a logged address with its key, which it writes to `space`. */
-static bool find_key(const replay_entry *entry, char space[TIDEGATE_ADDRESS_SIZE],
-                     replay_bytes *key, replay_cause *cause) {
-  *key = entry->client;
-  if (key->length > TIDEGATE_MAX_KEY)
-    return replay_refuse(cause, tidegate_status_message(TIDEGATE_ERR_KEY));
-  /* A dotted quad is its own key, and parsing it would be a sixth of a line's time. */
-  if (!entry->from_log || has_only(*key, '.', '9'))
-    return true;
-  if (tidegate_address_key(key->data, key->length, 0, space) != TIDEGATE_OK)
-    return check_host_name(*key, cause);
-  *key = (replay_bytes){space, strlen(space)};
-  return true;
-}
-
 static void number_pending_keys(replay_traffic *traffic) {
   replay_scope *whole = traffic->scopes;
   uint32_t ids[REPLAY_SET_BATCH];
@@ -84,7 +56,7 @@ static void number_pending_keys(replay_traffic *traffic) {
 static bool add_to_rule(replay_traffic *traffic, const replay_entry *entry, replay_cause *cause) {
   char space[TIDEGATE_ADDRESS_SIZE];
   replay_bytes key;
-  if (!find_key(entry, space, &key, cause))
+  if (!replay_client_key(entry, space, &key, cause))
     return false;
   if (traffic->pending_count == REPLAY_SET_BATCH ||
       traffic->pending_length + key.length > TIDEGATE_MAX_KEY)
@@ -101,42 +73,6 @@ static bool add_to_rule(replay_traffic *traffic, const replay_entry *entry, repl
   return true;
 }
 
-/* Asks what the server would be asked by the proxy that wrote the entry. */
-static bool find_forwarded_client(const tidegate_proxy_options *proxies, const replay_entry *entry,
-                                  tidegate_client *client, replay_cause *cause) {
-  size_t size = strlen(entry->forwarded_for) + strlen(entry->peer) + sizeof ",";
-  char *hops = replay_array(size, 1);
-  snprintf(hops, size, "%s,%s", entry->forwarded_for, entry->peer);
-  tidegate_error error;
-  tidegate_status status = tidegate_client_find(NULL, hops, proxies, client, &error);
-  free(hops);
-  return status == TIDEGATE_OK || replay_refuse(cause, error.message);
-}
-
-static bool find_client(const tidegate_proxy_options *proxies, const replay_entry *entry,
-                        tidegate_client *client, replay_cause *cause) {
-  if ((proxies->trusted || proxies->hops) && entry->forwarded_for && entry->peer)
-    return find_forwarded_client(proxies, entry, client, cause);
-
-  replay_bytes name = entry->client;
-  if (tidegate_address_key(name.data, name.length, 128, client->address) == TIDEGATE_OK)
-    return tidegate_address_key(name.data, name.length, proxies->ipv6_prefix, client->key) ==
-           TIDEGATE_OK;
-  if (entry->from_log && !check_host_name(name, cause))
-    return false;
-  if (name.length >= sizeof client->key || memchr(name.data, '\0', name.length))
-    return replay_refuse_value(cause, "the client", name,
-                               "cannot stand for an address, as it must under a policy");
-  *client = (tidegate_client){0};
-  memcpy(client->key, name.data, name.length);
-  memcpy(client->address, name.data, name.length);
-  return true;
-}
-
-static int compare_override(const void *key, const void *entry) {
-  return strcmp(key, ((const config_override *)entry)->key);
-}
-
 static uint32_t add_limiter(replay_traffic *traffic, const tidegate_item *item, size_t scope) {
   uint32_t known = traffic->models.count;
   uint32_t id = replay_set_add(&traffic->models, &item->limiter, sizeof(tidegate_limiter *));
@@ -146,14 +82,11 @@ static uint32_t add_limiter(replay_traffic *traffic, const tidegate_item *item, 
                                      sizeof *traffic->limiters);
   const config_rule *rule = traffic->scopes[scope].source;
   traffic->limiters[id] = (replay_limiter){scope, rule->limit};
-  if (rule->override_count) {
-    char *key = replay_need(strndup(item->key, item->key_length));
-    const config_override *found =
-        bsearch(key, rule->overrides, rule->override_count, sizeof *found, compare_override);
-    if (found)
-      tidegate_rule_parse(found->limit, TIDEGATE_TOKEN_BUCKET, &traffic->limiters[id].rule, NULL);
-    free(key);
-  }
+  char *key = replay_need(strndup(item->key, item->key_length));
+  const config_override *found = config_find_override(rule, key);
+  if (found)
+    tidegate_rule_parse(found->limit, TIDEGATE_TOKEN_BUCKET, &traffic->limiters[id].rule, NULL);
+  free(key);
   return id;
 }
 
@@ -174,7 +107,7 @@ static replay_charge add_charge(replay_traffic *traffic, size_t item, uint32_t c
 
 static bool add_to_policy(replay_traffic *traffic, const replay_entry *entry, replay_cause *cause) {
   tidegate_client client;
-  if (!find_client(&traffic->settings->proxies, entry, &client, cause))
+  if (!replay_client_find(&traffic->settings->proxies, entry, &client, cause))
     return false;
   policy_request http = entry->http;
   http.client = &client;

@@ -1,8 +1,8 @@
 /* /v1/: the limiter's calls as JSON, for programs. */
-#include <inttypes.h>
 #include <jansson.h>
 #include <string.h>
 
+#include "common/format.h"
 #include "endpoints.h"
 #include "guard.h"
 
@@ -128,23 +128,6 @@ static void perform(request *self) {
   self->status = tidegate_perform(&self->call, &self->decision.result, &self->error);
 }
 
-typedef struct seconds_text {
-  char text[32];
-} seconds_text;
-
-/* Exact, which a double is not. */
-static seconds_text seconds(int64_t micros) {
-  seconds_text out = {"null"};
-  if (micros != TIDEGATE_NEVER)
-    snprintf(out.text, sizeof out.text, "%" PRId64 ".%06" PRId64, micros / TIDEGATE_SECOND,
-             micros % TIDEGATE_SECOND);
-  return out;
-}
-
-static const char *boolean(bool value) {
-  return value ? "true" : "false";
-}
-
 static void answer_api(request *self) {
   tidegate_result *result = &self->decision.result;
   policy_outcome *outcome = &self->decision.outcomes[0];
@@ -156,15 +139,10 @@ static void answer_api(request *self) {
   }
   if (self->call.operation == TIDEGATE_ACQUIRE)
     request_record(self);
-  char body[512];
-  snprintf(body, sizeof body,
-           "{\"allowed\":%s,\"limit\":%" PRId64 ",\"remaining\":%" PRId64 ",\"retry_after\":%s,"
-           "\"reset_after\":%s,\"delay\":%s,\"charged_at\":%s,\"degraded\":%s,"
-           "\"shadow_denied\":%s}\n",
-           boolean(result->allowed), result->limit, result->remaining,
-           seconds(result->retry_after).text, seconds(result->reset_after).text,
-           seconds(result->delay).text, seconds(result->charged_at).text, boolean(result->degraded),
-           boolean(*outcome == POLICY_SHADOW_DENIED));
+  char body[2 * sizeof(app_members)];
+  snprintf(body, sizeof body, "{%s,\"charged_at\":%s,\"shadow_denied\":%s}\n",
+           app_result_members(result).text, app_seconds(result->charged_at, "null").text,
+           *outcome == POLICY_SHADOW_DENIED ? "true" : "false");
   request_reply(self, MHD_HTTP_OK, "application/json", body);
 }
 

@@ -27,9 +27,9 @@ static bool read_forwarded(request *self, const request_head *head, policy_reque
   const char *method = request_header(head, "X-Forwarded-Method");
   const char *host = request_header(head, "X-Forwarded-Host");
   const char *target = request_header(head, "X-Forwarded-Uri");
-  if (!target && self->rules->reads_paths)
+  if (!target && self->rules->settings->reads_paths)
     return refuse_without(self, "X-Forwarded-Uri");
-  if (!method && self->rules->reads_methods)
+  if (!method && self->rules->settings->reads_methods)
     return refuse_without(self, "X-Forwarded-Method");
   original->method = method;
   original->target = target;
@@ -84,8 +84,7 @@ static bool read_check(request *self, const request_head *head) {
 }
 
 static void decide(request *self) {
-  self->status =
-      policy_decide_within(&self->match, self->call.timeout, &self->decision, &self->error);
+  self->status = policy_decide(&self->match, self->call.timeout, &self->decision, &self->error);
 }
 
 static int64_t after(int64_t duration, int64_t passed) {

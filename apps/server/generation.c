@@ -11,10 +11,6 @@ generation *generation_open(config *settings, tidegate_store *store, tidegate_er
   }
   rules->users = 1;
   rules->settings = settings;
-  for (size_t i = 0; i < settings->rule_count; i++) {
-    rules->reads_methods |= settings->rules[i].methods.count > 0;
-    rules->reads_paths |= config_rule_reads_path(&settings->rules[i]);
-  }
   rules->policy = policy_open(settings, store, error);
   if (rules->policy)
     return rules;

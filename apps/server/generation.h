@@ -2,7 +2,7 @@
 #ifndef TIDEGATE_SERVER_GENERATION_H
 #define TIDEGATE_SERVER_GENERATION_H
 
-#include "policy/policy.h"
+#include "policy/decision.h"
 
 typedef struct rule_counts {
   uint64_t decisions[POLICY_OUTCOMES][2]; /* the second index is whether it was degraded */
@@ -12,7 +12,6 @@ typedef struct generation {
   size_t users;
   config *settings;
   policy *policy;
-  bool reads_methods, reads_paths;
   rule_counts counts[];
 } generation;
 

@@ -1,10 +1,10 @@
 """The help, the man page and docs/shell.md say what the command does."""
 
-import doctest
 import re
 import subprocess
 
 import pytest
+from support.transcripts import blocks, check_transcript
 
 COMMANDS = [
     "acquire",
@@ -61,12 +61,5 @@ def test_the_man_page_has_the_commands_and_options_of_the_help(tidegate, man_pag
     assert described == options_in("".join(helps)) | {"--help", "--version"}
 
 
-def test_the_examples_of_the_shell_page(tidegate, root):
-    """In a transcript, "$ " starts a command, "> " continues it, and "..." stands for any text."""
-    page = (root / "docs" / "shell.md").read_text()
-    lines = "".join(re.findall(r"```console\n(.*?)```", page, re.S)).splitlines(keepends=True)
-    script = "".join(line[2:] for line in lines if line.startswith(("$ ", "> ")))
-    expected = "".join(line for line in lines if not line.startswith(("$ ", "> ")))
-    output = subprocess.check_output(["sh", "-ec", "exec 2>&1\n" + script], text=True)
-    assert output.count("\n") == expected.count("\n") > 0, output
-    assert doctest.OutputChecker().check_output(expected, output, doctest.ELLIPSIS), output
+def test_the_examples_of_the_shell_page(tidegate, root, tmp_path):
+    check_transcript("".join(blocks((root / "docs/shell.md").read_text(), "console")), tmp_path)

@@ -10,6 +10,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from support.transcripts import blocks
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -41,8 +42,8 @@ def version(root):
 @pytest.fixture(scope="module")
 def snippet(root):
     """Finds the block of docs/install.md that holds some text."""
-    blocks = re.findall(r"```\w+\n(.*?)```", (root / "docs/install.md").read_text(), re.S)
-    return lambda text: only(block for block in blocks if text in block)
+    examples = blocks((root / "docs/install.md").read_text())
+    return lambda text: only(block for block in examples if text in block)
 
 
 @pytest.fixture(scope="module")

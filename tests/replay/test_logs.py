@@ -1,10 +1,10 @@
-import http.client
 import json
-import subprocess
 import time
 
 import pytest
+from support.proxies import running
 from support.redis_servers import free_port, wait_until
+from support.serving import Client
 
 REST = '[14/Mar/2026:09:00:00 +0000] "GET / HTTP/1.1" 200 5\n'
 
@@ -99,60 +99,45 @@ def test_trusted_proxies_are_looked_through_as_by_the_server(replay):
     assert keys == ["203.0.113.7", "203.0.113.7", "203.0.113.9"]
 
 
-def start_caddy(folder, port):
-    site = f"http://:{port} {{\n bind 127.0.0.1\n respond ok\n log {{\n output file log\n }}\n}}\n"
-    (folder / "Caddyfile").write_text("{\n admin off\n}\n" + site)
-    return ["env", f"XDG_CONFIG_HOME={folder}", f"XDG_DATA_HOME={folder}", "caddy", "run"]
+CADDYFILE = """{
+  admin off
+}
+http://:PORT {
+  bind 127.0.0.1
+  respond ok
+  log {
+    output file log
+  }
+}
+"""
+TRAEFIK = """
+global: {checkNewVersion: false}
+entryPoints: {web: {address: "127.0.0.1:PORT"}}
+providers: {file: {filename: routes.yaml}}
+accessLog:
+  {addInternals: true, format: json, filePath: log, fields: {headers: {names: {User-Agent: keep}}}}
+"""
+FILES = {
+    "Caddyfile": CADDYFILE,
+    "nginx.conf": "server { listen 127.0.0.1:PORT; return 200; }",
+    "traefik.yaml": TRAEFIK,
+    "routes.yaml": "http: {routers: {all: {rule: 'PathPrefix(`/`)', service: noop@internal}}}",
+}
 
 
-def start_nginx(folder, port):
-    kinds = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-    (folder / "nginx.conf").write_text(
-        "daemon off; master_process off; pid pid; events {} http { access_log log; "
-        + "".join(f"{kind}_temp_path temp; " for kind in kinds)
-        + f"server {{ listen 127.0.0.1:{port}; return 200; }} }}"
-    )
-    return ["nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
-
-
-def start_traefik(folder, port):
-    (folder / "routes.yaml").write_text(
-        "http: {routers: {all: {rule: 'PathPrefix(`/`)', service: noop@internal}}}"
-    )
-    return [
-        "traefik",
-        "--global.checknewversion=false",
-        f"--entrypoints.web.address=127.0.0.1:{port}",
-        "--providers.file.filename=routes.yaml",
-        "--accesslog.addinternals",
-        "--accesslog.format=json",
-        "--accesslog.filepath=log",
-        "--accesslog.fields.headers.names.User-Agent=keep",
-    ]
-
-
-@pytest.mark.parametrize("start", [start_caddy, start_nginx, start_traefik])
-def test_the_log_of_a_real_server(replay, tmp_path, monkeypatch, root, start):
-    monkeypatch.setenv("PATH", f"/usr/sbin:{root}/build/traefik/bin", prepend=":")
-    port, log, began = free_port(), tmp_path / "log", time.time()
+@pytest.mark.parametrize("name", ["caddy", "nginx", "traefik"])
+def test_the_log_of_a_real_server(replay, tmp_path, name):
+    client, log, began = Client(("127.0.0.1", free_port())), tmp_path / "log", time.time()
+    for file, text in FILES.items():
+        replay.write(file, text.replace("PORT", str(client.address[1])))
 
     def send(agent):
-        connection = http.client.HTTPConnection("127.0.0.1", port)
-        try:
-            connection.request("POST", "//%6cogin?x=1", headers={"User-Agent": agent})
-            return connection.getresponse().status != 404  # until Traefik has read its routes
-        except ConnectionRefusedError:
-            return False
-        finally:
-            connection.close()
+        answer = client.request("//%6cogin?x=1", {"User-Agent": agent}, method="POST")
+        return answer.status != 404  # until Traefik has read its routes
 
-    with subprocess.Popen(start(tmp_path, port), cwd=tmp_path) as server:
-        try:
-            wait_until(lambda: send("probe"), "the server")
-            assert all(send('say "hi"') for _ in range(3))
-            wait_until(lambda: log.read_text().count("say ") == 3, "the log")
-        finally:
-            server.terminate()
+    with running(name, tmp_path, lambda: client.is_listening() and send("probe")):
+        assert all(send('say "hi"') for _ in range(3))
+        wait_until(lambda: log.read_text().count("say ") == 3, "the log")
 
     for second, key in replay.requests(log.read_bytes()):
         assert began - 1 <= float(second) <= time.time()

@@ -79,7 +79,7 @@ FAULTS = [
     (RULES + "  - limit: 1/day", ":4: the rule has no name"),
     (RULES + "  - name: b", ":4: the rule has no limit"),
     (RULES + "  - {name: a, limit: 1/day}", ':4: the rule on line 2 is also named "a"'),
-    (RULES + '  - {name: "\\e[2J\\x9b", limit: 1/day}', ':4: the name "?[2J??"'),
+    (RULES + '  - {name: "\\e[2J\\x9b", limit: 1/day}', r':4: the name "\x1b[2J\xc2\x9b"'),
     (RULES + '  - {name: "a\\0b", limit: 1/day}', ":4: name holds a NUL"),
     (RULES + "  - {name: b, limit: 5/fortnight}", "fortnight"),
     (RULES + "  - {name: b, limit: [1/day]}", ":4: limit must be a single value"),

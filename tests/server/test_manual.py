@@ -4,9 +4,9 @@ import json
 import os
 import re
 import shlex
-import subprocess
 
 import pytest
+from support.transcripts import blocks, check_transcript
 
 
 @pytest.fixture
@@ -14,20 +14,14 @@ def page(root):
     return (root / "docs/server.md").read_text()
 
 
-def blocks(page, language):
-    return re.findall(f"```{language}\n(.*?)```", page, re.DOTALL)
-
-
-def test_the_examples_print_what_they_show(serve, page):
+def test_the_examples_print_what_they_show(serve, page, tmp_path):
     servers = [
         serve(None, *shlex.split(blocks(page, "sh")[0])[2:]),
         serve(blocks(page, "yaml")[0]),
     ]
     for server, session in zip(servers, blocks(page, "console"), strict=True):
-        line, shown = session.split("\n", 1)
-        arguments = shlex.split(line.replace("8429", str(server.address[1])))[1:]
-        printed = subprocess.check_output(arguments, text=True, env={"PATH": os.environ["PATH"]})
-        assert re.fullmatch(re.escape(shown).replace(re.escape("..."), ".*"), printed)
+        transcript = session.replace("8429", str(server.address[1]))
+        check_transcript(transcript, tmp_path, {"PATH": os.environ["PATH"]})
 
 
 def test_the_metrics_and_the_log_line_are_as_listed(serve, page):

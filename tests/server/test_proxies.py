@@ -1,18 +1,15 @@
 """The files of examples/proxies, run by the real proxies. Only ports and directories change."""
 
-import asyncio
 import contextlib
 import http.server
-import os
 import re
-import shutil
 import subprocess
 import threading
 import time
 
 import pytest
-import rattler
 import yaml
+from support.proxies import running
 from support.redis_servers import free_port, wait_until
 from support.serving import Client, Serve
 
@@ -26,17 +23,6 @@ rules:
 """
 PROXIES = ["nginx", "caddy", "traefik"]
 SITE = {"Host": "site.example"}
-
-NGINX_MAIN = """
-daemon off; master_process off; pid pid; error_log stderr warn;
-events {}
-http {
-    access_log off; types { text/html html; }
-    client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp;
-    uwsgi_temp_path tmp; scgi_temp_path tmp;
-    include nginx.conf;
-}
-"""
 
 
 class Application(http.server.BaseHTTPRequestHandler):
@@ -55,35 +41,10 @@ class Application(http.server.BaseHTTPRequestHandler):
         pass
 
 
-async def install_traefik(prefix):
-    """Debian does not package it, so it comes from conda-forge."""
-    system = rattler.VirtualPackage.detect()
-    packages = await rattler.solve(["conda-forge"], ["traefik >=3,<4"], virtual_packages=system)
-    await rattler.install(packages, prefix, show_progress=False)
-
-
-def launch_command(name, root, directory):
-    prefix = root / "build/traefik"
-    path = os.pathsep.join([str(prefix / "bin"), os.environ["PATH"], "/usr/sbin"])
-    if name == "traefik" and not shutil.which(name, path=path):
-        asyncio.run(install_traefik(prefix))
-    program = shutil.which(name, path=path)
-    assert program, f"{name} is not installed: run `make test`"
-    return [
-        program,
-        *{
-            "nginx": ["-p", directory, "-c", "main.conf"],
-            "caddy": ["run", "--config", "Caddyfile"],
-            "traefik": ["--configFile=traefik.yaml"],
-        }[name],
-    ]
-
-
 def lay_out(root, directory, changes):
     for source in (root / "examples/proxies").iterdir():
         text = re.sub("|".join(changes), lambda found: changes[found[0]], source.read_text())
         (directory / source.name).write_text(text)
-    (directory / "main.conf").write_text(NGINX_MAIN)
     for folder in ["docs", "private"]:
         (directory / "www" / folder).mkdir(parents=True)
     (directory / "www/docs/index.html").write_text("index")
@@ -105,23 +66,12 @@ def proxied(name, command, root, directory):
         ports = {8080: client.address[1], 8429: tidegate.address[1], 3000: application.server_port}
         changes = {f":{old}": f":{new}" for old, new in ports.items()}
         lay_out(root, directory, changes | {"/var/www/html": f"{directory}/www"})
-        log = directory / "proxy.log"
-        process = subprocess.Popen(
-            launch_command(name, root, directory),
-            cwd=directory,
-            env={"HOME": str(directory)},
-            stdout=stack.enter_context(log.open("wb")),
-            stderr=subprocess.STDOUT,
-        )
-        stack.callback(process.wait)
-        stack.callback(process.kill)
 
-        def ready():
-            assert process.poll() is None, log.read_text()
+        def is_ready():
             return client.is_listening() and client.request("/ready").status == 200
 
-        wait_until(ready, name, 60)
-        client.tidegate, client.log = tidegate, log
+        client.tidegate = tidegate
+        client.log = stack.enter_context(running(name, directory, is_ready))
         yield client
 
 

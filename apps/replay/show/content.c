@@ -31,7 +31,7 @@ replay_sentence replay_say_span(const replay_report *report) {
   replay_sentence sentence = {0};
   append(&sentence, "%s to %s UTC (%s)", replay_date(first, REPLAY_DATE_TIME).text,
          replay_date(last, first / DAY == last / DAY ? "%H:%M:%S" : REPLAY_DATE_TIME).text,
-         replay_duration(last - first).text);
+         app_duration(last - first).text);
   return sentence;
 }
 
@@ -72,7 +72,7 @@ const char *replay_key_noun(const replay_section *section) {
                                                                                   : "key";
 }
 
-static replay_word usual_peak(const replay_section *section, unsigned percent) {
+static app_word usual_peak(const replay_section *section, unsigned percent) {
   return replay_number((uint64_t)replay_section_usual_peak(section, percent));
 }
 
@@ -149,7 +149,7 @@ static void add_outcomes(replay_table *table, const replay_report *report,
   add_number(table, tally->keys_denied);
   add_peaks(table, &tally->rule, tally->peaks, tally->rule.count);
   if (delays)
-    add_cell(table, tally->delayed ? replay_duration(tally->longest_delay).text : "-");
+    add_cell(table, tally->delayed ? app_duration(tally->longest_delay).text : "-");
 }
 
 replay_table replay_table_outcomes(const replay_report *report) {

@@ -32,14 +32,14 @@ void replay_decisions_row(FILE *out, const replay_report *report, size_t run,
                           replay_request request, const replay_verdict *verdict) {
   const replay_traffic *traffic = report->traffic;
   const tidegate_result *result = verdict->result;
-  fprintf(out, "%s,", replay_seconds(request.time).text);
+  fprintf(out, "%s,", app_seconds(request.time, "never").text);
   write_text(out, replay_set_get(&traffic->scopes->keys, request.key));
   fprintf(out, ",%" PRId64 ",%d,", replay_traffic_terms(traffic, request.terms).cost,
           result->allowed);
   if (verdict->limited)
     fprintf(out, "%" PRId64, result->remaining);
-  fprintf(out, ",%s,%s,%s", replay_seconds(result->retry_after).text,
-          replay_seconds(result->reset_after).text, replay_seconds(result->delay).text);
+  fprintf(out, ",%s,%s,%s", app_seconds(result->retry_after, "never").text,
+          app_seconds(result->reset_after, "never").text, app_seconds(result->delay, "never").text);
   if (traffic->settings) {
     fputc(',', out);
     for (size_t i = 0; i < verdict->denier_count; i++)

@@ -135,7 +135,7 @@ static void write_profile(FILE *out, const replay_report *report, const replay_s
                           const replay_profile *profile) {
   const replay_scope *scope = section->scope;
   uint32_t key = profile->key, requests = section->requests_by_key[key];
-  replay_word window = replay_period(scope->rule.limits->window);
+  app_word window = replay_period(scope->rule.limits->window);
   char *label = replay_traffic_label(report->traffic, scope, key);
   fputs("<article class=card><header>", out);
   write_element(out, "h3", NULL, label);

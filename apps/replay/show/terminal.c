@@ -98,7 +98,7 @@ static void print_chart(const terminal *term, const replay_report *report) {
   }
 
   FILE *out = term->out;
-  fprintf(out, "\nOver time: a bar is %s, and a full one is %s\n%-18s", replay_duration(step).text,
+  fprintf(out, "\nOver time: a bar is %s, and a full one is %s\n%-18s", app_duration(step).text,
           replay_counted(top, "request").text, "offered");
   print_bars(out, &chart->offered, columns, merged, top);
   bool compare = report->run_count > 1;
@@ -111,8 +111,8 @@ static void print_chart(const terminal *term, const replay_report *report) {
     print_bars(out, &chart->runs[run], columns, merged, top);
     fprintf(out, "%s\n", term->plain);
   }
-  replay_word first = replay_clock(chart->axis.start, step, span);
-  replay_word last = replay_clock(chart->axis.start + span, step, span);
+  app_word first = replay_clock(chart->axis.start, step, span);
+  app_word last = replay_clock(chart->axis.start + span, step, span);
   int gap = (int)columns - (int)(strlen(first.text) + strlen(last.text));
   fprintf(out, "%18s%s%s%*s%s%s\n", "", term->faint, first.text, gap > 0 ? gap : 0,
           gap > 0 ? "" : " to ", last.text, term->plain);

@@ -1,0 +1,74 @@
+"""Real nginx, Caddy and Traefik, each run from a folder that holds its configuration."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import rattler
+from support.redis_servers import wait_until
+
+TRAEFIK_PREFIX = Path(__file__).resolve().parents[2] / "build/traefik"
+
+NGINX_MAIN = """
+daemon off; master_process off; pid pid; error_log stderr warn;
+events {}
+http {
+    access_log log; types { text/html html; }
+    client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp;
+    uwsgi_temp_path tmp; scgi_temp_path tmp;
+    include nginx.conf;
+}
+"""
+
+
+async def _install_traefik():
+    """Debian does not package it, so it comes from conda-forge."""
+    system = rattler.VirtualPackage.detect()
+    packages = await rattler.solve(["conda-forge"], ["traefik >=3,<4"], virtual_packages=system)
+    await rattler.install(packages, TRAEFIK_PREFIX, show_progress=False)
+
+
+def _find(name):
+    path = os.pathsep.join([str(TRAEFIK_PREFIX / "bin"), os.environ["PATH"], "/usr/sbin"])
+    if name == "traefik" and not shutil.which(name, path=path):
+        asyncio.run(_install_traefik())
+    program = shutil.which(name, path=path)
+    assert program, f"{name} is not installed: run `make test`"
+    return program
+
+
+@contextlib.contextmanager
+def running(name, folder, is_ready):
+    """Runs nginx.conf (an http block's content), Caddyfile or traefik.yaml.
+
+    Once `is_ready()`, gives the file that holds the proxy's messages.
+    """
+    (folder / "main.conf").write_text(NGINX_MAIN)
+    arguments = {
+        "nginx": ["-p", folder, "-c", "main.conf", "-e", "stderr"],
+        "caddy": ["run", "--config", "Caddyfile"],
+        "traefik": ["--configFile=traefik.yaml"],
+    }[name]
+    messages = folder / "messages"
+    with messages.open("wb") as output:
+        process = subprocess.Popen(
+            [_find(name), *arguments],
+            cwd=folder,
+            env={"HOME": str(folder)},
+            stdout=output,
+            stderr=output,
+        )
+
+    def ready():
+        assert process.poll() is None, messages.read_text()
+        return is_ready()
+
+    try:
+        wait_until(ready, name, 60)
+        yield messages
+    finally:
+        process.kill()
+        process.wait()
