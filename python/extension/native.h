@@ -13,7 +13,6 @@
 #include <Python.h>
 
 #include <tidegate.h>
-#include <tidegate_exchange.h>
 
 #define AS_METHOD(function) ((PyCFunction)(void (*)(void))(function))
 #define FINAL_TYPE (Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE)

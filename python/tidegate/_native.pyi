@@ -109,7 +109,7 @@ class Limiter:
 
 @final
 class Exchange:
-    """A call on Redis, as messages to send. See tidegate_exchange.h."""
+    """A call on Redis, as messages to send. See tidegate.h."""
 
     @property
     def storage(self) -> RedisStorage: ...

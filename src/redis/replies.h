@@ -2,7 +2,7 @@
 #ifndef TG_REDIS_REPLIES_H
 #define TG_REDIS_REPLIES_H
 
-#include <tidegate_exchange.h>
+#include <tidegate.h>
 
 #include "redis/location.h"
 

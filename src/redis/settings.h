@@ -2,7 +2,7 @@
 #ifndef TG_REDIS_SETTINGS_H
 #define TG_REDIS_SETTINGS_H
 
-#include <tidegate_exchange.h>
+#include <tidegate.h>
 
 #include "limiter/url.h"
 #include "redis/location.h"

@@ -13,6 +13,11 @@ file(READ faults.c source)
 string(REGEX MATCHALL "\n(WRAP|FALLIBLE)\\([a-z_]+" wrappers "${source}")
 list(TRANSFORM wrappers REPLACE ".*\\(" "LINKER:--wrap=")
 target_link_options(test_failure PRIVATE ${wrappers})
+if(TIDEGATE_REDIS)
+  # It needs a server, so pytest runs it.
+  tidegate_test_program(transport_failure transport.c faults.c)
+  target_link_options(transport_failure PRIVATE ${wrappers})
+endif()
 if(TIDEGATE_SANITIZE)
   # A sanitizer's own start-up passes through the wrappers, before it can check them.
   set_source_files_properties(faults.c PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)

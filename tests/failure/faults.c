@@ -3,6 +3,8 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <netdb.h>
+#include <poll.h>
 #include <pthread.h>
 #include <stdarg.h>
 #include <sys/mman.h>
@@ -22,6 +24,13 @@ static bool fails(const char *name, int error) {
     faults.failed = name;
   errno = error;
   return true;
+}
+
+int count_descriptors(void) {
+  int count = 0;
+  for (int file = 0; file < 256; file++)
+    count += fstat(file, &(struct stat){0}) == 0;
+  return count;
 }
 
 static void *count_block(void *block) {
@@ -131,6 +140,24 @@ FALLIBLE(pwrite, ssize_t, (int file, const void *bytes, size_t size, off_t at),
 FALLIBLE(ftruncate, int, (int file, off_t size), (file, size), EIO, -1)
 FALLIBLE(posix_fallocate, int, (int file, off_t at, off_t size), (file, at, size), 0, ENOSPC)
 FALLIBLE(fdatasync, int, (int file), (file), EIO, -1)
+
+/* ---- Sockets ---- */
+
+FALLIBLE(getaddrinfo, int, (const char *host, const char *port, const void *hints, void *found),
+         (host, port, hints, found), 0, EAI_AGAIN)
+FALLIBLE(socket, int, (int family, int type, int protocol), (family, type, protocol), EMFILE, -1)
+FALLIBLE(setsockopt, int, (int file, int level, int name, const void *value, socklen_t size),
+         (file, level, name, value, size), ENOBUFS, -1)
+FALLIBLE(getsockopt, int, (int file, int level, int name, void *value, socklen_t *size),
+         (file, level, name, value, size), ENOBUFS, -1)
+FALLIBLE(connect, int, (int file, const void *address, socklen_t size), (file, address, size),
+         ENETUNREACH, -1)
+FALLIBLE(poll, int, (struct pollfd * files, nfds_t count, int wait), (files, count, wait), EINTR,
+         -1)
+FALLIBLE(send, ssize_t, (int file, const void *bytes, size_t size, int flags),
+         (file, bytes, size, flags), EPIPE, -1)
+FALLIBLE(recv, ssize_t, (int file, void *bytes, size_t size, int flags), (file, bytes, size, flags),
+         ECONNRESET, -1)
 
 /* ---- The rest ---- */
 

@@ -18,4 +18,7 @@ typedef struct fault_plan {
 
 extern fault_plan faults;
 
+/* How many files and sockets are open. Call it unarmed. */
+int count_descriptors(void);
+
 #endif

@@ -5,7 +5,7 @@
 #include <sys/mount.h>
 #include <sys/stat.h>
 
-#include <tidegate_exchange.h>
+#include <tidegate.h>
 
 #include "failure/faults.h"
 #include "support/children.h"
@@ -165,13 +165,6 @@ static void take_the_directory_name(void) {
 }
 
 /* ---- Trials ---- */
-
-static int count_descriptors(void) {
-  int count = 0;
-  for (int file = 0; file < 256; file++)
-    count += fstat(file, &(struct stat){0}) == 0;
-  return count;
-}
 
 static tidegate_status run(const scenario *plan, tidegate_error *error) {
   tidegate_store_options options = plan->options;

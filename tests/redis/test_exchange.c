@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include <cmocka.h>
-#include <tidegate_exchange.h>
+#include <tidegate.h>
 
 #define NOW 1.8e15
 #define MILLISECOND 1000

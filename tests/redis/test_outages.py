@@ -3,7 +3,9 @@
 import contextlib
 import itertools
 import random
+import subprocess
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -356,3 +358,9 @@ def test_sentinels_that_are_down_do_not_stop_decisions(connect, server, tmp_path
             assert not answer.degraded and answer.took < SECOND / 2
             time.sleep(0.02)
         assert client.noticed == []
+
+
+def test_each_allocation_and_system_call_fails_in_turn(build, any_layout):
+    options = f"prefix={uuid.uuid4().hex}&timeout=100ms&connect_timeout=100ms&on_failure=deny"
+    url = any_layout.url + ("&" if "?" in any_layout.url else "?") + options
+    subprocess.run([build / "bin" / "transport_failure", url], check=True)

@@ -2,7 +2,7 @@
 #ifndef TG_REDIS_TRANSPORT_READER_H
 #define TG_REDIS_TRANSPORT_READER_H
 
-#include <tidegate_exchange.h>
+#include <tidegate.h>
 
 typedef struct tg_reader tg_reader;
 

@@ -4,7 +4,7 @@
 
 #include <openssl/ssl.h>
 #include <sys/socket.h>
-#include <tidegate_exchange.h>
+#include <tidegate.h>
 
 typedef enum tg_progress { TG_DONE, TG_WAITING, TG_FAILED } tg_progress;
 
