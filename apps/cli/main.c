@@ -41,6 +41,10 @@ static int dispatch(int argc, char **argv) {
     print_help(stderr);
     return APP_ERROR;
   }
+  if (argc == 3 && strcmp(argv[1], "help") == 0 && argv[2][0] != '-') {
+    argv[1] = argv[2];
+    argv[2] = "--help";
+  }
   const char *name = argv[1];
   for (const struct command *command = commands; command->name; command++)
     if (strcmp(name, command->name) == 0)

@@ -58,6 +58,23 @@ static bool may_replace(const char *path) {
   return is_page;
 }
 
+/* `access.log access.log*` would count those requests twice. NULL if no file is repeated. */
+static const char *repeated_path(const arguments *given) {
+  replay_set seen = {0};
+  const char *repeated = NULL;
+  for (size_t i = 0; i < given->path_count && !repeated; i++) {
+    struct stat status;
+    if (stat(given->paths[i], &status) != 0 || !S_ISREG(status.st_mode))
+      continue;
+    uint64_t identity[] = {(uint64_t)status.st_dev, status.st_ino};
+    uint32_t known = seen.count;
+    if (replay_set_add(&seen, identity, sizeof identity) < known)
+      repeated = given->paths[i];
+  }
+  replay_set_free(&seen);
+  return repeated;
+}
+
 static int write_page(const arguments *given, const replay_report *report,
                       const replay_notes *notes) {
   FILE *file = fopen(given->html, "w");
@@ -145,6 +162,11 @@ int cli_replay(int argc, char **argv) {
     return app_usage_error("give either --limit RULE or --config FILE");
   if (given.json && given.decisions)
     return app_usage_error("--json and --decisions cannot share the output");
+  const char *repeated = repeated_path(&given);
+  if (repeated)
+    return app_error("%s is given twice, so its requests would count twice", repeated);
+  if (given.html && strcmp(given.html, "-") == 0)
+    return app_usage_error("--html needs a file's name, since the report goes to the output");
   if (given.html && !may_replace(given.html))
     return app_error("--html will not overwrite %s, which is not an HTML page", given.html);
   if (!given.path_count) {

@@ -8,11 +8,6 @@
 #define FALLBACK "ip:"
 #define FALLBACK_LENGTH (sizeof FALLBACK - 1)
 
-typedef struct span {
-  const char *start;
-  size_t length;
-} span;
-
 void key_append(key_text *text, const char *bytes, size_t length) {
   if (text->failed)
     return;
@@ -58,14 +53,6 @@ static void append_path(key_text *text, const char *resolved, bool in_list) {
   append_escaped(text, (span){path, strlen(path)}, in_list);
 }
 
-static span trim(const char *start, const char *end) {
-  while (start < end && (*start == ' ' || *start == '\t'))
-    start++;
-  while (start < end && (end[-1] == ' ' || end[-1] == '\t'))
-    end--;
-  return (span){start, (size_t)(end - start)};
-}
-
 static bool same(span a, span b) {
   return a.length == b.length && memcmp(a.start, b.start, a.length) == 0;
 }
@@ -82,8 +69,8 @@ static void offer_cookies(span *found, const char *cookies, const char *name) {
   while (*cookies) {
     const char *end = cookies + strcspn(cookies, ";");
     const char *equals = memchr(cookies, '=', (size_t)(end - cookies));
-    if (equals && same(trim(cookies, equals), (span){name, strlen(name)})) {
-      span value = trim(equals + 1, end);
+    if (equals && same(span_trim(cookies, equals), (span){name, strlen(name)})) {
+      span value = span_trim(equals + 1, end);
       if (value.length >= 2 && value.start[0] == '"' && value.start[value.length - 1] == '"')
         value = (span){value.start + 1, value.length - 2};
       offer(found, value);
@@ -98,7 +85,7 @@ static span find_value(const config_key_part *part, const policy_request *reques
   for (size_t i = 0; i < request->header_count; i++) {
     const policy_header *header = &request->headers[i];
     if (part->source == CONFIG_KEY_HEADER && match_header_name(header->name, part->name))
-      offer(&found, trim(header->value, header->value + strlen(header->value)));
+      offer(&found, span_trim(header->value, header->value + strlen(header->value)));
     if (part->source == CONFIG_KEY_COOKIE && match_header_name(header->name, "Cookie"))
       offer_cookies(&found, header->value, part->name);
   }
@@ -161,11 +148,13 @@ static void append_named_part(key_text *text, config_source source, span name, i
   }
 }
 
-void key_of_name(const config_rule *rule, const char *name, size_t length, int ipv6_prefix,
+bool key_of_name(const config_rule *rule, const char *name, size_t length, int ipv6_prefix,
                  key_text *text) {
   key_append(text, "", 0);
   size_t start = 0;
-  for (size_t i = 0; i < rule->part_count && start <= length; i++) {
+  for (size_t i = 0; i < rule->part_count; i++) {
+    if (start > length)
+      return false;
     size_t end = i + 1 < rule->part_count ? start : length;
     while (end < length && name[end] != ',')
       end += name[end] == '\\' && end + 1 < length ? 2 : 1;
@@ -173,4 +162,5 @@ void key_of_name(const config_rule *rule, const char *name, size_t length, int i
     append_named_part(text, rule->parts[i].source, (span){name + start, end - start}, ipv6_prefix);
     start = end + 1;
   }
+  return true;
 }

@@ -21,9 +21,11 @@ void key_append(key_text *text, const char *bytes, size_t length);
 void key_of_request(const config_rule *rule, const policy_request *request, const char *path,
                     key_text *text);
 
+#define KEY_LACKS_PARTS "the rule's key is a list, so give each of its parts, joined by commas"
+
 /* Appends the key that a person means by `name`, whose addresses and paths may have any spelling.
- */
-void key_of_name(const config_rule *rule, const char *name, size_t length, int ipv6_prefix,
+ * False if it has too few parts to be any request's. */
+bool key_of_name(const config_rule *rule, const char *name, size_t length, int ipv6_prefix,
                  key_text *text);
 
 #endif

@@ -20,16 +20,47 @@ static bool method_matches(const char *pattern, const void *method) {
          (strcasecmp(pattern, "GET") == 0 && strcasecmp(method, "HEAD") == 0);
 }
 
-static bool host_matches(const char *pattern, const void *value) {
-  const char *host = value;
-  const char *bracket = host[0] == '[' ? strchr(host, ']') : NULL;
-  size_t length = bracket ? (size_t)(bracket + 1 - host) : strcspn(host, ":");
+span span_trim(const char *start, const char *end) {
+  while (start < end && (*start == ' ' || *start == '\t'))
+    start++;
+  while (start < end && (end[-1] == ' ' || end[-1] == '\t'))
+    end--;
+  return (span){start, (size_t)(end - start)};
+}
+
+/* Proxies join repeated headers with commas, and pass on blanks that an application will drop. So a
+ * value matches if it does as a whole, or if any of its members does. */
+static bool value_matches(const char *pattern, const char *value,
+                          bool (*matches)(const char *pattern, span text)) {
+  const char *end = value + strlen(value);
+  if (matches(pattern, span_trim(value, end)))
+    return true;
+  const char *member = value;
+  for (const char *comma; (comma = strchr(member, ',')); member = comma + 1)
+    if (matches(pattern, span_trim(member, comma)))
+      return true;
+  return member != value && matches(pattern, span_trim(member, end));
+}
+
+static bool is_text(const char *pattern, span text) {
+  return strncasecmp(pattern, text.start, text.length) == 0 && !pattern[text.length];
+}
+
+static bool is_host(const char *pattern, span text) {
+  const char *host = text.start;
+  const char *bracket = host[0] == '[' ? memchr(host, ']', text.length) : NULL;
+  const char *port = bracket ? bracket + 1 : memchr(host, ':', text.length);
+  size_t length = port ? (size_t)(port - host) : text.length;
   while (length > 0 && host[length - 1] == '.')
     length--;
   bool wildcard = pattern[0] == '*';
   size_t wanted = strlen(pattern + wildcard);
   return (wildcard ? length > wanted : length == wanted) &&
          strncasecmp(host + length - wanted, pattern + wildcard, wanted) == 0;
+}
+
+static bool host_matches(const char *pattern, const void *host) {
+  return value_matches(pattern, host, is_host);
 }
 
 static bool pattern_matches(const char *pattern, const void *path) {
@@ -48,7 +79,7 @@ static bool has_header(const policy_request *request, const config_header *wante
   for (size_t i = 0; i < request->header_count; i++) {
     const policy_header *header = &request->headers[i];
     if (match_header_name(header->name, wanted->name) &&
-        (!wanted->value || strcasecmp(header->value, wanted->value) == 0))
+        (!wanted->value || value_matches(wanted->value, header->value, is_text)))
       return true;
   }
   return false;

@@ -5,6 +5,14 @@
 #include "path.h"
 #include "policy.h"
 
+typedef struct span {
+  const char *start;
+  size_t length;
+} span;
+
+/* Without the spaces and tabs at either end. */
+span span_trim(const char *start, const char *end);
+
 /* `path` is NULL if the request's is not known. */
 bool match_rule(const config_rule *rule, const policy_request *request, const path_forms *path);
 

@@ -163,7 +163,10 @@ tidegate_status policy_match_request(const policy *rules, const policy_request *
 tidegate_status policy_match_key(const policy *rules, const config_rule *rule, const char *key,
                                  size_t key_length, policy_match *match, tidegate_error *error) {
   filling fill = start_filling(rules, match);
-  key_of_name(rule, key, key_length, rules->settings->proxies.ipv6_prefix, &fill.text);
+  if (!key_of_name(rule, key, key_length, rules->settings->proxies.ipv6_prefix, &fill.text)) {
+    finish_filling(&fill, TIDEGATE_OK, error);
+    return fail(error, TIDEGATE_ERR_KEY, KEY_LACKS_PARTS);
+  }
   tidegate_status status = add_item(&fill, (size_t)(rule - rules->settings->rules), 0);
   match->enforced = match->count;
   return finish_filling(&fill, status, error);

@@ -190,6 +190,21 @@ static bool is_address_key(const char *key, int ipv6_prefix) {
          strcmp(expected, key) == 0;
 }
 
+/* An override that no request can reach would do nothing, in silence. A rule with no `match` may be
+ * for JSON calls alone, whose keys can be any name. */
+static const char *address_fault(const config_rule *rule, const char *key, int ipv6_prefix) {
+  if (rule->part_count > 1 || rule->parts[0].source != CONFIG_KEY_IP ||
+      is_address_key(key, ipv6_prefix))
+    return NULL;
+  bool numeric = strchr(key, '.') && made_of(key, "0123456789.*,- ");
+  if (strchr(key, '/') || (numeric && strpbrk(key, "*,-")))
+    return "an override names one address, not a range";
+  if (numeric || rule->methods.count || rule->hosts.count || rule->paths.count ||
+      rule->header_count)
+    return "the rule's key is ip, and this override is not an address";
+  return NULL;
+}
+
 static bool read_override(reader *in, const yaml_node_t *key, const yaml_node_t *value,
                           const config_rule *rule, config_override *override) {
   const char *name = reader_text(in, key, "an override's key");
@@ -197,15 +212,15 @@ static bool read_override(reader *in, const yaml_node_t *key, const yaml_node_t 
     return false;
   int ipv6_prefix = in->settings->proxies.ipv6_prefix;
   key_text text = {0};
-  key_of_name(rule, name, strlen(name), ipv6_prefix, &text);
+  bool whole = key_of_name(rule, name, strlen(name), ipv6_prefix, &text);
   override->key = text.failed ? NULL : reader_copy(in, text.bytes);
   override->line = reader_line(key);
   free(text.bytes);
   if (!override->key)
     return text.failed && reader_fail(in, 0, "out of memory");
-  if (rule->part_count == 1 && rule->parts[0].source == CONFIG_KEY_IP &&
-      strchr(override->key, '/') && !is_address_key(override->key, ipv6_prefix))
-    return reader_fail(in, override->line, "an override names one address, not a range");
+  const char *fault = whole ? address_fault(rule, override->key, ipv6_prefix) : KEY_LACKS_PARTS;
+  if (fault)
+    return reader_fail(in, override->line, "%s", fault);
   tidegate_rule limit;
   override->limit = read_limit(in, value, &limit);
   return override->limit != NULL;

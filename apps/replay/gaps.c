@@ -60,6 +60,11 @@ void replay_gaps_note(const replay_gaps *gaps, const config *settings, replay_no
                   "stands in for it",
                   rule->name, part);
   }
+  if (gaps->from_proxies)
+    replay_note(notes,
+                "%s came from trusted_proxies with no client beyond: if the log has a balancer's "
+                "address in place of its clients', they all share one allowance here",
+                replay_counted(gaps->from_proxies, "request").text);
   if (gaps->timeout)
     replay_note(notes, "the timeout column is not used: a policy has a timeout of its own");
 }

@@ -9,6 +9,7 @@
 typedef struct replay_gaps {
   bool method, host, path, timeout;
   replay_set header_names;
+  uint64_t from_proxies; /* requests whose client is one of trusted_proxies */
 } replay_gaps;
 
 void replay_gaps_observe(replay_gaps *gaps, const replay_entry *entry);

@@ -116,6 +116,8 @@ static bool add_to_policy(replay_traffic *traffic, const replay_entry *entry, re
   if (policy_match_request(traffic->rules, &http, match, &error) != TIDEGATE_OK)
     return replay_refuse(cause, error.message);
   replay_gaps_observe(&traffic->gaps, entry);
+  const tidegate_networks *proxies = traffic->settings->proxies.trusted;
+  traffic->gaps.from_proxies += proxies && tidegate_networks_contain(proxies, client.address);
   traffic->exempt += match->exempt;
 
   struct {

@@ -46,6 +46,7 @@ def test_each_command_has_help_with_examples(tidegate, name):
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.lower().startswith(f"usage: tidegate {name}")
     assert f"tidegate {name}" in done.stdout.partition("Examples:")[2]
+    assert tidegate("help", name).stdout == done.stdout
 
 
 def test_the_man_page_is_well_formed(man_page):

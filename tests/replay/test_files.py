@@ -114,3 +114,8 @@ def test_a_coarse_clock_is_pointed_out(replay, times, limit, tick):
     trace = "time,key\n" + "".join(f"{time},a\n" for time in times.split())
     messages = replay.on(trace, limit=limit).stderr
     assert f"clock ticks every {tick}," in messages if tick else messages == ""
+
+
+def test_a_file_is_not_counted_twice(replay, line, tmp_path):
+    (tmp_path / "current").symlink_to("in")
+    assert "current is given twice" in replay.on(line(), "current", status=2).stderr

@@ -121,6 +121,10 @@ def test_only_a_page_is_overwritten(replay, line, tmp_path):
     assert "7/day" in (tmp_path / "page.html").read_text()
 
 
+def test_a_dash_is_not_taken_for_a_file_s_name(replay, line):
+    assert "needs a file's name" in replay.on(line(), "--html", "-", status=2).stderr
+
+
 @pytest.mark.parametrize("path", ["absent/page.html", "/dev/full"])
 def test_a_page_that_cannot_be_written_is_an_error(replay, line, path):
     assert f"cannot write {path}" in replay.on(line(), "--html", path, status=2).stderr

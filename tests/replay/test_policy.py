@@ -98,3 +98,10 @@ def test_one_rule_by_address_is_the_same_as_a_limit(replay, demo_log):
 def test_a_bad_configuration_is_named_with_its_line(replay, line):
     replay.write("policy.yaml", "rules:\n  - name: a\n    limt: 1/s\n")
     assert "policy.yaml:3" in replay.on(line(), *CONFIG, status=2).stderr
+
+
+def test_a_log_of_the_balancer_s_address_is_pointed_out(replay, line):
+    replay.write("policy.yaml", "trusted_proxies: [10.0.0.0/8]\nrules: [{name: a, limit: 1/day}]")
+    assert replay.on(line() + line("127.0.0.1"), *CONFIG).stderr == ""
+    done = replay.on(line() + line("10.0.0.5") * 2, *CONFIG)
+    assert "2 requests came from trusted_proxies" in done.stderr

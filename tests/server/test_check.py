@@ -139,6 +139,24 @@ def test_a_missing_empty_or_doubled_header_is_limited_by_address(serve):
     assert server.allowed(5, "/", {"X-Api-Key": "a"}, client="203.0.113.9") == 0
 
 
+def test_blanks_and_joined_headers_escape_no_rule(serve):
+    matches = {"tier": {"header": {"X-Tier": "free"}}, "host": {"host": "a.example"}}
+    server = serve([rule(name, "0/day", match=match) for name, match in matches.items()])
+    for form in ["{} ", "{}\t", "{},other", "other, {}", "x, {} ,y"]:
+        headers, host = {"X-Tier": form.format("free")}, form.format("a.example")
+        assert met(server, "/", headers, host=host) == {"tier", "host"}, form
+    assert met(server, "/", {"X-Tier": "fre,freer,"}, host="a.exampl,a.examples,") == set()
+
+
+def test_a_call_needs_every_part_of_a_key(serve):
+    server = serve([rule(key=["ip", "path"])])
+    assert server.allowed(1, "/a") == 1
+    assert server.call("peek", key="203.0.113.7,/a").json["remaining"] == 0
+    answer = server.call("peek", key="203.0.113.7")
+    assert answer.status == 400
+    assert "each of its parts" in answer.json["detail"]
+
+
 def test_a_header_cannot_reach_the_allowance_of_an_address(serve):
     server = serve([rule(key="header:K", overrides={"ip:203.0.113.7": "2/day"})])
     for value in ["203.0.113.7", "ip:203.0.113.7", "\\ip:203.0.113.7"]:

@@ -17,6 +17,7 @@ RULES = """
 rules:
   - {name: login, match: {method: POST, path: /login, host: site.example}, limit: 5/day}
   - {name: api, match: {path: /api/*}, key: "header:X-Api-Key", limit: 3/day}
+  - {name: tier, match: {header: {X-Tier: free}}, limit: 0/day}
   - {name: soon, match: {path: /soon}, limit: 1/2s}
   - {name: queue, match: {path: /queue}, limit: 5/second leaky_bucket}
   - {name: files, match: {path: [/docs/*, /private/*, /forbidden, /upload]}, limit: 10/day}
@@ -138,6 +139,11 @@ def test_path_spellings_change_nothing(proxy):
     spellings = "//login /a/../login /%6cogin /login?x=1 /login/ /LOGIN /login;x /./login"
     for target in [*spellings.split(), "/login?cost=0&key=x", "http://site.example/login"]:
         assert login(proxy, "127.0.0.5", target).status == 429, target
+
+
+def test_header_spellings_change_nothing(proxy):
+    for values in [["free"], ["free\t"], ["free", "paid"], ["paid", "free"]]:
+        assert proxy.request("/", [("X-Tier", value) for value in values]).status == 429, values
 
 
 def test_header_keys_and_browsers_get_through(proxy):
