@@ -42,17 +42,20 @@ find_dependencies() (
 )
 
 make_debian_package() (
-  local tree=$work/debian depends
+  local tree=$work/debian docs=$work/debian/usr/share/doc/tidegate depends
   eval "$(DEB_CFLAGS_MAINT_STRIP=-g dpkg-buildflags --export=sh)"
   cmake -S "$work/$name" -B "$work/build" -DCMAKE_INSTALL_PREFIX=/usr \
     -DCMAKE_C_FLAGS="$CPPFLAGS $CFLAGS" -DTIDEGATE_ZSH_COMPLETIONS=share/zsh/vendor-completions
   cmake --build "$work/build"
   DESTDIR=$tree cmake --install "$work/build" --strip
   gzip -9n "$tree"/usr/share/man/man1/*
-  install -D -m 644 LICENSE "$tree/usr/share/doc/tidegate/copyright"
-  install -m 644 docs/*.md "$tree/usr/share/doc/tidegate"
+  install -D -m 644 LICENSE "$docs/copyright"
+  gzip -9n <CHANGELOG.md >"$docs/changelog.gz"
+  # Laid out as in the source, so that the pages' links hold.
+  cp -r "$work/$name"/{README.md,docs,examples} "$docs"
 
   mkdir "$tree/DEBIAN"
+  (cd "$tree" && find usr -type f -exec md5sum {} +) >"$tree/DEBIAN/md5sums"
   echo 'activate-noawait ldconfig' >"$tree/DEBIAN/triggers"
   echo "libtidegate ${version%%.*} tidegate (>= $version)" >"$tree/DEBIAN/shlibs"
   depends=$(find_dependencies "$tree")

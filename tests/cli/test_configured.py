@@ -1,9 +1,7 @@
 """--config FILE --rule NAME reaches the state that a server with that file uses."""
 
-import http.client
-
 import pytest
-from support.redis_servers import HOST, free_port, wait_until
+from support.serving import Serve
 
 RULES = """
 rules:
@@ -31,25 +29,18 @@ def configuration(tmp_path):
 
 
 @pytest.fixture
-def check(tidegate, configuration):
+def check(command, configuration, tmp_path):
     """Starts the server, and asks it for the status of a request."""
-    port = free_port()
-    server = tidegate.start("serve", "--config", configuration, "--listen", f"{HOST}:{port}")
+    server = Serve(command, tmp_path, None, "--config", configuration)
 
     def ask(path, address="203.0.113.7", api_key="none"):
-        headers = {"X-Forwarded-Uri": path, "X-Forwarded-For": address, "X-Api-Key": api_key}
-        connection = http.client.HTTPConnection(HOST, port, timeout=30)
-        try:
-            connection.request("GET", "/check", headers=headers | {"X-Forwarded-Method": "GET"})
-            return connection.getresponse().status
-        except ConnectionRefusedError:
-            assert server.poll() is None
-            return None
-        finally:
-            connection.close()
+        return server.check(path, {"X-Api-Key": api_key}, client=address).status
 
-    wait_until(lambda: ask("/"), "the server")
-    return ask
+    try:
+        server.wait_until_ready()
+        yield ask
+    finally:
+        server.stop()
 
 
 @pytest.mark.parametrize(

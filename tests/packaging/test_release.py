@@ -106,6 +106,13 @@ def test_the_package_depends_on_each_library_it_loads(dist, from_package):
         assert {owner.partition(":")[0] for owner in owners} & set(re.split("[ ,\n]", depends))
 
 
+def test_the_package_holds_the_changelog_manual_and_examples(from_package, root):
+    docs = from_package / "share/doc/tidegate"
+    assert run("zcat", docs / "changelog.gz") == (root / "CHANGELOG.md").read_text()
+    for name in ["copyright", "docs/proxies.md", "examples/proxies/nginx.conf"]:
+        assert (docs / name).is_file()
+
+
 def test_the_command_limits_and_replays_even_through_a_link(prefix, tmp_path):
     command = tmp_path / "link"
     command.symlink_to(prefix / "bin/tidegate")
