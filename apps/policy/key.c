@@ -8,7 +8,7 @@
 #define FALLBACK "ip:"
 #define FALLBACK_LENGTH (sizeof FALLBACK - 1)
 
-void key_append(key_text *text, const char *bytes, size_t length) {
+static void key_append(key_text *text, const char *bytes, size_t length) {
   if (text->failed)
     return;
   if (text->length + length >= text->size) {

@@ -15,8 +15,6 @@ typedef struct key_text {
   bool failed;
 } key_text;
 
-void key_append(key_text *text, const char *bytes, size_t length);
-
 /* Appends a request's key. `path` is the resolved form, or NULL if that is not known. */
 void key_of_request(const config_rule *rule, const policy_request *request, const char *path,
                     key_text *text);

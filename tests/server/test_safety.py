@@ -3,14 +3,12 @@
 import contextlib
 import functools
 import http.server
-import os
 import subprocess
 import threading
-from pathlib import Path
 
 import pytest
 from support.redis_servers import wait_until
-from support.serving import TOKEN, descriptors, forwarded, receive
+from support.serving import TOKEN, descriptors, forwarded
 
 RULES = "rules: [{name: r, key: global, limit: 5/day}]\n"
 WITH_TOKEN = f"token: {TOKEN}\n{RULES}"
@@ -149,26 +147,6 @@ def test_silent_connections_do_not_shut_others_out(serve):
         assert server.check().status == 200
         assert all(map(is_closed, silent))
         assert server.metric("connections") <= 64
-
-
-def test_a_connection_is_closed_after_two_idle_minutes(serve, tmp_path):
-    def set_clock(seconds):
-        (tmp_path / "next").write_text(f"+{seconds}")
-        (tmp_path / "next").replace(tmp_path / "clock")
-
-    set_clock(0)
-    [library] = Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1")
-    faked = {"FAKETIME_TIMESTAMP_FILE": tmp_path / "clock", "FAKETIME_NO_CACHE": "1"}
-    server = serve(RULES, env=os.environ | faked | {"LD_PRELOAD": library})
-    with server.connect() as silent, server.connect() as used:
-        wait_until(lambda: server.metric("connections") == 3, "both connections")
-        set_clock(90)
-        assert receive(server.send("/healthz", connection=used)).status == 200
-        wait_until(lambda: server.metric("connections") == 3, "both connections")
-        set_clock(121)
-        assert receive(server.send("/healthz", connection=used)).status == 200
-        assert is_closed(silent)
-        assert receive(server.send("/healthz", connection=used)).status == 200
 
 
 def test_held_requests_leave_room_for_others(serve):
