@@ -1,5 +1,6 @@
 """Requests a second of one FastAPI route under uvicorn: bare, with tidegate, and with slowapi."""
 
+import os
 import re
 import signal
 import socket
@@ -10,15 +11,15 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from http.client import HTTPConnection
 from importlib.util import find_spec
-from pathlib import Path
+from typing import Any
 
 import harness
 from fastapi import FastAPI, Request, Response
 
 LIMIT = 10_000_000
 RULE = f"{LIMIT}/day"
-SECONDS = 0.25  # short turns, and many, so that the contestants meet the same noise
-REPEATS = 3
+TURN = 0.02  # seconds: short turns, and many, so that the contestants meet the same noise
+TURNS = 30
 
 
 def bare() -> FastAPI:
@@ -60,49 +61,83 @@ def slowapi() -> FastAPI:
     return app
 
 
-@contextmanager
-def serve(factory: str) -> Iterator[int]:
-    """Runs one worker, and gives its port. A connection waits until the worker is ready."""
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        command = [sys.executable, __file__, factory, str(listener.fileno())]
-        server = subprocess.Popen(command, pass_fds=[listener.fileno()], cwd=Path(__file__).parent)
-        port = listener.getsockname()[1]
-    try:
-        yield port
-    finally:
-        server.kill()
-        server.wait()
+class Contestant:
+    """One worker under load from wrk. It is stopped except during its turns."""
 
+    def __init__(self, name: str, processes: ExitStack) -> None:
+        self.name = name
+        self.processes = processes
+        # A connection waits until the worker is ready.
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            command = [sys.executable, __file__, name, str(listener.fileno())]
+            self.worker = processes.enter_context(running(command, pass_fds=[listener.fileno()]))
+            self.port = listener.getsockname()[1]
 
-def remaining(port: int) -> int:
-    connection = HTTPConnection("127.0.0.1", port, timeout=60)
-    connection.request("GET", "/items/1")
-    value = connection.getresponse().getheader("X-RateLimit-Remaining", "0")
-    connection.close()
-    return int(value)
+    def remaining(self) -> int:
+        connection = HTTPConnection("127.0.0.1", self.port, timeout=60)
+        connection.request("GET", "/items/1")
+        value = connection.getresponse().getheader("X-RateLimit-Remaining", "0")
+        connection.close()
+        return int(value)
 
+    def start(self) -> None:
+        self.before = [self.remaining() for _ in range(100)][-1]
+        self.began = time.monotonic()
+        self.worker.send_signal(signal.SIGSTOP)
+        pin(self.worker, max)
+        url = f"http://127.0.0.1:{self.port}/items/1"
+        command = ["wrk", "-t1", "-c16", "-d1h", url]
+        self.wrk = self.processes.enter_context(running(command, stdout=subprocess.PIPE))
+        pin(self.wrk, min)
 
-def contestant(name: str, port: int) -> Callable[[], float]:
-    def measure() -> float:
-        before = remaining(port)
-        command = ["wrk", "-t1", "-c16", f"http://127.0.0.1:{port}/items/1"]
+    def take_turn(self) -> float:
         began = time.monotonic()
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as wrk:
-            time.sleep(SECONDS)
-            wrk.send_signal(signal.SIGINT)  # its own durations are whole seconds
-            report = wrk.communicate()[0]
+        self.worker.send_signal(signal.SIGCONT)
+        time.sleep(TURN)
+        self.worker.send_signal(signal.SIGSTOP)
+        return time.monotonic() - began
+
+    def finish(self) -> int:
+        """Returns how many requests were answered."""
+        self.wrk.send_signal(signal.SIGINT)
+        report = self.wrk.communicate()[0]
+        self.worker.send_signal(signal.SIGCONT)
         (sent,) = map(int, re.findall(r"(\d+) requests in", report))
         refused = sum(map(int, re.findall(r"Non-2xx or 3xx responses: (\d+)", report)))
-        harness.check_admitted(name, sent - refused, max(sent, 1), sent)
-        if name != "bare":
+        harness.check_admitted(self.name, sent - refused, max(sent, 1), sent)
+        if self.name != "bare":
             # A bucket refills meanwhile, and wrk does not count the requests that it abandons.
-            charged = before - remaining(port)
-            refill = LIMIT / 86_400 * (time.monotonic() - began)
-            harness.check_admitted(name, charged, sent - refill - 1, sent + 17)
-        return float(re.findall(r"Requests/sec:\s*([\d.]+)", report)[0])
+            charged = self.before - self.remaining()
+            refill = LIMIT / 86_400 * (time.monotonic() - self.began)
+            harness.check_admitted(self.name, charged, sent - refill - 1, sent + 17)
+        return sent
 
-    return measure
+
+@contextmanager
+def running(command: list[str], **options: Any) -> Iterator[subprocess.Popen[str]]:
+    with subprocess.Popen(command, text=True, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def pin(process: subprocess.Popen[str], choose: Callable[[set[int]], int]) -> None:
+    """Or else a worker that is woken would share wrk's core in some turns and not in others."""
+    for thread in os.listdir(f"/proc/{process.pid}/task"):
+        os.sched_setaffinity(int(thread), {choose(os.sched_getaffinity(0))})
+
+
+def measure(names: list[str]) -> dict[str, float]:
+    """One round, on new workers, as each process's layout in memory has a speed of its own."""
+    with ExitStack() as processes:
+        contestants = [Contestant(name, processes) for name in names]
+        for contestant in contestants:
+            contestant.start()
+        time.sleep(0.1)  # for the last wrk to connect
+        turns = harness.interleave({each.name: each.take_turn for each in contestants}, TURNS)
+        return {each.name: each.finish() / sum(turns[each.name]) for each in contestants}
 
 
 def main() -> None:
@@ -111,14 +146,8 @@ def main() -> None:
         names.append("slowapi")
     else:
         harness.missing("slowapi", "it is not installed")
-    with ExitStack() as servers:
-        ports = {name: servers.enter_context(serve(name)) for name in names}
-        for port in ports.values():
-            for _ in range(100):
-                remaining(port)
-        contestants = {name: contestant(name, port) for name, port in ports.items()}
-        runs = [harness.interleave(contestants) for _ in range(REPEATS)]
-    rates = {name: [rate for run in runs for rate in run[name]] for name in names}
+    rounds = [measure(names) for _ in range(harness.ROUNDS)]
+    rates = {name: [each[name] for each in rounds] for name in names}
     harness.figures("A FastAPI route under uvicorn", "requests a second", rates)
     if "slowapi" in rates:
         shares = {name: harness.ratio(rates[name], rates["bare"]) for name in names[1:]}
