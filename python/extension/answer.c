@@ -81,35 +81,55 @@ PyObject *result_headers(PyObject *object, void *Py_UNUSED(closure)) {
   return headers;
 }
 
-static PyObject *asgi_header(const tidegate_header *header) {
-  size_t length = strlen(header->name);
+static PyObject *lower_name(const char *text) {
+  size_t length = strlen(text);
   PyObject *name = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)length);
   if (!name)
     return NULL;
   char *lower = PyBytes_AsString(name);
   for (size_t i = 0; i < length; i++)
-    lower[i] = (char)(header->name[i] | 0x20); /* names hold only letters and hyphens */
-  PyObject *value = PyBytes_FromString(header->value);
+    lower[i] = (char)(text[i] | 0x20); /* names hold only letters and hyphens */
+  return name;
+}
+
+static PyObject *asgi_header(const tidegate_header *header, recent_header *recent) {
+  bool known = recent->pair && recent->name == header->name;
+  if (known && strcmp(PyBytes_AsString(PyTuple_GetItem(recent->pair, 1)), header->value) == 0)
+    return Py_NewRef(recent->pair);
+  PyObject *name = known ? Py_NewRef(PyTuple_GetItem(recent->pair, 0)) : lower_name(header->name);
+  PyObject *value = name ? PyBytes_FromString(header->value) : NULL;
   PyObject *pair = value ? PyTuple_Pack(2, name, value) : NULL;
-  Py_DECREF(name);
+  Py_XDECREF(name);
   Py_XDECREF(value);
+  if (pair) {
+    Py_XDECREF(recent->pair);
+    *recent = (recent_header){header->name, Py_NewRef(pair)};
+  }
   return pair;
 }
 
-PyObject *result_asgi_headers(PyObject *object, void *Py_UNUSED(closure)) {
-  const result_object *self = (result_object *)object;
+PyObject *asgi_headers_after(PyObject *first, const result_object *self) {
   if (is_unpickled(self))
     return unpickled(self, "asgi_headers", &PyList_Type);
+  module_state *state = PyType_GetModuleState(Py_TYPE((PyObject *)self));
   tidegate_answer answer;
   if (!format_answer(self, &answer))
     return NULL;
-  PyObject *headers = PyList_New((Py_ssize_t)answer.header_count);
-  for (size_t i = 0; headers && i < answer.header_count; i++) {
-    PyObject *pair = asgi_header(&answer.headers[i]);
-    if (!pair || PyList_SetItem(headers, (Py_ssize_t)i, pair) < 0)
+  Py_ssize_t before = first ? PyList_Size(first) : 0;
+  Py_ssize_t count = before + (Py_ssize_t)answer.header_count;
+  PyObject *headers = PyList_New(count);
+  for (Py_ssize_t i = 0; headers && i < count; i++) {
+    PyObject *pair =
+        i < before ? Py_XNewRef(PyList_GetItem(first, i))
+                   : asgi_header(&answer.headers[i - before], &state->recent_headers[i - before]);
+    if (!pair || PyList_SetItem(headers, i, pair) < 0)
       Py_CLEAR(headers);
   }
   return headers;
+}
+
+PyObject *result_asgi_headers(PyObject *object, void *Py_UNUSED(closure)) {
+  return asgi_headers_after(NULL, (result_object *)object);
 }
 
 PyObject *result_problem(PyObject *object, void *Py_UNUSED(closure)) {

@@ -55,9 +55,21 @@ void free_object(PyObject *self) {
 
 static int fill_module(PyObject *module) {
   static PyType_Spec *const specs[TYPE_COUNT] = {
-      [STORE_TYPE] = &store_spec,       [LIMITER_TYPE] = &limiter_spec,
-      [RESULT_TYPE] = &result_spec,     [WAITER_TYPE] = &waiter_spec,
-      [EXCHANGE_TYPE] = &exchange_spec, [NETWORKS_TYPE] = &networks_spec,
+      [STORE_TYPE] = &store_spec,           [LIMITER_TYPE] = &limiter_spec,
+      [RESULT_TYPE] = &result_spec,         [WAITER_TYPE] = &waiter_spec,
+      [EXCHANGE_TYPE] = &exchange_spec,     [NETWORKS_TYPE] = &networks_spec,
+      [ASGI_VISIT_TYPE] = &asgi_visit_spec,
+  };
+  static const char *const words[WORD_COUNT] = {
+      [TYPE_WORD] = "type",
+      [HEADERS_WORD] = "headers",
+      [CLIENT_WORD] = "client",
+      [METHOD_WORD] = "method",
+      [VISIT_WORD] = "tidegate.visit",
+      [CLIENT_KEY_WORD] = "client_key",
+      [TURN_AWAY_WORD] = "turn_away",
+      [ADMIT_WORD] = "admit",
+      [BEGIN_WORD] = "begin",
   };
   static const struct {
     const char *name;
@@ -72,6 +84,11 @@ static int fill_module(PyObject *module) {
                           ? PyStructSequence_NewType(&figures_description)
                           : (PyTypeObject *)PyType_FromModuleAndSpec(module, specs[i], NULL);
     if (!state->types[i] || PyModule_AddType(module, state->types[i]) < 0)
+      return -1;
+  }
+  for (int i = 0; i < WORD_COUNT; i++) {
+    state->words[i] = PyUnicode_InternFromString(words[i]);
+    if (!state->words[i])
       return -1;
   }
   for (size_t i = 0; i < sizeof operations / sizeof *operations; i++)
@@ -91,6 +108,10 @@ static int clear_module(PyObject *module) {
   module_state *state = PyModule_GetState(module);
   for (int i = 0; i < TYPE_COUNT; i++)
     Py_CLEAR(state->types[i]);
+  for (int i = 0; i < WORD_COUNT; i++)
+    Py_CLEAR(state->words[i]);
+  for (size_t i = 0; i < MOST_HEADERS; i++)
+    Py_CLEAR(state->recent_headers[i].pair);
   return 0;
 }
 
@@ -100,6 +121,7 @@ static void free_module(void *module) {
 
 static PyMethodDef functions[] = {
     {"perform", AS_METHOD(perform), METH_FASTCALL, NULL},
+    {"pass_gate", AS_METHOD(pass_gate), METH_FASTCALL, NULL},
     {"check_rule", check_rule, METH_VARARGS, NULL},
     {"check_timeout", check_timeout, METH_O, NULL},
     {"_restore_result", restore_result, METH_VARARGS, NULL},

@@ -28,11 +28,36 @@ enum {
   EXCHANGE_TYPE,
   NETWORKS_TYPE,
   FIGURES_TYPE,
+  ASGI_VISIT_TYPE,
   TYPE_COUNT
 };
 
+/* The keys and method names that asgi.c looks up. */
+enum {
+  TYPE_WORD,
+  HEADERS_WORD,
+  CLIENT_WORD,
+  METHOD_WORD,
+  VISIT_WORD,
+  CLIENT_KEY_WORD,
+  BEGIN_WORD,
+  TURN_AWAY_WORD,
+  ADMIT_WORD,
+  WORD_COUNT
+};
+
+#define MOST_HEADERS (sizeof((tidegate_answer *)0)->headers / sizeof(tidegate_header))
+
+/* The ASGI header last made at one position. Most are the same in the next response. */
+typedef struct recent_header {
+  const char *name; /* the library's constant */
+  PyObject *pair;
+} recent_header;
+
 typedef struct module_state {
   PyTypeObject *types[TYPE_COUNT];
+  PyObject *words[WORD_COUNT]; /* interned */
+  recent_header recent_headers[MOST_HEADERS];
   struct waiter_object *first_woken, *last_woken;
 } module_state;
 
@@ -136,6 +161,9 @@ PyObject *restore_result(PyObject *module, PyObject *args);
 
 PyObject *result_headers(PyObject *self, void *unused);
 PyObject *result_asgi_headers(PyObject *self, void *unused);
+/* A new list: those of the list `first`, if any, and then those of a result that was decided here.
+ */
+PyObject *asgi_headers_after(PyObject *first, const result_object *self);
 PyObject *result_problem(PyObject *self, void *unused);
 PyObject *result_limits(PyObject *self, void *unused);
 
@@ -177,12 +205,14 @@ tidegate_status exchange_settle(PyObject *exchange, tidegate_result *result, tid
 PyObject *store_open_probe(PyObject *store, PyObject *unused);
 PyObject *store_endpoint(PyObject *store, void *unused);
 
-/* ---- waiter.c, addresses.c ------------------------------------------------------------------- */
+/* ---- waiter.c, addresses.c, asgi.c ----------------------------------------------------------- */
 
 extern PyType_Spec waiter_spec;
 extern PyType_Spec networks_spec;
+extern PyType_Spec asgi_visit_spec;
 
 PyObject *address_key(PyObject *module, PyObject *args, PyObject *keywords);
 PyObject *find_client(PyObject *module, PyObject *const *args, Py_ssize_t count);
+PyObject *pass_gate(PyObject *module, PyObject *const *args, Py_ssize_t count);
 
 #endif

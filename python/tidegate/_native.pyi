@@ -1,4 +1,4 @@
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, MutableMapping, Sequence
 from typing import Any, Final, Self, final
 
 from tidegate.core.calls import Duration, Item, Key
@@ -141,6 +141,28 @@ class Networks:
 
     def __new__(cls, ranges: Iterable[str], /) -> Self: ...
     def __contains__(self, address: str, /) -> bool: ...
+
+class AsgiVisit:
+    """A subclass has `client_key()`, `begin(message)` and `turn_away(send)`, for the rest."""
+
+    middleware: Any
+    outer: Self | None
+    scope: MutableMapping[str, Any]
+    next_receive: Callable[[], Awaitable[MutableMapping[str, Any]]]
+    next_send: Callable[[MutableMapping[str, Any]], Awaitable[None]]
+    route: Any
+    prepaid: tuple[Any, ...]
+    quick_result: AcquireResult | None
+    begun: bool
+
+    def __new__(
+        cls, middleware: Any, shortcuts: Any, outer: Any, scope: Any, receive: Any, send: Any, /
+    ) -> Self: ...
+    def send(self, message: MutableMapping[str, Any], /) -> Awaitable[None]:
+        """Pass a message on, adding the headers of `quick_result` to a response."""
+
+def pass_gate(gate: Any, scope: Any, receive: Any, send: Any, /) -> Awaitable[None]:
+    """Charge the scope's visit by `shortcuts[gate][method]`, or else call `gate.admit`."""
 
 def address_key(address: str, ipv6_prefix: int = 64) -> str: ...
 def find_client(

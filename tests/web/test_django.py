@@ -5,6 +5,7 @@ import types
 
 import pytest
 from django.http import HttpResponse
+from django.urls import path as route
 from django.utils.asyncio import async_unsafe
 from django.utils.decorators import method_decorator
 from django.views import View
@@ -121,6 +122,17 @@ def test_a_throttle(kit, rest):
     assert used(kit) == 2
     assert kit.call("/b", **ann).status_code == 200
     assert kit.call("/a", headers={"X-User": "bob"}).status_code == 200
+
+
+def test_throttled_views_with_one_url_name_have_their_own_state(kit, rest):
+    class Shop(rest.Base):
+        throttle_classes = (kit.limiter.throttle("1/hour"),)
+
+    class Blog(Shop): ...
+
+    for url, view in [("shop", Shop), ("blog", Blog)]:
+        kit.urls.urlpatterns.append(route(url, view.as_view(), name="index"))
+    assert kit.statuses(2, "/shop") + kit.statuses(2, "/blog") == [200, 429] * 2
 
 
 def test_the_decorator_on_rest_views(kit, rest):

@@ -4,6 +4,7 @@ import functools
 import ipaddress
 import logging
 import random
+import re
 import time
 import uuid
 
@@ -76,6 +77,15 @@ def test_state_is_per_route_and_client_not_per_url(make):
     assert kit.call("/items/1", OTHER).status_code == 200
     assert kit.statuses(2, "/b") == [200, 429]
     assert "RateLimit" not in kit.call("/free").headers
+
+
+def test_clients_learn_nothing_of_the_code_from_an_unnamed_limit(make):
+    kit = make()
+    kit.route("/a", kit.limiter.limit("0/hour"))
+    denied = kit.call("/a")
+    (policy,) = denied.json()["violated-policies"]
+    assert re.fullmatch("[0-9a-f]{12}", policy)
+    assert denied.headers["RateLimit-Policy"] == f'"{policy}";q=0;w=3600'
 
 
 def test_a_name_is_shared(make):

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+import gc
+import sys
 import types
+from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from typing import Annotated
 
 import httpx
 import pytest
+import tidegate
 from fastapi import APIRouter, Depends, FastAPI, Form, Header, HTTPException, Request, WebSocket
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import PlainTextResponse, StreamingResponse
@@ -116,6 +120,65 @@ def test_routes_added_after_the_first_request(app, client, limiter):
     assert used(limiter) == 5
 
 
+@pytest.mark.parametrize("mounted", [False, True])
+def test_a_route_added_to_a_router_in_use_meets_the_defaults_at_once(app, client, storage, mounted):
+    Limiter(app, storage=storage, default_limits="1/hour")
+    outer, inner, parent = APIRouter(), APIRouter(), FastAPI() if mounted else app
+    outer.include_router(inner)
+    parent.include_router(outer)
+    if mounted:
+        app.mount("", parent)
+    assert statuses(client, 2, "/late") == [404, 429]
+    runs = []
+    inner.get("/late")(lambda: runs.append(1))
+    assert (statuses(client, 2, "/late"), runs) == ([429, 429], [])
+
+
+def test_routers_from_one_factory_have_their_own_state(app, client, limiter):
+    for prefix in ("/users", "/items"):
+        router = APIRouter(dependencies=[Depends(limiter.dependency("1/hour"))])
+        router.get("/all")(lambda: None)
+        router.post("/all")(lambda: None)
+        app.include_router(router, prefix=prefix)
+    for path in ("/users/all", "/items/all"):
+        assert statuses(client, 2, path) + statuses(client, 2, path, "POST") == [200, 429] * 2
+
+
+def test_an_endpoints_own_headers_stand_on_every_request(app, client, limiter):
+    app.get("/a")(lambda: PlainTextResponse("", headers={"X-RateLimit-Remaining": "7"}))
+    for _ in range(3):
+        headers = client.get("/a").headers
+        assert headers.get_list("X-RateLimit-Remaining") == ["7"]
+        assert headers.get_list("X-RateLimit-Limit") == ["100"]
+
+
+@pytest.mark.parametrize("pair", [tuple, list])
+def test_requests_in_either_shape_are_read_alike_and_leak_nothing(app, storage, pair):
+    limiter = Limiter(app, storage=storage, ipv6_prefix=48)
+
+    @app.get("/a")
+    @limiter.limit("500/hour")
+    async def endpoint(): ...
+
+    seen = Counter()
+
+    async def send(message):
+        seen[message.get("status")] += 1
+
+    async def serve(count):
+        for i in range(count):
+            forwarded = [pair((b"x-forwarded-for", b"2001:db8::1"))] * (i % 2)
+            client = pair(("127.0.0.1" if forwarded else f"2001:db8:0:{i:x}::1", 1))
+            scope = {"type": "http", "method": "GET", "path": "/a", "query_string": b""}
+            await app(scope | {"client": client, "headers": forwarded}, None, send)
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    before = asyncio.run(serve(100))
+    assert asyncio.run(serve(900)) - before < 100
+    assert (seen[200], seen[429]) == (500, 500)
+
+
 def test_a_limiter_that_serves_two_apps_keeps_them_apart():
     limiter, router = Limiter(), APIRouter()
     router.get("/a")(limiter.limit("1/hour")(lambda: None))
@@ -131,6 +194,34 @@ def test_two_limiters_on_one_app(app, client, limiter, storage):
     app.get("/a")(second.limit("1/hour")(lambda: None))
     assert statuses(client, 2, "/a") == [200, 429]
     assert client.get("/a").headers.get_list("X-RateLimit-Remaining") == ["0"]
+
+
+def test_a_mounted_apps_own_limiter_denies_without_charging_the_outer_one(app, client, limiter):
+    inner = FastAPI()
+    inner.get("/a")(Limiter(inner).limit("1/hour")(lambda: None))
+    app.mount("/inner", inner)
+    assert (statuses(client, 3, "/inner/a"), used(limiter)) == ([200, 429, 429], 1)
+
+
+def test_a_dependency_that_catches_everything_does_not_make_a_denial_a_500(app, client, limiter):
+    def session():
+        try:
+            yield
+        except Exception as error:
+            raise HTTPException(500) from error
+
+    limit = limiter.limit("1/hour", key_func=lambda request: "key")
+    app.get("/a", dependencies=[Depends(session)])(limit(lambda: None))
+    assert (statuses(client, 3, "/a"), used(limiter)) == ([200, 429, 429], 1)
+
+
+def test_on_denied_chooses_any_status_but_must_give_a_response(app, client):
+    answers = {"/a": PlainTextResponse("", 500), "/b": {"error": "later"}}
+    Limiter(app, default_limits="0/hour", on_denied=lambda request, _: answers[request.url.path])
+    app.get("/{page}")(lambda: None)
+    assert statuses(client, 2, "/a") == [500, 500]
+    with pytest.raises(TypeError, match="must return a Response"):
+        client.get("/b")
 
 
 def test_the_depends_form(app, client, limiter):
@@ -331,15 +422,24 @@ def test_the_wrong_order_fails_when_it_is_declared(app, attached, kind):
         def endpoint(): ...
 
 
+def test_the_wrong_order_on_an_objects_router_fails_when_it_is_declared():
+    limiter, shop = Limiter(), types.SimpleNamespace(router=APIRouter())
+    with pytest.raises(SetupError, match="below the route decorator"):
+
+        @limiter.limit("1/hour")
+        @shop.router.get("/a")
+        def endpoint(): ...
+
+
 def test_the_wrong_order_on_a_router_out_of_sight_fails_each_request(app, client, limiter):
-    module = types.SimpleNamespace(router=APIRouter())
+    routers = [APIRouter()]
 
     @limiter.limit("1/hour")
-    @module.router.get("/a")
+    @routers[0].get("/a")
     def endpoint():
         raise AssertionError("it ran")
 
-    app.include_router(module.router)
+    app.include_router(routers[0])
     for _ in range(2):
         with pytest.raises(SetupError, match="below the route decorator"):
             client.get("/a")
@@ -351,6 +451,11 @@ def test_misuse_is_named(app, client, limiter):
         Limiter(app)
     with pytest.raises(TypeError, match="dependency"):
         limiter.limit("1/hour")(APIRouter())
+    with pytest.raises(TypeError, match="one endpoint"):
+        limiter.limit("1/hour")(app.routes[0])
+    app.get("/http")(limiter.limit_messages("1/hour")(lambda: None))
+    with pytest.raises(SetupError, match="no WebSocket"):
+        client.get("/http")
     with pytest.raises(TypeError, match="exempt_when"):
         limiter.exempt(APIRouter())
     with pytest.raises(TypeError, match="storage_uri"):
@@ -360,6 +465,16 @@ def test_misuse_is_named(app, client, limiter):
     for proxies in (["10.0.0.0/33"], -1):
         with pytest.raises(ValueError, match=r"10\.0\.0\.0/33|trusted_proxies"):
             Limiter(trusted_proxies=proxies)
+    for flag in ("shadow", "block", "only_failures"):
+        with pytest.raises(TypeError, match=f"{flag} must be True or False"):
+            limiter.limit("1/hour", **{flag: "false"})
+    with pytest.raises(TypeError, match="shadow must be True or False"):
+        Limiter(shadow="false")
+    for method in ("PSOT", "GET, POST"):
+        with pytest.raises(ValueError, match=method):
+            limiter.limit("1/hour", methods=[method])
+    with pytest.raises(TypeError, match=r"tidegate\.adapters\.fastapi"):
+        tidegate.Limiter(app)
     with pytest.raises(ValueError, match="ipv6_prefix"):
         Limiter(ipv6_prefix=129)
 

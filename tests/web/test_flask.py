@@ -1,7 +1,5 @@
 """What is particular to Flask."""
 
-import types
-
 import flask
 import pytest
 from flask.views import MethodView
@@ -128,6 +126,18 @@ def test_an_error_handler_makes_the_denial(app, limiter, handled):
     assert (denied.text, denied.headers["Retry-After"]) == ("wait 60", "60")
 
 
+@pytest.mark.parametrize("options", [{}, {"key_func": lambda request: "key"}])
+def test_a_handler_for_all_exceptions_does_not_make_a_denial_a_500(app, limiter, options):
+    app.errorhandler(Exception)(lambda error: ("oops", 500))
+    app.get("/a")(limiter.limit("1/hour", **options)(lambda: ""))
+    assert statuses(app, 3, "/a") == [200, 429, 429]
+
+
+def test_a_limit_on_the_app_object_is_refused(app, limiter):
+    with pytest.raises(TypeError, match="default_limits"):
+        limiter.limit("1/hour")(app)
+
+
 @pytest.mark.parametrize(("proxies", "hops"), [(None, 2), (["10.0.0.0/8"], 1)])
 def test_behind_proxy_fix(app, proxies, hops):
     app.wsgi_app = ProxyFix(app.wsgi_app, x_for=hops)
@@ -150,13 +160,13 @@ def test_the_wrong_order_fails_when_it_is_declared(app, attached, on_blueprint):
 
 
 def test_the_wrong_order_on_a_blueprint_out_of_sight_fails_each_request(app, limiter):
-    module = types.SimpleNamespace(blueprint=flask.Blueprint("api", __name__))
+    blueprints = [flask.Blueprint("api", __name__)]
 
     @limiter.limit("1/hour")
-    @module.blueprint.route("/a")
+    @blueprints[0].route("/a")
     def view():
         raise AssertionError("it ran")
 
-    app.register_blueprint(module.blueprint)
+    app.register_blueprint(blueprints[0])
     with pytest.raises(SetupError, match="below the route decorator"):
         statuses(app, 1, "/a")

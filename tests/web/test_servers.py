@@ -51,6 +51,13 @@ def test_four_workers_admit_the_limit_once_and_replacing_them_all_changes_nothin
         assert server.get("/limited").status_code == 429
 
 
+@pytest.mark.parametrize("preload", ["", "--preload"])
+def test_where_nothing_can_be_shared_each_worker_has_the_limit_and_says_so(preload):
+    with Server(f"{GUNICORN} -w 2 {preload} unshared:app") as server:
+        assert list(server.admitted_by_each(2, requests=101).values()) == [100, 100]
+        assert server.log.count("each gunicorn worker has its own allowance") == 2
+
+
 def admitted_at_once(server, path="/limited"):
     with ThreadPoolExecutor(8) as threads:
         statuses = list(threads.map(lambda _: server.get(path).status_code, range(120)))

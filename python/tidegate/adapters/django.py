@@ -157,7 +157,8 @@ class _Visit(Visit):
     def route_name(self) -> str:
         match = self._request.resolver_match
         # Not the pattern: a router serves one view under several, for the sake of format suffixes.
-        return match.view_name if match else ""
+        view = getattr(match.func, "cls", match.func) if match else None
+        return f"{name_of(view)} {match.view_name}" if match else ""
 
     def is_own(self, limits: tuple[Limit, ...], request: Any) -> bool:
         # `method_decorator` and `api_view` hide their decorators from `find_route`.

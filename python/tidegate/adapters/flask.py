@@ -68,13 +68,18 @@ class Limiter(WebLimiter):
 
     def _after(self, response: Response) -> Response:
         visit = self._visit()
+        handled = visit.denial is not None
         if not run_sync(visit.finish(response.status_code, _RUNNER)) and visit.denial:
             response.close()
-            response = current_app.make_response(current_app.handle_user_exception(visit.denial))
+            # The app's error handlers have their say, unless they have just made this response.
+            answer = visit.denial if handled else current_app.handle_user_exception(visit.denial)
+            response = current_app.make_response(answer)  # type: ignore[arg-type]
         run_sync(add_headers(visit, response, _RUNNER))
         return response
 
     def _decorate(self, target: Any, terms: Terms) -> Any:
+        if isinstance(target, Flask):
+            raise TypeError("limit takes a view or a blueprint: for an app, use default_limits=")
         if not isinstance(target, Blueprint):
             return super()._decorate(target, terms)
 

@@ -21,6 +21,8 @@ class Peers:
         self._reads_from_left: bool | None = None
 
     def is_rewritten(self, host: str, port: object, forwarded_for: str) -> bool:
+        if forwarded_for == host:  # one proxy, as is usual
+            return True
         entries = [entry.strip() for entry in forwarded_for.split(",")]
         spellings = (host, f"[{host}]", f"{host}:{port}", f"[{host}]:{port}")
         # A direct client may name itself last too, which changes nothing: it is read first.

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any, TypeVar, Unpack
+from types import MethodType
+from typing import Any, TypeAlias, TypeVar, Unpack
 
 import anyio
 from starlette.applications import Starlette
@@ -15,18 +18,23 @@ from starlette.routing import BaseRoute, Router
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocket
 
+from tidegate._native import AsgiVisit, pass_gate
 from tidegate.adapters.visit import PROBLEM_TYPE, Connection, Route, Visit
 from tidegate.adapters.web import Settings, Site, WebLimiter, handler_of, is_a
+from tidegate.core.abstracts import AcquireResult
 from tidegate.limiter.errors import RateLimitExceeded, SetupError
 from tidegate.limiter.runners import Runner, SyncRunner
-from tidegate.limiter.terms import Options, RuleSource, Terms
+from tidegate.limiter.terms import Limit, Options, RuleSource, Terms
 from tidegate.limiter.wrapping import Args, Kwargs, name_of
 
 __all__ = ["Limiter", "RateLimitExceeded"]
 
 F = TypeVar("F")
 
-_VISITS = "tidegate.visits"
+_Shortcut: TypeAlias = tuple[ASGIApp, Route, tuple[Limit, ...], Callable[[str], AcquireResult], int]
+"""What `pass_gate` needs: the route's own `handle`, its limits, and the IPv6 prefix."""
+
+_VISIT = "tidegate.visit"
 _POLICY_VIOLATION = 1008
 # The messages that begin a response, and the status of those that carry none.
 _BEGINNINGS = {
@@ -85,7 +93,7 @@ class Limiter(WebLimiter):
         return super().exempt(endpoint)
 
     def _decorate(self, target: Any, terms: Terms) -> Any:
-        if isinstance(target, Starlette | Router):
+        if isinstance(target, Starlette | Router | BaseRoute):
             raise TypeError("limit takes one endpoint: for a router, use limiter.dependency")
         return super()._decorate(target, terms)
 
@@ -100,56 +108,64 @@ class Limiter(WebLimiter):
     def _flatten(self, routes: Sequence[BaseRoute]) -> Iterable[BaseRoute]:
         return routes
 
-    def _leaves(self, routes: Sequence[BaseRoute]) -> Iterator[BaseRoute]:
+    def _leaves(self, routes: list[BaseRoute], lists: list[list[BaseRoute]]) -> Iterator[BaseRoute]:
+        """The routes that lead to no others. Each list of routes on the way is added to `lists`."""
+        lists += _with_included(routes)
         for route in self._flatten(routes):
             inner = getattr(route, "app", None) if hasattr(route, "routes") else None
             while inner is not None and not isinstance(inner, Starlette | Router):
                 inner = getattr(inner, "app", None)  # middleware around a mounted app
-            yield from [route] if inner is None else self._leaves(inner.routes)
+            yield from [route] if inner is None else self._leaves(inner.routes, lists)
+
+
+def _with_included(routes: list[BaseRoute]) -> Iterator[list[BaseRoute]]:
+    yield routes
+    for route in routes:
+        if included := getattr(route, "original_router", None):  # FastAPI's
+            yield from _with_included(included.routes)
 
 
 def _middleware(app: ASGIApp, limiter: Limiter, site: Site, root: Starlette) -> ASGIApp:
-    return _Middleware(app, limiter, site, root).serve  # quicker to call than an object
+    return _Middleware(app, limiter, site, root).serve
 
 
 class _Middleware:
     def __init__(self, app: ASGIApp, limiter: Limiter, site: Site, root: Starlette) -> None:
-        self.app = app
+        # A method is quicker to call than its object.
+        self.app: ASGIApp = app if inspect.isroutine(app) else app.__call__  # type: ignore[operator]
         self.limiter = limiter
         self.site = site
         self.root = root
-        self.router = root.router
-        self.gated = -1
-        self.quick: dict[tuple[_Gate, str | None], Route] = {}
+        self.shortcuts: dict[_Gate, dict[str, _Shortcut]] = {}
+        self.route_names: dict[_Gate | None, str] = {}
+        self.gate_routes()
         site.open()
 
     def gate_routes(self) -> None:
         """Routing is the app's to do, and doing it twice is slow. So each route reports in."""
-        for route in self.limiter._leaves(self.router.routes):
-            if not _has_gate(route):
-                route.handle = _Gate(route).handle  # type: ignore[assignment]
-        self.gated = len(self.router.routes)
+        self.lists: list[list[BaseRoute]] = []
+        taken: Counter[str] = Counter()
+        for route in self.limiter._leaves(self.root.routes, self.lists):
+            gate = _gate_of(route) or _Gate(route)
+            route.handle = MethodType(pass_gate, gate)  # type: ignore[method-assign]
+            # Routers from one factory differ only in the prefix under which they are included.
+            name = f"{name_of(getattr(route, 'endpoint', route))} {getattr(route, 'path', '')}"
+            taken[name] += 1
+            self.route_names.setdefault(gate, f"{name}#{taken[name]}")
+        self.gated = [list(routes) for routes in self.lists]
 
     async def serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         limiter = self.limiter
         kind = scope["type"]
-        outer = scope.get(_VISITS, ())
-        if kind == "lifespan" or (outer and _is_among(limiter, outer)):
+        outer = scope.get(_VISIT)
+        if kind == "lifespan" or (outer is not None and outer.is_within(limiter)):
             await self.app(scope, receive, send)
             return
-        if self.gated != len(self.router.routes):
+        if self.gated != self.lists or self.lists[0] is not self.root.router.routes:
             self.gate_routes()
 
-        # Without a constructor, whose call would show in a small endpoint's throughput.
-        visit = _Visit()
-        visit.middleware = self
-        visit.limiter = limiter
-        visit.rules = limiter._site = self.site
-        visit.scope = scope
-        visit.next_receive = receive
-        visit.next_send = send
-        visit.begun = False
-        scope[_VISITS] = (*outer, visit) if outer else (visit,)
+        limiter._site = self.site
+        visit = scope[_VISIT] = _Visit(self, self.shortcuts, outer, scope, receive, send)
         token = limiter._visits.set(visit)
         try:
             await self.app(scope, receive if kind == "http" else visit.receive, visit.send)
@@ -159,7 +175,7 @@ class _Middleware:
             await visit.refuse(denial, visit.send)
         finally:
             limiter._visits.reset(token)
-            scope[_VISITS] = outer
+            scope[_VISIT] = outer
 
 
 class _Gate:
@@ -170,27 +186,10 @@ class _Gate:
         methods = getattr(route, "methods", None) or ()
         self.methods = {*methods, "HEAD"} if "GET" in methods else methods
 
-    def handle(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
-        visits: Sequence[_Visit] = scope.get(_VISITS, ())
-        if len(visits) == 1:
-            visit = visits[0]
-            route = visit.middleware.quick.get((self, scope.get("method")))
-            if route is not None:
-                visit.scope = scope
-                if result := visit.enter_quickly(route):
-                    return self.next(scope, receive, send)
-                return visit.refuse(visit.deny(result), send)
-        return self._handle(visits, scope, receive, send)
-
-    async def _handle(
-        self, visits: Sequence[_Visit], scope: Scope, receive: Receive, send: Send
-    ) -> None:
+    async def admit(self, scope: Scope, receive: Receive, send: Send) -> None:
+        visits: list[_Visit] = scope[_VISIT].chain() if scope.get(_VISIT) else []
         try:
-            for each in visits:
-                each.scope, each.gate = scope, self
-                await each.enter(_RUNNER)
-                if len(visits) > 1:
-                    each.itemise()  # so that it looks for another limiter's headers
+            await self._enter(visits, scope)
             await self.next(scope, receive, send)
         except RateLimitExceeded as denial:  # before a mounted app can turn it into a 500
             visit = next((visit for visit in visits if visit.can_refuse(denial)), None)
@@ -198,16 +197,38 @@ class _Gate:
                 raise
             await visit.refuse(denial, send)
 
+    async def _enter(self, visits: list[_Visit], scope: Scope) -> None:
+        try:
+            for visit in visits:
+                visit.scope, visit.gate = scope, self
+                await visit.enter(_RUNNER)
+        except RateLimitExceeded:
+            for visit in visits:
+                if visit.denial is None:
+                    await visit.undo(_RUNNER)
+            raise
 
-class _Visit(Visit):
+
+class _Visit(AsgiVisit, Visit):
     counts_unrouted_success = True
 
     gate: _Gate | None = None
     middleware: _Middleware
-    scope: Scope
-    next_receive: Receive
-    next_send: Send
-    begun: bool
+
+    @property
+    def limiter(self) -> Limiter:  # type: ignore[override]
+        return self.middleware.limiter
+
+    @property
+    def rules(self) -> Site:  # type: ignore[override]
+        return self.middleware.site
+
+    def chain(self) -> list[_Visit]:
+        """One visit for each limiter that the request has passed, the outermost first."""
+        return [*self.outer.chain(), self] if self.outer else [self]
+
+    def is_within(self, limiter: Limiter) -> bool:
+        return any(visit.limiter is limiter for visit in self.chain())
 
     @property
     def http(self) -> bool:
@@ -231,37 +252,32 @@ class _Visit(Visit):
         return host, port, forwarded_for
 
     def find_route(self) -> Route:
-        site, endpoint = self.middleware.site, self.scope.get("endpoint")
-        if self.gate is None:
-            route = self.scope.get("route")
-            if hasattr(route, "endpoint") and not _has_gate(route):
-                self.middleware.gate_routes()  # it was added to a router after the app started
-            return Route(self.limiter._route(site, endpoint).defaults, (), site)
-        if self.gate.methods and self.method not in self.gate.methods:
-            return self.limiter._route(site, None)  # it is about to answer 405
+        limiter, site, gate = self.limiter, self.rules, self.gate
+        endpoint = self.scope.get("endpoint")
+        if gate is None:
+            if hasattr(self.scope.get("route"), "endpoint") and not _gate_of(self.scope["route"]):
+                self.middleware.gate_routes()  # it has replaced an equal route
+            return Route(limiter._route(site, endpoint).defaults, (), site)
+        if gate.methods and self.method not in gate.methods:
+            return limiter._route(site, None)  # it is about to answer 405
         if isinstance(endpoint, type):
-            return self.limiter._route(site, endpoint, endpoint, handler_of(endpoint, self.method))
-        found = self.limiter._route(site, endpoint)
-        direct = self.gate.methods and self.scope.get("app") is self.middleware.root
-        if found.quick and direct and not self.limiter._exempts:
-            self.middleware.quick[self.gate, self.method] = found
-        return found
+            return limiter._route(site, endpoint, endpoint, handler_of(endpoint, self.method))
+        route = limiter._route(site, endpoint)
+        if self.http and any(limit.terms.per_message for limit in route.own):
+            raise SetupError(f"{name_of(endpoint)} is no WebSocket: use limit, not limit_messages")
+        direct = gate.methods and self.scope.get("app") is self.middleware.root
+        if route.quick and direct and not limiter._exempts:
+            shortcut = gate.next, route, route.prepaid, route.acquire, limiter._ipv6_prefix
+            self.middleware.shortcuts.setdefault(gate, {})[self.method] = shortcut
+        return route
 
     def route_name(self) -> str:
         route = self.scope.get("route")
-        return f"{name_of(self.scope.get('endpoint'))} {getattr(route, 'path', '')}"
+        known = self.middleware.route_names.get(self.gate or _gate_of(route))
+        return known or name_of(self.scope.get("endpoint"))
 
-    def send(self, message: Message) -> Awaitable[None]:
-        if self.begun:
-            return self.next_send(message)
-        result = self.quick_result
-        if result is None or message["type"] != "http.response.start":
-            return self._begin(message)
-        self.begun = True
-        message["headers"] = [*message.get("headers", ()), *result.asgi_headers]
-        return self.next_send(message)
-
-    async def _begin(self, message: Message) -> None:
+    async def begin(self, message: Message) -> None:
+        """`send`, until a response has begun."""
         if message["type"] in _BEGINNINGS:
             status = message.get("status") or _BEGINNINGS[message["type"]]
             if not await self.finish(status, _RUNNER) and self.denial:
@@ -288,6 +304,10 @@ class _Visit(Visit):
                 return {"type": "websocket.disconnect", "code": _POLICY_VIOLATION}
         return message
 
+    def turn_away(self, send: Send) -> Awaitable[None]:
+        assert self.quick_result is not None
+        return self.refuse(self.deny(self.quick_result), send)
+
     def can_refuse(self, denial: RateLimitExceeded) -> bool:
         return denial is self.denial and not (self.begun and self.http)
 
@@ -301,6 +321,8 @@ class _Visit(Visit):
         handler = self.middleware.root.exception_handlers.get(RateLimitExceeded)
         if handler := handler or self.limiter._on_denied:
             response = await _RUNNER.call(handler, (self.request(), denial), {})
+            if not callable(response):
+                raise TypeError(f"{name_of(handler)} must return a Response, not {response!r}")
         else:
             response = Response(denial.result.problem, 429, media_type=PROBLEM_TYPE)
         if self.http:
@@ -309,12 +331,9 @@ class _Visit(Visit):
             await WebSocket(self.scope, self.next_receive, send).send_denial_response(response)
 
 
-def _is_among(limiter: Limiter, visits: Sequence[_Visit]) -> bool:
-    return any(visit.limiter is limiter for visit in visits)
-
-
-def _has_gate(route: Any) -> bool:
-    return isinstance(getattr(route.handle, "__self__", None), _Gate)
+def _gate_of(route: object) -> _Gate | None:
+    gate = getattr(getattr(route, "handle", None), "__self__", None)
+    return gate if isinstance(gate, _Gate) else None
 
 
 async def _discard(message: Message) -> None:

@@ -64,7 +64,7 @@ def _plain_price(limit: Limit, rules: Rules) -> tuple[Limit, Rule, int] | None:
     terms = limit.terms
     if not (limit.fixed and isinstance(terms.rule, str) and isinstance(terms.cost, int)):
         return None
-    rule = rules.get(limit.name, terms.rule, terms.algorithm)
+    rule = rules.get(limit.policy, terms.rule, terms.algorithm)
     waits = rules.storage.remote or terms.block or AlgorithmType.LEAKY_BUCKET in rule.rule
     if waits or terms.shadow or terms.only_failures or terms.methods:
         return None
@@ -89,6 +89,7 @@ class Visit(Ledger, ABC):
     _searched = False
     _attached = 0
     _finishing = False
+    _restated = False
 
     limiter: WebLimiter
 
@@ -112,18 +113,19 @@ class Visit(Ledger, ABC):
 
     def client(self) -> tuple[str, str]:
         """The client's address, and its key."""
-        self._client = self._client or self._find_client()
+        if self._client is None:
+            limiter = self.limiter
+            peer, port, forwarded_for = self.connection()
+            if forwarded_for and peer and limiter._peers.is_rewritten(peer, port, forwarded_for):
+                peer = None  # a proxy that the server trusts
+            self._client = find_client(peer, forwarded_for, limiter._proxies, limiter._ipv6_prefix)
         return self._client
 
-    def _find_client(self) -> tuple[str, str]:
-        limiter = self.limiter
-        peer, port, forwarded_for = self.connection()
-        if forwarded_for and peer and limiter._peers.is_rewritten(peer, port, forwarded_for):
-            peer = None  # a proxy that the server trusts
-        return find_client(peer, forwarded_for, limiter._proxies, limiter._ipv6_prefix)
+    def client_key(self) -> str:
+        return self.client()[1]
 
     def key(self, limit: Limit) -> Key:
-        key = self.client()[1]
+        key = self.client_key()
         return stand_in_key(key) if limit.terms.key_func else key
 
     def who(self) -> str:
@@ -160,23 +162,22 @@ class Visit(Ledger, ABC):
             return
         if not route.quick:
             await self.charge(route.early, runner, (self.request(),), {})
-        elif not (result := self.enter_quickly(route)):
+            return
+        self.quick_result = result = route.acquire(self.client_key())
+        if not result:
             raise self.deny(result)
-
-    def enter_quickly(self, route: Route) -> AcquireResult:
-        """`enter` for a `quick` route, if the request is not exempt. A denial is for `deny`."""
-        self.route = route
-        self.prepaid = route.prepaid
-        self.quick_result = result = route.acquire(self._find_client()[1])
-        return result
 
     def itemise(self) -> None:
         """Enter a quick result in the ledger, now that there is more to the request."""
         result, self.quick_result = self.quick_result, None
         if result and self.route:
-            key = self.client()[1]
+            key = self.client_key()
             prices = self.route.prices
             self.paid = ((result, [(limit, (rule, key, cost)) for limit, rule, cost in prices]),)
+
+    async def undo(self, runner: Runner, keep: int = 0) -> None:
+        self.itemise()
+        await super().undo(runner, keep)
 
     async def _is_exempt(self, runner: Runner) -> bool:
         if self._exempt is None:
@@ -229,14 +230,17 @@ class Visit(Ledger, ABC):
     def attach(self, terms: Terms) -> tuple[Limit]:
         """Terms that serve many routes, such as a router's, as a limit of this one."""
         self._attached += 1
-        return (Limit(terms, terms.name or f"{self.route_name()}+{self._attached}"),)
+        return (Limit(terms, f"{self.route_name()}+{self._attached}"),)
 
     async def finish(self, status: int, runner: Runner) -> bool:
         """Settle the request. False says to send the `denial` in place of this response."""
         if self.paid and status < 400:
             self.denial = None  # the endpoint caught it and carried on
         if self.denial:
-            return True
+            # A handler for all exceptions has taken the denial for a fault.
+            mistaken = status == 500 and not (self.paid or self._restated)
+            self._restated = True
+            return not mistaken
         # A request that is refused before it meets its limits counts too, or passwords could be
         # guessed without end wherever they are checked ahead of the endpoint.
         self._finishing = True

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address
 from typing import Any, ClassVar, TypedDict, TypeVar, Unpack
@@ -137,7 +137,10 @@ class WebLimiter(BaseLimiter):
     def _visit(self) -> Visit:
         visit = self._find_visit()
         if visit is None:
-            raise SetupError(f"this limiter has seen no request here: {self._how_to_attach}")
+            raise SetupError(
+                f"this limiter has seen no request here: {self._how_to_attach}. "
+                "For a function that runs outside requests, use tidegate.Limiter"
+            )
         return visit
 
     def _new_site(self) -> Site:
@@ -153,7 +156,7 @@ class WebLimiter(BaseLimiter):
 
     def _state_key(self, limit: Limit, key: Key | IPv4Address | IPv6Address | None) -> Key:
         if key is None:
-            return self._visit().client()[1]
+            return self._visit().client_key()
         if isinstance(key, IPv4Address | IPv6Address):
             address = address_key(str(key), self._ipv6_prefix)
             return stand_in_key(address) if limit.terms.key_func else address
@@ -183,11 +186,14 @@ class WebLimiter(BaseLimiter):
     def _check_order(self, function: Function) -> None:
         """A route decorator registers the function that it is given, so it must come last.
 
-        The router that it belongs to is nearly always a variable of the code that is running.
-        `_route` catches the rest.
+        The router that it belongs to is nearly always a variable of the code that is running, or
+        an attribute of one, such as `self.router`. `_route` catches the rest.
         """
         frame = users_frame()
         variables = [*frame.f_globals.values(), *frame.f_locals.values()]
+        names = set(frame.f_code.co_names)
+        for attributes in [*map(_attributes, variables)]:
+            variables += [attributes[name] for name in attributes.keys() & names]
         registered = {id(self._last_registered(variable)) for variable in variables}
         for layer in layers(function):
             if id(layer) in registered:
@@ -232,10 +238,10 @@ class WebLimiter(BaseLimiter):
                 await reach(visit, due, self._async_runner, args, kwargs)
 
         async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
-            if added and (error := kwargs.pop(added, None)):
-                raise error
             visit = find_visit()
-            if visit is not None and visit.prepaid == limits:  # the usual case, without a call
+            if (
+                not added and visit is not None and visit.prepaid == limits
+            ):  # the usual case, without a call
                 visit.prepaid = ()
             else:
                 await admit(args, kwargs)
@@ -265,6 +271,15 @@ def handler_of(view_class: object, method: str) -> object:
 def is_a(value: object, kind: type | tuple[type, ...]) -> bool:
     """`isinstance`, without waking a lazy proxy."""
     return issubclass(type(value), kind)
+
+
+def _attributes(value: object) -> Mapping[str, object]:
+    """`vars`, without waking a lazy proxy."""
+    try:
+        attributes: Mapping[str, object] = object.__getattribute__(value, "__dict__")
+    except Exception:  # it has none, or is a proxy for something that is not there yet
+        return {}
+    return attributes
 
 
 def _misplaced(endpoint: object) -> SetupError:

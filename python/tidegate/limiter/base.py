@@ -15,7 +15,15 @@ from tidegate.core.algorithms import AlgorithmType
 from tidegate.core.calls import Key, peek_all, peek_all_sync
 from tidegate.limiter.ledger import Item
 from tidegate.limiter.stores import Rules
-from tidegate.limiter.terms import Computed, Limit, Options, RuleSource, Terms, check_function
+from tidegate.limiter.terms import (
+    Computed,
+    Limit,
+    Options,
+    RuleSource,
+    Terms,
+    check_flag,
+    check_function,
+)
 from tidegate.limiter.wrapping import MARK, Function, Mark, layers, limits_on, mark_of, name_of
 
 F = TypeVar("F")
@@ -30,6 +38,7 @@ class BaseLimiter(ABC):
         shadow: bool,
     ) -> None:
         check_function("key_func", key_func)
+        check_flag("shadow", shadow)
         self._inherited = Options(key_func=key_func, algorithm=AlgorithmType(algorithm))
         self._shadow = shadow
         self._lock = threading.Lock()
@@ -39,11 +48,11 @@ class BaseLimiter(ABC):
 
         if isinstance(default_limits, str) or callable(default_limits):
             default_limits = [default_limits]
-        rules: list[RuleSource] = list(default_limits)
+        rules: list[RuleSource] = list(default_limits or ())
         if texts := [rule for rule in rules if isinstance(rule, str)]:
             rules = ["; ".join(texts), *(rule for rule in rules if not isinstance(rule, str))]
         self._defaults = tuple(
-            Limit(self._terms(rule, {}), self._unique("default")) for rule in rules
+            Limit(self._terms(rule, {"name": self._unique("default")})) for rule in rules
         )
         self._named["default"] = list(self._defaults)
 
@@ -106,7 +115,7 @@ class BaseLimiter(ABC):
         if terms.name:
             named = self._named.setdefault(terms.name, [])
             if all(limit.terms != terms for limit in named):
-                named.append(Limit(terms, terms.name))
+                named.append(Limit(terms))
         return terms
 
     def _decorator(self, terms: Terms) -> Callable[[F], F]:
@@ -151,7 +160,7 @@ class BaseLimiter(ABC):
             for declared_as, limit in declared:
                 if declared_as == name and limit.terms == terms:
                     return limit
-            limit = Limit(terms, terms.name or self._unique(name))
+            limit = Limit(terms, "" if terms.name else self._unique(name))
             declared.append((name, limit))
             return limit
 
@@ -175,6 +184,6 @@ class BaseLimiter(ABC):
                 raise TypeError(f"the rule of {limit.name} is a function: say which with rule=")
             if key is None and terms.key_func:
                 raise TypeError(f"{limit.name} has a key_func: say which key")
-            state = rules.get(limit.name, text, terms.algorithm), self._state_key(limit, key)
+            state = rules.get(limit.policy, text, terms.algorithm), self._state_key(limit, key)
             items[state] = (*state, terms.cost if isinstance(terms.cost, int) else 1)
         return list(items.values())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Never
 
 from tidegate.core.algorithms import AlgorithmType
 from tidegate.core.calls import Key
@@ -39,13 +39,18 @@ class Limiter(BaseLimiter):
 
     def __init__(
         self,
-        *,
+        *app: Never,
         storage: Storage | str | None = None,
         default_limits: RuleSource | Iterable[RuleSource] = (),
         key_func: Computed[Key | None] | None = None,
         algorithm: AlgorithmType | str = AlgorithmType.TOKEN_BUCKET,
         shadow: bool = False,
     ) -> None:
+        if app:
+            raise TypeError(
+                "tidegate.Limiter is for plain functions, and takes only keywords: for an app, "
+                "import Limiter from tidegate.adapters.fastapi, .starlette, .flask or .django"
+            )
         super().__init__(default_limits, key_func, algorithm, shadow)
         self._rules = Rules(StoreChoice(storage))
 
@@ -66,7 +71,7 @@ class Limiter(BaseLimiter):
 
     def _guard(self, function: Function, limits: tuple[Limit, ...]) -> Function:
         beneath = limits_on(function, self)
-        names_beneath = {limit.name for limit in beneath}
+        names_beneath = {limit.policy for limit in beneath}
         forgives = any(limit.terms.only_failures for limit in limits)
         if not beneath:
             limits += self._defaults

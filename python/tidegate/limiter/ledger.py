@@ -65,7 +65,7 @@ class Ledger:
             return None
         key = await runner.call(terms.key_func, args, kwargs) if terms.key_func else None
         return (
-            self.rules.get(limit.name, text, terms.algorithm),
+            self.rules.get(limit.policy, text, terms.algorithm),
             self.key(limit) if key is None else key,
             cost if isinstance(cost, int) else await runner.call(cost, args, kwargs),
         )
@@ -142,7 +142,8 @@ class Ledger:
         if result:
             self.paid += ((result, charges),)
         else:
-            names = sorted({str(figures.name) for figures in result.limits if figures.denied})
+            denied = {figures.name for figures in result.limits if figures.denied}
+            names = sorted({limit.name for limit in limits if limit.policy in denied})
             logger.warning("shadow limit %s would have denied %s", ", ".join(names), self.who())
 
     async def undo(self, runner: Runner, keep: int = 0) -> None:

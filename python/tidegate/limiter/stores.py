@@ -17,6 +17,7 @@ from tidegate.core.storage import MemoryStorage, Storage, as_storage, open_stora
 from tidegate.limiter import masters, worker_files
 from tidegate.limiter.wrapping import users_frame
 
+_CAN_SHARE = sys.platform == "linux"
 _CACHED_RULES = 4096
 _LOGGERS = ("tidegate", "uvicorn.error", "gunicorn.error", "hypercorn.error", "_granian")
 
@@ -85,16 +86,25 @@ class Rules:
 
 
 def _open_default(app: str) -> tuple[Storage, str]:
-    master = masters.find_master()
-    if sys.platform != "linux":
-        if master:
-            logging.getLogger("tidegate").warning(
-                "only Linux has a shared store, so each %s worker has its own allowance: use Redis",
-                master.server,
-            )
+    if not _CAN_SHARE:
+        _warn_in_workers()
         return MemoryStorage(), f"memory://, for process {os.getpid()}"
+    master = masters.find_master()
     if master:
         storage = worker_files.open_for(master.pid, app)
         return storage, f"{storage.url}, for all workers of {master.server} (PID {master.pid})"
     storage = open_storage("shared://default", isolated=True)
     return storage, f"shared memory, for process {os.getpid()} and those that it forks"
+
+
+@functools.cache
+def _warn_in_workers() -> None:
+    def warn() -> None:
+        if master := masters.find_master():
+            logging.getLogger("tidegate").warning(
+                "only Linux has a shared store, so each %s worker has its own allowance: use Redis",
+                master.server,
+            )
+
+    warn()
+    os.register_at_fork(after_in_child=warn)  # for a master that loads the app before it forks

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import functools
+import hashlib
 from collections.abc import Awaitable, Callable, Collection
 from dataclasses import dataclass
 from datetime import timedelta
+from http import HTTPMethod
 from typing import Any, TypeAlias, TypedDict, TypeVar
 
 from tidegate.core.algorithms import AlgorithmType, check_rule
 from tidegate.core.calls import Duration, Key
 
 T = TypeVar("T")
+
+_WEBDAV = {"COPY", "LOCK", "MKCOL", "MOVE", "PROPFIND", "PROPPATCH", "REPORT", "SEARCH", "UNLOCK"}
+_METHODS = {*HTTPMethod, "QUERY", "PURGE", *_WEBDAV}
 
 Computed: TypeAlias = Callable[..., T | Awaitable[T]]
 """A function, sync or async, of the request or of a plain function's arguments."""
@@ -56,6 +62,10 @@ class Terms:
 
         check_function("key_func", self.key_func)
         check_function("exempt_when", self.exempt_when)
+        check_flag("block", self.block)
+        check_flag("shadow", self.shadow)
+        if not callable(self.only_failures):
+            check_flag("only_failures", self.only_failures)
         if not callable(self.cost):
             if type(self.cost) is not int:
                 raise TypeError(f"cost must be an int or a function, not {self.cost!r}")
@@ -72,18 +82,24 @@ class Terms:
             if isinstance(self.methods, str) or not self.methods:
                 raise TypeError(f"methods must be a list such as ['POST'], not {self.methods!r}")
             methods = {method.upper() for method in self.methods}
+            if unknown := sorted(methods - _METHODS):
+                raise ValueError(f"methods names {unknown[0]!r}, which is no HTTP method")
             # Frameworks run the GET handler for HEAD.
             self.methods = methods | {"HEAD"} if "GET" in methods else methods
 
 
 class Limit:
-    """Terms, and the name under which their state is kept."""
+    """Terms, with a `name` for messages and a `policy` under which their state is kept.
 
-    __slots__ = ("fixed", "name", "terms", "timeout")
+    Clients see the policy in the headers, so a name that was taken from the code is hashed.
+    """
 
-    def __init__(self, terms: Terms, name: str) -> None:
+    __slots__ = ("fixed", "name", "policy", "terms", "timeout")
+
+    def __init__(self, terms: Terms, place: str = "") -> None:
         self.terms = terms
-        self.name = name
+        self.name = terms.name or place
+        self.policy = terms.name or _digest(place)
         self.timeout = None if terms.timeout is None else _seconds(terms.timeout)
         # A fixed limit runs none of the user's code to be charged.
         self.fixed = not any(
@@ -91,9 +107,20 @@ class Limit:
         )
 
 
+def check_flag(argument: str, value: object) -> None:
+    """Text from a settings file, such as "false", would count as true."""
+    if not isinstance(value, bool):
+        raise TypeError(f"{argument} must be True or False, not {value!r}")
+
+
 def check_function(argument: str, value: object) -> None:
     if value is not None and not callable(value):
         raise TypeError(f"{argument} must be a function, not {value!r}")
+
+
+@functools.lru_cache(4096)
+def _digest(place: str) -> str:
+    return hashlib.sha256(place.encode(errors="surrogatepass")).hexdigest()[:12]
 
 
 def _seconds(duration: Duration) -> float:

@@ -1,0 +1,8 @@
+"""The Flask app, as on a system that has no shared store."""
+
+import importlib
+
+from tidegate.limiter import stores
+
+stores._CAN_SHARE = False
+app = importlib.import_module("on_flask").app
