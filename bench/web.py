@@ -19,7 +19,7 @@ from fastapi import FastAPI, Request, Response
 LIMIT = 10_000_000
 RULE = f"{LIMIT}/day"
 TURN = 0.02  # seconds: short turns, and many, so that the contestants meet the same noise
-TURNS = 30
+TURNS = 12
 
 
 def bare() -> FastAPI:
@@ -146,7 +146,7 @@ def main() -> None:
         names.append("slowapi")
     else:
         harness.missing("slowapi", "it is not installed")
-    rounds = [measure(names) for _ in range(harness.ROUNDS)]
+    rounds = [measure(names) for _ in range(2 * harness.ROUNDS)]
     rates = {name: [each[name] for each in rounds] for name in names}
     harness.figures("A FastAPI route under uvicorn", "requests a second", rates)
     if "slowapi" in rates:
