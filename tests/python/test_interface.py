@@ -228,4 +228,5 @@ def test_the_stubs_name_what_the_extension_has():
         members = vars(value) if isinstance(value, type) and name != "LimitFigures" else ()
         for each in [name, *members]:
             if not each.startswith("_"):
-                assert f"def {each}(" in text or f"class {each}" in text or f"\n{each}:" in text
+                spellings = f"def {each}(", f"class {each}", f"\n{each}:", f"\n    {each}:"
+                assert any(spelling in text for spelling in spellings), each

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import gc
 import sys
 import types
@@ -144,6 +145,15 @@ def test_routers_from_one_factory_have_their_own_state(app, client, limiter):
         assert statuses(client, 2, path) + statuses(client, 2, path, "POST") == [200, 429] * 2
 
 
+@pytest.mark.parametrize(
+    "peer",
+    [CLIENT, "999.1.1.1", "01.2.3.4", "1" * 99, f"::ffff:{CLIENT}", "::1", "", "/run/s", "é"],
+)
+def test_a_routes_first_request_and_its_later_ones_have_the_same_key(app, limiter, peer):
+    app.get("/a")(limiter.limit("2/hour")(lambda: None))
+    assert statuses(TestClient(app, client=(peer, 1)), 3, "/a") == [200, 200, 429]
+
+
 def test_an_endpoints_own_headers_stand_on_every_request(app, client, limiter):
     app.get("/a")(lambda: PlainTextResponse("", headers={"X-RateLimit-Remaining": "7"}))
     for _ in range(3):
@@ -213,6 +223,14 @@ def test_a_dependency_that_catches_everything_does_not_make_a_denial_a_500(app, 
     limit = limiter.limit("1/hour", key_func=lambda request: "key")
     app.get("/a", dependencies=[Depends(session)])(limit(lambda: None))
     assert (statuses(client, 3, "/a"), used(limiter)) == ([200, 429, 429], 1)
+
+
+def test_an_app_mounted_out_of_sight_is_limited(app, limiter):
+    hidden = FastAPI()
+    hidden.get("/a")(limiter.limit("1/hour")(lambda: None))
+    app.mount("/hidden", functools.partial(hidden))
+    client = TestClient(app, raise_server_exceptions=False)
+    assert statuses(client, 3, "/hidden/a") == [200, 429, 429]
 
 
 def test_on_denied_chooses_any_status_but_must_give_a_response(app, client):

@@ -38,7 +38,7 @@ class Limiter(starlette.Limiter):
         return charge
 
     def _guard(self, function: Function, limits: tuple[Limit, ...], added: str = "") -> Function:
-        late = tuple(limit for limit in limits if not (limit.fixed or limit.terms.per_message))
+        late = tuple(limit for limit in limits if limit.late)
         signature = _signature(function)
         if not late:
             wrapper = super()._guard(function, limits)

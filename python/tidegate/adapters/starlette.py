@@ -145,7 +145,7 @@ class _Middleware:
         """Routing is the app's to do, and doing it twice is slow. So each route reports in."""
         self.lists: list[list[BaseRoute]] = []
         taken: Counter[str] = Counter()
-        for route in self.limiter._leaves(self.root.routes, self.lists):
+        for route in self.limiter._leaves(self.root.router.routes, self.lists):
             gate = _gate_of(route) or _Gate(route)
             route.handle = MethodType(pass_gate, gate)  # type: ignore[method-assign]
             # Routers from one factory differ only in the prefix under which they are included.

@@ -45,7 +45,7 @@ class Route:
     def __init__(self, defaults: tuple[Limit, ...], own: tuple[Limit, ...], rules: Rules) -> None:
         self.defaults = defaults
         self.own = own
-        self.late = tuple(each for each in own if not (each.fixed or each.terms.per_message))
+        self.late = tuple(each for each in own if each.late)
         self.prepaid = tuple(each for each in own if each.fixed and not each.terms.per_message)
         self.early = defaults + self.prepaid
 
@@ -238,7 +238,7 @@ class Visit(Ledger, ABC):
             self.denial = None  # the endpoint caught it and carried on
         if self.denial:
             # A handler for all exceptions has taken the denial for a fault.
-            mistaken = status == 500 and not (self.paid or self._restated)
+            mistaken = status == 500 and not self._restated
             self._restated = True
             return not mistaken
         # A request that is refused before it meets its limits counts too, or passwords could be

@@ -30,7 +30,7 @@ class StoreChoice:
     def __init__(self, storage: Storage | str | None) -> None:
         if storage is not None and not isinstance(storage, Storage | str):
             raise TypeError(f"storage must be a Storage or a URL, not {type(storage).__name__}")
-        self.storage = os.environ.get("TIDEGATE_STORE") or None if storage is None else storage
+        self.storage = (os.environ.get("TIDEGATE_STORE") or None) if storage is None else storage
         self._origin = os.path.abspath(users_frame().f_code.co_filename)
 
     def next_app(self) -> str:

@@ -94,7 +94,7 @@ class Limit:
     Clients see the policy in the headers, so a name that was taken from the code is hashed.
     """
 
-    __slots__ = ("fixed", "name", "policy", "terms", "timeout")
+    __slots__ = ("fixed", "late", "name", "policy", "terms", "timeout")
 
     def __init__(self, terms: Terms, place: str = "") -> None:
         self.terms = terms
@@ -105,6 +105,8 @@ class Limit:
         self.fixed = not any(
             map(callable, (terms.rule, terms.key_func, terms.cost, terms.exempt_when))
         )
+        # On an endpoint, a late one is charged where its decorator stands, once for the request.
+        self.late = not (self.fixed or terms.per_message)
 
 
 def check_flag(argument: str, value: object) -> None:
