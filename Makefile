@@ -43,11 +43,13 @@ lint: environment
 	$(PIP) -r .ci/requirements.txt
 	scripts/lint.sh
 
+test-asan: COMMAND_TESTS := tests/cli tests/replay tests/server
 test-asan test-tsan test-portable: test-%: environment
 	$(PACKAGES) .ci/packages.txt
 	cmake --preset $* -DTIDEGATE_WERROR=$(WERROR)
 	cmake --build build/$*
 	$(CTEST) build/$*
+	$(if $(COMMAND_TESTS),TIDEGATE_BUILD=build/$* $(VENV)/bin/pytest $(COMMAND_TESTS))
 
 bench-environment: environment
 	$(PACKAGES) bench/packages.txt
