@@ -15,11 +15,12 @@ from typing import Any
 
 import drogue.core.algorithms
 import drogue.core.storage.memory
-import harness
 import limits
 import limits.aio
 import pyrate_limiter
 import throttled
+
+import harness
 import tidegate
 
 sys.path.append(str(harness.ROOT / "tests"))

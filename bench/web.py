@@ -13,8 +13,9 @@ from http.client import HTTPConnection
 from importlib.util import find_spec
 from typing import Any
 
-import harness
 from fastapi import FastAPI, Request, Response
+
+import harness
 
 LIMIT = 10_000_000
 RULE = f"{LIMIT}/day"

@@ -18,9 +18,9 @@ done
 
 echo "Installing $*" >&2
 if [ "$(id -u)" = 0 ]; then
-  as_root=env
+  as_root='env'
 elif command -v sudo >/dev/null; then
-  as_root=sudo
+  as_root='sudo'
 else
   echo "There is no sudo here. As root, run: apt-get install $*" >&2
   exit 1

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterator
 
 import httpx
+
 from tidegate import Storage, TokenBucketAlgorithm, acquire_all, open_storage
 
 MAX_TOKENS = 300

@@ -4,6 +4,7 @@ from django.conf import settings
 from django.core.wsgi import get_wsgi_application
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.urls import path
+
 from tidegate.adapters.django import Limiter
 
 limiter = Limiter(default_limits=["1000/hour"])

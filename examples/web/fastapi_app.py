@@ -4,6 +4,7 @@ from secrets import compare_digest
 from typing import Annotated
 
 from fastapi import Body, Depends, FastAPI, Header, HTTPException, Request
+
 from tidegate.adapters.fastapi import Limiter
 
 PLANS = {"demo-free": "3/minute", "demo-pro": "100/minute"}

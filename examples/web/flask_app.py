@@ -1,6 +1,7 @@
 """An app factory with a limited blueprint: gunicorn -w 4 'flask_app:create_app()'"""
 
 from flask import Blueprint, Flask
+
 from tidegate.adapters.flask import Limiter
 
 limiter = Limiter(default_limits=["1000/hour"])

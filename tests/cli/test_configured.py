@@ -1,6 +1,7 @@
 """--config FILE --rule NAME reaches the state that a server with that file uses."""
 
 import pytest
+
 from support.serving import Serve
 
 RULES = """

@@ -4,6 +4,7 @@ import re
 import subprocess
 
 import pytest
+
 from support.transcripts import blocks, check_transcript
 
 COMMANDS = [

@@ -4,6 +4,7 @@ import signal
 import subprocess
 
 import pytest
+
 from support.redis_servers import Server
 
 KEY = ("k", "--limit", "1/hour gcra")

@@ -10,6 +10,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+
 from support.transcripts import blocks
 
 pytestmark = pytest.mark.timeout(900)

@@ -2,6 +2,7 @@ import asyncio
 import uuid
 
 import pytest
+
 from support.redis_servers import Certificates, Cluster, Server
 
 NOON = 1767268800  # 2026-01-01 12:00:00 UTC

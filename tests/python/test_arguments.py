@@ -6,6 +6,7 @@ from decimal import Decimal
 from fractions import Fraction
 
 import pytest
+
 import tidegate
 from tidegate import (
     FixedWindowAlgorithm,

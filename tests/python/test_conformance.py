@@ -6,6 +6,7 @@ import math
 from datetime import timedelta
 
 import pytest
+
 import tidegate
 from tidegate import (
     FixedWindowAlgorithm,

@@ -14,6 +14,7 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+
 import tidegate
 from tidegate import (
     AcquireResult,

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from tidegate import MemoryStorage, Rule, acquire_all_sync, open_storage
 from tidegate.core.addresses import Networks, find_client
 

@@ -9,6 +9,7 @@ import threading
 import time
 
 import pytest
+
 from support.redis_servers import HOST, Cluster, Sentinel, Server, free_port, wait_until
 from tidegate import MemoryStorage, RedisStorage, Rule, StoreUnavailable
 

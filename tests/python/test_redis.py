@@ -11,10 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import redis.asyncio
-from support.redis_servers import HOST, Certificates, Sentinel, Server, wait_until
-from tidegate import AlgorithmType, ConfigurationError, MemoryStorage, RedisStorage, Rule
 
 import redis
+from support.redis_servers import HOST, Certificates, Sentinel, Server, wait_until
+from tidegate import AlgorithmType, ConfigurationError, MemoryStorage, RedisStorage, Rule
 
 
 def assert_shared(call, first, second):

@@ -9,6 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+
 import tidegate
 from support.redis_servers import wait_until
 from tidegate import Rule, acquire_all, open_storage

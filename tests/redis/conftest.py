@@ -7,6 +7,7 @@ import uuid
 from types import SimpleNamespace
 
 import pytest
+
 from support.redis_servers import HOST, Certificates, Cluster, Server, wait_until
 
 OPERATIONS = ["acquire", "peek", "reset", "adjust", "pause", "hand_back"]

@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 import pytest
+
 from support.redis_servers import Certificates, Sentinel, Server, wait_until
 
 OK, WRONG = "TIDEGATE_OK", "TIDEGATE_ERR_CONFIGURATION"

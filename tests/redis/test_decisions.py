@@ -6,6 +6,7 @@ import struct
 import subprocess
 
 import pytest
+
 from support.redis_servers import wait_until
 
 ALGORITHMS = ["token_bucket", "sliding_window", "fixed_window", "gcra", "leaky_bucket"]

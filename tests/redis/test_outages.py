@@ -9,6 +9,7 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+
 from support.redis_servers import HOST, Cluster, Sentinel, Server, wait_until
 
 OK, UNAVAILABLE = "TIDEGATE_OK", "TIDEGATE_ERR_UNAVAILABLE"

@@ -2,6 +2,7 @@ import json
 import time
 
 import pytest
+
 from support.proxies import running
 from support.redis_servers import free_port, wait_until
 from support.serving import Client

@@ -2,6 +2,7 @@ import subprocess
 import uuid
 
 import pytest
+
 from support.redis_servers import Server
 
 LIMIT = "10/minute; 3/second"

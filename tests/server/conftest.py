@@ -4,6 +4,7 @@ import socket
 import struct
 
 import pytest
+
 from support.serving import Serve
 
 SIOCGIFADDR = 0x8915

@@ -6,6 +6,7 @@ import jsonschema
 import openapi_spec_validator
 import pytest
 import yaml
+
 from support.serving import TOKEN
 
 CONFIG = f"""

@@ -6,6 +6,7 @@ import urllib.parse
 from pathlib import Path
 
 import pytest
+
 from support.redis_servers import wait_until
 from support.serving import forwarded, receive
 

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
+
 from support.redis_servers import wait_until
 from support.serving import receive
 

@@ -9,6 +9,7 @@ import time
 
 import pytest
 import yaml
+
 from support.proxies import running
 from support.redis_servers import free_port, wait_until
 from support.serving import Client, Serve

@@ -5,6 +5,7 @@ import select
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+
 from support.redis_servers import Server, wait_until
 from support.serving import TOKEN, descriptors, forwarded, receive
 

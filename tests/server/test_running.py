@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+
 from support.redis_servers import free_port, wait_until
 from support.serving import TOKEN, Client, forwarded, receive
 

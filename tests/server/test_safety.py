@@ -7,6 +7,7 @@ import subprocess
 import threading
 
 import pytest
+
 from support.redis_servers import wait_until
 from support.serving import TOKEN, descriptors, forwarded
 

@@ -8,6 +8,7 @@ import subprocess
 from pathlib import Path
 
 import rattler
+
 from support.redis_servers import wait_until
 
 TRAEFIK_PREFIX = Path(__file__).resolve().parents[2] / "build/traefik"

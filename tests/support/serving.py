@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
+
 from support.redis_servers import wait_until
 
 TOKEN = "a-token-for-the-tests"

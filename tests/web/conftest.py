@@ -1,4 +1,5 @@
 import pytest
+
 from tidegate import MemoryStorage
 
 NOON = 1_800_000_000.0  # on the hour

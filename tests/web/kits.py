@@ -17,6 +17,7 @@ from django.urls import clear_url_caches
 from django.urls import path as django_path
 from starlette.applications import Starlette
 from starlette.responses import PlainTextResponse
+
 from tidegate.adapters import django as for_django
 from tidegate.adapters import fastapi as for_fastapi
 from tidegate.adapters import flask as for_flask

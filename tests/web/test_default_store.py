@@ -7,6 +7,7 @@ import sys
 import tempfile
 
 import pytest
+
 from tidegate import BackendFailure, MemoryStorage, Rule
 from tidegate.limiter import Limiter, worker_files
 

@@ -9,6 +9,7 @@ from django.urls import path as route
 from django.utils.asyncio import async_unsafe
 from django.utils.decorators import method_decorator
 from django.views import View
+
 from web.kits import CLIENT, OTHER, DjangoKit, DjangoWSGIKit
 
 

@@ -9,6 +9,7 @@ import time
 import uuid
 
 import pytest
+
 from support import redis_servers
 from tidegate import AlgorithmType
 from tidegate.core.errors import UntrustedProxyError

@@ -13,7 +13,6 @@ from typing import Annotated
 
 import httpx
 import pytest
-import tidegate
 from fastapi import APIRouter, Depends, FastAPI, Form, Header, HTTPException, Request, WebSocket
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import PlainTextResponse, StreamingResponse
@@ -22,6 +21,8 @@ from pydantic import BaseModel
 from starlette.endpoints import HTTPEndpoint
 from starlette.testclient import TestClient, WebSocketDenialResponse
 from starlette.websockets import WebSocketDisconnect
+
+import tidegate
 from tidegate.adapters.fastapi import Limiter, RateLimitExceeded
 from tidegate.limiter import SetupError
 from web.kits import CLIENT

@@ -3,10 +3,11 @@
 import flask
 import pytest
 from flask.views import MethodView
+from werkzeug.middleware.proxy_fix import ProxyFix
+
 from tidegate.adapters.flask import Limiter, RateLimitExceeded
 from tidegate.limiter import SetupError
 from web.kits import CLIENT, OTHER
-from werkzeug.middleware.proxy_fix import ProxyFix
 
 
 @pytest.fixture

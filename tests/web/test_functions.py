@@ -11,6 +11,7 @@ import threading
 import time
 
 import pytest
+
 from tidegate import AlgorithmType
 from tidegate.limiter import Limiter, RateLimitExceeded
 from web.kits import passes_through

@@ -4,9 +4,10 @@ import asyncio
 import re
 
 import pytest
-import tidegate.limiter.stores
 from django.core.handlers.wsgi import WSGIHandler
 from starlette.testclient import TestClient
+
+import tidegate.limiter.stores
 from web import kits
 from web.servers import Server
 

@@ -16,6 +16,7 @@ import pytest
 import slowapi
 import slowapi.middleware
 import slowapi.util
+
 from web.kits import CLIENT, FastAPIKit, FlaskKit
 
 

@@ -7,10 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from web.kits import CLIENT, OTHER
-from web.servers import Server, eventually, state_of
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
+
+from web.kits import CLIENT, OTHER
+from web.servers import Server, eventually, state_of
 
 UVICORN = "uvicorn --uds {socket} --timeout-worker-healthcheck 60"
 GUNICORN = "gunicorn --bind unix:{socket}"

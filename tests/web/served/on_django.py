@@ -5,6 +5,7 @@ from django.core.asgi import get_asgi_application
 from django.core.wsgi import get_wsgi_application
 from django.http import HttpResponse
 from django.urls import path
+
 from tidegate.adapters.django import Limiter
 
 limiter = Limiter()

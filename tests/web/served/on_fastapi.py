@@ -1,6 +1,7 @@
 import os
 
 from fastapi import FastAPI, WebSocket
+
 from tidegate.adapters.fastapi import Limiter
 
 app = FastAPI()

@@ -1,6 +1,7 @@
 import os
 
 from flask import Flask
+
 from tidegate.adapters.flask import Limiter
 
 

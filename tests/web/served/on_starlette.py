@@ -2,6 +2,7 @@ import os
 
 from starlette.applications import Starlette
 from starlette.responses import PlainTextResponse
+
 from tidegate.adapters.starlette import Limiter
 
 app = Starlette()
