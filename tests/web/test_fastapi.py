@@ -464,6 +464,44 @@ def test_the_wrong_order_on_a_router_out_of_sight_fails_each_request(app, client
             client.get("/a")
 
 
+def unlabelled(function):
+    return lambda: function()
+
+
+class Unlabelled:
+    def __init__(self, function):
+        self.function = function
+
+    def __call__(self):
+        return self.function()
+
+
+@pytest.mark.parametrize("between", [unlabelled, Unlabelled])
+def test_the_wrong_order_fails_through_a_decorator_without_wraps(app, limiter, between):
+    with pytest.raises(SetupError, match="below the route decorator"):
+
+        @limiter.limit("1/hour")
+        @between
+        @app.get("/a")
+        def endpoint(): ...
+
+
+def test_an_endpoint_may_call_the_one_before_it_and_be_made_in_a_loop(app, client, limiter):
+    @app.get("/free")
+    def free(): ...
+
+    for path in ("/a", "/b"):
+
+        @app.get(path)
+        @limiter.limit("1/hour")
+        @unlabelled
+        def endpoint():
+            return free()
+
+    paths = ["/a", "/a", "/b", "/b", "/free", "/free"]
+    assert [client.get(path).status_code for path in paths] == [200, 429, 200, 429, 200, 200]
+
+
 def test_misuse_is_named(app, client, limiter):
     client.get("/")
     with pytest.raises(SetupError, match="has started"):

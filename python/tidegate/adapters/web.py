@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address
 from typing import Any, ClassVar, TypedDict, TypeVar, Unpack
@@ -24,6 +24,8 @@ from tidegate.limiter.wrapping import (
     Args,
     Function,
     Kwargs,
+    attributes_of,
+    being_defined,
     guard_async_generator,
     is_async,
     layers,
@@ -192,10 +194,10 @@ class WebLimiter(BaseLimiter):
         frame = users_frame()
         variables = [*frame.f_globals.values(), *frame.f_locals.values()]
         names = set(frame.f_code.co_names)
-        for attributes in [*map(_attributes, variables)]:
+        for attributes in [*map(attributes_of, variables)]:
             variables += [attributes[name] for name in attributes.keys() & names]
         registered = {id(self._last_registered(variable)) for variable in variables}
-        for layer in layers(function):
+        for layer in (*layers(function), *being_defined(function, frame)):
             if id(layer) in registered:
                 raise _misplaced(layer)
             with suppress(TypeError):
@@ -271,15 +273,6 @@ def handler_of(view_class: object, method: str) -> object:
 def is_a(value: object, kind: type | tuple[type, ...]) -> bool:
     """`isinstance`, without waking a lazy proxy."""
     return issubclass(type(value), kind)
-
-
-def _attributes(value: object) -> Mapping[str, object]:
-    """`vars`, without waking a lazy proxy."""
-    try:
-        attributes: Mapping[str, object] = object.__getattribute__(value, "__dict__")
-    except Exception:  # it has none, or is a proxy for something that is not there yet
-        return {}
-    return attributes
 
 
 def _misplaced(endpoint: object) -> SetupError:

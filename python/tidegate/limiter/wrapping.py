@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import gc
 import inspect
 import sys
-from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterator
-from types import FrameType
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterator, Mapping
+from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple, TypeAlias
 
 from tidegate.limiter.terms import Limit
@@ -46,6 +47,43 @@ def layers(function: Any) -> Iterator[Any]:
             function = function.func
         else:
             function = getattr(function, "__wrapped__", None)
+
+
+def attributes_of(value: object) -> Mapping[str, object]:
+    """`vars`, without waking a lazy proxy."""
+    try:
+        attributes: Mapping[str, object] = object.__getattribute__(value, "__dict__")
+    except Exception:  # it has none, or is a proxy for something that is not there yet
+        return {}
+    return attributes
+
+
+def being_defined(wrapper: object, frame: FrameType) -> Iterator[Function]:
+    """The function whose decorators `frame` is applying, found through what `wrapper` holds.
+
+    Unlike `layers`, this sees through a decorator that does not use `functools.wraps`.
+    """
+    pending, seen = [wrapper], set()
+    while pending:
+        thing = pending.pop()
+        if id(thing) in seen:
+            continue
+        seen.add(id(thing))
+        if type(thing) is FunctionType and _spans(thing.__code__, frame):
+            yield thing
+        elif type(thing) is FunctionType:
+            pending += (*(thing.__closure__ or ()), thing.__defaults__)
+        elif type(thing) in (CellType, tuple):
+            pending += gc.get_referents(thing)
+        elif callable(thing) and not issubclass(type(thing), type):
+            pending += attributes_of(thing).values()
+
+
+def _spans(code: CodeType, frame: FrameType) -> bool:
+    """A function's code begins at its first decorator."""
+    last = max((line for *_, line in code.co_lines() if line), default=0)
+    same_file = code.co_filename == frame.f_code.co_filename
+    return same_file and code.co_firstlineno <= frame.f_lineno <= last
 
 
 def limits_on(function: object, limiter: object) -> tuple[Limit, ...]:
