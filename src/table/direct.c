@@ -8,6 +8,7 @@
 
 /* How many keys of a batch are fetched from memory at once. */
 #define BATCH_STRIDE 64
+#define CROWDED_GROUP (TG_GROUP_SLOTS / 4)
 
 #define OUT_OF_LINE static __attribute__((noinline))
 
@@ -22,7 +23,7 @@ TG_INLINE tg_place locate(const tidegate_limiter *limiter, const tg_table *table
 /* Any request whose group is locked. Unlocks it. Returns false if the general path must decide. */
 OUT_OF_LINE bool decide_locked(const tidegate_limiter *limiter, uint64_t id, int64_t now,
                                int64_t cost, tidegate_result *result) {
-  const tg_table *table = limiter->table;
+  tg_table *table = limiter->table;
   const tg_limit *limit = limiter->limits;
   tg_place place = tg_table_place(table, id);
   /* Someone who read the clock later got here first. By the earlier reading, their charge would
@@ -32,6 +33,9 @@ OUT_OF_LINE bool decide_locked(const tidegate_limiter *limiter, uint64_t id, int
     tg_group_unlock(place.group);
     return false;
   }
+  if (!atomic_load_explicit(&table->crowded, memory_order_relaxed) &&
+      atomic_load_explicit(&place.group->used, memory_order_relaxed) > CROWDED_GROUP)
+    atomic_store_explicit(&table->crowded, true, memory_order_relaxed);
   int slot = tg_place_find(place);
   tg_state state =
       slot < 0 ? tg_absent_state(place.group, limit, now) : tg_entry_state(&place.entries[slot]);
@@ -93,6 +97,8 @@ TG_INLINE tidegate_status acquire(tidegate_algorithm algorithm, tidegate_limiter
                                   const void *key, size_t key_length, int64_t cost,
                                   tidegate_result *result) {
   tg_place place = locate(limiter, limiter->table, key, key_length);
+  if (atomic_load_explicit(&limiter->table->crowded, memory_order_relaxed))
+    tg_place_prefetch_near(place);
   int64_t now = tg_quick_clock_read(&limiter->table->clock) + limiter->table->anchor;
   if (TG_RARELY(!decide(algorithm, limiter, place, now, cost, true, result)))
     return decide_generally(limiter, key, key_length, cost, result);
@@ -109,9 +115,7 @@ TG_INLINE tidegate_status acquire_batch(tidegate_algorithm algorithm, tidegate_l
     uint64_t ids[BATCH_STRIDE];
     for (size_t i = 0; i < stride; i++) {
       tg_place place = locate(limiter, table, request[i].key, request[i].key_length);
-      /* In a crowded table, many an entry is in one of the next two cache lines. */
-      __builtin_prefetch(&place.entries[tg_home(place.id) + 2], 1);
-      __builtin_prefetch(&place.entries[tg_home(place.id) + 4], 1);
+      tg_place_prefetch_near(place);
       ids[i] = place.id;
     }
     int64_t now = tg_quick_clock_read(&table->clock) + table->anchor;

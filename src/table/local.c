@@ -59,6 +59,7 @@ static size_t locate(const tg_table *table, const tg_plan *plan, tg_place *place
     for (size_t i = 0; i < item->limiter->rule.count; i++, count++) {
       places[count] = tg_table_place(table, hash ^ item->limiter->seeds[i]);
       tg_place_prefetch(places[count]);
+      tg_place_prefetch_near(places[count]);
       add_lock(held, places[count].group);
     }
   }

@@ -60,7 +60,8 @@ typedef struct tg_table {
   int64_t timeout; /* the longest wait for a lock */
   tg_presence presence;
   tg_quick_clock clock;
-  tg_word stall; /* identifies the hold on a lock that last outlasted the timeout */
+  atomic_bool crowded; /* many entries are not at home. Only a hint for prefetching */
+  tg_word stall;       /* identifies the hold on a lock that last outlasted the timeout */
   void *mapping;
   size_t mapping_size;
 } tg_table;
@@ -108,8 +109,14 @@ TG_INLINE uint8_t tg_tag(uint64_t id) {
 
 TG_INLINE void tg_place_prefetch(tg_place place) {
   __builtin_prefetch(place.group, 1);
-  __builtin_prefetch(&place.group->tags[tg_home(place.id)]);
   __builtin_prefetch(&place.entries[tg_home(place.id)], 1);
+}
+
+/* What is needed too when the entry is not at home, as one in three is not at two thirds full. */
+TG_INLINE void tg_place_prefetch_near(tg_place place) {
+  __builtin_prefetch(&place.group->tags[tg_home(place.id)]);
+  __builtin_prefetch(&place.entries[tg_home(place.id) + 2], 1);
+  __builtin_prefetch(&place.entries[tg_home(place.id) + 4], 1);
 }
 
 /* ---- Locks ---- */
