@@ -5,7 +5,8 @@ from __future__ import annotations
 import select
 import socket
 import ssl
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
@@ -73,10 +74,11 @@ def new_connection(
     return connection
 
 
-def is_readable(sock: socket.socket) -> bool:
+def watch(sock: socket.socket) -> Callable[[], object]:
+    """A function that is true if the socket is readable, which when idle means closed."""
     poller = select.poll()
     poller.register(sock.fileno(), select.POLLIN)
-    return bool(poller.poll(0))
+    return partial(poller.poll, 0)
 
 
 def report_failure(exchange: Exchange, error: BaseException, tls: bool) -> None:

@@ -18,9 +18,9 @@ from tidegate._native import Exchange
 from tidegate.core.carrier.connections import (
     NO_ANSWER,
     NO_CONNECTION,
-    is_readable,
     new_connection,
     report_failure,
+    watch,
 )
 from tidegate.core.carrier.settings import Address, Settings
 
@@ -65,16 +65,15 @@ class _Link:
 
     def is_usable(self) -> bool:
         # The server may have hung up while the loop was not running to notice.
-        if not self.failure and self._is_idle():
-            stream = self._connection._writer
-            if stream.is_closing() or is_readable(stream.get_extra_info("socket")):
-                self.fail(ConnectionError("the server closed the connection"))
+        if not self.failure and self._is_idle() and (self._stream.is_closing() or self._readable()):
+            self.fail(ConnectionError("the server closed the connection"))
         return not self.failure
 
-    async def send(self, request: _Request) -> None:
+    def send(self, request: _Request) -> None:
         if self._is_idle():
-            # The socket has room, so this cannot wait, and it saves a turn of the loop.
-            await self._write([request])
+            # The socket has room, and this saves a turn of the loop. A failure reaches the reader.
+            self._sent.append(request)
+            self._stream.write(request.payload)
         else:
             self._unsent.append(request)
             self._has_unsent.set()
@@ -107,6 +106,8 @@ class _Link:
                 reads_files = settings.access(address).tls
                 connection = await asyncio.to_thread(make) if reads_files else make()
                 await connection.connect()
+            self._stream: asyncio.StreamWriter = connection._writer
+            self._readable = watch(self._stream.get_extra_info("socket"))
             self._connection = connection
             writer = asyncio.create_task(self._write_unsent(), name="tidegate")
             await self._read(connection)
@@ -120,21 +121,14 @@ class _Link:
             with suppress(Exception):
                 await connection.disconnect(nowait=True)
 
-    async def _write(self, batch: list[_Request]) -> None:
-        self._sent.extend(batch)
-        payload = b"".join([request.payload for request in batch])
-        try:
-            await self._connection.send_packed_command((payload,), check_health=False)
-        except Exception as error:
-            self.fail(error)
-
     async def _write_unsent(self) -> None:
         while await self._has_unsent.wait():
             self._has_unsent.clear()
             batch = [request for request in self._unsent if not request.done.done()]
             self._unsent.clear()
-            if batch:
-                await self._write(batch)
+            self._sent.extend(batch)
+            if batch and not self._stream.is_closing():  # or else the reader fails them
+                self._stream.write(b"".join([request.payload for request in batch]))
 
     async def _read(self, connection: Any) -> None:
         while not self.failure:
@@ -179,7 +173,7 @@ class LoopCarrier:
                     timeout += self._settings.connect_timeout
                 link = self._link_to(address)
                 request = self._new_request(payload, replies, timeout)
-                await link.send(request)
+                link.send(request)
                 if failure := await request.done:
                     report_failure(exchange, failure, self._settings.access(address).tls)
                 elif not all(map(exchange.reply, request.replies)):

@@ -15,9 +15,9 @@ from redis.exceptions import ResponseError
 from tidegate._native import Exchange
 from tidegate.core.carrier.connections import (
     NO_CONNECTION,
-    is_readable,
     new_connection,
     report_failure,
+    watch,
 )
 from tidegate.core.carrier.settings import Address, Settings
 
@@ -41,7 +41,7 @@ def _is_open(idle: Any) -> bool:
     """An idle connection has something to read only if the server has closed it."""
     try:
         # can_read is several times slower, but sees past TLS's own records.
-        return not (is_readable(idle._sock) and idle.can_read(0))
+        return not (watch(idle._sock)() and idle.can_read(0))
     except _FAILURES:
         return False
 
