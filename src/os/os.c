@@ -66,13 +66,21 @@ tidegate_status tg_os_fail(tidegate_error *error, const char *action, const char
   return tg_fail(error, status, "cannot %s %.160s: %s", action, subject, strerror(errno));
 }
 
-void *tg_os_map(size_t size) {
-  void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+void *tg_os_map(size_t size, int file) {
+  /* Finds a free address on the boundary of a huge page, without which a file can have none. It is
+   * only a hint, so another thread may take it first. */
+  char *room = mmap(NULL, size + TG_HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (room == MAP_FAILED)
+    return NULL;
+  munmap(room, size + TG_HUGE_PAGE);
+  void *memory = mmap(room + (-(uintptr_t)room & (TG_HUGE_PAGE - 1)), size, PROT_READ | PROT_WRITE,
+                      file < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED, file, 0);
   if (memory == MAP_FAILED)
     return NULL;
 #ifndef TIDEGATE_PORTABLE
   /* Where huge pages are the default, a few keys would page in the whole table. */
-  madvise(memory, size, MADV_NOHUGEPAGE);
+  if (file < 0)
+    madvise(memory, size, MADV_NOHUGEPAGE);
 #endif
   return memory;
 }

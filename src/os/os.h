@@ -26,8 +26,9 @@ tidegate_status tg_os_fail(tidegate_error *error, const char *action, const char
 
 #define TG_HUGE_PAGE ((size_t)2 << 20)
 
-/* Zeroed memory that is paged in as it is used. NULL on failure, with errno set. */
-void *tg_os_map(size_t size);
+/* Shares the start of `file`, or with -1 gives zeroed memory that is paged in as it is used. NULL
+ * on failure, with errno set. */
+void *tg_os_map(size_t size, int file);
 void tg_os_unmap(void *memory, size_t size);
 
 /* Asks for the TG_HUGE_PAGE bytes at `memory` to be one page, where the system can. */

@@ -17,7 +17,7 @@ tidegate_status tg_memory_open(tidegate_store *store, tg_url *url, tidegate_erro
     return status;
 
   table.mapping_size = store->options.max_memory ? store->options.max_memory : DEFAULT_SIZE;
-  table.mapping = tg_os_map(table.mapping_size);
+  table.mapping = tg_os_map(table.mapping_size, -1);
   if (!table.mapping)
     return tg_os_fail(error, "reserve", "the store's memory");
   tg_table_lay(&table, table.mapping, tg_table_groups_within(table.mapping_size));

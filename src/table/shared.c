@@ -150,8 +150,8 @@ static tidegate_status map(opening *self, bool rebooted, tg_table *table) {
   if (self->sparse && !allocate(self))
     return tg_os_fail(self->error, "allocate", self->store->url);
   size_t size = file_size(self->header.groups);
-  char *mapping = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, self->file, 0);
-  if (mapping == MAP_FAILED)
+  char *mapping = tg_os_map(size, self->file);
+  if (!mapping)
     return tg_os_fail(self->error, "map", self->store->url);
   table->mapping = mapping;
   table->mapping_size = size;
