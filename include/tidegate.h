@@ -67,8 +67,8 @@ typedef enum tidegate_status {
 #undef TIDEGATE_STATUS_NAME
 } tidegate_status;
 
-/* Filled in on failure only. The message names the cause, and never holds a password or a control
- * character. */
+/* Meaningful only after a failure. The message names the cause, and never holds a password or a
+ * control character. */
 typedef struct tidegate_error {
   tidegate_status status;
   char message[256];
