@@ -2,7 +2,7 @@ add_executable(bench_decisions decisions.c)
 target_compile_definitions(bench_decisions PRIVATE _GNU_SOURCE)
 target_link_libraries(bench_decisions PRIVATE tidegate Threads::Threads)
 
-if(TIDEGATE_REDIS AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/redis.c)
+if(TIDEGATE_REDIS)
   pkg_check_modules(BENCH_HIREDIS REQUIRED IMPORTED_TARGET hiredis)
   add_executable(bench_redis redis.c)
   target_compile_definitions(bench_redis PRIVATE _GNU_SOURCE)
