@@ -1,11 +1,11 @@
 """docs/shared-store.md is true: its example runs, and its format reads a real file."""
 
 import os
-import re
 import struct
-import subprocess
 
 import pytest
+
+from support.transcripts import blocks, check_transcript
 
 MASK = 2**64 - 1
 FIXED_WINDOW = 2
@@ -13,13 +13,8 @@ FIXED_WINDOW = 2
 
 def test_the_example(root, command, tmp_path):
     page = (root / "docs" / "shared-store.md").read_text()
-    lines = re.search(r"```console\n(.*?)```", page, re.S)[1].splitlines(keepends=True)
-    script = "".join(line[2:] for line in lines if line.startswith("$ "))
     environment = {"PATH": f"{command.parent}:{os.environ['PATH']}"}
-    output = subprocess.check_output(
-        ["sh", "-ec", script], cwd=tmp_path, env=environment, text=True
-    )
-    assert output == "".join(line for line in lines if not line.startswith("$ "))
+    check_transcript(blocks(page, "console")[0], tmp_path, environment)
 
 
 def sip_round(v):
