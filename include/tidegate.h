@@ -156,6 +156,24 @@ TIDEGATE_API tidegate_store *tidegate_store_open_with(const char *url,
                                                       const tidegate_store_options *options,
                                                       tidegate_error *error);
 
+/* An application whose user has named no store. */
+typedef struct tidegate_app {
+  size_t size;
+  /* This user's processes that give the same identity share a store, while any has it open. */
+  const char *identity;
+  /* Unless this is NULL, the store also lasts as long as this process and, if that is a worker, its
+   * parent. Their later workers get it for the same role, even under a new release's identity. */
+  const char *role;
+  /* The process that spawned this one as a worker, or 0. One that forked it is found without. */
+  int parent;
+} tidegate_app;
+
+/* Opens the application's shared store: in RAM, or failing that in the temporary directory. With
+ * neither, a worker fails, and any other process gets a store that only its forks share. */
+TIDEGATE_API tidegate_store *tidegate_store_open_app(const tidegate_app *app,
+                                                     const tidegate_store_options *options,
+                                                     tidegate_error *error);
+
 /* The store lasts until its limiters are closed too. NULL is allowed. */
 TIDEGATE_API void tidegate_store_close(tidegate_store *store);
 
@@ -164,6 +182,9 @@ TIDEGATE_API const char *tidegate_store_url(const tidegate_store *store);
 
 /* Whether calls cross the network, and so may take as long as the store's timeout. */
 TIDEGATE_API bool tidegate_store_is_remote(const tidegate_store *store);
+
+/* Makes every key of a memory or shared store as new, under any prefix. */
+TIDEGATE_API tidegate_status tidegate_store_clear(tidegate_store *store, tidegate_error *error);
 
 /* The table's figures are 0 for Redis. */
 typedef struct tidegate_stats {
@@ -421,7 +442,8 @@ typedef struct tidegate_endpoint {
   int database;
   int64_t connect_timeout; /* for connecting, TLS and logging in, together */
   bool tls;
-  bool tls_verify;      /* the certificate and the host name */
+  bool tls_verify;      /* that the certificate is from a trusted authority */
+  bool tls_verify_host; /* and that it names the host */
   const char *tls_ca;   /* paths of PEM files. With no CA, the system's are trusted */
   const char *tls_cert; /* holds the key too, if tls_key is NULL */
   const char *tls_key;

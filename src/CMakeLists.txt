@@ -11,12 +11,13 @@ target_compile_definitions(tidegate_internal INTERFACE _GNU_SOURCE _DARWIN_C_SOU
 add_library(tidegate_objects OBJECT
   core/decision.c core/error.c core/exact.c core/limit.c core/rule.c core/scan.c
   http/address.c http/answer.c http/client.c
-  limiter/calls.c limiter/limiter.c limiter/line.c limiter/outage.c limiter/plan.c limiter/store.c
-  limiter/url.c limiter/wait.c limiter/waiter.c limiter/waiter_answers.c limiter/waiter_steps.c
+  limiter/app.c limiter/calls.c limiter/limiter.c limiter/line.c limiter/outage.c limiter/plan.c
+  limiter/store.c limiter/url.c limiter/wait.c limiter/waiter.c limiter/waiter_answers.c
+  limiter/waiter_steps.c
   os/os.c os/presence.c os/quick_clock.c
   table/direct.c table/local.c table/lock.c table/memory.c table/shared.c table/table.c)
 if(NOT TIDEGATE_PORTABLE)
-  target_sources(tidegate_objects PRIVATE os/store_file.c)
+  target_sources(tidegate_objects PRIVATE os/app_files.c os/proc.c os/store_file.c)
 endif()
 target_link_libraries(tidegate_objects PRIVATE tidegate_internal)
 

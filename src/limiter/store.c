@@ -168,6 +168,12 @@ bool tidegate_store_is_remote(const tidegate_store *store) {
   return store && store->kind->remote;
 }
 
+tidegate_status tidegate_store_clear(tidegate_store *store, tidegate_error *error) {
+  if (!store || !store->table)
+    return tg_fail(error, TIDEGATE_ERR_ARGUMENT, "only a memory or shared store can be cleared");
+  return tg_local_clear(store, error);
+}
+
 tidegate_status tidegate_store_stats(tidegate_store *store, tidegate_stats *stats) {
   if (!store || !stats || stats->size != sizeof *stats)
     return TIDEGATE_ERR_ARGUMENT;

@@ -9,6 +9,7 @@
 
 #include "core/error.h"
 #include "os/os.h"
+#include "os/proc.h"
 
 /* Marked ids start at 2^61 and are below 2^62, so each is a valid file offset. */
 #define FIRST_ID (UINT64_C(1) << 61)
@@ -48,8 +49,7 @@ static uint64_t unmarked_id(void) {
 
 /* 0 if it cannot be known. */
 static uint64_t own_namespace(void) {
-  struct stat about;
-  return stat("/proc/self/ns/pid", &about) ? 0 : about.st_ino << PID_BITS & NAMESPACE_MASK;
+  return tg_pid_namespace() << PID_BITS & NAMESPACE_MASK;
 }
 
 static uint64_t unmarked_id(void) {

@@ -16,7 +16,6 @@
 #include "core/error.h"
 #include "os/os.h"
 
-#define RAM_DIRECTORY "/dev/shm"
 #define MAX_LINKS 16
 /* The bytes whose kernel locks stand for setting the file up, and for having it in use. */
 #define SET_UP_BYTE 0
@@ -34,9 +33,8 @@ static int clear_of_streams(int file) {
 }
 
 /* The directory's descriptor, or -1. errno is ENOENT if it is missing or not this user's alone. */
-static int open_if_private(const char *name) {
-  char path[sizeof RAM_DIRECTORY + NAME_MAX + 1];
-  snprintf(path, sizeof path, RAM_DIRECTORY "/%s", name);
+static int open_if_private(const char *parent, const char *name, char path[PATH_MAX]) {
+  snprintf(path, PATH_MAX, "%s/%s", parent, name);
   int directory = open(path, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
   if (directory < 0) {
     if (errno == ENOTDIR || errno == ELOOP)
@@ -53,16 +51,16 @@ static int open_if_private(const char *name) {
 }
 
 /* The first in order of name that is this user's, among those that start with `prefix`. */
-static int find_private(const char *prefix) {
+static int find_private(const char *parent, const char *prefix, char path[PATH_MAX]) {
   struct dirent **names;
-  int count = scandir(RAM_DIRECTORY, &names, NULL, alphasort);
+  int count = scandir(parent, &names, NULL, alphasort);
   if (count < 0)
     return -1;
   int directory = -1;
   int failure = ENOENT;
   for (int i = 0; i < count; i++) {
     if (directory < 0 && failure == ENOENT && !strncmp(names[i]->d_name, prefix, strlen(prefix))) {
-      directory = open_if_private(names[i]->d_name);
+      directory = open_if_private(parent, names[i]->d_name, path);
       failure = errno;
     }
     free(names[i]);
@@ -74,22 +72,21 @@ static int find_private(const char *prefix) {
 
 /* The directory is tidegate-UID. If another user has taken that name, it is the first free one of
  * tidegate-UID.1, tidegate-UID.2 and so on, and stays in use after the squatter has gone. */
-static int open_private_directory(void) {
+int tg_directory_open_private(const char *parent, bool make, char path[PATH_MAX]) {
   char name[48];
   int stem = snprintf(name, sizeof name, "tidegate-%u", geteuid());
-  int directory = open_if_private(name);
+  int directory = open_if_private(parent, name, path);
   if (directory < 0 && errno == ENOENT) {
     memcpy(name + stem, ".", 2);
-    directory = find_private(name);
+    directory = find_private(parent, name, path);
     name[stem] = '\0';
   }
-  for (unsigned next = 1; directory < 0 && errno == ENOENT; next++) {
-    char path[64];
-    snprintf(path, sizeof path, RAM_DIRECTORY "/%s", name);
+  for (unsigned next = 1; make && directory < 0 && errno == ENOENT; next++) {
+    snprintf(path, PATH_MAX, "%s/%s", parent, name);
     bool made = mkdir(path, 0700) == 0;
     if (!made && errno != EEXIST)
       return -1;
-    directory = open_if_private(name);
+    directory = open_if_private(parent, name, path);
     if (made && directory < 0 && errno == ENOENT)
       errno = EPERM; /* the file system does not keep owners or modes */
     snprintf(name + stem, sizeof name - (size_t)stem, ".%u", next);
@@ -98,9 +95,10 @@ static int open_private_directory(void) {
 }
 
 tidegate_status tg_file_open_named(const char *name, int *file, tidegate_error *error) {
-  int directory = open_private_directory();
+  char path[PATH_MAX];
+  int directory = tg_directory_open_private(TG_RAM_DIRECTORY, true, path);
   if (directory < 0)
-    return tg_os_fail(error, "make", "a private directory in " RAM_DIRECTORY);
+    return tg_os_fail(error, "make", "a private directory in " TG_RAM_DIRECTORY);
   *file = clear_of_streams(openat(directory, name, OPEN_FLAGS, 0600));
   tidegate_status status = *file < 0 ? tg_os_fail(error, "open the store", name) : TIDEGATE_OK;
   close(directory);
@@ -251,31 +249,4 @@ tidegate_status tg_file_use(int file, const char *shown, tidegate_error *error) 
 tidegate_status tg_file_use_alone(int file, bool *alone, const char *shown, tidegate_error *error) {
   *alone = lock_byte(file, USE_BYTE, F_WRLCK) == 0;
   return *alone || met_another_lock() ? TIDEGATE_OK : tg_os_fail(error, "lock", shown);
-}
-
-/* Reads up to `size` bytes. A file that may be missing is then read as empty. */
-static tidegate_status read_small(const char *path, bool optional, char *text, size_t size,
-                                  tidegate_error *error) {
-  int file = open(path, O_RDONLY | O_CLOEXEC);
-  if (file < 0)
-    return optional && errno == ENOENT ? TIDEGATE_OK : tg_os_fail(error, "open", path);
-  tidegate_status status =
-      read(file, text, size) < 0 ? tg_os_fail(error, "read", path) : TIDEGATE_OK;
-  close(file);
-  return status;
-}
-
-tidegate_status tg_boot_read(tg_boot *boot, tidegate_error *error) {
-  *boot = (tg_boot){0};
-  char offsets[128] = "";
-  tidegate_status status =
-      read_small("/proc/sys/kernel/random/boot_id", false, boot->id, sizeof boot->id, error);
-  if (status == TIDEGATE_OK)
-    status = read_small("/proc/self/timens_offsets", true, offsets, sizeof offsets - 1, error);
-  char *at = strstr(offsets, "boottime");
-  if (at) {
-    boot->clock_offset = strtoll(at + strlen("boottime"), &at, 10) * TIDEGATE_SECOND;
-    boot->clock_offset += strtoll(at, NULL, 10) / 1000;
-  }
-  return status;
 }

@@ -2,7 +2,15 @@
 #ifndef TG_OS_STORE_FILE_H
 #define TG_OS_STORE_FILE_H
 
+#include <limits.h>
+
 #include <tidegate.h>
+
+#define TG_RAM_DIRECTORY "/dev/shm"
+
+/* The descriptor and path of a directory in `parent` that is this user's alone. On failure it is
+ * -1, and errno says why. */
+int tg_directory_open_private(const char *parent, bool make, char path[PATH_MAX]);
 
 /* Each of these three opens a file for reading and writing, and creates it empty if need be. */
 
@@ -23,14 +31,5 @@ tidegate_status tg_file_unlock(int file, const char *shown, tidegate_error *erro
 tidegate_status tg_file_use(int file, const char *shown, tidegate_error *error);
 /* If nobody has the file in use, sets `alone`, and keeps others out until tg_file_use. */
 tidegate_status tg_file_use_alone(int file, bool *alone, const char *shown, tidegate_error *error);
-
-#define TG_BOOT_ID_SIZE 36
-
-typedef struct tg_boot {
-  char id[TG_BOOT_ID_SIZE]; /* the kernel's name for the present boot */
-  int64_t clock_offset;     /* how far a time namespace sets tg_os_steady ahead of the machine's */
-} tg_boot;
-
-tidegate_status tg_boot_read(tg_boot *boot, tidegate_error *error);
 
 #endif

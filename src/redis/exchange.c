@@ -21,7 +21,7 @@ typedef struct carried_call {
 
 static void begin_run(tidegate_exchange *exchange) {
   exchange->attempts = 0;
-  exchange->has_target = exchange->asking = exchange->with_text = false;
+  exchange->in_doubt = exchange->has_target = exchange->asking = exchange->with_text = false;
 }
 
 static void start(tidegate_exchange *exchange, tg_redis *redis, bool is_probe) {
@@ -106,6 +106,11 @@ static bool write_run(tidegate_exchange *exchange) {
   if (route == TG_ROUTE_CLOSED) {
     abandon_run(exchange, &fault);
     return false;
+  }
+  if (route == TG_ROUTE_IN_DOUBT && !exchange->in_doubt) {
+    exchange->in_doubt = true;
+    if (exchange->redis->settings.layout != TG_SINGLE)
+      route = TG_ROUTE_LOOK_UP;
   }
   if (route == TG_ROUTE_LOOK_UP) {
     tg_lookup_start(&exchange->lookup, exchange->redis);
@@ -224,6 +229,8 @@ static bool take_answer(tidegate_exchange *exchange, const tidegate_reply *reply
     exchange->with_text = true;
     return true;
   } else if (tg_sequence_reply(&exchange->sequence, reply)) {
+    if (exchange->in_doubt)
+      tg_servers_answered(exchange->redis->servers, &exchange->target);
     begin_run(exchange);
     return true;
   }

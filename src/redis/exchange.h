@@ -22,6 +22,7 @@ struct tidegate_exchange {
 
   /* The script call in hand. */
   int attempts;
+  bool in_doubt;   /* it goes to a server that was failing */
   bool has_target; /* a reply said where the next attempt goes */
   bool asking;
   bool with_text;

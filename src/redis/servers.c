@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/error.h"
+#include "os/os.h"
 #include "redis/keys.h"
 #include "redis/lock.h"
 #include "redis/replies.h"
@@ -12,14 +13,22 @@
 #define PROBE_INTERVAL (TIDEGATE_SECOND / 4)
 /* A primary that Sentinel has replaced goes on taking writes until it is told, so ask Sentinel. */
 #define SENTINEL_INTERVAL TIDEGATE_SECOND
+/* Calls start the probes. After this long without one, the last failure says nothing of now. */
+#define QUIET_SPELL TIDEGATE_SECOND
 #define LONG_AGO (INT64_MIN / 2)
 
 enum { MOST_PRIMARIES = 1024, NOBODY = UINT16_MAX };
 
+typedef struct health {
+  tidegate_error fault;
+  int64_t minded_at;     /* when the fault was last found, or kept a call away */
+  int64_t doubted_until; /* meanwhile calls try for themselves */
+} health;
+
 typedef struct node {
   tg_location address;
   size_t slots;
-  tidegate_error fault; /* OK unless it holds slots and is failing */
+  health health; /* its fault is OK unless it holds slots and is failing */
   int64_t probed_at;
   bool visited;
 } node;
@@ -31,7 +40,7 @@ struct tg_servers {
   size_t node_count;
   size_t failing; /* nodes with a fault */
   size_t guide;
-  tidegate_error lost; /* why some slots have no owner. OK until a look-up has been tried */
+  health lost; /* why some slots have no owner. OK until a look-up has been tried */
   bool map_is_stale;
   int64_t looked_up_at;
   bool probe_requested;
@@ -80,8 +89,8 @@ static uint16_t enrol(tg_servers *servers, const tg_location *address) {
 }
 
 static void clear_fault(tg_servers *servers, node *server) {
-  servers->failing -= server->fault.status != TIDEGATE_OK;
-  server->fault.status = TIDEGATE_OK;
+  servers->failing -= server->health.fault.status != TIDEGATE_OK;
+  server->health.fault.status = TIDEGATE_OK;
 }
 
 static void assign(tg_servers *servers, size_t slot, uint16_t owner) {
@@ -94,7 +103,23 @@ static void assign(tg_servers *servers, size_t slot, uint16_t owner) {
 }
 
 static bool is_troubled(const tg_servers *servers) {
-  return servers->failing > 0 || servers->lost.status != TIDEGATE_OK;
+  return servers->failing > 0 || servers->lost.fault.status != TIDEGATE_OK;
+}
+
+static health failing_now(const tidegate_error *fault) {
+  return (health){*fault, tg_os_steady(), LONG_AGO};
+}
+
+/* Whether a call should take the fault as still true, and not wait for the server. */
+static bool keeps_away(const tg_servers *servers, health *known, tidegate_error *fault) {
+  if (known->fault.status == TIDEGATE_OK)
+    return false;
+  int64_t now = tg_os_steady();
+  if (now - known->minded_at >= QUIET_SPELL)
+    known->doubted_until = now + servers->store->timeout;
+  known->minded_at = now;
+  *fault = known->fault;
+  return now >= known->doubted_until;
 }
 
 /* Tells of an outage's start or end after unlocking, since the listener may use the store. */
@@ -149,14 +174,14 @@ tg_route tg_servers_route(tg_servers *servers, uint16_t slot, tg_location *owner
                           tidegate_error *fault) {
   tg_redis_lock();
   node *server = servers->owners[slot] == NOBODY ? NULL : &servers->nodes[servers->owners[slot]];
-  const tidegate_error *known_fault = server ? &server->fault : &servers->lost;
   tg_route route = TG_ROUTE_LOOK_UP;
-  if (known_fault->status != TIDEGATE_OK) {
-    *fault = *known_fault;
+  if (keeps_away(servers, server ? &server->health : &servers->lost, fault)) {
     route = TG_ROUTE_CLOSED;
   } else if (server) {
     *owner = server->address;
-    route = server->visited ? TG_ROUTE_KNOWN : TG_ROUTE_FIRST_VISIT;
+    route = server->health.fault.status != TIDEGATE_OK ? TG_ROUTE_IN_DOUBT
+            : server->visited                          ? TG_ROUTE_KNOWN
+                                                       : TG_ROUTE_FIRST_VISIT;
     server->visited = true;
   }
   tg_redis_unlock();
@@ -165,10 +190,8 @@ tg_route tg_servers_route(tg_servers *servers, uint16_t slot, tg_location *owner
 
 bool tg_servers_is_closed(tg_servers *servers, const tg_location *address, tidegate_error *fault) {
   tg_redis_lock();
-  const node *server = find(servers, address);
-  bool closed = server && server->fault.status != TIDEGATE_OK;
-  if (closed)
-    *fault = server->fault;
+  node *server = find(servers, address);
+  bool closed = server && keeps_away(servers, &server->health, fault);
   tg_redis_unlock();
   return closed;
 }
@@ -179,11 +202,11 @@ void tg_servers_failed(tg_servers *servers, const tg_location *address,
   node *server = find(servers, address);
   bool matters = server && server->slots > 0;
   if (matters) {
-    if (server->fault.status == TIDEGATE_OK) {
+    if (server->health.fault.status == TIDEGATE_OK) {
       servers->failing++;
       server->probed_at = LONG_AGO;
     }
-    server->fault = *fault;
+    server->health = failing_now(fault);
     server->visited = false;
   }
   unlock_and_tell(servers, matters ? fault : NULL);
@@ -220,7 +243,7 @@ bool tg_servers_next_owner(tg_servers *servers, size_t *cursor, tg_location *own
   while (!found && *cursor < servers->node_count) {
     const node *server = &servers->nodes[(*cursor)++];
     *owner = server->address;
-    found = server->slots > 0 && server->fault.status == TIDEGATE_OK;
+    found = server->slots > 0 && server->health.fault.status == TIDEGATE_OK;
   }
   tg_redis_unlock();
   return found;
@@ -235,7 +258,7 @@ void tg_servers_guide(tg_servers *servers, tg_location *guide) {
   tg_redis_lock();
   /* If all are failing, this comes round to where it began. */
   for (size_t left = guide_count(servers); left > 0; left--) {
-    if (servers->nodes[servers->guide].fault.status == TIDEGATE_OK &&
+    if (servers->nodes[servers->guide].health.fault.status == TIDEGATE_OK &&
         !is_spare(servers, servers->guide))
       break;
     servers->guide = (servers->guide + 1) % guide_count(servers);
@@ -261,7 +284,7 @@ static bool is_mapped(const tg_servers *servers) {
 /* Ends a look-up. `fault` is the reason to give if a slot is left without an owner. */
 static void unlock_after_look_up(tg_servers *servers, const tidegate_error *fault) {
   bool mapped = is_mapped(servers);
-  servers->lost = mapped ? (tidegate_error){0} : *fault;
+  servers->lost = mapped ? (health){0} : failing_now(fault);
   unlock_and_tell(servers, mapped ? NULL : fault);
 }
 
@@ -341,7 +364,7 @@ static node *due_node(tg_servers *servers, int64_t now) {
   node *due = NULL;
   for (size_t i = 0; servers->failing > 0 && i < servers->node_count; i++) {
     node *server = &servers->nodes[i];
-    if (server->fault.status != TIDEGATE_OK && now - server->probed_at >= PROBE_INTERVAL &&
+    if (server->health.fault.status != TIDEGATE_OK && now - server->probed_at >= PROBE_INTERVAL &&
         (!due || server->probed_at < due->probed_at))
       due = server;
   }

@@ -17,6 +17,7 @@ uint16_t tg_servers_slot(const tg_servers *servers, uint16_t tag);
 typedef enum tg_route {
   TG_ROUTE_KNOWN,
   TG_ROUTE_FIRST_VISIT, /* known, and the caller is the one to ask about its eviction policy */
+  TG_ROUTE_IN_DOUBT,    /* it was failing before a quiet spell, and may be back or replaced */
   TG_ROUTE_LOOK_UP,     /* a guide must be asked */
   TG_ROUTE_CLOSED       /* do not wait for it: `fault` says why */
 } tg_route;

@@ -2,6 +2,7 @@
 
 #include <limits.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/un.h>
 
 #include "core/error.h"
@@ -79,17 +80,41 @@ static tidegate_status read_path(tg_settings *settings, tg_url *url, const char 
   return TIDEGATE_OK;
 }
 
+/* The ssl_ names are those of redis-py, so that one URL can serve both. */
+static const char *take_either(tg_url *url, const char *name, const char *ssl_name) {
+  const char *value = tg_url_take(url, name);
+  return value ? value : tg_url_take(url, ssl_name);
+}
+
+/* Absent is on. False if the text is neither. */
+static bool read_switch(const char *text, bool *on) {
+  static const char *const words[][2] = {{"off", "on"},        {"false", "true"},
+                                         {"0", "1"},           {"none", "required"},
+                                         {"none", "optional"}, {"CERT_NONE", "CERT_REQUIRED"}};
+  *on = true;
+  for (size_t i = 0; text && i < sizeof words / sizeof *words; i++) {
+    *on = strcasecmp(text, words[i][1]) == 0;
+    if (*on || strcasecmp(text, words[i][0]) == 0)
+      return true;
+  }
+  return !text;
+}
+
 static tidegate_status read_tls(tg_settings *settings, tg_url *url, tidegate_error *error) {
   tidegate_endpoint *endpoint = &settings->endpoint;
-  endpoint->tls_ca = own(settings, url, tg_url_take(url, "tls_ca"));
-  endpoint->tls_cert = own(settings, url, tg_url_take(url, "tls_cert"));
-  endpoint->tls_key = own(settings, url, tg_url_take(url, "tls_key"));
-  const char *verify = tg_url_take(url, "tls_verify");
-  endpoint->tls_verify = !verify || strcmp(verify, "on") == 0;
-  if (!endpoint->tls_verify && strcmp(verify, "off") != 0)
-    return refuse(error, "tls_verify must be on or off");
-  if (!endpoint->tls && (endpoint->tls_ca || endpoint->tls_cert || endpoint->tls_key || verify))
-    return refuse(error, "the tls_ options need a URL that starts with rediss");
+  endpoint->tls_ca = own(settings, url, take_either(url, "tls_ca", "ssl_ca_certs"));
+  endpoint->tls_cert = own(settings, url, take_either(url, "tls_cert", "ssl_certfile"));
+  endpoint->tls_key = own(settings, url, take_either(url, "tls_key", "ssl_keyfile"));
+  const char *verify = take_either(url, "tls_verify", "ssl_cert_reqs");
+  const char *check_host = tg_url_take(url, "ssl_check_hostname");
+  if (!read_switch(verify, &endpoint->tls_verify))
+    return refuse(error, "tls_verify must be on or off, and ssl_cert_reqs required or none");
+  if (!read_switch(check_host, &endpoint->tls_verify_host))
+    return refuse(error, "ssl_check_hostname must be true or false");
+  endpoint->tls_verify_host &= endpoint->tls_verify;
+  if (!endpoint->tls &&
+      (endpoint->tls_ca || endpoint->tls_cert || endpoint->tls_key || verify || check_host))
+    return refuse(error, "the tls_ and ssl_ options need a URL that starts with rediss");
   if (endpoint->tls_key && !endpoint->tls_cert)
     return refuse(error, "tls_key needs tls_cert");
   return TIDEGATE_OK;

@@ -117,6 +117,20 @@ static tidegate_status decide(tidegate_store *store, tg_plan *plan, tidegate_res
   return TIDEGATE_OK;
 }
 
+tidegate_status tg_local_clear(tidegate_store *store, tidegate_error *error) {
+  tg_table *table = store->table;
+  for (tg_group *group = table->groups; group < table->groups + table->group_count; group++) {
+    if (!atomic_load_explicit(&group->used, memory_order_relaxed))
+      continue;
+    tidegate_status status = lock_all(store, &(locks){1, {group}}, error);
+    if (status != TIDEGATE_OK)
+      return status;
+    tg_group_clear(table, group);
+    tg_group_unlock(group);
+  }
+  return TIDEGATE_OK;
+}
+
 static tidegate_status acquire_each(tidegate_limiter *limiter, const tidegate_request *requests,
                                     size_t count, tidegate_result *results) {
   tidegate_status status = TIDEGATE_OK;

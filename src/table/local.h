@@ -17,6 +17,8 @@ tidegate_status tg_shared_open(tidegate_store *store, tg_url *url, tidegate_erro
 tidegate_status tg_local_adopt(tidegate_store *store, const tg_table *table, int file,
                                tidegate_error *error);
 
+tidegate_status tg_local_clear(tidegate_store *store, tidegate_error *error);
+
 /* The caller's clock if there is one, else the table's. */
 int64_t tg_local_now(const tidegate_store *store);
 

@@ -20,6 +20,7 @@ tidegate_status tg_shared_open(tidegate_store *store, tg_url *url, tidegate_erro
 #include <unistd.h>
 
 #include "os/os.h"
+#include "os/proc.h"
 #include "os/store_file.h"
 
 #define DEFAULT_SIZE ((size_t)16 << 20)

@@ -91,6 +91,13 @@ void tg_table_note_growth(const tg_table *table, const tg_group *group) {
     tg_os_make_huge((char *)table->mapping + offset);
 }
 
+void tg_group_clear(const tg_table *table, tg_group *group) {
+  for (unsigned slot = 0; slot < TG_GROUP_SLOTS; slot++)
+    if (group->tags[slot])
+      tg_word_set(&entries_of(table, group)[slot].rank, 0);
+  group->forgotten = 0;
+}
+
 void tg_group_repair(const tg_table *table, tg_group *group) {
   unsigned pending = atomic_load_explicit(&group->pending, memory_order_acquire);
   if (pending >= 1 && pending <= TG_GROUP_SLOTS) {

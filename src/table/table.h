@@ -239,6 +239,9 @@ TG_INLINE void tg_place_write(tg_place place, int slot, bool added, const tg_lim
   tg_group_set_pending(place.group, 0);
 }
 
+/* Makes every entry as new. */
+void tg_group_clear(const tg_table *table, tg_group *group);
+
 /* Finishes the write that a dead holder left pending, if any. */
 void tg_group_repair(const tg_table *table, tg_group *group);
 

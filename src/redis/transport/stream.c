@@ -81,6 +81,7 @@ static tidegate_status set_up_tls(tg_tls *tls, const tidegate_endpoint *endpoint
   tls->method = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "tidegate socket");
   if (!context || !tls->method)
     return tg_fail_plainly(error, TIDEGATE_ERR_MEMORY);
+  tls->verify_host = endpoint->tls_verify_host;
   BIO_meth_set_write(tls->method, bio_write);
   BIO_meth_set_read(tls->method, bio_read);
   BIO_meth_set_ctrl(tls->method, bio_control);
@@ -171,8 +172,11 @@ static bool start_tls(tg_stream *stream, const tg_tls *tls, const char *host) {
   BIO_set_data(bio, stream);
   BIO_set_init(bio, 1);
   SSL_set_bio(stream->tls, bio, bio);
-  return X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(stream->tls), host) ||
-         (SSL_set1_host(stream->tls, host) && SSL_set_tlsext_host_name(stream->tls, host));
+  X509_VERIFY_PARAM *checks = SSL_get0_param(stream->tls);
+  bool named = X509_VERIFY_PARAM_set1_ip_asc(checks, host) ||
+               (SSL_set1_host(stream->tls, host) && SSL_set_tlsext_host_name(stream->tls, host));
+  return named && (tls->verify_host || (X509_VERIFY_PARAM_set1_ip(checks, NULL, 0) &&
+                                        SSL_set1_host(stream->tls, NULL)));
 }
 
 tg_progress tg_stream_secure(tg_stream *stream, const tg_tls *tls, const char *host) {

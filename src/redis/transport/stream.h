@@ -15,6 +15,7 @@ typedef struct tg_socket_address {
 
 /* What the TLS streams of one store share. */
 typedef struct tg_tls {
+  bool verify_host;
   SSL_CTX *context;
   BIO_METHOD *method;
 } tg_tls;

@@ -1,0 +1,89 @@
+/* The store of an application whose user has named none. */
+#include "core/error.h"
+
+#ifdef TIDEGATE_PORTABLE
+
+tidegate_store *tidegate_store_open_app(const tidegate_app *app,
+                                        const tidegate_store_options *options,
+                                        tidegate_error *error) {
+  (void)app;
+  return tidegate_store_open_with("shared://app", options, error); /* which says what is lacking */
+}
+
+#else
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "os/app_files.h"
+#include "os/proc.h"
+
+static tidegate_store *open_files(const tg_app_files *files, const tidegate_store_options *options,
+                                  tidegate_error *error) {
+  char url[3 * PATH_MAX + 16] = "shared://";
+  char *end = url + strlen(url);
+  for (const unsigned char *at = (const unsigned char *)files->path; *at; at++)
+    end += *at <= ' ' || strchr("%?@", *at) ? snprintf(end, 4, "%%%02X", *at)
+                                            : snprintf(end, 2, "%c", *at);
+  tidegate_store *store = tidegate_store_open_with(url, options, error);
+  if (store && tg_app_files_keep(files, error) == TIDEGATE_OK)
+    return store;
+  tidegate_store_close(store);
+  return NULL;
+}
+
+/* A process follows the first one to wherever that found room, so the first pass only looks. */
+static tidegate_store *open_somewhere(const tidegate_app *app,
+                                      const tidegate_store_options *options, bool *exists,
+                                      tidegate_error *error) {
+  const char *temporary = secure_getenv("TMPDIR");
+  const char *places[] = {TG_RAM_DIRECTORY, temporary && *temporary == '/' ? temporary : "/tmp"};
+  tidegate_store *store = NULL;
+  for (size_t i = 0; i < 4 && !store && !*exists; i++) {
+    bool make = i >= 2;
+    tg_app_files files;
+    tidegate_status status = tg_app_files_open(&files, places[i % 2], make, app, error);
+    *exists = status == TIDEGATE_OK ? files.found : status == TIDEGATE_ERR_UNAVAILABLE;
+    if (status != TIDEGATE_OK)
+      continue;
+    if (make || files.found)
+      store = open_files(&files, options, error);
+    tg_app_files_close(&files);
+  }
+  return store;
+}
+
+tidegate_store *tidegate_store_open_app(const tidegate_app *app,
+                                        const tidegate_store_options *options,
+                                        tidegate_error *error) {
+  if (!app || app->size != sizeof *app || !app->identity) {
+    tg_error_set(error, TIDEGATE_ERR_ARGUMENT, "the app needs its size and an identity");
+    return NULL;
+  }
+  tidegate_app known = *app;
+  known.parent = app->parent ? app->parent : tg_process_forker();
+  bool exists = false;
+  tidegate_error cause;
+  tidegate_store *store = open_somewhere(&known, options, &exists, &cause);
+  if (store)
+    return store;
+  if (exists || known.parent) {
+    tg_error_set(error, cause.status, "the app's processes cannot share a store, so name one: %s",
+                 cause.message);
+    return NULL;
+  }
+  tidegate_store_options alone =
+      options ? *options : (tidegate_store_options){.size = sizeof alone};
+  alone.isolated = true;
+  store = tidegate_store_open_with("shared://app", &alone, error);
+  if (store && alone.notice) {
+    tidegate_error warning;
+    tg_error_set(&warning, cause.status, "no other program can share this app's store: %s",
+                 cause.message);
+    alone.notice(alone.context, TIDEGATE_NOTICE_WARNING, warning.message);
+  }
+  return store;
+}
+
+#endif
