@@ -6,6 +6,7 @@ WERROR ?= OFF
 PACKAGES := scripts/install-packages.sh scripts/build-packages.txt
 VENV := build/venv
 PIP := $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check
+PYTEST := $(VENV)/bin/pytest --numprocesses 2 --dist loadfile
 CTEST := ctest --output-on-failure --no-tests=error --timeout 300 --parallel 2 --test-dir
 
 .PHONY: all install demo test test-build environment lint test-asan test-tsan test-portable
@@ -36,7 +37,7 @@ environment: test-build
 
 test: environment
 	$(CTEST) build/test
-	$(VENV)/bin/pytest
+	$(PYTEST)
 
 lint: environment
 	$(PACKAGES) .ci/packages.txt
@@ -49,7 +50,7 @@ test-asan test-tsan test-portable: test-%: environment
 	cmake --preset $* -DTIDEGATE_WERROR=$(WERROR)
 	cmake --build build/$*
 	$(CTEST) build/$*
-	$(if $(COMMAND_TESTS),TIDEGATE_BUILD=build/$* $(VENV)/bin/pytest $(COMMAND_TESTS))
+	$(if $(COMMAND_TESTS),TIDEGATE_BUILD=build/$* $(PYTEST) $(COMMAND_TESTS))
 
 bench-environment: environment
 	$(PACKAGES) bench/packages.txt

@@ -4,7 +4,6 @@ add_library(_native MODULE
   extension/addresses.c
   extension/answer.c
   extension/arguments.c
-  extension/asgi.c
   extension/call.c
   extension/exchange.c
   extension/limiter.c

@@ -108,28 +108,20 @@ static PyObject *asgi_header(const tidegate_header *header, recent_header *recen
   return pair;
 }
 
-PyObject *asgi_headers_after(PyObject *first, const result_object *self) {
+PyObject *result_asgi_headers(PyObject *object, void *Py_UNUSED(closure)) {
+  const result_object *self = (result_object *)object;
   if (is_unpickled(self))
     return unpickled(self, "asgi_headers", &PyList_Type);
-  module_state *state = PyType_GetModuleState(Py_TYPE((PyObject *)self));
+  module_state *state = PyType_GetModuleState(Py_TYPE(object));
   tidegate_answer answer;
-  if (!format_answer(self, &answer))
-    return NULL;
-  Py_ssize_t before = first ? PyList_Size(first) : 0;
-  Py_ssize_t count = before + (Py_ssize_t)answer.header_count;
-  PyObject *headers = PyList_New(count);
-  for (Py_ssize_t i = 0; headers && i < count; i++) {
-    PyObject *pair =
-        i < before ? Py_XNewRef(PyList_GetItem(first, i))
-                   : asgi_header(&answer.headers[i - before], &state->recent_headers[i - before]);
-    if (!pair || PyList_SetItem(headers, i, pair) < 0)
+  PyObject *headers =
+      format_answer(self, &answer) ? PyList_New((Py_ssize_t)answer.header_count) : NULL;
+  for (size_t i = 0; headers && i < answer.header_count; i++) {
+    PyObject *pair = asgi_header(&answer.headers[i], &state->recent_headers[i]);
+    if (!pair || PyList_SetItem(headers, (Py_ssize_t)i, pair) < 0)
       Py_CLEAR(headers);
   }
   return headers;
-}
-
-PyObject *result_asgi_headers(PyObject *object, void *Py_UNUSED(closure)) {
-  return asgi_headers_after(NULL, (result_object *)object);
 }
 
 PyObject *result_problem(PyObject *object, void *Py_UNUSED(closure)) {

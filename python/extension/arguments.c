@@ -19,6 +19,25 @@ static PyObject *read_made_key(PyObject *key, tidegate_item *item) {
   return holder;
 }
 
+/* An object with no __str__ of its own may show its address, which is no key. A lazy proxy gives
+ * as its __class__ that of what it stands for. */
+static PyObject *text_of(PyObject *key) {
+  PyObject *type = PyObject_GetAttrString(key, "__class__");
+  if (!type)
+    return NULL;
+  PyTypeObject *kind = PyType_Check(type) ? (PyTypeObject *)type : Py_TYPE(key);
+  PyObject *text = NULL;
+  if (kind != &PyBool_Type && PyType_GetSlot(kind, Py_nb_index))
+    text = PyNumber_ToBase(key, 10);
+  else if (kind != &PyByteArray_Type &&
+           PyType_GetSlot(kind, Py_tp_str) != PyType_GetSlot(&PyBaseObject_Type, Py_tp_str))
+    text = PyObject_Str(key);
+  else
+    wrong_type("key", "a str, bytes, an int, or an object with a __str__ of its own", key);
+  Py_DECREF(type);
+  return text;
+}
+
 PyObject *read_key(PyObject *key, tidegate_item *item) {
   Py_ssize_t length;
   if (PyUnicode_CheckExact(key) || PyUnicode_Check(key)) {
@@ -31,11 +50,8 @@ PyObject *read_key(PyObject *key, tidegate_item *item) {
   } else if (PyBytes_Check(key)) {
     item->key = PyBytes_AsString(key);
     length = PyBytes_Size(key);
-  } else if (PyIndex_Check(key) && !PyBool_Check(key)) {
-    return read_made_key(PyNumber_ToBase(key, 10), item);
   } else {
-    wrong_type("key", "a str, bytes or an int", key);
-    return NULL;
+    return read_made_key(text_of(key), item);
   }
   item->key_length = (size_t)length;
   Py_INCREF(key);
@@ -114,7 +130,7 @@ bool read_timeout(PyObject *value, const char *name, int64_t *timeout) {
 
 PyObject *check_timeout(PyObject *Py_UNUSED(module), PyObject *value) {
   int64_t timeout;
-  return read_timeout(value, "timeout", &timeout) ? Py_NewRef(Py_None) : NULL;
+  return read_timeout(value, "timeout", &timeout) ? seconds_from(timeout) : NULL;
 }
 
 const char *read_text(PyObject *value, const char *name) {

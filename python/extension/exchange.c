@@ -5,6 +5,7 @@ typedef struct exchange_object {
   PyObject ob_base;
   tidegate_exchange *exchange; /* NULL once closed */
   store_object *store;
+  int64_t began;  /* when the first message was asked for, or 0 */
   bool carried;   /* there is no more to send */
   item_list list; /* empty for a probe, or a waiter's call */
   tidegate_figures *figures;
@@ -60,7 +61,7 @@ PyObject *store_open_probe(PyObject *object, PyObject *Py_UNUSED(args)) {
     return NULL;
   tidegate_exchange *probe = tidegate_exchange_open_probe(store->store, tidegate_steady_now());
   if (!probe)
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
   exchange_object *self = exchange_new(store);
   if (self)
     self->exchange = probe;
@@ -74,12 +75,13 @@ PyObject *store_endpoint(PyObject *object, void *Py_UNUSED(closure)) {
   const tidegate_endpoint *at = store->store ? tidegate_store_endpoint(store->store) : NULL;
   if (!at)
     return PyErr_Format(PyExc_AttributeError, "only a Redis storage has an endpoint");
-  return Py_BuildValue("{sysysysysisNsNsNsysysy}", "user", at->user, "password", at->password,
+  return Py_BuildValue("{sysysysysisNsNsNsNsysysy}", "user", at->user, "password", at->password,
                        "sentinel_user", at->sentinel_user, "sentinel_password",
                        at->sentinel_password, "database", at->database, "connect_timeout",
                        seconds_from(at->connect_timeout), "tls", PyBool_FromLong(at->tls),
-                       "tls_verify", PyBool_FromLong(at->tls_verify), "tls_ca", at->tls_ca,
-                       "tls_cert", at->tls_cert, "tls_key", at->tls_key);
+                       "tls_verify", PyBool_FromLong(at->tls_verify), "tls_verify_host",
+                       PyBool_FromLong(at->tls_verify_host), "tls_ca", at->tls_ca, "tls_cert",
+                       at->tls_cert, "tls_key", at->tls_key);
 }
 
 static void exchange_end(exchange_object *self) {
@@ -117,22 +119,25 @@ static void exchange_dealloc(PyObject *object) {
 }
 
 /* A closed exchange has no more to send and wants no replies, so a late carrier just stops. */
-static PyObject *exchange_next(PyObject *object, PyObject *excused_seconds) {
+static PyObject *exchange_next(PyObject *object, PyObject *spent_seconds) {
   exchange_object *self = (exchange_object *)object;
-  int64_t excused;
-  if (!read_time(excused_seconds, "excused", &excused))
+  int64_t spent;
+  if (!read_time(spent_seconds, "spent", &spent))
     return NULL;
+  if (!self->began)
+    self->began = tidegate_steady_now();
   const tidegate_message *message = NULL;
   if (self->exchange && !self->carried)
-    message = tidegate_exchange_next(self->exchange, tidegate_steady_now() - excused);
+    message = tidegate_exchange_next(self->exchange, self->began + spent);
   self->carried = !message;
   PyObject *next =
-      message ? Py_BuildValue("(NiN)y#nNNN", PyUnicode_DecodeFSDefault(message->host),
-                              message->port, PyBool_FromLong(message->to_sentinel), message->bytes,
-                              (Py_ssize_t)message->length, (Py_ssize_t)message->replies,
-                              seconds_from(message->delay), seconds_from(message->timeout),
-                              PyBool_FromLong(message->patient))
-              : Py_NewRef(Py_None);
+      message
+          ? Py_BuildValue("(NiN)NnNNN", PyUnicode_DecodeFSDefault(message->host), message->port,
+                          PyBool_FromLong(message->to_sentinel),
+                          PyBytes_FromStringAndSize(message->bytes, (Py_ssize_t)message->length),
+                          (Py_ssize_t)message->replies, seconds_from(message->delay),
+                          seconds_from(message->timeout), PyBool_FromLong(message->patient))
+          : Py_NewRef(Py_None);
   if (next && !store_log_notices(self->store))
     Py_CLEAR(next);
   return next;
@@ -187,14 +192,13 @@ static PyObject *exchange_fail(PyObject *object, PyObject *args) {
   exchange_object *self = (exchange_object *)object;
   int misconfigured;
   const char *reason;
-  Py_ssize_t length;
-  if (!PyArg_ParseTuple(args, "ps#", &misconfigured, &reason, &length))
+  if (!PyArg_ParseTuple(args, "ps", &misconfigured, &reason))
     return NULL;
   if (self->exchange)
     tidegate_exchange_fail(self->exchange,
                            misconfigured ? TIDEGATE_ERR_CONFIGURATION : TIDEGATE_ERR_UNAVAILABLE,
                            reason);
-  Py_RETURN_NONE;
+  return Py_NewRef(Py_None);
 }
 
 static PyObject *exchange_finish(PyObject *object, PyObject *Py_UNUSED(args)) {
@@ -224,8 +228,8 @@ static PyGetSetDef properties[] = {{"storage", exchange_storage, NULL, NULL, NUL
 
 static PyMethodDef methods[] = {
     {"next", exchange_next, METH_O,
-     "next($self, excused, /)\n--\n\n"
-     "Return the next message or None. `excused` seconds do not count against the deadline."},
+     "next($self, spent, /)\n--\n\n"
+     "Return the next message or None. The server has had `spent` seconds so far."},
     {"reply", exchange_reply, METH_O,
      "reply($self, reply, /)\n--\n\n"
      "Take a reply, in which a str is an error. False says to close the connection."},

@@ -55,28 +55,17 @@ void free_object(PyObject *self) {
 
 static int fill_module(PyObject *module) {
   static PyType_Spec *const specs[TYPE_COUNT] = {
-      [STORE_TYPE] = &store_spec,           [LIMITER_TYPE] = &limiter_spec,
-      [RESULT_TYPE] = &result_spec,         [WAITER_TYPE] = &waiter_spec,
-      [EXCHANGE_TYPE] = &exchange_spec,     [NETWORKS_TYPE] = &networks_spec,
-      [ASGI_VISIT_TYPE] = &asgi_visit_spec,
-  };
-  static const char *const words[WORD_COUNT] = {
-      [TYPE_WORD] = "type",
-      [HEADERS_WORD] = "headers",
-      [CLIENT_WORD] = "client",
-      [METHOD_WORD] = "method",
-      [VISIT_WORD] = "tidegate.visit",
-      [CLIENT_KEY_WORD] = "client_key",
-      [TURN_AWAY_WORD] = "turn_away",
-      [ADMIT_WORD] = "admit",
-      [BEGIN_WORD] = "begin",
+      [STORE_TYPE] = &store_spec,       [LIMITER_TYPE] = &limiter_spec,
+      [RESULT_TYPE] = &result_spec,     [WAITER_TYPE] = &waiter_spec,
+      [EXCHANGE_TYPE] = &exchange_spec, [NETWORKS_TYPE] = &networks_spec,
   };
   static const struct {
     const char *name;
     int value;
-  } operations[] = {
-      {"ACQUIRE", TIDEGATE_ACQUIRE}, {"PEEK", TIDEGATE_PEEK},   {"RESET", TIDEGATE_RESET},
-      {"ADJUST", TIDEGATE_ADJUST},   {"PAUSE", TIDEGATE_PAUSE}, {"BOOK", OPERATION_BOOK},
+  } constants[] = {
+      {"MAX_KEY", TIDEGATE_MAX_KEY}, {"ACQUIRE", TIDEGATE_ACQUIRE}, {"PEEK", TIDEGATE_PEEK},
+      {"RESET", TIDEGATE_RESET},     {"ADJUST", TIDEGATE_ADJUST},   {"PAUSE", TIDEGATE_PAUSE},
+      {"BOOK", OPERATION_BOOK},
   };
   module_state *state = PyModule_GetState(module);
   for (int i = 0; i < TYPE_COUNT; i++) {
@@ -86,13 +75,8 @@ static int fill_module(PyObject *module) {
     if (!state->types[i] || PyModule_AddType(module, state->types[i]) < 0)
       return -1;
   }
-  for (int i = 0; i < WORD_COUNT; i++) {
-    state->words[i] = PyUnicode_InternFromString(words[i]);
-    if (!state->words[i])
-      return -1;
-  }
-  for (size_t i = 0; i < sizeof operations / sizeof *operations; i++)
-    if (PyModule_AddIntConstant(module, operations[i].name, operations[i].value) < 0)
+  for (size_t i = 0; i < sizeof constants / sizeof *constants; i++)
+    if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value) < 0)
       return -1;
   return PyModule_AddStringConstant(module, "VERSION", tidegate_version());
 }
@@ -108,8 +92,6 @@ static int clear_module(PyObject *module) {
   module_state *state = PyModule_GetState(module);
   for (int i = 0; i < TYPE_COUNT; i++)
     Py_CLEAR(state->types[i]);
-  for (int i = 0; i < WORD_COUNT; i++)
-    Py_CLEAR(state->words[i]);
   for (size_t i = 0; i < MOST_HEADERS; i++)
     Py_CLEAR(state->recent_headers[i].pair);
   return 0;
@@ -121,7 +103,6 @@ static void free_module(void *module) {
 
 static PyMethodDef functions[] = {
     {"perform", AS_METHOD(perform), METH_FASTCALL, NULL},
-    {"pass_gate", AS_METHOD(pass_gate), METH_FASTCALL, NULL},
     {"check_rule", check_rule, METH_VARARGS, NULL},
     {"check_timeout", check_timeout, METH_O, NULL},
     {"_restore_result", restore_result, METH_VARARGS, NULL},

@@ -9,10 +9,17 @@
 #ifndef TIDEGATE_NATIVE_H
 #define TIDEGATE_NATIVE_H
 
-#define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
 #include <tidegate.h>
+
+/* A wheel must run on 3.11 whichever Python built it. Later headers make these take no reference,
+ * and make a format with '#' fail there, even for the stable ABI. */
+#undef Py_RETURN_NONE
+#undef Py_RETURN_TRUE
+#undef Py_RETURN_FALSE
+#undef Py_RETURN_NOTIMPLEMENTED
+#undef Py_RETURN_RICHCOMPARE
 
 #define AS_METHOD(function) ((PyCFunction)(void (*)(void))(function))
 #define FINAL_TYPE (Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE)
@@ -28,22 +35,7 @@ enum {
   EXCHANGE_TYPE,
   NETWORKS_TYPE,
   FIGURES_TYPE,
-  ASGI_VISIT_TYPE,
   TYPE_COUNT
-};
-
-/* The keys and method names that asgi.c looks up. */
-enum {
-  TYPE_WORD,
-  HEADERS_WORD,
-  CLIENT_WORD,
-  METHOD_WORD,
-  VISIT_WORD,
-  CLIENT_KEY_WORD,
-  BEGIN_WORD,
-  TURN_AWAY_WORD,
-  ADMIT_WORD,
-  WORD_COUNT
 };
 
 #define MOST_HEADERS (sizeof((tidegate_answer *)0)->headers / sizeof(tidegate_header))
@@ -56,7 +48,6 @@ typedef struct recent_header {
 
 typedef struct module_state {
   PyTypeObject *types[TYPE_COUNT];
-  PyObject *words[WORD_COUNT]; /* interned */
   recent_header recent_headers[MOST_HEADERS];
   struct waiter_object *first_woken, *last_woken;
 } module_state;
@@ -161,9 +152,6 @@ PyObject *restore_result(PyObject *module, PyObject *args);
 
 PyObject *result_headers(PyObject *self, void *unused);
 PyObject *result_asgi_headers(PyObject *self, void *unused);
-/* A new list: those of the list `first`, if any, and then those of a result that was decided here.
- */
-PyObject *asgi_headers_after(PyObject *first, const result_object *self);
 PyObject *result_problem(PyObject *self, void *unused);
 PyObject *result_limits(PyObject *self, void *unused);
 
@@ -205,14 +193,12 @@ tidegate_status exchange_settle(PyObject *exchange, tidegate_result *result, tid
 PyObject *store_open_probe(PyObject *store, PyObject *unused);
 PyObject *store_endpoint(PyObject *store, void *unused);
 
-/* ---- waiter.c, addresses.c, asgi.c ----------------------------------------------------------- */
+/* ---- waiter.c, addresses.c ------------------------------------------------------------------- */
 
 extern PyType_Spec waiter_spec;
 extern PyType_Spec networks_spec;
-extern PyType_Spec asgi_visit_spec;
 
 PyObject *address_key(PyObject *module, PyObject *args, PyObject *keywords);
 PyObject *find_client(PyObject *module, PyObject *const *args, Py_ssize_t count);
-PyObject *pass_gate(PyObject *module, PyObject *const *args, Py_ssize_t count);
 
 #endif

@@ -93,7 +93,7 @@ static PyObject *result_reduce(PyObject *self, PyObject *Py_UNUSED(args)) {
 
 static PyObject *result_compare(PyObject *self, PyObject *other, int operation) {
   if (Py_TYPE(other) != Py_TYPE(self) || (operation != Py_EQ && operation != Py_NE))
-    Py_RETURN_NOTIMPLEMENTED;
+    return Py_NewRef(Py_NotImplemented);
   PyObject *left = field_tuple(self);
   PyObject *right = left ? field_tuple(other) : NULL;
   PyObject *verdict = right ? PyObject_RichCompare(left, right, operation) : NULL;

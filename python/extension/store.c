@@ -73,6 +73,24 @@ static bool read_fallback(module_state *state, PyObject *value, tidegate_store *
   return true;
 }
 
+/* `place` is a URL, or the members of a tidegate_app. */
+static tidegate_store *open_store(PyObject *place, const tidegate_store_options *options) {
+  tidegate_app app = {.size = sizeof app};
+  const char *url = NULL;
+  if (PyTuple_Check(place))
+    PyArg_ParseTuple(place, "szi", &app.identity, &app.role, &app.parent);
+  else
+    url = read_text(place, "url");
+  if (PyErr_Occurred())
+    return NULL;
+  tidegate_error error;
+  tidegate_store *store = url ? tidegate_store_open_with(url, options, &error)
+                              : tidegate_store_open_app(&app, options, &error);
+  if (!store)
+    raise_error(&error);
+  return store;
+}
+
 static int store_init(PyObject *object, PyObject *args, PyObject *keywords) {
   static char *names[] = {"url", "clock", "max_memory", "fallback", "isolated", NULL};
   store_object *self = (store_object *)object;
@@ -88,8 +106,7 @@ static int store_init(PyObject *object, PyObject *args, PyObject *keywords) {
                                     .context = self,
                                     .isolated = isolated,
                                     .carried = true};
-  const char *url = read_text(url_object, "url");
-  if (!url || !read_max_memory(max_memory, &options.max_memory) ||
+  if (!read_max_memory(max_memory, &options.max_memory) ||
       !read_fallback(self->state, fallback, &options.fallback))
     return -1;
   if (clock != Py_None && !PyCallable_Check(clock)) {
@@ -101,12 +118,9 @@ static int store_init(PyObject *object, PyObject *args, PyObject *keywords) {
     return -1;
   }
 
-  tidegate_error error;
-  self->store = tidegate_store_open_with(url, &options, &error);
-  if (!self->store) {
-    raise_error(&error);
+  self->store = open_store(url_object, &options);
+  if (!self->store)
     return -1;
-  }
   self->remote = tidegate_store_is_remote(self->store);
   self->clock = clock == Py_None ? NULL : Py_NewRef(clock);
   self->fallback = fallback == Py_None ? NULL : (store_object *)Py_NewRef(fallback);
@@ -159,6 +173,14 @@ static PyObject *store_stats(PyObject *object, PyObject *Py_UNUSED(args)) {
                        (count)stats.evictions, "degraded", (count)stats.degraded);
 }
 
+static PyObject *store_clear(PyObject *object, PyObject *Py_UNUSED(args)) {
+  store_object *self = (store_object *)object;
+  tidegate_error error;
+  if (!store_is_open(self))
+    return NULL;
+  return tidegate_store_clear(self->store, &error) ? raise_error(&error) : Py_NewRef(Py_None);
+}
+
 static PyGetSetDef properties[] = {
     {"url", store_url, NULL, "The store's URL, without its password.", NULL},
     {"_endpoint", store_endpoint, NULL, NULL, NULL},
@@ -169,6 +191,7 @@ static PyMethodDef methods[] = {
     {"stats", store_stats, METH_NOARGS,
      "stats($self, /)\n--\n\n"
      "Return the table's bytes, capacity, entries and evictions, and the count of degraded calls."},
+    {"_clear", store_clear, METH_NOARGS, NULL},
     {"_open_probe", store_open_probe, METH_NOARGS, NULL},
     {0},
 };

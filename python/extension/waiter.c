@@ -158,7 +158,7 @@ static PyObject *waiter_next(PyObject *object, PyObject *Py_UNUSED(args)) {
 static PyObject *waiter_give_up(PyObject *object, PyObject *Py_UNUSED(args)) {
   waiter_object *self = (waiter_object *)object;
   if (!self->waiter)
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
   /* The caller has gone, so there is nobody to tell if its last call failed. */
   if (self->exchange && !report_exchange(self))
     PyErr_Clear();

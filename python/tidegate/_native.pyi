@@ -1,11 +1,10 @@
-from collections.abc import Awaitable, Callable, Iterable, MutableMapping, Sequence
-from typing import Any, Final, Self, final
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Final, Protocol, Self, final, type_check_only
 
-from tidegate.core.calls import Duration, Item, Key
-from tidegate.core.carrier.settings import Message
-from tidegate.core.storage.redis import RedisStorage
+from tidegate.core.types import Duration, Item, Key
 
 VERSION: Final[str]
+MAX_KEY: Final[int]
 
 ACQUIRE: Final[int]
 PEEK: Final[int]
@@ -78,17 +77,19 @@ class AcquireResult:
 class Store:
     def __init__(
         self,
-        url: str,
+        url: str | tuple[str, str | None, int],
         clock: Callable[[], float] | None,
         max_memory: int | None,
         fallback: Store | None,
         isolated: bool,
-    ) -> None: ...
+    ) -> None:
+        """In place of a URL, it takes the members of a tidegate_app."""
     @property
     def url(self) -> str: ...
     @property
     def _endpoint(self) -> dict[str, Any]: ...
     def stats(self) -> dict[str, int]: ...
+    def _clear(self) -> None: ...
     def _open_probe(self) -> Exchange | None: ...
 
 class Limiter:
@@ -107,13 +108,21 @@ class Limiter:
         self, key: Key, cost: int = 1, block: bool = False, timeout: Duration | None = None
     ) -> AcquireResult: ...
 
+@type_check_only
+class _RemoteStore(Protocol):
+    async def _carry(self, exchange: Exchange, /) -> None: ...
+    def _carry_sync(self, exchange: Exchange, /) -> None: ...
+
 @final
 class Exchange:
     """A call on Redis, as messages to send. See tidegate.h."""
 
     @property
-    def storage(self) -> RedisStorage: ...
-    def next(self, excused: float, /) -> Message | None: ...
+    def storage(self) -> _RemoteStore: ...
+    def next(
+        self, spent: float, /
+    ) -> tuple[tuple[str, int, bool], bytes, int, float, float, bool] | None:
+        """The members of a tidegate_message: address, bytes, replies, delay, timeout, patient."""
     def reply(self, reply: object, /) -> bool: ...
     def fail(self, misconfigured: bool, reason: str, /) -> None: ...
     def finish(self) -> AcquireResult: ...
@@ -142,28 +151,6 @@ class Networks:
     def __new__(cls, ranges: Iterable[str], /) -> Self: ...
     def __contains__(self, address: str, /) -> bool: ...
 
-class AsgiVisit:
-    """A subclass has `client_key()`, `begin(message)` and `turn_away(send)`, for the rest."""
-
-    middleware: Any
-    outer: Self | None
-    scope: MutableMapping[str, Any]
-    next_receive: Callable[[], Awaitable[MutableMapping[str, Any]]]
-    next_send: Callable[[MutableMapping[str, Any]], Awaitable[None]]
-    route: Any
-    prepaid: tuple[Any, ...]
-    quick_result: AcquireResult | None
-    begun: bool
-
-    def __new__(
-        cls, middleware: Any, shortcuts: Any, outer: Any, scope: Any, receive: Any, send: Any, /
-    ) -> Self: ...
-    def send(self, message: MutableMapping[str, Any], /) -> Awaitable[None]:
-        """Pass a message on, adding the headers of `quick_result` to a response."""
-
-def pass_gate(gate: Any, scope: Any, receive: Any, send: Any, /) -> Awaitable[None]:
-    """Charge the scope's visit by `shortcuts[gate][method]`, or else call `gate.admit`."""
-
 def address_key(address: str, ipv6_prefix: int = 64) -> str: ...
 def find_client(
     peer: str | None,
@@ -176,4 +163,4 @@ def check_rule(rule: str, algorithm: str, /) -> str: ...
 def perform(
     operation: int, items: Sequence[Item], argument: Duration | AcquireResult | None, /
 ) -> AcquireResult | Exchange: ...
-def check_timeout(timeout: Duration, /) -> None: ...
+def check_timeout(timeout: Duration, /) -> float: ...

@@ -49,7 +49,7 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture
 def new_url(request, tmp_path):
-    """Gives the URL of an empty store of a kind. A loaded machine causes no outage on it."""
+    """Gives the URL of an empty store of a kind."""
 
     def make(kind):
         name = uuid.uuid4().hex
@@ -58,7 +58,7 @@ def new_url(request, tmp_path):
         if kind == "shared":
             return f"shared://{tmp_path}/{name}?max_memory=1MiB"
         url = request.getfixturevalue(kind).url
-        return f"{url}{'&' if '?' in url else '?'}prefix={name}:&timeout=20s&connect_timeout=20s"
+        return f"{url}{'&' if '?' in url else '?'}prefix={name}:"
 
     return make
 

@@ -18,6 +18,7 @@ from tidegate import (
     TokenBucketAlgorithm,
     open_storage,
 )
+from tidegate._native import ADJUST, PEEK
 from tidegate.core import calls
 
 
@@ -207,9 +208,9 @@ def test_several_items_are_all_or_nothing(storage, call):
     assert [r.allowed for r in results] == [True, True, False, True, False]
     assert [(f.name, f.denied) for f in results[-1].limits] == [("user", False), ("all", True)]
     assert user.peek_sync("b").remaining == 1
-    assert not call(calls, "peek_all", items("b"))
-    call(calls, "adjust_all", items("a", -1), results[0])
-    assert call(calls, "peek_all", items("a")).remaining == 1
+    assert not call(calls, "perform", PEEK, items("b"))
+    call(calls, "perform", ADJUST, items("a", -1), results[0])
+    assert call(calls, "perform", PEEK, items("a")).remaining == 1
 
 
 def test_max_delay_caps_a_queue_and_books_no_turn(storage, call):

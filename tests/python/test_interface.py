@@ -212,7 +212,7 @@ def test_addresses():
 
 def test_only_a_redis_storage_needs_another_package():
     program = (
-        "import sys; sys.modules['redis'] = None; import tidegate\n"
+        "import sys; sys.modules['hiredis'] = None; import tidegate\n"
         "print(tidegate.Rule('memory://', '1/s').acquire_sync('key').allowed)\n"
         "tidegate.RedisStorage('redis://127.0.0.1:1')"
     )

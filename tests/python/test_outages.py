@@ -7,6 +7,7 @@ import socket
 import socketserver
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -109,7 +110,7 @@ def test_a_restarted_server_under_load(server):
 
 
 def test_a_flushed_script_cache_under_load(server):
-    with Load(server.url, timeout=20) as load:
+    with Load(server.url) as load:
         for _ in range(10):
             load.wait_for(healthy=True)
             server.call("SCRIPT", "FLUSH")
@@ -117,7 +118,7 @@ def test_a_flushed_script_cache_under_load(server):
 
 
 def test_a_full_memory_under_load(server):
-    with Load(server.url, timeout=20) as load:
+    with Load(server.url) as load:
         load.wait_for(healthy=True)
         server.call("CONFIG", "SET", "maxmemory", 1)
         load.wait_for(healthy=False)
@@ -131,7 +132,7 @@ def test_a_sentinel_failover_under_load(tmp_path, kill):
     with Sentinel(tmp_path) as group, Load(group.url) as load:
         load.wait_for(healthy=True)
         group.fail_over(kill=kill)
-        direct = Rule(RedisStorage(group.primary.url, timeout=20), COUNTER)
+        direct = Rule(RedisStorage(group.primary.url), COUNTER)
         wait_until(lambda: group.primary.info()["role"] == "master", "the promotion")
         left = direct.peek_sync("key").remaining
         wait_until(lambda: direct.peek_sync("key").remaining < left - 50, "calls to follow")
@@ -141,7 +142,7 @@ def test_a_sentinel_failover_under_load(tmp_path, kill):
 
 def test_a_slot_migration_under_load_and_a_dead_node(tmp_path, call):
     with Cluster(tmp_path) as cluster:
-        with Load(cluster.url, timeout=20) as load:
+        with Load(cluster.url) as load:
             load.wait_for(healthy=True)
             (key,) = [key for each in cluster.servers for key in each.call("KEYS", "*")]
             with cluster.migrating(cluster.servers[0].call("CLUSTER", "KEYSLOT", key)) as owner:
@@ -171,6 +172,51 @@ def test_a_hung_server_is_waited_for_once(server, call, caplog):
     wait_until(lambda: len(caplog.records) == 2, "the notice of recovery")
     # The one call that was sent ran once, and its late reply answered no other.
     assert call(rule, "acquire", "key").remaining == PLENTY - 2
+
+
+@pytest.mark.parametrize("layout", [Server, Sentinel, Cluster])
+def test_the_first_calls_after_a_quiet_spell_find_redis_back(tmp_path, layout):
+    with layout(tmp_path) as group:
+        servers = getattr(group, "servers", None) or [getattr(group, "primary", group)]
+        for_threads, for_tasks = rules = [Rule(RedisStorage(group.url), "5/day") for _ in "ab"]
+        assert for_threads.acquire_sync("key", 5) and not for_tasks.peek_sync("key").degraded
+        with contextlib.ExitStack() as stack:
+            for server in servers:
+                stack.enter_context(server.stalled())
+            assert all(rule.acquire_sync("other").degraded for rule in rules)
+        time.sleep(1.2)
+
+        async def five_at_once():
+            return await asyncio.gather(*(for_tasks.acquire("key") for _ in range(5)))
+
+        with ThreadPoolExecutor(5) as threads:
+            results = [*threads.map(for_threads.acquire_sync, ["key"] * 5)]
+        results += asyncio.run(five_at_once())
+        assert [(result.allowed, result.degraded) for result in results] == [(False, False)] * 10
+
+
+def test_a_crowd_waits_once_for_a_hung_server(server):
+    rule = Rule(RedisStorage(server.url), COUNTER)
+    rule.storage.initialize_sync()
+    with server.stalled(), ThreadPoolExecutor(200) as threads:
+        assert all(result.degraded for result in threads.map(rule.acquire_sync, ["key"] * 400))
+    wait_until(lambda: not rule.peek_sync("key").degraded, "Redis to answer")
+    assert PLENTY - rule.peek_sync("key").remaining <= 32
+
+
+def test_a_resolver_that_hangs_is_an_outage_unless_it_has_answered_before(
+    server, monkeypatch, call
+):
+    url, look_up, hung = f"redis://localhost:{server.port}", socket.getaddrinfo, threading.Event()
+    known = Rule(RedisStorage(url), COUNTER)
+    call(known.storage, "initialize")
+    call(known.storage, "close")
+    monkeypatch.setattr(
+        socket, "getaddrinfo", lambda *a, **k: look_up(*a, **k) if k or hung.wait() else None
+    )
+    assert call(Rule(RedisStorage(url), COUNTER), "acquire", "key").degraded
+    assert not call(known, "acquire", "key").degraded
+    hung.set()
 
 
 def test_a_hung_server_does_not_block_the_loop(server):
@@ -215,7 +261,7 @@ def test_an_idle_connection_that_the_server_closed_is_no_outage(
     tmp_path, secure, certificates, call
 ):
     with Server(tmp_path, tls=certificates if secure else None) as server:
-        rule = Rule(RedisStorage(server.url, timeout=20), COUNTER)
+        rule = Rule(RedisStorage(server.url), COUNTER)
         for _ in range(3):
             assert not any(call(rule, "acquire", "key").degraded for _ in range(5))
             assert 1 <= server.call("CLIENT", "KILL", "TYPE", "normal") <= 3
@@ -266,7 +312,7 @@ def test_garbage_for_a_reply_is_an_outage_and_nothing_is_sent_again(server, call
         return spoil.pop() if spoil and b"EVAL" in command else reply
 
     with relay(server, alter) as address:
-        direct = Rule(RedisStorage(server.url, timeout=20), COUNTER)
+        direct = Rule(RedisStorage(server.url), COUNTER)
         for number, garbage in enumerate(GARBAGE):
             rule = Rule(RedisStorage(f"redis://{address}", timeout=1), COUNTER)
             call(rule.storage, "initialize")
@@ -283,7 +329,7 @@ def test_a_slow_handshake_completes_across_calls(tmp_path, call):
         return reply
 
     with Server(tmp_path, password="sesame") as server, relay(server, alter) as address:
-        rule = Rule(RedisStorage(f"redis://:sesame@{address}?connect_timeout=20s"), COUNTER)
+        rule = Rule(RedisStorage(f"redis://:sesame@{address}"), COUNTER)
         calls = itertools.count(1)
         wait_until(
             lambda: next(calls) and not call(rule, "acquire", "key").degraded, "a connection"

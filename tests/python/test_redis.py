@@ -6,25 +6,15 @@ import logging
 import os
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import redis.asyncio
 
-import redis
-from support.redis_servers import HOST, Certificates, Sentinel, Server, wait_until
+from python.sharing import assert_shared
+from support.redis_servers import Certificates, Server, wait_until
 from tidegate import AlgorithmType, ConfigurationError, MemoryStorage, RedisStorage, Rule
-
-
-def assert_shared(call, first, second):
-    """Both storages reach the same state, and neither through its outage policy."""
-    results = [call(Rule(storage, "1/day"), "acquire", "key") for storage in (first, second)]
-    assert [(r.allowed, r.degraded) for r in results] == [(True, False), (False, False)]
-
-
-def patient(url_or_client, prefix):
-    return RedisStorage(url_or_client, prefix=f"{prefix}:", timeout=20)
 
 
 @pytest.fixture
@@ -35,60 +25,11 @@ def prefix():
 def test_unix_socket_user_and_database(tmp_path, call):
     with Server(tmp_path, "user app on >p@ss:/word ~* +@all") as server:
         login = "app:p%40ss%3A%2Fword@"
-        by_socket = patient(f"redis+unix://{login}{server.socket_path}?db=3", "p")
-        assert_shared(call, by_socket, patient(f"valkey://{login}{server.address}/3", "p"))
+        url = f"redis+unix://{login}{server.socket_path}?db=3"
+        assert_shared(call, url, f"valkey://{login}{server.address}/3")
+        by_socket = RedisStorage(url)
         assert server.info().keys() & {"db0", "db3"} == {"db3"}
         assert "word" not in repr(by_socket) + repr(Rule(by_socket, "1/day"))
-
-
-@pytest.mark.parametrize("module", [redis, redis.asyncio])
-def test_the_users_own_client(module, single, tls, cluster, certificates, prefix, call):
-    secure = {"ssl": True, "ssl_ca_certs": str(certificates.ca), "password": "sesame"}
-    clients = {
-        f"{single.url}/2": module.Redis(host=HOST, port=single.port, db=2, decode_responses=True),
-        single.url: module.Redis(unix_socket_path=str(single.socket_path), protocol=3),
-        tls.url: module.Redis(host=HOST, port=tls.port, **secure),
-        cluster.url: module.RedisCluster(host=HOST, port=cluster.servers[0].port),
-    }
-    for url, client in clients.items():
-        assert_shared(call, patient(client, prefix), patient(url, prefix))
-
-
-def test_the_users_own_sentinel_client(tmp_path, call):
-    with Sentinel(tmp_path, password="sesame") as group:
-        for module in redis, redis.asyncio:
-            watcher = module.Sentinel([(HOST, group.sentinel.port)], password="sesame")
-            client, prefix = watcher.master_for(group.NAME), module.__name__
-            assert_shared(call, patient(client, prefix), patient(group.url, prefix))
-
-
-def test_client_certificates(tmp_path, certificates, call):
-    with Server(tmp_path, "tls-auth-clients yes", tls=certificates) as server:
-        url = f"{server.url}&tls_cert={certificates.cert}&tls_key={certificates.key}"
-        unverified = url.replace(f"tls_ca={certificates.ca}", "tls_verify=off")
-        assert_shared(call, patient(url, "p"), patient(unverified, "p"))
-
-
-def test_a_ca_of_ones_own_replaces_the_systems(tmp_path, tls, certificates, monkeypatch, call):
-    monkeypatch.setenv("SSL_CERT_FILE", str(certificates.ca))
-    url = tls.url.partition("?")[0]
-    assert not call(Rule(patient(url, "p"), "1/day"), "peek", "key").degraded
-    with pytest.raises(ConfigurationError, match="certificate"):
-        call(patient(f"{url}?tls_ca={Certificates(tmp_path).ca}", "p"), "initialize")
-
-
-def test_a_client_that_cannot_be_copied_is_refused():
-    class Tunnel(redis.Connection):
-        pass
-
-    where = {"host": HOST, "port": 1}
-    for client, cause in [
-        (redis.Redis(connection_pool=redis.ConnectionPool(Tunnel, **where)), "Tunnel"),
-        (redis.Redis(ssl=True, ssl_validate_ocsp=True, **where), "OCSP"),
-        (redis.asyncio.RedisCluster(address_remap=lambda address: address, **where), "remap"),
-    ]:
-        with pytest.raises(ValueError, match=cause):
-            RedisStorage(client)
 
 
 def test_wrong_settings_are_errors_and_not_outages(tmp_path, tls, single, call):
@@ -102,7 +43,7 @@ def test_wrong_settings_are_errors_and_not_outages(tmp_path, tls, single, call):
             (misnamed.url, "certificate"),
             (f"{single.url}/99", "DB index"),
         ]:
-            storage = patient(url, "p")
+            storage = RedisStorage(url, "p")
             for target, *arguments in (storage, "initialize"), (Rule(storage, "1/s"), "acquire", 0):
                 with pytest.raises(ConfigurationError, match=cause) as raised:
                     call(target, *arguments)
@@ -111,7 +52,7 @@ def test_wrong_settings_are_errors_and_not_outages(tmp_path, tls, single, call):
 
 def test_an_eviction_policy_draws_one_warning(tmp_path, caplog, call):
     with Server(tmp_path, "maxmemory 100mb", "maxmemory-policy allkeys-lru") as server:
-        rule = Rule(patient(server.url, "p"), "1/day")
+        rule = Rule(RedisStorage(server.url, "p"), "1/day")
         wait_until(lambda: call(rule, "peek", "key") and "allkeys-lru" in caplog.text, "a warning")
         call(rule, "peek", "key")
     assert [(r.name, r.levelno) for r in caplog.records] == [("tidegate", logging.WARNING)]
@@ -165,7 +106,7 @@ def test_a_forked_child_uses_its_own_connections(new_url):
 
 
 def test_a_burst_of_tasks_is_no_outage(single, prefix):
-    rule = Rule(RedisStorage(single.url, prefix, timeout=0.5), "5000/366days")
+    rule = Rule(RedisStorage(single.url, prefix), "5000/366days")
 
     async def main():
         return await asyncio.gather(*(rule.acquire("key") for _ in range(20_000)))
@@ -175,9 +116,24 @@ def test_a_burst_of_tasks_is_no_outage(single, prefix):
     assert sum(map(bool, results)) == 5000
 
 
+@pytest.mark.parametrize("kind", ["single", "tls", "cluster"])
+def test_a_crowd_of_busy_threads_is_no_outage(kind, new_url):
+    rule = Rule(url := new_url(kind), "100/day")
+    assert Rule(RedisStorage(url), "100/day").acquire_sync("key", 100)
+    start = threading.Barrier(200)
+
+    def ask(_):
+        start.wait()
+        return [(rule.acquire_sync("key"), sum(range(20_000)))[0] for _ in range(10)]
+
+    with ThreadPoolExecutor(200) as threads:
+        results = [result for each in threads.map(ask, range(200)) for result in each]
+    assert {(result.allowed, result.degraded) for result in results} == {(False, False)}
+
+
 def test_a_stalled_loop_is_no_outage(single, prefix):
     """The loop stalls at each step of connecting, loading the script and calling it."""
-    rule = Rule(RedisStorage(single.url, prefix, timeout=0.25), "5/day")
+    rule = Rule(RedisStorage(single.url, prefix), "5/day")
     single.call("SCRIPT", "FLUSH")
 
     async def main(steps):
@@ -214,7 +170,7 @@ def test_connections_end_with_the_storage(tmp_path, call):
             gc.collect()
             return server.info()["connected_clients"] == "1"
 
-        storage = patient(server.url, "p")
+        storage = RedisStorage(server.url, "p")
         call(storage, "initialize")
         assert not disconnected()
         call(storage, "close")

@@ -115,6 +115,7 @@ def test_tls_verifies_the_issuer(refused, connect, tls_server, tmp_path):
     refused(url, "certificate is not trusted")
     refused(url, "certificate is not trusted", tls_ca=Certificates(tmp_path).ca)
     assert works(connect(url, tls_verify="off"))
+    assert works(connect(url, ssl_cert_reqs="none"))
     assert works(
         connect(f"rediss://:hunter2@localhost:{tls_server.port}", tls_ca=tls_server.tls.ca)
     )
@@ -125,10 +126,13 @@ def test_tls_trusts_the_system_by_default(connect, tls_server, monkeypatch):
     assert works(connect(f"rediss://:hunter2@{tls_server.address}"))
 
 
-def test_tls_verifies_the_host(refused, tmp_path):
+def test_tls_verifies_the_host(refused, connect, tmp_path):
     with Server(tmp_path, tls=Certificates(tmp_path, "DNS:other.invalid")) as server:
         refused(server.url, "IP address mismatch")
         refused(server.url_of("", f"localhost:{server.port}"), "hostname mismatch")
+        for url in server.url, server.url_of("", f"localhost:{server.port}"):
+            assert works(connect(url, ssl_check_hostname="false"))
+        refused(f"rediss://{server.address}", "not trusted", ssl_check_hostname="false")
 
 
 def test_client_certificates(refused, connect, certificates, tmp_path):

@@ -1,17 +1,12 @@
 """Real nginx, Caddy and Traefik, each run from a folder that holds its configuration."""
 
-import asyncio
 import contextlib
 import os
 import shutil
 import subprocess
-from pathlib import Path
 
-import rattler
-
+from support.installs import from_conda_forge
 from support.redis_servers import wait_until
-
-TRAEFIK_PREFIX = Path(__file__).resolve().parents[2] / "build/traefik"
 
 NGINX_MAIN = """
 daemon off; master_process off; pid pid; error_log stderr warn;
@@ -25,17 +20,10 @@ http {
 """
 
 
-async def _install_traefik():
-    """Debian does not package it, so it comes from conda-forge."""
-    system = rattler.VirtualPackage.detect()
-    packages = await rattler.solve(["conda-forge"], ["traefik >=3,<4"], virtual_packages=system)
-    await rattler.install(packages, TRAEFIK_PREFIX, show_progress=False)
-
-
 def _find(name):
-    path = os.pathsep.join([str(TRAEFIK_PREFIX / "bin"), os.environ["PATH"], "/usr/sbin"])
-    if name == "traefik" and not shutil.which(name, path=path):
-        asyncio.run(_install_traefik())
+    path = f"{os.environ['PATH']}:/usr/sbin"
+    if name == "traefik":
+        path = from_conda_forge("traefik >=3,<4")
     program = shutil.which(name, path=path)
     assert program, f"{name} is not installed: run `make test`"
     return program

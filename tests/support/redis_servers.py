@@ -64,11 +64,12 @@ def read_reply(stream):
 class Certificates:
     """A new CA, and a certificate from it that serves for both servers and clients."""
 
-    def __init__(self, directory, names=f"IP:{HOST},DNS:localhost"):
+    def __init__(self, directory, names=f"IP:{HOST},DNS:localhost", key_usage=True):
         directory = Path(tempfile.mkdtemp(prefix="tls", dir=directory))
         self.ca, self.cert, self.key = (directory / f"{n}.pem" for n in ("ca", "cert", "key"))
         ca_key = directory / "ca-key.pem"
-        self._issue("/CN=Test CA", self.ca, ca_key, "-addext", "keyUsage=critical,keyCertSign")
+        usage = ["-addext", "keyUsage=critical,keyCertSign"] if key_usage else []
+        self._issue("/CN=Test CA", self.ca, ca_key, *usage)
         self._issue(
             *("/CN=Test server", self.cert, self.key, "-CA", self.ca, "-CAkey", ca_key),
             *("-addext", f"subjectAltName={names}", "-addext", "basicConstraints=CA:FALSE"),
@@ -186,6 +187,7 @@ class Server(_Running):
             if self.tls:
                 context = ssl.create_default_context(cafile=self.tls.ca)
                 context.check_hostname = False
+                context.verify_flags &= ~ssl.VERIFY_X509_STRICT
                 context.load_cert_chain(self.tls.cert, self.tls.key)
                 connection = stack.enter_context(context.wrap_socket(connection))
             stream = stack.enter_context(connection.makefile("rb"))

@@ -55,6 +55,7 @@ class Kit:
     """Endpoints answer with the status in the request's X-Status header, and count their runs."""
 
     is_asgi = True
+    methods = ("GET", "POST")
 
     def __init__(self, is_async, attach=True, **options):
         self.is_async = is_async
@@ -103,7 +104,7 @@ class StarletteKit(Kit):
         self.limiter = for_starlette.Limiter(self.app if attach else None, **options)
 
     def add(self, path, view):
-        self.app.add_route(path, view, methods=["GET", "POST"])
+        self.app.add_route(path, view, methods=self.methods)
 
     def respond(self, text, status):
         return PlainTextResponse(text, status)
@@ -115,7 +116,7 @@ class FastAPIKit(StarletteKit):
         self.limiter = for_fastapi.Limiter(self.app if attach else None, **options)
 
     def add(self, path, view):
-        self.app.add_api_route(path, view, methods=["GET", "POST"])
+        self.app.add_api_route(path, view, methods=self.methods)
 
     def shape(self, endpoint):
         async def async_view(x_status: str = fastapi.Header("200")):
@@ -137,7 +138,7 @@ class FlaskKit(Kit):
 
     def add(self, path, view):
         rule = path.replace("{", "<").replace("}", ">")
-        self.app.add_url_rule(rule, path, view, methods=["GET", "POST"])
+        self.app.add_url_rule(rule, path, view, methods=self.methods)
 
     def shape(self, endpoint):
         async def async_view(**kwargs):
@@ -153,11 +154,15 @@ class FlaskKit(Kit):
 
 
 class DjangoKit(Kit):
+    other_middleware = ()
+
     def build(self, attach, options):
         global django_limiter
         self.limiter = django_limiter = for_django.Limiter(**options)
         self.urls = settings.ROOT_URLCONF = type("urls", (), {"urlpatterns": []})
-        settings.MIDDLEWARE = [f"{__name__}.django_limiter"] if attach else []
+        settings.MIDDLEWARE = (
+            [*self.other_middleware, f"{__name__}.django_limiter"] if attach else []
+        )
         self.app = ASGIHandler() if self.is_asgi else WSGIHandler()
 
     def add(self, path, view):

@@ -33,20 +33,31 @@ def state_of(pid):
 
 
 class Server:
-    """`command` names its address as {socket}, a Unix socket, or as {port}."""
+    """`command` names its address as {socket}, a Unix socket, or as {port}.
 
-    def __init__(self, command, cwd=SERVED, ready="/pid", **environment):
+    Unless it is given a `cwd`, it has one of its own, and so a default store of its own.
+    """
+
+    def __init__(self, command, source=SERVED, ready="/pid", cwd=None, overlays=(), **environment):
         self.ready = ready
         self.directory = Path(tempfile.mkdtemp(prefix="web"))
+        self.cwd = cwd or self.directory
+        self.environment = os.environ | environment
+        self.environment |= {
+            "XDG_RUNTIME_DIR": str(self.directory),
+            "PYTHONPATH": ":".join(map(str, [*overlays, source])),
+        }
         path = self.directory / "socket"
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
-        words = command.format(socket=path, port=self.port, prefix=sys.prefix).split()
+        words = command.format(
+            socket=path, port=self.port, prefix=sys.prefix, source=source
+        ).split()
         with open(self.directory / "log", "w") as log:
             self.process = subprocess.Popen(
                 [Path(sys.executable).with_name(words[0]), *words[1:]],
-                cwd=cwd,
-                env=os.environ | {"XDG_RUNTIME_DIR": str(self.directory)} | environment,
+                cwd=self.cwd,
+                env=self.environment,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -66,7 +77,7 @@ class Server:
 
     def __enter__(self):
         try:
-            eventually(lambda: self._try(self.ready))
+            eventually(lambda: self.attempt(self.ready))
         except BaseException:
             self.__exit__()
             raise
@@ -77,20 +88,27 @@ class Server:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
+        eventually(lambda: not any(map(self._is_ours, Path("/proc").glob("[0-9]*"))))
         self.client.close()
         shutil.rmtree(self.directory)
+
+    def _is_ours(self, process):
+        with contextlib.suppress(ProcessLookupError):
+            group = os.getpgid(int(process.name))
+            return group == self.process.pid and state_of(process.name) not in ("Z", None)
 
     @property
     def log(self):
         return (self.directory / "log").read_text()
 
-    def _try(self, path):
+    def attempt(self, path, ok=False):
         assert self.process.poll() is None, self.log
         with contextlib.suppress(httpx.TransportError):
-            return self.get(path)
+            answer = self.get(path)
+            return answer if answer.is_success or not ok else None
 
     def worker(self):
-        return int(eventually(lambda: self._try("/pid")).text)
+        return int(eventually(lambda: self.attempt("/pid")).text)
 
     def signal(self, worker, number):
         assert os.getpgid(worker) == self.process.pid

@@ -9,6 +9,7 @@ from django.urls import path as route
 from django.utils.asyncio import async_unsafe
 from django.utils.decorators import method_decorator
 from django.views import View
+from django.views.static import serve
 
 from web.kits import CLIENT, OTHER, DjangoKit, DjangoWSGIKit
 
@@ -70,6 +71,13 @@ def test_one_view_may_have_a_different_limit_at_each_url(kit):
     kit.add("/one", kit.limiter.limit("1/hour")(view))
     kit.add("/two", kit.limiter.limit("2/hour")(view))
     assert [kit.statuses(3, path).count(200) for path in ("/one", "/two", "/bare")] == [1, 2, 3]
+
+
+@pytest.mark.filterwarnings("ignore:StreamingHttpResponse")
+def test_static_files_are_not_counted(kit, tmp_path):
+    (tmp_path / "file").write_text("")
+    kit.urls.urlpatterns.append(route("<path:path>", serve, {"document_root": tmp_path}))
+    assert (kit.call("/file", method="HEAD").status_code, used(kit)) == (200, 0)
 
 
 def test_a_key_function_may_use_the_database_under_an_async_view(make):

@@ -9,9 +9,11 @@ import time
 import uuid
 
 import pytest
+from django.utils.functional import SimpleLazyObject
+from werkzeug.local import LocalProxy
 
 from support import redis_servers
-from tidegate import AlgorithmType
+from tidegate import AlgorithmType, Limiter, RateLimitExceeded, Rule
 from tidegate.core.errors import UntrustedProxyError
 from tidegate.limiter import SetupError
 from web.kits import CLIENT, KITS, OTHER, passes_through
@@ -370,7 +372,7 @@ def redis_url(tmp_path_factory):
 
 @pytest.mark.parametrize("on_redis", [False, True])
 def test_random_traffic_agrees_with_plain_counting(make, on_redis, redis_url):
-    url = f"{redis_url}?prefix={uuid.uuid4().hex}&timeout=30s" if on_redis else "memory://"
+    url = f"{redis_url}?prefix={uuid.uuid4().hex}" if on_redis else "memory://"
     kit = make(storage=url, default_limits=["14/day"])
     limit = kit.limiter.limit
     kit.route("/a", limit("5/day"), limit("3/day", key_func=user))
@@ -388,3 +390,111 @@ def test_random_traffic_agrees_with_plain_counting(make, on_redis, redis_url):
                 used[counter] = used.get(counter, 0) + 1
         answer = kit.call(path, peer, **as_user(name, **{"X-Status": str(status)}))
         assert answer.status_code == (status if fits else 429)
+
+
+PREFLIGHT = {"Origin": "https://app.example", "Access-Control-Request-Method": "POST"}
+
+
+def test_a_preflight_has_an_allowance_of_its_own(make):
+    kit = make(default_limits=["4/minute"], key_func=lambda request: request.headers["X-User"])
+    kit.route("/a")
+    for _ in range(4):
+        assert kit.call("/a", method="OPTIONS", headers=PREFLIGHT).status_code != 429
+        assert kit.call("/a", method="POST", **as_user("ann")).status_code == 200
+    assert kit.call("/a", method="OPTIONS", headers=PREFLIGHT).status_code == 429
+    assert kit.call("/a", OTHER, method="OPTIONS", headers=PREFLIGHT).status_code != 429
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        {"headers": {"Origin": "https://app.example"}},
+        {"headers": PREFLIGHT | {"Cookie": "a=b"}},
+        {"headers": PREFLIGHT | {"Authorization": "Basic x"}},
+        {"headers": PREFLIGHT, "content": "password=guess"},
+    ],
+)
+def test_any_other_options_request_is_ordinary(make, request_):
+    kit = make(default_limits=["4/minute"])
+    kit.route("/a")
+    kit.call("/a", method="OPTIONS", **request_)
+    assert kit.limiter.peek_sync("default", CLIENT).remaining == 3
+
+
+def test_a_preflight_that_reaches_the_function_is_ordinary_too(make):
+    kit = make()
+    kit.methods = ["GET", "OPTIONS"]
+    kit.route("/a", kit.limiter.limit("2/hour"))
+    assert kit.statuses(2, "/a", method="OPTIONS", headers=PREFLIGHT) == [200, 200]
+    assert (kit.call("/a").status_code, kit.runs) == (429, 2)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        [uuid.UUID(int=1), uuid.UUID(int=2)],
+        ["k" * 70_000, "k" * 70_000 + "2"],
+        ["é" * 40_000, b"k" * 70_000],
+        [ipaddress.ip_address(OTHER), ipaddress.ip_address("::2")],
+    ],
+    ids=["uuid", "long", "wide", "address"],
+)
+def test_ordinary_keys(make, keys):
+    kit = make()
+    view = kit.route("/a", kit.limiter.limit("1/hour", key_func=lambda r: keys[int(user(r))]))
+    assert kit.statuses(2, "/a", **as_user("0")) == kit.statuses(2, "/a", **as_user("1"))
+    assert kit.runs == 2
+    kit.limiter.reset_sync(view, keys[0])
+    assert [kit.call("/a", **as_user(n)).status_code for n in "01"] == [200, 429]
+
+
+@pytest.mark.parametrize(
+    "key",
+    [object, functools.partial(LocalProxy, object), functools.partial(SimpleLazyObject, object)],
+)
+def test_an_object_with_no_text_of_its_own_is_no_key(make, key):
+    kit = make()
+    kit.route("/a", kit.limiter.limit("1/hour", key_func=lambda request: key()))
+    with pytest.raises(TypeError, match="__str__"):
+        kit.call("/a")
+
+
+def test_a_function_that_cannot_take_the_request_is_refused_at_once(make):
+    for name in ("key_func", "exempt_when", "default_limits", "on_denied"):
+        with pytest.raises(TypeError, match=r"must take \(request"):
+            make(**{name: lambda: None})
+    limiter = make().limiter
+    for name in ("key_func", "cost", "exempt_when", "only_failures"):
+        with pytest.raises(TypeError, match=f"{name} must take"):
+            limiter.limit("1/hour", **{name: lambda a, b: None})
+
+
+def test_headers_may_be_sent_only_with_a_denial(make):
+    kit = make(headers=False)
+    kit.route("/a", kit.limiter.limit("1/hour"))
+    assert [name for name in kit.call("/a").headers if "ratelimit" in name] == []
+    assert {"ratelimit", "retry-after"} <= set(kit.call("/a").headers)
+
+
+def test_a_denial_that_is_raised_by_hand_is_a_429(make, storage):
+    kit, rule = make(default_limits="9/hour"), Rule(storage, "1/hour", name="own")
+
+    def respond(*args):
+        if not (result := rule.acquire_sync("key")):
+            raise RateLimitExceeded(result)
+        return type(kit).respond(kit, *args)
+
+    kit.respond = respond
+    kit.route("/a")
+    assert kit.call("/a").status_code == 200
+    denied = kit.call("/a")
+    assert (denied.status_code, denied.headers["Retry-After"]) == (429, "3600")
+    assert denied.json()["violated-policies"] == ["own"]
+
+
+def test_that_of_a_plain_function_is_not(make):
+    kit = make()
+    kit.respond = Limiter().limit("0/hour")(kit.respond)
+    kit.route("/a")
+    with pytest.raises(RateLimitExceeded):
+        kit.call("/a")

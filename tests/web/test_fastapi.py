@@ -98,15 +98,18 @@ def test_routers_and_mounted_apps(app, client, limiter, tmp_path):
     app.mount("/mounted", mounted)
     app.mount("/wrapped", CORSMiddleware(wrapped))
     (tmp_path / "file").write_text("")
-    app.mount("/counted", StaticFiles(directory=tmp_path))
-    app.mount("/static", limiter.exempt(StaticFiles(directory=tmp_path)))
+    app.mount("/counted", PlainTextResponse(""))
+    app.mount("/exempt", limiter.exempt(PlainTextResponse("")))
+    app.mount("/static", StaticFiles(directory=tmp_path))
+    app.frontend("/frontend", directory=tmp_path)
 
     for prefix in ("/outer/inner", "/mounted", "/wrapped"):
         assert statuses(client, 3, f"{prefix}/x") == [200, 429, 429]
         assert client.get(f"{prefix}/x").headers.get_list("Retry-After") == ["3600"]
         assert statuses(client, 2, f"{prefix}/free") == [200, 200]
     assert statuses(client, 2, "/outer/inner/plain") == [200, 429]
-    assert statuses(client, 2, "/static/file") + statuses(client, 2, "/counted/file") == [200] * 4
+    for mount in ("counted", "exempt", "static", "frontend"):
+        assert statuses(client, 2, f"/{mount}/file") == [200, 200]
     assert used(limiter) == 6
 
 
@@ -441,27 +444,18 @@ def test_the_wrong_order_fails_when_it_is_declared(app, attached, kind):
         def endpoint(): ...
 
 
-def test_the_wrong_order_on_an_objects_router_fails_when_it_is_declared():
-    limiter, shop = Limiter(), types.SimpleNamespace(router=APIRouter())
-    with pytest.raises(SetupError, match="below the route decorator"):
-
-        @limiter.limit("1/hour")
-        @shop.router.get("/a")
-        def endpoint(): ...
-
-
-def test_the_wrong_order_on_a_router_out_of_sight_fails_each_request(app, client, limiter):
-    routers = [APIRouter()]
+def test_the_wrong_order_on_a_router_out_of_sight_fails_start_up_and_requests(app, client, limiter):
+    shop = types.SimpleNamespace(router=APIRouter())
 
     @limiter.limit("1/hour")
-    @routers[0].get("/a")
+    @shop.router.get("/a")
     def endpoint():
         raise AssertionError("it ran")
 
-    app.include_router(routers[0])
-    for _ in range(2):
+    app.include_router(shop.router)
+    for attempt in client.__enter__, *[functools.partial(client.get, "/a")] * 2:
         with pytest.raises(SetupError, match="below the route decorator"):
-            client.get("/a")
+            attempt()
 
 
 def unlabelled(function):

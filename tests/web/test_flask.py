@@ -3,6 +3,7 @@
 import flask
 import pytest
 from flask.views import MethodView
+from flask_cors import CORS
 from werkzeug.middleware.proxy_fix import ProxyFix
 
 from tidegate.adapters.flask import Limiter, RateLimitExceeded
@@ -149,25 +150,61 @@ def test_behind_proxy_fix(app, proxies, hops):
 
 
 @pytest.mark.parametrize("attached", [False, True])
-@pytest.mark.parametrize("on_blueprint", [False, True])
-def test_the_wrong_order_fails_when_it_is_declared(app, attached, on_blueprint):
+def test_the_wrong_order_fails_when_it_is_declared(app, attached):
     limiter = Limiter(app if attached else None)
-    place = flask.Blueprint("api", __name__) if on_blueprint else app
     with pytest.raises(SetupError, match="below the route decorator"):
 
         @limiter.limit("1/hour")
-        @place.route("/a")
+        @app.route("/a")
         def view(): ...
 
 
-def test_the_wrong_order_on_a_blueprint_out_of_sight_fails_each_request(app, limiter):
-    blueprints = [flask.Blueprint("api", __name__)]
+@pytest.mark.parametrize("attached", [False, True])
+@pytest.mark.parametrize("between", [lambda view: view, lambda view: lambda: view()])
+def test_the_wrong_order_on_a_blueprint_fails_each_request(app, attached, between):
+    limiter, blueprint = Limiter(app if attached else None), flask.Blueprint("api", __name__)
 
     @limiter.limit("1/hour")
-    @blueprints[0].route("/a")
+    @between
+    @blueprint.route("/a")
     def view():
         raise AssertionError("it ran")
 
-    app.register_blueprint(blueprints[0])
-    with pytest.raises(SetupError, match="below the route decorator"):
-        statuses(app, 1, "/a")
+    app.register_blueprint(blueprint)
+    for _ in range(2):
+        with pytest.raises(SetupError, match="below the route decorator"):
+            statuses(app, 1, "/a")
+
+
+@pytest.mark.parametrize("where", ["default_limits", "view", "blueprint"])
+def test_with_cors_each_post_follows_its_preflight(app, storage, where):
+    limiter = Limiter(app, storage=storage, default_limits="4/minute" if "_" in where else ())
+    blueprint, limit = flask.Blueprint("api", __name__), limiter.limit("4/minute")
+    blueprint.post("/a")(limit(lambda: "") if where == "view" else lambda: "")
+    app.register_blueprint(limit(blueprint) if where == "blueprint" else blueprint)
+    CORS(app)
+    origin = {"Origin": "https://app.example"}
+    preflight = origin | {"Access-Control-Request-Method": "POST"}
+    for status in [200] * 4 + [429]:
+        assert statuses(app, 1, "/a", "OPTIONS", headers=preflight) == [status]
+        assert statuses(app, 1, "/a", "POST", headers=origin) == [status]
+
+
+def test_static_files_are_not_counted(tmp_path, storage):
+    (tmp_path / "file").write_text("")
+    app = flask.Flask(__name__, static_folder=tmp_path, static_url_path="/static")
+    app.register_blueprint(flask.Blueprint("own", __name__, tmp_path, "/own"))
+    app.register_blueprint(bare := flask.Blueprint("bare", __name__))
+    app.add_url_rule("/named", f"{bare.name}.static", lambda: "")
+    Limiter(app, storage=storage, default_limits="1/hour")
+    assert statuses(app, 2, "/static/file") + statuses(app, 2, "/own/file") == [200] * 4
+    assert statuses(app, 2, "/named") == [200, 429]
+
+
+def test_peek_and_reset_outside_a_request_name_what_is_missing(app):
+    limiter = Limiter(default_limits="1/hour")
+    with pytest.raises(SetupError, match="create the app first"):
+        limiter.reset_sync("default", CLIENT)
+    limiter.init_app(app)
+    with pytest.raises(TypeError, match="say which key"):
+        limiter.reset_sync("default")

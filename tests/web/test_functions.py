@@ -213,6 +213,16 @@ def test_rule_key_and_cost_are_functions_of_the_arguments(limiter):
     assert asyncio.run(limiter.peek(translate, "pro", rule="10/minute")).remaining == 10
 
 
+def test_a_function_that_cannot_take_the_arguments_is_refused_at_once(limiter):
+    def send(to, text, urgent=False): ...
+
+    for key_func in lambda to, text, urgent=False: to, lambda *args, **kwargs: 0, lambda **k: 0:
+        limiter.limit("1/hour", key_func=key_func)(send)
+    for key_func in lambda: "key", lambda to: to:
+        with pytest.raises(TypeError, match=r"key_func must take \(to, text\)"):
+            limiter.limit("1/hour", key_func=key_func)(send)
+
+
 def test_only_failures_count(limiter):
     @limiter.limit("2/hour", only_failures=True)
     def parse(text):

@@ -7,15 +7,13 @@ import pytest
 from django.core.handlers.wsgi import WSGIHandler
 from starlette.testclient import TestClient
 
-import tidegate.limiter.stores
 from web import kits
 from web.servers import Server
 
 
 @pytest.fixture
-def section(root, monkeypatch, storage):
+def section(root, tidegate_clock):
     """Runs a section's examples, on a clock that stands still, and gives their variables."""
-    monkeypatch.setattr(tidegate.limiter.stores, "_open_default", lambda app: (storage, ""))
 
     def run(page, heading):
         text = (root / "docs" / page).read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
@@ -92,3 +90,9 @@ def test_the_example_apps(root, command):
             assert server.get("/search").status_code == 422
             assert server.client.post("/login", json={"password": "demo"}).is_success
             assert admitted(server.client.post, "/login", json={"password": "guess"}) == 5
+
+
+def test_the_test(section, tidegate_clock):
+    variables = section("web.md", "Testing")
+    variables["client"] = TestClient(section("web.md", "FastAPI and Starlette")["app"])
+    variables["test_login"](tidegate_clock)

@@ -1,8 +1,10 @@
 """The default store and client addresses, under real servers."""
 
-import re
+import os
 import signal
 import socket
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,8 +12,9 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
+from support.installs import from_pypi
 from web.kits import CLIENT, OTHER
-from web.servers import Server, eventually, state_of
+from web.servers import SERVED, Server, eventually, state_of
 
 UVICORN = "uvicorn --uds {socket} --timeout-worker-healthcheck 60"
 GUNICORN = "gunicorn --bind unix:{socket}"
@@ -20,7 +23,7 @@ UWSGI = "uwsgi --http-socket {socket} --home {prefix} --module on_flask:app"
 
 WITH_FOUR_WORKERS = {
     "uvicorn": f"{UVICORN} --workers 4 --no-access-log on_fastapi:app",
-    "uvicorn.run": "python launch.py {socket}",
+    "uvicorn.run": "python {source}/launch.py {socket}",
     "gunicorn": f"{GUNICORN} -w 4 on_django:wsgi",
     "gunicorn-preload": f"{GUNICORN} -w 4 --preload on_flask:app",
     "gunicorn-uvicorn": f"{GUNICORN} -w 4 -k uvicorn.workers.UvicornWorker on_starlette:app",
@@ -56,7 +59,7 @@ def test_four_workers_admit_the_limit_once_and_replacing_them_all_changes_nothin
 def test_where_nothing_can_be_shared_each_worker_has_the_limit_and_says_so(preload):
     with Server(f"{GUNICORN} -w 2 {preload} unshared:app") as server:
         assert list(server.admitted_by_each(2, requests=101).values()) == [100, 100]
-        assert server.log.count("each gunicorn worker has its own allowance") == 2
+        assert server.log.count("each worker has its own allowance") == 2
 
 
 def admitted_at_once(server, path="/limited"):
@@ -66,23 +69,22 @@ def admitted_at_once(server, path="/limited"):
     return statuses.count(200)
 
 
-def stores_of(server):
-    pattern = rf"limits in shared://(\S+), for all workers of gunicorn \(PID {server.process.pid}\)"
-    return {Path(path) for path in re.findall(pattern, server.log)}
-
-
-def test_other_apps_and_later_servers_start_clean_and_dead_servers_are_swept():
+def test_each_app_has_its_own_store_and_a_later_server_starts_clean(tmp_path):
     command = f"{GUNICORN} -w 2 on_flask:both"
-    with Server(command) as first:
+    with Server(command, cwd=tmp_path) as first:
         assert admitted_at_once(first) == 100
         assert admitted_at_once(first, "/limited?twin") == 100
-        stores = stores_of(first)
-        with Server(command) as beside:
-            assert admitted_at_once(beside) == 100
-        assert [store.exists() for store in stores] == [True, True]
-    with Server(command) as restarted:
+        with Server(command, cwd=tmp_path) as beside, Server(command) as elsewhere:
+            assert (admitted_at_once(beside), admitted_at_once(elsewhere)) == (0, 100)
+    with Server(command, cwd=tmp_path) as restarted:
         assert admitted_at_once(restarted) == 100
-        assert not any(store.exists() for store in stores)
+
+
+def test_an_old_granian():
+    command = "granian --port {port} --workers 3 --interface asgi on_starlette:app"
+    with Server(command, overlays=[from_pypi("granian==1.6.*")]) as server:
+        eventually(lambda: len({server.worker() for _ in range(30)}) == 3)
+        assert admitted_at_once(server) == 100
 
 
 def test_replacing_the_only_worker_changes_nothing():
@@ -122,6 +124,10 @@ def address(server, *headers):
         "uvicorn --port {port} --forwarded-allow-ips * --lifespan off on_django:asgi",
         "uvicorn --port {port} --no-proxy-headers on_starlette:app",
         "uvicorn --uds {socket} on_starlette:app",
+        "uvicorn --uds {socket} --forwarded-allow-ips * on_starlette:app",
+        "granian --port {port} --interface asgi on_granian:asgi",
+        "granian --port {port} --interface wsgi on_granian:wsgi",
+        "granian --uds {socket} --interface wsgi on_granian:wsgi",
         "gunicorn --bind unix:{socket} on_flask:app",
         "hypercorn --bind unix:{socket} on_starlette:app",
         "granian --uds {socket} --interface asgi on_starlette:app",
@@ -139,6 +145,7 @@ def test_the_client_is_the_same_whatever_the_server_makes_of_the_header(command)
         for forged in (
             OTHER,
             f"{OTHER}:1",
+            f"{OTHER}:80",
             "[2001:db8::2]:1",
             f"{OTHER}:01",
             f"[{OTHER}]:x",
@@ -150,6 +157,57 @@ def test_the_client_is_the_same_whatever_the_server_makes_of_the_header(command)
         eventually(lambda: "trusted_proxies" in server.log or "django" in command)
 
 
+DIRECT = """
+import http.client, socket, subprocess, sys, time
+with subprocess.Popen(sys.argv[1:], stdout=sys.stderr) as server:
+    try:
+        while socket.socket().connect_ex(("127.0.0.1", 8000)):
+            time.sleep(0.02)
+        for port, hops in (80, "{0}:80, 8.8.8.8"), (81, "{0}, 8.8.8.8"), (82, "{0}"):
+            client = http.client.HTTPConnection("127.0.0.1", 8000, 30, ("198.51.100.7", port))
+            headers = {"X-Forwarded-For": hops.format("198.51.100.7"), "X-Real-IP": "8.8.8.8"}
+            client.request("GET", "/address", headers=headers)
+            print(client.getresponse().read().decode())
+    finally:
+        server.terminate()
+"""
+
+
+@pytest.mark.parametrize("header", [{}, {"HEADER": "X-Real-IP"}])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "uvicorn on_starlette:app",
+        "granian --interface asgi on_starlette:app",
+        "gunicorn on_flask:app",
+    ],
+)
+def test_a_direct_client_cannot_pass_for_a_proxy_by_naming_itself(command, header, tmp_path):
+    """It runs in a network of its own, where the client can have a public address."""
+    network = 'ip link set lo up; ip address add 198.51.100.7 dev lo; exec "$@"'
+    program, *arguments = command.split()
+    words = ["unshare", "--map-root-user", "--net", "sh", "-ec", network, "sh", sys.executable]
+    words += ["-c", DIRECT, Path(sys.executable).with_name(program), *arguments]
+    environment = (
+        os.environ | header | {"PYTHONPATH": str(SERVED), "XDG_RUNTIME_DIR": str(tmp_path)}
+    )
+    output = subprocess.check_output(words, cwd=tmp_path, env=environment, text=True)
+    assert output.split() == ["198.51.100.7"] * 3
+
+
+def test_a_header_of_ones_choice_behind_uvicorns_own_reading():
+    with Server("uvicorn --port {port} on_starlette:app", HEADER="X-Real-IP") as server:
+        for hops in OTHER, f"{OTHER}:1", "":
+            headers = {"X-Real-IP": CLIENT, "X-Forwarded-For": hops}
+            assert server.get("/address", headers=headers).text == CLIENT
+
+
+def test_a_misplaced_limit_stops_the_server():
+    command = [Path(sys.executable).with_name("uvicorn"), "--port", "0", "misplaced:app"]
+    done = subprocess.run(command, cwd=SERVED, capture_output=True, text=True, timeout=60)
+    assert done.returncode != 0 and "below the route decorator" in done.stderr
+
+
 def test_declared_proxies_count_behind_uvicorns_own():
     with Server("uvicorn --port {port} on_starlette:app", PROXIES="10.0.0.0/8") as server:
         assert address(server, f"{OTHER}, {CLIENT}, 10.0.0.5") == CLIENT
@@ -158,7 +216,7 @@ def test_declared_proxies_count_behind_uvicorns_own():
 
 def test_websockets_and_the_start_up_line_under_uvicorn():
     with Server("uvicorn --port {port} on_fastapi:app") as server:
-        assert f"shared memory, for process {server.process.pid} and those" in server.log
+        assert f"for this user's processes that run {SERVED}/on_fastapi.py" in server.log
         url = f"ws://127.0.0.1:{server.port}/ws"
         with connect(url, proxy=None) as websocket:
             assert websocket.response.headers["X-RateLimit-Remaining"] == "0"

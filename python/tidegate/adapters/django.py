@@ -1,25 +1,41 @@
 """Limits for Django and Django REST framework."""
 
-from __future__ import annotations
-
 import functools
-import inspect
+import sys
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, Unpack
 
-from asgiref.sync import async_to_sync, iscoroutinefunction, markcoroutinefunction, sync_to_async
-from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from tidegate.adapters import require
 
-from tidegate.adapters.visit import PROBLEM_TYPE, Connection, Route, Visit
-from tidegate.adapters.web import Settings, Site, WebLimiter, handler_of, is_a
-from tidegate.adapters.wsgi import add_headers, connection_in
+require("django", 4, 2)
+
+# ruff: noqa: E402 - an older Django may bring an asgiref that lacks these
+from asgiref.sync import async_to_sync, iscoroutinefunction, markcoroutinefunction, sync_to_async
+from django.conf import settings as django_settings
+from django.contrib.auth.signals import user_logged_in, user_login_failed
+from django.contrib.staticfiles.views import serve as serve_static
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.urls import get_resolver
+from django.views.static import serve
+
+from tidegate.adapters.clients import Peer, peer_in_environ, peer_in_scope
+from tidegate.adapters.outcome import Reply
+from tidegate.adapters.visit import PROBLEM_TYPE, Route
+from tidegate.adapters.web import Settings, WebLimiter, handler_of, is_a
+from tidegate.adapters.wsgi import EnvironVisit
+from tidegate.core.types import Item
+from tidegate.limiter.default_store import is_under_test, next_app
 from tidegate.limiter.errors import RateLimitExceeded
-from tidegate.limiter.runners import Runner, SyncRunner, run_sync
-from tidegate.limiter.terms import Limit, Options, RuleSource
-from tidegate.limiter.wrapping import Args, Function, Kwargs, is_async, layers, name_of
+from tidegate.limiter.runners import Runner, SyncRunner, is_awaitable, run_sync
+from tidegate.limiter.stores import Rules
+from tidegate.limiter.terms import Limit, Options, RuleSource, Terms
+from tidegate.limiter.wrapping import Args, Function, Kwargs, is_async, layers, limits_on, name_of
 
 __all__ = ["Limiter", "RateLimitExceeded"]
+
+_TERMS = "_tidegate_terms"
 
 
 class _AsyncRunner(Runner):
@@ -30,7 +46,7 @@ class _AsyncRunner(Runner):
         if is_async(function):
             return await function(*args, **kwargs)
         value = await sync_to_async(function)(*args, **kwargs)
-        return await value if inspect.isawaitable(value) else value
+        return await value if is_awaitable(value) else value
 
 
 _ASYNC = _AsyncRunner()
@@ -53,10 +69,15 @@ class Limiter(WebLimiter):
         super().__init__(**settings)
         self._visits: ContextVar[_Visit | None] = ContextVar("tidegate", default=None)
         self._find_visit = self._visits.get
+        self._app = next_app()
+        self._by_name: defaultdict[tuple[str, str], dict[Limit, None]] = defaultdict(dict)
+        user_logged_in.connect(self._note_login)
+        user_login_failed.connect(self._note_login)
 
     def __call__(self, get_response: Function) -> Function:
-        kind = _AsyncMiddleware if iscoroutinefunction(get_response) else _SyncMiddleware
-        return kind(self, get_response)
+        if is_under_test():  # where each test client makes the middleware anew
+            self._rules = None
+        return _Middleware(self, get_response)
 
     def throttle(self, rule: RuleSource, **options: Unpack[Options]) -> type[Any]:
         """A class for REST framework's `throttle_classes`, with the options of `limit`.
@@ -66,9 +87,12 @@ class Limiter(WebLimiter):
         limiter, terms = self, self._terms(rule, options)
 
         class Throttle:
+            limited_by, limit_terms = limiter, terms
+
             def allow_request(self, request: Any, view: Any) -> bool:
                 visit = limiter._visit()
                 assert isinstance(visit, _Visit)
+                visit.authenticated = True
                 # REST framework asks the remaining throttles even after one has refused.
                 if not visit.throttled:
                     try:
@@ -82,15 +106,57 @@ class Limiter(WebLimiter):
 
         return Throttle
 
-    def _request_among(self, args: Args, kwargs: Kwargs) -> Any:
-        # REST framework's request holds Django's.
-        for arg in args[:2]:
-            if is_a(getattr(arg, "__dict__", {}).get("_request", arg), HttpRequest):
-                return arg
-        return None
+    def _note_login(self, signal: object, **_: object) -> None:
+        if visit := self._visits.get():
+            visit.logged_in = signal is user_logged_in
 
-    def _check_order(self, function: Function) -> None:
+    def _current_rules(self) -> Rules:
+        """A project is one app, which a management command has without the middleware."""
+        if visit := self._visits.get():
+            return visit.rules
+        self._rules = self._rules or Rules(self._chosen, self._app)
+        return self._rules
+
+    def _items(self, target: object, key: Any, rule: str | None) -> list[Item]:
+        if getattr(django_settings, "ROOT_URLCONF", None):
+            _ = get_resolver().url_patterns  # a command has not yet imported the views
+        return super()._items(target, key, rule)
+
+    def _is_exempt(self, endpoint: object) -> bool:
+        return endpoint is serve or endpoint is serve_static or super()._is_exempt(endpoint)
+
+    def _request_among(self, args: Args, kwargs: Kwargs) -> Any:
+        rest = sys.modules.get("rest_framework.request")
+        kinds = (HttpRequest, rest.Request) if rest else HttpRequest
+        return next((arg for arg in args[:2] if is_a(arg, kinds)), None)
+
+    def _check_order(self, function: Function, wrapper: Function) -> None:
         """A URLconf names each view once it is fully decorated, so no order is wrong."""
+
+    def _wrap(self, function: Function, terms: Terms, name: str) -> Function:
+        """Leave traces for the decorators that hide the wrapper from `find_route`.
+
+        `method_decorator` copies its attributes, and `api_view` gives its name to a class.
+        """
+        wrapper = super()._wrap(function, terms, name)
+        setattr(wrapper, f"{_TERMS}{id(terms)}", (self, terms))
+        if _view_of(function) is None:
+            place = wrapper.__module__, wrapper.__name__
+            self._by_name[place].update(dict.fromkeys(limits_on(wrapper, self)))
+        return wrapper
+
+    def _limits_on(self, part: Any, view_class: object) -> tuple[Limit, ...]:
+        limits = limits_on(part, self)
+        if getattr(view_class, method := getattr(part, "__name__", ""), self) is part:
+            name, seen = f"{name_of(view_class)}.{method}", [each.terms for each in limits]
+            traces = [
+                value
+                for key, value in getattr(part, "__dict__", {}).items()
+                if key.startswith(_TERMS)
+            ]
+            hidden = [terms for limiter, terms in traces if limiter is self and terms not in seen]
+            limits += tuple(self._limit_for(part, terms, name) for terms in hidden)
+        return limits
 
     def _name_for(self, function: Function) -> str:
         if (view := _view_of(function)) is not None:
@@ -125,23 +191,32 @@ def _view_of(function: Function) -> object:
     return None
 
 
-class _Visit(Visit):
+class _Visit(EnvironVisit):
     throttled = False
+    authenticated = False
+    """Whether the request is past REST framework's checks, as far as can be seen."""
+    logged_in: bool | None = None
 
-    def __init__(self, limiter: Limiter, site: Site, request: HttpRequest) -> None:
-        self.limiter = limiter
-        self.rules = self.site = limiter._site = site
-        self._request = request
-
-    @property
-    def method(self) -> str:
-        return self._request.method or ""
+    def __init__(self, limiter: Limiter, rules: Rules, request: HttpRequest) -> None:
+        self.manner, self.rules, self.method = limiter._manner, rules, request.method or ""
+        self.limiter, self.environ, limiter._rules = limiter, request.META, rules
+        self._request = self._fullest_request = request
 
     def request(self) -> HttpRequest:
-        return self._request
+        return self._fullest_request
 
-    def connection(self) -> Connection:
-        return connection_in(self._request.META)
+    def path(self) -> str:
+        return self._request.path
+
+    def peer(self) -> Peer:
+        if scope := getattr(self._request, "scope", None):
+            return self.environ.get("REMOTE_ADDR"), *peer_in_scope(scope)[1:]
+        return peer_in_environ(self.environ)
+
+    def has_failed(self, reply: Reply) -> bool:
+        if self.succeeded is None and self.logged_in is not None:
+            return not self.logged_in
+        return super().has_failed(reply)
 
     def find_route(self) -> Route:
         match = self._request.resolver_match
@@ -152,7 +227,7 @@ class _Visit(Visit):
             handler = getattr(view_class, actions.get(method, ""), None)
         else:
             handler = handler_of(view_class, self.method)
-        return self.limiter._route(self.site, view, view_class, handler)
+        return self.limiter._route(view, view_class, handler)
 
     def route_name(self) -> str:
         match = self._request.resolver_match
@@ -161,8 +236,27 @@ class _Visit(Visit):
         return f"{name_of(view)} {match.view_name}" if match else ""
 
     def is_own(self, limits: tuple[Limit, ...], request: Any) -> bool:
-        # `method_decorator` and `api_view` hide their decorators from `find_route`.
+        if request is not None and not super().is_own(limits, request):
+            self.authenticated = True  # it stands below `api_view`
         return request is not None
+
+    def _behind_authentication(self, response: HttpResponseBase) -> tuple[Limit, ...]:
+        """The limits that REST framework would have reached, had it not refused the request."""
+        view = self._request.resolver_match and self._request.resolver_match.func
+        if (view_class := getattr(view, "cls", None)) is None:
+            return ()
+        context = getattr(response, "renderer_context", None) or {}
+        self._fullest_request = context.get("request", self._request)
+        throttles = getattr(view, "initkwargs", {}).get("throttle_classes")
+        limits: tuple[Limit, ...] = ()
+        for throttle in view_class.throttle_classes if throttles is None else throttles:
+            if getattr(throttle, "limited_by", None) is self.limiter:
+                limits += self.attach(throttle.limit_terms)
+        if self.method.lower() in vars(view_class):
+            limits += tuple(
+                self.limiter._by_name.get((view_class.__module__, view_class.__name__), ())
+            )
+        return tuple(limit for limit in limits if not (self.route and limit in self.route.own))
 
     async def refusal(self, denial: RateLimitExceeded, runner: Runner) -> HttpResponseBase:
         if on_denied := self.limiter._on_denied:
@@ -170,62 +264,52 @@ class _Visit(Visit):
             return response
         return HttpResponse(denial.result.problem, status=429, content_type=PROBLEM_TYPE)
 
-    async def admit(self, runner: Runner) -> HttpResponseBase | None:
-        try:
-            await self.enter(runner)
-        except RateLimitExceeded as denial:
-            return await self.refusal(denial, runner)
-        return None
-
     async def respond(self, response: HttpResponseBase, runner: Runner) -> HttpResponseBase:
-        stands = await self.finish(response.status_code, runner) and not self.throttled
+        if response.status_code >= 400 and not self.authenticated:
+            self.unreached += self._behind_authentication(response)
+        reply = Reply(response.status_code, response.headers.get)
+        stands = await self.finish(reply, runner) and not self.throttled
         if self.denial and not stands:
             response = await self.refusal(self.denial, runner)
-        await add_headers(self, response, runner)
+        await self.add_headers(response, runner)
         return response
 
 
 class _Middleware:
     def __init__(self, limiter: Limiter, get_response: Function) -> None:
-        self.limiter = limiter
-        self.site = limiter._new_site()
-        self.visits = limiter._visits
+        self.limiter, self.rules, self.visits = limiter, limiter._current_rules(), limiter._visits
         self.get_response = get_response
+        self.is_async = iscoroutinefunction(get_response)
+        self.runner = _ASYNC if self.is_async else _SYNC
+        self.process_view = self._admit if self.is_async else self._admit_sync
+        if self.is_async:
+            markcoroutinefunction(self)
+
+    def __call__(self, request: HttpRequest) -> Any:
+        return self._serve(request) if self.is_async else run_sync(self._serve(request))
+
+    async def _serve(self, request: HttpRequest) -> HttpResponseBase:
+        visit = _Visit(self.limiter, self.rules, request)
+        token = self.visits.set(visit)
+        try:
+            answer = self.get_response(request)
+            return await visit.respond(await answer if self.is_async else answer, self.runner)
+        finally:
+            self.visits.reset(token)
+
+    async def _admit(self, *_: object) -> HttpResponseBase | None:
+        if visit := self.visits.get():
+            try:
+                await visit.enter(self.runner)
+            except RateLimitExceeded as denial:
+                return await visit.refusal(denial, self.runner)
+        return None
+
+    def _admit_sync(self, *_: object) -> HttpResponseBase | None:
+        return run_sync(self._admit())
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponseBase | None:
         visit = self.visits.get()
-        if visit and visit.denial and visit.denial is error:
-            return run_sync(visit.refusal(visit.denial, _SYNC))
+        if visit and (denial := visit.adopt(error)):
+            return run_sync(visit.refusal(denial, _SYNC))
         return None
-
-
-class _SyncMiddleware(_Middleware):
-    def __call__(self, request: HttpRequest) -> HttpResponseBase:
-        visit = _Visit(self.limiter, self.site, request)
-        token = self.visits.set(visit)
-        try:
-            return run_sync(visit.respond(self.get_response(request), _SYNC))
-        finally:
-            self.visits.reset(token)
-
-    def process_view(self, *_: object) -> HttpResponseBase | None:
-        visit = self.visits.get()
-        return run_sync(visit.admit(_SYNC)) if visit else None
-
-
-class _AsyncMiddleware(_Middleware):
-    def __init__(self, limiter: Limiter, get_response: Function) -> None:
-        super().__init__(limiter, get_response)
-        markcoroutinefunction(self)
-
-    async def __call__(self, request: HttpRequest) -> HttpResponseBase:
-        visit = _Visit(self.limiter, self.site, request)
-        token = self.visits.set(visit)
-        try:
-            return await visit.respond(await self.get_response(request), _ASYNC)
-        finally:
-            self.visits.reset(token)
-
-    async def process_view(self, *_: object) -> HttpResponseBase | None:
-        visit = self.visits.get()
-        return await visit.admit(_ASYNC) if visit else None

@@ -1,7 +1,5 @@
 """Limits for FastAPI apps."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Unpack
@@ -10,13 +8,17 @@ from fastapi import Depends, routing
 from starlette.requests import HTTPConnection
 from starlette.routing import BaseRoute
 
-from tidegate.adapters import starlette
+from tidegate.adapters import require
 from tidegate.adapters.web import WebLimiter
 from tidegate.limiter.errors import RateLimitExceeded
 from tidegate.limiter.terms import Limit, Options, RuleSource
 from tidegate.limiter.wrapping import Function
 
 __all__ = ["Limiter", "RateLimitExceeded"]
+
+require("fastapi", 0, 91)
+
+from tidegate.adapters import starlette  # noqa: E402 - FastAPI is what chooses Starlette's version
 
 
 class Limiter(starlette.Limiter):

@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any, Unpack
+from weakref import WeakSet
 
 import flask
 from flask import Blueprint, Flask, Response, current_app
 from werkzeug.exceptions import TooManyRequests
 
-from tidegate.adapters.visit import PROBLEM_TYPE, Connection, Route, Visit
-from tidegate.adapters.web import Settings, Site, WebLimiter, handler_of, is_a
-from tidegate.adapters.wsgi import add_headers, connection_in
+from tidegate.adapters import require
+from tidegate.adapters.clients import Peer, peer_in_environ
+from tidegate.adapters.outcome import Reply
+from tidegate.adapters.visit import PROBLEM_TYPE, Route
+from tidegate.adapters.web import Settings, WebLimiter, handler_of, is_a
+from tidegate.adapters.wsgi import EnvironVisit
 from tidegate.core.abstracts import AcquireResult
 from tidegate.limiter.errors import RateLimitExceeded
 from tidegate.limiter.runners import SyncRunner, run_sync
+from tidegate.limiter.stores import Rules
 from tidegate.limiter.terms import Terms
 
 __all__ = ["Limiter", "RateLimitExceeded"]
 
+require("flask", 2, 2)
 
 _RUNNER = SyncRunner(lambda function: current_app.ensure_sync(function)())
 
@@ -51,8 +57,11 @@ class Limiter(WebLimiter):
         if not isinstance(app, Flask | None):
             raise TypeError(f"the first argument of Limiter is the app, not {app!r}")
         super().__init__(**settings)
+        self._checked: WeakSet[Flask] = WeakSet()
         self._key = f"tidegate.{id(self)}"
         self._find_visit = self._visit_in_request
+        with suppress(RuntimeError):  # Flask 2.2 has signals only if blinker is installed
+            flask.request_started.connect(self._check_routes)
         if app is not None:
             self.init_app(app)
 
@@ -61,20 +70,30 @@ class Limiter(WebLimiter):
         if self._key not in app.extensions:
             app.before_request(self._before)
             app.after_request(self._after)
-            app.extensions[self._key] = self._new_site()
+            app.extensions[self._key] = self._attach()
+            # An error handler for the exception would displace those that the app has.
+            handle = app.handle_user_exception
+            app.handle_user_exception = lambda e: handle(self._visit().adopt(e) or e)  # type: ignore[method-assign]
+
+    def _check_routes(self, app: Flask, **_: object) -> None:
+        """Flask has no start-up, so this runs for each request until they pass."""
+        if app not in self._checked and (self._key in app.extensions or self._rules is None):
+            self._placements.check(app.view_functions.values())
+            self._checked.add(app)
 
     def _before(self) -> None:
         run_sync(self._visit().enter(_RUNNER))
 
     def _after(self, response: Response) -> Response:
         visit = self._visit()
-        handled = visit.denial is not None
-        if not run_sync(visit.finish(response.status_code, _RUNNER)) and visit.denial:
+        assert isinstance(visit, _Visit)
+        handled, reply = visit.denial is not None, Reply(response.status_code, response.headers.get)
+        if not run_sync(visit.finish(reply, _RUNNER)) and visit.denial:
             response.close()
             # The app's error handlers have their say, unless they have just made this response.
             answer = visit.denial if handled else current_app.handle_user_exception(visit.denial)
             response = current_app.make_response(answer)  # type: ignore[arg-type]
-        run_sync(add_headers(visit, response, _RUNNER))
+        run_sync(visit.add_headers(response, _RUNNER))
         return response
 
     def _decorate(self, target: Any, terms: Terms) -> Any:
@@ -86,8 +105,10 @@ class Limiter(WebLimiter):
         @target.before_request
         def charge() -> None:
             visit = self._visit()
-            if not _is_preflight():
+            if not _answers_itself():
                 run_sync(visit.reach(visit.attach(terms), _RUNNER, None, True))
+            elif visit.is_preflight():
+                visit.unreached += visit.attach(terms)
 
         return target
 
@@ -95,55 +116,54 @@ class Limiter(WebLimiter):
         if not flask.has_request_context():
             return None
         environ = flask.request.environ
-        if self._key not in environ and (site := current_app.extensions.get(self._key)):
-            self._site = site
-            environ[self._key] = _Visit(self, site)
+        if self._key not in environ and (rules := current_app.extensions.get(self._key)):
+            self._rules = rules
+            environ[self._key] = _Visit(self, rules)
         visit: _Visit | None = environ.get(self._key)
         return visit
 
     def _last_registered(self, router: Any) -> object:
         if is_a(router, Flask):
             return next(reversed(router.view_functions.values()), None)
-        if is_a(router, Blueprint) and router.deferred_functions:
-            registration = router.deferred_functions[-1]
-            if inspect.isfunction(registration):
-                return inspect.getclosurevars(registration).nonlocals.get("view_func")
         return None
 
 
-class _Visit(Visit):
-    def __init__(self, limiter: Limiter, site: Site) -> None:
-        self.limiter = limiter
-        self.rules = self.site = site
-
-    @property
-    def method(self) -> str:
-        return flask.request.method
+class _Visit(EnvironVisit):
+    def __init__(self, limiter: Limiter, rules: Rules) -> None:
+        self.manner, self.rules, self.method = limiter._manner, rules, flask.request.method
+        self.limiter, self.environ = limiter, flask.request.environ
 
     def request(self) -> flask.Request:
         return flask.request
 
-    def connection(self) -> Connection:
-        environ = flask.request.environ
-        # ProxyFix has been told how many proxies there are, and has put its answer in REMOTE_ADDR.
-        if original := environ.get("werkzeug.proxy_fix.orig"):
-            if self.limiter._proxies is not None:
-                environ = environ | {"REMOTE_ADDR": original["REMOTE_ADDR"]}
-            elif original["REMOTE_ADDR"] != environ.get("REMOTE_ADDR"):
-                return environ.get("REMOTE_ADDR"), None, None
-        return connection_in(environ)
+    def path(self) -> str:
+        return flask.request.script_root + flask.request.path
+
+    def _before_proxy_fix(self) -> Any:
+        return self.environ.get("werkzeug.proxy_fix.orig", self.environ).get("REMOTE_ADDR")
+
+    def header_names(self) -> Iterable[str]:
+        """ProxyFix has been told how many proxies there are, so its answer can stand."""
+        fixed = self._before_proxy_fix() != self.environ.get("REMOTE_ADDR")
+        return () if fixed and self.manner.clients.is_unset else self.environ
+
+    def peer(self) -> Peer:
+        if self.manner.clients.is_unset:
+            return peer_in_environ(self.environ)
+        return peer_in_environ({**self.environ, "REMOTE_ADDR": self._before_proxy_fix()})
 
     def find_route(self) -> Route:
         app, request = current_app, flask.request
-        view = app.view_functions.get(request.endpoint or "")
+        endpoint = request.endpoint or ""
+        view = app.view_functions.get(endpoint)
         view_class = getattr(view, "view_class", None)
-        handler = handler_of(view_class, self.method)
-        route = self.limiter._route(self.site, view, view_class, handler)
-        exempt = any(self.limiter._is_exempt(app.blueprints.get(b)) for b in request.blueprints)
-        if exempt or _is_preflight():
-            defaults = () if exempt else route.defaults
-            return Route(defaults, () if _is_preflight() else route.own, self.site)
-        return route
+        route = self.limiter._route(view, view_class, handler_of(view_class, self.method))
+        blueprints = [app.blueprints.get(name) for name in request.blueprints]
+        owner = blueprints[0] if blueprints else app
+        static = endpoint.rpartition(".")[2] == "static" and owner and owner.has_static_folder
+        if static or any(map(self.limiter._is_exempt, blueprints)):
+            route = Route((), route.own)
+        return Route(route.defaults, ()) if _answers_itself() and not self.is_preflight() else route
 
     def route_name(self) -> str:
         return flask.request.endpoint or ""
@@ -154,7 +174,7 @@ class _Visit(Visit):
         return denial
 
 
-def _is_preflight() -> bool:
+def _answers_itself() -> bool:
     """Whether Flask answers this OPTIONS request itself, without the view."""
     request = flask.request
     return request.method == "OPTIONS" and getattr(

@@ -1,13 +1,10 @@
 """Limits for Starlette apps. `tidegate.adapters.fastapi` adds what is particular to FastAPI."""
 
-from __future__ import annotations
-
-import inspect
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
-from types import MethodType
-from typing import Any, TypeAlias, TypeVar, Unpack
+from functools import partial
+from typing import Any, TypeVar, Unpack
 
 import anyio
 from starlette.applications import Starlette
@@ -15,24 +12,26 @@ from starlette.middleware import Middleware
 from starlette.requests import HTTPConnection, Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Router
+from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocket
 
-from tidegate._native import AsgiVisit, pass_gate
-from tidegate.adapters.visit import PROBLEM_TYPE, Connection, Route, Visit
-from tidegate.adapters.web import Settings, Site, WebLimiter, handler_of, is_a
-from tidegate.core.abstracts import AcquireResult
+from tidegate.adapters import require
+from tidegate.adapters.clients import Peer, peer_in_scope
+from tidegate.adapters.outcome import Reply
+from tidegate.adapters.visit import PROBLEM_TYPE, Route, Visit
+from tidegate.adapters.web import Settings, WebLimiter, handler_of, is_a
 from tidegate.limiter.errors import RateLimitExceeded, SetupError
 from tidegate.limiter.runners import Runner, SyncRunner
-from tidegate.limiter.terms import Limit, Options, RuleSource, Terms
+from tidegate.limiter.stores import Rules
+from tidegate.limiter.terms import Options, RuleSource, Terms
 from tidegate.limiter.wrapping import Args, Kwargs, name_of
 
 __all__ = ["Limiter", "RateLimitExceeded"]
 
-F = TypeVar("F")
+require("starlette", 0, 24)
 
-_Shortcut: TypeAlias = tuple[ASGIApp, Route, tuple[Limit, ...], Callable[[str], AcquireResult], int]
-"""What `pass_gate` needs: the route's own `handle`, its limits, and the IPv6 prefix."""
+F = TypeVar("F")
 
 _VISIT = "tidegate.visit"
 _POLICY_VIOLATION = 1008
@@ -44,19 +43,12 @@ _BEGINNINGS = {
     "websocket.close": 403,
 }
 
-
-class _AnyioRunner(Runner):
-    async def sleep(self, seconds: float) -> None:
-        await anyio.sleep(seconds)
-
-
-_RUNNER = _AnyioRunner()
+_RUNNER = Runner()
 
 
 class Limiter(WebLimiter):
     __doc__ = WebLimiter.__doc__
 
-    _async_runner = _RUNNER
     _sync_runner = SyncRunner(anyio.from_thread.run)
 
     def __init__(self, app: Starlette | None = None, **settings: Unpack[Settings]) -> None:
@@ -73,7 +65,7 @@ class Limiter(WebLimiter):
         if app.middleware_stack is not None:
             raise SetupError("the app has started: attach the limiter where the app is made")
         # Innermost, so that a 429 passes through the other middleware, and gets its CORS headers.
-        ours = Middleware(_middleware, limiter=self, site=self._new_site(), root=app)
+        ours = Middleware(_Middleware, limiter=self, rules=self._attach(), root=app)
         app.user_middleware.append(ours)
 
     def limit_messages(self, rule: RuleSource, **options: Unpack[Options]) -> Callable[[F], F]:
@@ -96,6 +88,9 @@ class Limiter(WebLimiter):
         if isinstance(target, Starlette | Router | BaseRoute):
             raise TypeError("limit takes one endpoint: for a router, use limiter.dependency")
         return super()._decorate(target, terms)
+
+    def _is_exempt(self, endpoint: object) -> bool:
+        return is_a(endpoint, StaticFiles) or super()._is_exempt(endpoint)
 
     def _request_among(self, args: Args, kwargs: Kwargs) -> Any:
         return next((arg for arg in (*args, *kwargs.values()) if is_a(arg, HTTPConnection)), None)
@@ -125,54 +120,51 @@ def _with_included(routes: list[BaseRoute]) -> Iterator[list[BaseRoute]]:
             yield from _with_included(included.routes)
 
 
-def _middleware(app: ASGIApp, limiter: Limiter, site: Site, root: Starlette) -> ASGIApp:
-    return _Middleware(app, limiter, site, root).serve
-
-
 class _Middleware:
-    def __init__(self, app: ASGIApp, limiter: Limiter, site: Site, root: Starlette) -> None:
-        # A method is quicker to call than its object.
-        self.app: ASGIApp = app if inspect.isroutine(app) else app.__call__  # type: ignore[operator]
-        self.limiter = limiter
-        self.site = site
-        self.root = root
-        self.shortcuts: dict[_Gate, dict[str, _Shortcut]] = {}
+    def __init__(self, app: ASGIApp, limiter: Limiter, rules: Rules, root: Starlette) -> None:
+        self.app, self.limiter, self.rules, self.root = app, limiter, rules, root
         self.route_names: dict[_Gate | None, str] = {}
-        self.gate_routes()
-        site.open()
+        self.gated: list[list[BaseRoute]] = []
+        self.lists: list[list[BaseRoute]] = [[]]
 
     def gate_routes(self) -> None:
         """Routing is the app's to do, and doing it twice is slow. So each route reports in."""
-        self.lists: list[list[BaseRoute]] = []
+        lists: list[list[BaseRoute]] = []
+        routes = [*self.limiter._leaves(self.root.router.routes, lists)]
+        self.limiter._placements.check(getattr(route, "endpoint", None) for route in routes)
         taken: Counter[str] = Counter()
-        for route in self.limiter._leaves(self.root.router.routes, self.lists):
+        for route in routes:
             gate = _gate_of(route) or _Gate(route)
-            route.handle = MethodType(pass_gate, gate)  # type: ignore[method-assign]
+            route.handle = gate.admit  # type: ignore[method-assign]
             # Routers from one factory differ only in the prefix under which they are included.
             name = f"{name_of(getattr(route, 'endpoint', route))} {getattr(route, 'path', '')}"
             taken[name] += 1
             self.route_names.setdefault(gate, f"{name}#{taken[name]}")
-        self.gated = [list(routes) for routes in self.lists]
+        self.lists, self.gated = lists, [list(each) for each in lists]
 
-    async def serve(self, scope: Scope, receive: Receive, send: Send) -> None:
-        limiter = self.limiter
-        kind = scope["type"]
-        outer = scope.get(_VISIT)
-        if kind == "lifespan" or (outer is not None and outer.is_within(limiter)):
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        limiter, kind, outer = self.limiter, scope["type"], scope.get(_VISIT, ())
+        if self.gated != self.lists or self.lists[0] is not self.root.router.routes:
+            try:
+                self.gate_routes()
+            except SetupError as error:
+                if kind == "lifespan":  # or the server would take the app to have none, and go on
+                    await receive()
+                    await send({"type": "lifespan.startup.failed", "message": str(error)})
+                raise
+        if kind == "lifespan" or (outer and any(v.middleware.limiter is limiter for v in outer)):
             await self.app(scope, receive, send)
             return
-        if self.gated != self.lists or self.lists[0] is not self.root.router.routes:
-            self.gate_routes()
 
-        limiter._site = self.site
-        visit = scope[_VISIT] = _Visit(self, self.shortcuts, outer, scope, receive, send)
+        limiter._rules = self.rules
+        visit = _Visit(self, scope, receive, send)
+        scope[_VISIT] = (*outer, visit)  # one for each limiter on the way
         token = limiter._visits.set(visit)
         try:
             await self.app(scope, receive if kind == "http" else visit.receive, visit.send)
-        except RateLimitExceeded as denial:
-            if not visit.can_refuse(denial):
+        except RateLimitExceeded as error:
+            if not await visit.answer(error, visit.send):
                 raise
-            await visit.refuse(denial, visit.send)
         finally:
             limiter._visits.reset(token)
             scope[_VISIT] = outer
@@ -187,110 +179,90 @@ class _Gate:
         self.methods = {*methods, "HEAD"} if "GET" in methods else methods
 
     async def admit(self, scope: Scope, receive: Receive, send: Send) -> None:
-        visits: list[_Visit] = scope[_VISIT].chain() if scope.get(_VISIT) else []
-        try:
-            await self._enter(visits, scope)
-            await self.next(scope, receive, send)
-        except RateLimitExceeded as denial:  # before a mounted app can turn it into a 500
-            visit = next((visit for visit in visits if visit.can_refuse(denial)), None)
-            if visit is None:
-                raise
-            await visit.refuse(denial, send)
-
-    async def _enter(self, visits: list[_Visit], scope: Scope) -> None:
+        visits: tuple[_Visit, ...] = scope.get(_VISIT, ())
+        entered = False
         try:
             for visit in visits:
                 visit.scope, visit.gate = scope, self
                 await visit.enter(_RUNNER)
-        except RateLimitExceeded:
-            for visit in visits:
-                if visit.denial is None:
-                    await visit.undo(_RUNNER)
-            raise
+            entered = True
+            await self.next(scope, receive, send)
+        except RateLimitExceeded as error:  # before a mounted app can turn it into a 500
+            for visit in () if entered else visits:
+                await visit.undo(_RUNNER)
+            own = [visit for visit in visits if visit.denial is error] or visits
+            if not (own and await own[-1].answer(error, send)):
+                raise
 
 
-class _Visit(AsgiVisit, Visit):
-    counts_unrouted_success = True
-
+class _Visit(Visit):
     gate: _Gate | None = None
-    middleware: _Middleware
+    begun = False
 
-    @property
-    def limiter(self) -> Limiter:  # type: ignore[override]
-        return self.middleware.limiter
-
-    @property
-    def rules(self) -> Site:  # type: ignore[override]
-        return self.middleware.site
-
-    def chain(self) -> list[_Visit]:
-        """One visit for each limiter that the request has passed, the outermost first."""
-        return [*self.outer.chain(), self] if self.outer else [self]
-
-    def is_within(self, limiter: Limiter) -> bool:
-        return any(visit.limiter is limiter for visit in self.chain())
-
-    @property
-    def http(self) -> bool:
-        return bool(self.scope["type"] == "http")
-
-    @property
-    def method(self) -> str:
-        return str(self.scope.get("method", "GET"))
+    def __init__(self, middleware: _Middleware, scope: Scope, receive: Receive, send: Send) -> None:
+        self.manner, self.rules = middleware.limiter._manner, middleware.rules
+        self.method = scope.get("method", "GET")
+        self.middleware, self.scope = middleware, scope
+        self.next_receive, self.next_send = receive, send
+        self.http: bool = scope["type"] == "http"
 
     def request(self) -> HTTPConnection:
         # It cannot read the body, which belongs to the endpoint.
         return Request(self.scope) if self.http else WebSocket(self.scope, self.receive, self.send)
 
-    def connection(self) -> Connection:
-        forwarded_for = None
-        for name, value in self.scope["headers"]:
-            if name == b"x-forwarded-for":
-                text = value.decode("latin-1")
-                forwarded_for = text if forwarded_for is None else f"{forwarded_for},{text}"
-        host, port = self.scope.get("client") or (None, None)
-        return host, port, forwarded_for
+    def header(self, name: str) -> str | None:
+        return _header(self.scope["headers"], name)
+
+    def header_names(self) -> Iterable[bytes]:
+        return dict(self.scope["headers"])
+
+    def path(self) -> str:
+        return str(self.scope["path"])
+
+    def peer(self) -> Peer:
+        return peer_in_scope(self.scope)
 
     def find_route(self) -> Route:
-        limiter, site, gate = self.limiter, self.rules, self.gate
-        endpoint = self.scope.get("endpoint")
+        limiter, gate, endpoint = self.middleware.limiter, self.gate, self.scope.get("endpoint")
         if gate is None:
             if hasattr(self.scope.get("route"), "endpoint") and not _gate_of(self.scope["route"]):
                 self.middleware.gate_routes()  # it has replaced an equal route
-            return Route(limiter._route(site, endpoint).defaults, (), site)
+            return Route(limiter._route(endpoint).defaults, ())
         if gate.methods and self.method not in gate.methods:
-            return limiter._route(site, None)  # it is about to answer 405
+            return limiter._route(None)  # it is about to answer 405
         if isinstance(endpoint, type):
-            return limiter._route(site, endpoint, endpoint, handler_of(endpoint, self.method))
-        route = limiter._route(site, endpoint)
-        if self.http and any(limit.terms.per_message for limit in route.own):
+            return limiter._route(endpoint, endpoint, handler_of(endpoint, self.method))
+        route = limiter._route(endpoint)
+        if self.http and route.per_message:
             raise SetupError(f"{name_of(endpoint)} is no WebSocket: use limit, not limit_messages")
-        direct = gate.methods and self.scope.get("app") is self.middleware.root
-        if route.quick and direct and not limiter._exempts:
-            shortcut = gate.next, route, route.prepaid, route.acquire, limiter._ipv6_prefix
-            self.middleware.shortcuts.setdefault(gate, {})[self.method] = shortcut
         return route
+
+    def counts_unrouted(self, reply: Reply) -> bool:
+        """All but a file of FastAPI's `frontend`, which is no route."""
+        return reply.status >= 400 or "endpoint" in self.scope or not reply.header("etag")
 
     def route_name(self) -> str:
         route = self.scope.get("route")
         known = self.middleware.route_names.get(self.gate or _gate_of(route))
         return known or name_of(self.scope.get("endpoint"))
 
-    async def begin(self, message: Message) -> None:
-        """`send`, until a response has begun."""
-        if message["type"] in _BEGINNINGS:
-            status = message.get("status") or _BEGINNINGS[message["type"]]
-            if not await self.finish(status, _RUNNER) and self.denial:
-                await self.refuse(self.denial, self.send)
-                self.next_send = _discard
-                return
+    async def send(self, message: Message) -> None:
+        if not self.begun and message["type"] in _BEGINNINGS:
+            headers = list(message.get("headers") or ())
+            if self.denial or self.unreached or self.forgives or not self.route:
+                status = message.get("status") or _BEGINNINGS[message["type"]]
+                reply = Reply(status, partial(_header, headers))
+                if not await self.finish(reply, _RUNNER) and self.denial:
+                    await self.refuse(self.denial, self.send)
+                    self.next_send = _discard
+                    return
             self.begun = True
             result = await self.report(_RUNNER)
             if result is not None and message["type"] != "websocket.close":
-                headers = list(message.get("headers") or ())
-                present = {name.lower() for name, _ in headers}
-                ours = [header for header in result.asgi_headers if header[0] not in present]
-                message["headers"] = headers + ours
+                ours = dict(result.asgi_headers)
+                for name, _ in headers:
+                    ours.pop(name.lower(), None)
+                message["headers"] = [*headers, *ours.items()]
         await self.next_send(message)
 
     async def receive(self) -> Message:
@@ -304,22 +276,25 @@ class _Visit(AsgiVisit, Visit):
                 return {"type": "websocket.disconnect", "code": _POLICY_VIOLATION}
         return message
 
-    def turn_away(self, send: Send) -> Awaitable[None]:
-        assert self.quick_result is not None
-        return self.refuse(self.deny(self.quick_result), send)
-
-    def can_refuse(self, denial: RateLimitExceeded) -> bool:
-        return denial is self.denial and not (self.begun and self.http)
+    async def answer(self, error: RateLimitExceeded, send: Send) -> bool:
+        """False if the error is not this visit's to answer, or comes too late."""
+        denial = None if self.begun and self.http else self.adopt(error)
+        if denial:
+            await self.refuse(denial, send)
+        return denial is not None
 
     async def refuse(self, denial: RateLimitExceeded, send: Send) -> None:
-        answerable = self.http or "websocket.http.response" in (self.scope.get("extensions") or ())
+        answerable = self.http or (
+            "websocket.http.response" in (self.scope.get("extensions") or ())
+            and hasattr(WebSocket, "send_denial_response")
+        )
         if self.begun or not answerable:
             await send(
                 {"type": "websocket.close", "code": _POLICY_VIOLATION, "reason": str(denial)}
             )
             return
         handler = self.middleware.root.exception_handlers.get(RateLimitExceeded)
-        if handler := handler or self.limiter._on_denied:
+        if handler := handler or self.middleware.limiter._on_denied:
             response = await _RUNNER.call(handler, (self.request(), denial), {})
             if not callable(response):
                 raise TypeError(f"{name_of(handler)} must return a Response, not {response!r}")
@@ -329,6 +304,12 @@ class _Visit(AsgiVisit, Visit):
             await response(self.scope, self.next_receive, send)
         else:
             await WebSocket(self.scope, self.next_receive, send).send_denial_response(response)
+
+
+def _header(headers: Iterable[tuple[bytes, bytes]], name: str) -> str | None:
+    wanted = name.encode()
+    values = [value for each, value in headers if each == wanted]
+    return b",".join(values).decode("latin-1") if values else None
 
 
 def _gate_of(route: object) -> _Gate | None:

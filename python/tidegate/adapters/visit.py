@@ -1,33 +1,27 @@
 """One request's way through its limits, whatever the framework."""
 
-from __future__ import annotations
-
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from ipaddress import IPv4Address, IPv6Address
+from typing import Any, NamedTuple
 
+from tidegate._native import PEEK
+from tidegate.adapters.clients import Clients, Peer
+from tidegate.adapters.outcome import Reply, is_form, shows_form_again
 from tidegate.core.abstracts import AcquireResult
-from tidegate.core.addresses import find_client
-from tidegate.core.algorithms import AlgorithmType, Rule
-from tidegate.core.calls import Key, acquire_all_sync
+from tidegate.core.addresses import Networks
 from tidegate.core.errors import BackendFailure, UntrustedProxyError
+from tidegate.core.types import Item, Key
 from tidegate.limiter.errors import RateLimitExceeded
-from tidegate.limiter.ledger import Item, Ledger
+from tidegate.limiter.ledger import Ledger
 from tidegate.limiter.runners import Runner
-from tidegate.limiter.stores import Rules
-from tidegate.limiter.terms import Limit, Terms
-
-if TYPE_CHECKING:
-    from tidegate.adapters.web import WebLimiter
+from tidegate.limiter.terms import Computed, Limit, Terms
 
 logger = logging.getLogger("tidegate")
 
 PROBLEM_TYPE = "application/problem+json"
 _MOST_REPORTED = 8  # a call takes 64 limits, and a rule may have 8
-
-Connection: TypeAlias = tuple[str | None, object, str | None]
-"""The peer's address and port, and all X-Forwarded-For headers joined by commas."""
 
 
 def stand_in_key(address_key: str) -> bytes:
@@ -35,54 +29,44 @@ def stand_in_key(address_key: str) -> bytes:
     return b"\xff" + address_key.encode()
 
 
+class Manner(NamedTuple):
+    """The settings of a limiter that concern every request."""
+
+    clients: Clients
+    exempt_addresses: Networks | None
+    exempt_when: Computed[bool] | None
+    shadow: bool
+    headers: bool
+
+
 class Route:
-    """The limits of one endpoint on one app.
+    """The limits of one endpoint.
 
     The early ones are charged as soon as the route is known. The late ones have functions of the
     request, which may need what authentication leaves there, so they wait for their decorator.
     """
 
-    def __init__(self, defaults: tuple[Limit, ...], own: tuple[Limit, ...], rules: Rules) -> None:
+    def __init__(self, defaults: tuple[Limit, ...], own: tuple[Limit, ...]) -> None:
         self.defaults = defaults
         self.own = own
         self.late = tuple(each for each in own if each.late)
         self.prepaid = tuple(each for each in own if each.fixed and not each.terms.per_message)
         self.early = defaults + self.prepaid
-
-        # Most routes need one call to a local store, with no wait, in which only the key varies.
-        self.prices = [price for limit in self.early if (price := _plain_price(limit, rules))]
-        self.quick = 0 < len(self.prices) == len(self.early + self.late)
-        self.acquire: Callable[[str], AcquireResult] = self._acquire_all
-        if [cost for _, _, cost in self.prices] == [1]:
-            self.acquire = self.prices[0][1].acquire_sync
-
-    def _acquire_all(self, key: str) -> AcquireResult:
-        return acquire_all_sync([(rule, key, cost) for _, rule, cost in self.prices])
-
-
-def _plain_price(limit: Limit, rules: Rules) -> tuple[Limit, Rule, int] | None:
-    terms = limit.terms
-    if not (limit.fixed and isinstance(terms.rule, str) and isinstance(terms.cost, int)):
-        return None
-    rule = rules.get(limit.policy, terms.rule, terms.algorithm)
-    waits = rules.storage.remote or terms.block or AlgorithmType.LEAKY_BUCKET in rule.rule
-    if waits or terms.shadow or terms.only_failures or terms.methods:
-        return None
-    return limit, rule, terms.cost
+        self.plain = bool(self.early) and all(each.plain for each in self.early)
+        self.per_message = any(each.terms.per_message for each in own)
 
 
 class Visit(Ledger, ABC):
     """An adapter calls `enter` when it knows the route, and `finish` when it has a response."""
 
     default_timeout = 30.0
-    counts_unrouted_success: ClassVar[bool] = False
 
     route: Route | None = None
     prepaid: tuple[Limit, ...] = ()
     unreached: tuple[Limit, ...] = ()
     per_message: tuple[Limit, ...] = ()
-    quick_result: AcquireResult | None = None
-    """The one decision so far, not yet in `paid`. While it is set, `finish` may be skipped."""
+    succeeded: bool | None = None
+    """What the view has said of itself, or its framework of it."""
 
     _client: tuple[str, str] | None = None
     _exempt: bool | None = None
@@ -90,19 +74,28 @@ class Visit(Ledger, ABC):
     _attached = 0
     _finishing = False
     _restated = False
+    _as_preflight = False
 
-    limiter: WebLimiter
-
-    @property
-    @abstractmethod
-    def method(self) -> str: ...
+    manner: Manner
+    method: str
 
     @abstractmethod
     def request(self) -> Any:
         """What the user's functions are given, unless the endpoint has a better one."""
 
     @abstractmethod
-    def connection(self) -> Connection: ...
+    def header(self, name: str) -> str | None:
+        """All the headers of a lower-case name, joined by commas."""
+
+    @abstractmethod
+    def header_names(self) -> Iterable[str | bytes]:
+        """As the server spells them."""
+
+    @abstractmethod
+    def path(self) -> str: ...
+
+    @abstractmethod
+    def peer(self) -> Peer: ...
 
     @abstractmethod
     def find_route(self) -> Route: ...
@@ -114,25 +107,40 @@ class Visit(Ledger, ABC):
     def client(self) -> tuple[str, str]:
         """The client's address, and its key."""
         if self._client is None:
-            limiter = self.limiter
-            peer, port, forwarded_for = self.connection()
-            if forwarded_for and peer and limiter._peers.is_rewritten(peer, port, forwarded_for):
-                peer = None  # a proxy that the server trusts
-            self._client = find_client(peer, forwarded_for, limiter._proxies, limiter._ipv6_prefix)
+            self._client = self.manner.clients.find(self.peer(), self.header, self.header_names())
         return self._client
 
-    def client_key(self) -> str:
-        return self.client()[1]
-
-    def key(self, limit: Limit) -> Key:
-        key = self.client_key()
-        return stand_in_key(key) if limit.terms.key_func else key
+    def key(self, limit: Limit, given: Any) -> Key:
+        if given is None:
+            return stand_in_key(self.client()[1]) if limit.terms.key_func else self.client()[1]
+        if isinstance(given, IPv4Address | IPv6Address):
+            return stand_in_key(self.manner.clients.key_of(given))
+        return super().key(limit, given)
 
     def who(self) -> str:
         try:
             return f"a request from {self.client()[0]!r}"
         except UntrustedProxyError:
-            return f"a request through {self.connection()[0]!r}"
+            return f"a request through {self.peer()[0]!r}"
+
+    def exceeded(self, result: AcquireResult) -> RateLimitExceeded:
+        return RateLimitExceeded(result)
+
+    def adopt(self, error: BaseException) -> RateLimitExceeded | None:
+        """The denial that an exception stands for: this visit's own, or one raised by hand."""
+        if error is not self.denial and isinstance(error, RateLimitExceeded) and error.is_clients:
+            return self.deny(error.result)
+        return self.denial if error is self.denial else None
+
+    def is_preflight(self) -> bool:
+        """Whether a browser asks on its own if a page may send the real request."""
+        header = self.header
+        return (
+            self.method == "OPTIONS"
+            and bool(header("origin") and header("access-control-request-method"))
+            and header("content-length") in (None, "", "0")
+            and not (header("transfer-encoding") or header("cookie") or header("authorization"))
+        )
 
     async def price(
         self, limit: Limit, runner: Runner, args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -140,52 +148,60 @@ class Visit(Ledger, ABC):
         if limit.terms.methods and self.method not in limit.terms.methods:
             return None
         try:
-            return await super().price(limit, runner, args, kwargs)
+            if not self._as_preflight:
+                return await super().price(limit, runner, args, kwargs)
+            rule = await self.rule_for(limit, runner, args, kwargs)
+            return None if rule is None else (rule, b"\xfe" + self.client()[1].encode(), 1)
         except (UntrustedProxyError, BackendFailure):
             raise
         except Exception:
-            if not self._finishing:
+            if not (self._finishing or self._as_preflight):
                 raise
-            logger.debug("%s cannot be worked out for a refused request", limit.name, exc_info=True)
+            logger.debug("%s cannot be worked out for this request", limit.name, exc_info=True)
             return None
 
     async def enter(self, runner: Runner) -> None:
         """Charge the default limits and the route's early ones, in one call."""
-        if self.route is not None or self._searched:
+        if self._searched:
             return
         self._searched = True  # so that a search that fails is not made again
         route = self.route = self.find_route()
+        if self.method == "OPTIONS" and self.is_preflight():
+            self.unreached = route.prepaid + route.late
+            await self.charge_as_preflight(route.defaults, runner)
+            return
         self.prepaid, self.unreached = route.prepaid, route.late
-        if not (route.early or route.late):
+        manner = self.manner
+        if not route.early:
             return
-        if self.limiter._exempts and await self._is_exempt(runner):
+        if (manner.exempt_addresses or manner.exempt_when) and await self._is_exempt(runner):
             return
-        if not route.quick:
+        if route.plain:  # as most are, so that only the key is left to work out
+            charges: dict[Limit, Any] = {}
+            for limit in route.early:
+                terms = limit.terms
+                rule = self.rules.get(limit.policy, terms.rule, terms.algorithm)
+                charges[limit] = rule, self.client()[1], terms.cost
+            await self.take(charges, False, self.default_timeout, runner)
+        elif route.early:
             await self.charge(route.early, runner, (self.request(),), {})
-            return
-        self.quick_result = result = route.acquire(self.client_key())
-        if not result:
-            raise self.deny(result)
 
-    def itemise(self) -> None:
-        """Enter a quick result in the ledger, now that there is more to the request."""
-        result, self.quick_result = self.quick_result, None
-        if result and self.route:
-            key = self.client_key()
-            prices = self.route.prices
-            self.paid = ((result, [(limit, (rule, key, cost)) for limit, rule, cost in prices]),)
-
-    async def undo(self, runner: Runner, keep: int = 0) -> None:
-        self.itemise()
-        await super().undo(runner, keep)
+    async def charge_as_preflight(self, limits: tuple[Limit, ...], runner: Runner) -> None:
+        """On an allowance of its own, so that a page's requests do not cost double."""
+        self._as_preflight = True
+        try:
+            if limits and not await self._is_exempt(runner):
+                await self.charge(limits, runner, (self.request(),), {})
+        finally:
+            self._as_preflight = False
 
     async def _is_exempt(self, runner: Runner) -> bool:
         if self._exempt is None:
-            addresses, test = self.limiter._exempt_addresses, self.limiter._exempt_when
+            addresses, test = self.manner.exempt_addresses, self.manner.exempt_when
             try:
                 listed = addresses is not None and self.client()[0] in addresses
             except UntrustedProxyError:
-                if not self.limiter._shadow:
+                if not self.manner.shadow:
                     raise
                 listed = False
             self._exempt = listed or bool(test and await runner.call(test, (self.request(),), {}))
@@ -209,9 +225,8 @@ class Visit(Ledger, ABC):
         If they are the endpoint's `own`, a denial refunds the whole request. Otherwise they guard
         something that the endpoint has called, so the endpoint's work has begun and stays charged.
         """
-        self.itemise()
         self.unreached = tuple(limit for limit in self.unreached if limit not in limits)
-        if self.limiter._exempts and await self._is_exempt(runner):
+        if await self._is_exempt(runner):
             return
         self.per_message += tuple(limit for limit in limits if limit.terms.per_message)
         limits = tuple(limit for limit in limits if not limit.terms.per_message)
@@ -232,39 +247,54 @@ class Visit(Ledger, ABC):
         self._attached += 1
         return (Limit(terms, f"{self.route_name()}+{self._attached}"),)
 
-    async def finish(self, status: int, runner: Runner) -> bool:
+    def counts_unrouted(self, reply: Reply) -> bool:
+        return reply.status >= 400
+
+    def has_failed(self, reply: Reply) -> bool:
+        if self.succeeded is not None:
+            return not self.succeeded
+        posted = self.method == "POST" and is_form(self.header("content-type"))
+        return reply.status >= 400 or (posted and shows_form_again(reply, self.path()))
+
+    async def finish(self, reply: Reply, runner: Runner) -> bool:
         """Settle the request. False says to send the `denial` in place of this response."""
-        if self.paid and status < 400:
+        if self.denial and self.paid and reply.status < 400:
             self.denial = None  # the endpoint caught it and carried on
         if self.denial:
             # A handler for all exceptions has taken the denial for a fault.
-            mistaken = status == 500 and not self._restated
+            mistaken = reply.status == 500 and not self._restated
             self._restated = True
             return not mistaken
         # A request that is refused before it meets its limits counts too, or passwords could be
         # guessed without end wherever they are checked ahead of the endpoint.
         self._finishing = True
         try:
-            if status >= 400 or self.counts_unrouted_success:
+            if not self._searched and self.counts_unrouted(reply):
                 await self.enter(runner)
-            if status >= 400 and self.unreached:
+            if self.unreached and self.is_preflight():
+                await self.charge_as_preflight(self.unreached, runner)
+            elif self.unreached and reply.status >= 400:
                 await self.reach(self.unreached, runner, None, True)
         except RateLimitExceeded:
             return False
         finally:
             self._finishing = False
-        await self.forgive(status, lambda status: status >= 400, runner)
+        if self.forgives:
+            await self.forgive(reply.status, self.has_failed(reply), runner)
         return True
 
     async def report(self, runner: Runner) -> AcquireResult | None:
         """The result whose headers the response carries, once the request is finished."""
         if self.denial:
             return self.denial.result
-        paid = [
-            (result, charges) for result, charges in self.paid if not charges[0][0].terms.shadow
-        ]
-        charged = [charge for _, charges in paid for charge in charges]
-        if len(paid) > 1 or any(limit.terms.only_failures for limit, _ in charged):
-            states = dict.fromkeys((rule, key) for _, (rule, key, _) in charged)
-            return await runner.peek([(rule, key, 0) for rule, key in states][:_MOST_REPORTED])
-        return paid[0][0] if paid else self.quick_result
+        if not self.manner.headers:
+            return None
+        if len(self.paid) == 1 and not (self.forgives or self.observes):
+            return self.paid[0][0]
+        items = {
+            (rule, key, 0): None
+            for _, charges in self.paid
+            for limit, (rule, key, _) in charges.items()
+            if not limit.terms.shadow
+        }
+        return await runner.perform(PEEK, [*items][:_MOST_REPORTED]) if items else None

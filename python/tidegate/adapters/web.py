@@ -1,37 +1,43 @@
 """The limiter that the framework adapters specialise."""
 
-from __future__ import annotations
-
 import inspect
+import logging
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address
 from typing import Any, ClassVar, TypedDict, TypeVar, Unpack
-from weakref import WeakSet
 
-from tidegate.adapters.peers import Peers
-from tidegate.adapters.visit import Route, Visit, stand_in_key
-from tidegate.core.addresses import Networks, address_key, find_client
+from tidegate.adapters.clients import Clients, ranges
+from tidegate.adapters.placement import Placements
+from tidegate.adapters.visit import Manner, Route, Visit, stand_in_key
 from tidegate.core.algorithms import AlgorithmType
-from tidegate.core.calls import Key
 from tidegate.core.storage import Storage
+from tidegate.core.types import Item, Key
 from tidegate.limiter.base import BaseLimiter
+from tidegate.limiter.default_store import caller, is_under_test, next_app
 from tidegate.limiter.errors import RateLimitExceeded, SetupError
+from tidegate.limiter.ledger import fitted
 from tidegate.limiter.runners import Runner, run_sync
-from tidegate.limiter.stores import Rules, StoreChoice
-from tidegate.limiter.terms import Computed, Limit, RuleSource, Terms, check_function
+from tidegate.limiter.stores import Rules, choose_store
+from tidegate.limiter.terms import (
+    Computed,
+    Limit,
+    Options,
+    RuleSource,
+    Terms,
+    check_flag,
+    check_function,
+    check_takes,
+)
 from tidegate.limiter.wrapping import (
     Args,
     Function,
     Kwargs,
-    attributes_of,
-    being_defined,
     guard_async_generator,
     is_async,
     layers,
     limits_on,
     name_of,
-    users_frame,
 )
 
 F = TypeVar("F")
@@ -46,20 +52,13 @@ class Settings(TypedDict, total=False):
     key_func: Computed[Key | None] | None
     algorithm: AlgorithmType | str
     trusted_proxies: Iterable[str] | int | None
+    client_header: str | None
     ipv6_prefix: int
     exempt_addresses: Iterable[str]
     exempt_when: Computed[bool] | None
     shadow: bool
+    headers: bool
     on_denied: Callable[[Any, RateLimitExceeded], Any] | None
-
-
-class Site(Rules):
-    """What a limiter keeps for one app. Each has its own default store."""
-
-    def __init__(self, choice: StoreChoice) -> None:
-        super().__init__(choice)
-        # By identity, as not every endpoint can be hashed. The entry keeps the identities in use.
-        self.routes: dict[tuple[int, int], tuple[Route, object, object]] = {}
 
 
 class WebLimiter(BaseLimiter):
@@ -69,9 +68,11 @@ class WebLimiter(BaseLimiter):
     default_limits: one more allowance for each client, over all the app's routes.
     key_func, algorithm: for the limits that give none.
     trusted_proxies: the ranges of the proxies before the app, or how many there are.
+    client_header: where they give the client, if not in X-Forwarded-For.
     ipv6_prefix: how many bits of an IPv6 address make a client.
     exempt_addresses, exempt_when: ranges, and a test of the request, to which no limit applies.
     shadow: log what would be denied, and deny nothing.
+    headers: False sends the rate limit headers only with a denial.
     on_denied: makes the response from the request and the RateLimitExceeded.
     """
 
@@ -92,28 +93,33 @@ class WebLimiter(BaseLimiter):
             settings.get("algorithm", AlgorithmType.TOKEN_BUCKET),
             settings.get("shadow", False),
         )
-        self._choice = StoreChoice(settings.get("storage"))
-        self._site: Site | None = None
-        self._beneath: WeakSet[object] = WeakSet()
+        self._chosen = choose_store(settings.get("storage"))
+        self._rules: Rules | None = None
+        self._placements = Placements()
+        # By identity, as not every endpoint can be hashed. The entry keeps the identities in use.
+        self._routes: dict[tuple[int, ...], tuple[Route, object]] = {}
 
-        proxies = settings.get("trusted_proxies")
-        self._proxies = proxies if proxies is None or isinstance(proxies, int) else _ranges(proxies)
-        self._ipv6_prefix = settings.get("ipv6_prefix", 64)
-        find_client(None, None, self._proxies, self._ipv6_prefix)  # a bad setting fails here
-        self._peers = Peers()
-
-        addresses = settings.get("exempt_addresses")
-        self._exempt_addresses = _ranges(addresses) if addresses else None
-        self._exempt_when = settings.get("exempt_when")
-        self._exempts = bool(addresses or self._exempt_when)
+        addresses, proxies = settings.get("exempt_addresses"), settings.get("trusted_proxies")
+        self._manner = Manner(
+            Clients(proxies, settings.get("client_header"), settings.get("ipv6_prefix", 64)),
+            ranges(addresses) if addresses else None,
+            settings.get("exempt_when"),
+            self._shadow,
+            settings.get("headers", True),
+        )
         self._on_denied = settings.get("on_denied")
-        check_function("exempt_when", self._exempt_when)
-        check_function("on_denied", self._on_denied)
+        check_flag("headers", self._manner.headers)
+        for name, *parameters in (
+            ("key_func", "request"),
+            ("exempt_when", "request"),
+            ("on_denied", "request", "denial"),
+        ):
+            check_function(name, settings.get(name))
+            check_takes(name, settings.get(name), parameters)
 
-    @property
-    def storage(self) -> Storage:
-        """That of the app which is serving this request, or else of the one last in use."""
-        return self._current_rules().storage
+    def succeeded(self) -> None:
+        """Tell `only_failures` that the present request was a success, whatever its response."""
+        self._visit().succeeded = True
 
     def exempt(self, endpoint: F) -> F:
         """Leave an endpoint, or a class-based view, out of `default_limits`."""
@@ -133,6 +139,11 @@ class WebLimiter(BaseLimiter):
         """If this is an app or router, the endpoint that it was given last."""
         return None
 
+    def _terms(self, rule: RuleSource, options: Options) -> Terms:
+        terms = super()._terms(rule, options)
+        terms.check_functions(["request"], exact=True)
+        return terms
+
     def _is_async(self, function: Function) -> bool:
         return is_async(function)
 
@@ -145,32 +156,51 @@ class WebLimiter(BaseLimiter):
             )
         return visit
 
-    def _new_site(self) -> Site:
-        self._site = Site(self._choice)
-        return self._site
+    def _attach(self) -> Rules:
+        """Each app has its own default store."""
+        self._rules = Rules(self._chosen, next_app())
+        return self._rules
 
     def _current_rules(self) -> Rules:
         if visit := self._find_visit():
             return visit.rules
-        if self._site is None and self._choice.storage is None:
-            raise SetupError(f"this limiter has no store yet: {self._how_to_attach}")
-        return self._site or self._new_site()
+        if self._rules is None and self._chosen is None:
+            raise SetupError(
+                "the default store belongs to an app, and this process has made none with this "
+                f"limiter: import or create the app first, and there {self._how_to_attach}"
+            )
+        return self._rules or self._attach()
+
+    def _items(self, target: object, key: Any, rule: str | None) -> list[Item]:
+        items, rules = super()._items(target, key, rule), self._current_rules()
+        unused = rules.chosen is None and not (self._find_visit() or is_under_test())
+        if unused and not rules.storage.stats()["entries"]:
+            logging.getLogger("tidegate").warning(
+                "the store of %s is empty: if that app is running, it is as another user or in "
+                "another directory",
+                rules.app.source,
+            )
+        return items
 
     def _state_key(self, limit: Limit, key: Key | IPv4Address | IPv6Address | None) -> Key:
         if key is None:
-            return self._visit().client_key()
+            if (visit := self._find_visit()) is None:
+                raise TypeError("there is no request here to take the address from: say which key")
+            return visit.client()[1]
         if isinstance(key, IPv4Address | IPv6Address):
-            address = address_key(str(key), self._ipv6_prefix)
+            address = self._manner.clients.key_of(key)
             return stand_in_key(address) if limit.terms.key_func else address
         if isinstance(key, str) and not limit.terms.key_func:
             with suppress(ValueError):
-                return address_key(key, self._ipv6_prefix)
-        return key
+                return self._manner.clients.key_of(key)
+        return fitted(key)
 
     def _limits_of(self, target: object) -> tuple[Limit, ...]:
         names = (self._dispatch, *_HANDLERS) if isinstance(target, type) else ()
         parts = [target, *(getattr(target, name, None) for name in names)]
-        return tuple(dict.fromkeys(limit for part in parts for limit in limits_on(part, self)))
+        return tuple(
+            dict.fromkeys(limit for part in parts for limit in self._limits_on(part, target))
+        )
 
     def _decorate(self, target: Any, terms: Terms) -> Any:
         if isinstance(target, type) and hasattr(target, self._dispatch):
@@ -178,53 +208,43 @@ class WebLimiter(BaseLimiter):
             setattr(target, self._dispatch, self._wrap(dispatch, terms, name_of(target)))
             return target
         wrapper = super()._decorate(target, terms)
-        self._check_order(target)
+        self._check_order(target, wrapper)
         return wrapper
 
     def _dispatcher(self, view_class: type) -> Function:
         dispatch: Function = getattr(view_class, self._dispatch)
         return dispatch
 
-    def _check_order(self, function: Function) -> None:
+    def _check_order(self, function: Function, wrapper: Function) -> None:
         """A route decorator registers the function that it is given, so it must come last.
 
-        The router that it belongs to is nearly always a variable of the code that is running, or
-        an attribute of one, such as `self.router`. `_route` catches the rest.
+        Each app's routes are checked when it starts. This is sooner, and needs no attached app.
         """
-        frame = users_frame()
-        variables = [*frame.f_globals.values(), *frame.f_locals.values()]
-        names = set(frame.f_code.co_names)
-        for attributes in [*map(attributes_of, variables)]:
-            variables += [attributes[name] for name in attributes.keys() & names]
-        registered = {id(self._last_registered(variable)) for variable in variables}
-        for layer in (*layers(function), *being_defined(function, frame)):
-            if id(layer) in registered:
-                raise _misplaced(layer)
-            with suppress(TypeError):
-                self._beneath.add(layer)
+        frame = caller()
+        self._placements.note(function, wrapper, frame)
+        routers = [*frame.f_globals.values(), *frame.f_locals.values()]
+        self._placements.check(map(self._last_registered, routers))
 
     def _is_exempt(self, endpoint: object) -> bool:
         return any(self in getattr(layer, _EXEMPT, ()) for layer in layers(endpoint))
 
-    def _route(
-        self, site: Site, endpoint: object, view_class: object = None, handler: object = None
-    ) -> Route:
+    def _route(self, endpoint: object, view_class: object = None, handler: object = None) -> Route:
         """`handler` is the method of `view_class` that will take the request."""
         handler = getattr(handler, "__func__", handler)
-        if known := site.routes.get((id(endpoint), id(handler))):
+        if known := self._routes.get((id(endpoint), id(handler))):
             return known[0]
-        if inspect.isfunction(endpoint) and endpoint in self._beneath:
-            raise _misplaced(endpoint)
+        self._placements.check([endpoint])
         parts = (endpoint, view_class, getattr(view_class, self._dispatch, None), handler)
-        own = tuple(dict.fromkeys(limit for part in parts for limit in limits_on(part, self)))
-        defaults = () if any(map(self._is_exempt, parts)) else self._defaults
-        route = Route(defaults, own, site)
-        site.routes[id(endpoint), id(handler)] = route, endpoint, handler
+        own = dict.fromkeys(each for part in parts for each in self._limits_on(part, view_class))
+        route = Route(() if any(map(self._is_exempt, parts)) else self._defaults, tuple(own))
+        self._routes[id(endpoint), id(handler)] = route, parts
         return route
+
+    def _limits_on(self, part: object, view_class: object) -> tuple[Limit, ...]:
+        return limits_on(part, self)
 
     def _guard(self, function: Function, limits: tuple[Limit, ...], added: str = "") -> Function:
         """`added` is a keyword argument for the wrapper alone: an error to raise, or None."""
-        find_visit = self._find_visit
 
         async def reach(
             visit: Visit, due: tuple[Limit, ...], runner: Runner, args: Args, kwargs: Kwargs
@@ -240,10 +260,8 @@ class WebLimiter(BaseLimiter):
                 await reach(visit, due, self._async_runner, args, kwargs)
 
         async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
-            visit = find_visit()
-            if (
-                not added and visit is not None and visit.prepaid == limits
-            ):  # the usual case, without a call
+            visit = self._find_visit()
+            if visit and visit.prepaid == limits and not added:  # as is usual
                 visit.prepaid = ()
             else:
                 await admit(args, kwargs)
@@ -273,14 +291,3 @@ def handler_of(view_class: object, method: str) -> object:
 def is_a(value: object, kind: type | tuple[type, ...]) -> bool:
     """`isinstance`, without waking a lazy proxy."""
     return issubclass(type(value), kind)
-
-
-def _misplaced(endpoint: object) -> SetupError:
-    return SetupError(
-        f"{name_of(endpoint)} is routed without its limit: "
-        "put @limiter.limit(...) below the route decorator"
-    )
-
-
-def _ranges(ranges: Iterable[str]) -> Networks:
-    return Networks([ranges] if isinstance(ranges, str) else ranges)

@@ -1,25 +1,26 @@
 """What Flask's and Django's requests and responses have in common."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tidegate.adapters.visit import Connection, Visit
+from tidegate.adapters.visit import Visit
 from tidegate.limiter.runners import Runner
 
 
-def connection_in(environ: Mapping[str, Any]) -> Connection:
-    peer = environ.get("REMOTE_ADDR")
-    return (
-        None if peer == "0.0.0.0" else peer,  # how uWSGI spells a Unix socket
-        environ.get("REMOTE_PORT"),
-        environ.get("HTTP_X_FORWARDED_FOR"),
-    )
+class EnvironVisit(Visit):
+    environ: Mapping[str, Any]
 
+    def header(self, name: str) -> str | None:
+        variable = name.upper().replace("-", "_")
+        value: str | None = self.environ.get(
+            variable if variable.startswith("CONTENT_") else f"HTTP_{variable}"
+        )
+        return value
 
-async def add_headers(visit: Visit, response: Any, runner: Runner) -> None:
-    result = await visit.report(runner)
-    if result is not None:
-        for name, value in result.headers.items():
-            response.headers.setdefault(name, value)
+    def header_names(self) -> Iterable[str]:
+        return self.environ
+
+    async def add_headers(self, response: Any, runner: Runner) -> None:
+        if (result := await self.report(runner)) is not None:
+            for name, value in result.headers.items():
+                response.headers.setdefault(name, value)

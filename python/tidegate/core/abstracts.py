@@ -1,11 +1,10 @@
 """The calls that every algorithm and rule answers."""
 
-from __future__ import annotations
-
 from tidegate import _native
 from tidegate._native import AcquireResult
-from tidegate.core.calls import Duration, Key, acquire_all, acquire_all_sync, perform, perform_sync
+from tidegate.core.calls import acquire_all, acquire_all_sync, perform, perform_sync
 from tidegate.core.storage import Storage, as_storage
+from tidegate.core.types import Duration, Key
 
 __all__ = ["AcquireResult", "Algorithm", "Storage"]
 

@@ -1,15 +1,14 @@
 """The five algorithms, given as numbers or as rule text."""
 
-from __future__ import annotations
-
 from enum import StrEnum
 from typing import ClassVar
 
 from tidegate import _native
 from tidegate._native import AcquireResult
 from tidegate.core.abstracts import Algorithm
-from tidegate.core.calls import Duration, acquire_all, acquire_all_sync
+from tidegate.core.calls import acquire_all, acquire_all_sync
 from tidegate.core.storage import Storage
+from tidegate.core.types import Duration
 
 __all__ = [
     "AcquireResult",

@@ -1,18 +1,11 @@
 """Calls on several (algorithm, key, cost) items of one storage, which are all or nothing."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from datetime import timedelta
-from typing import TypeAlias
 
 from tidegate import _native
 from tidegate._native import AcquireResult
+from tidegate.core.types import Duration, Item
 from tidegate.core.waiting import wait, wait_sync
-
-Key: TypeAlias = str | bytes | int
-Duration: TypeAlias = float | timedelta
-Item: TypeAlias = tuple[_native.Limiter, Key, int]
 
 
 async def perform(
@@ -67,27 +60,3 @@ def acquire_all_sync(
     if timeout is not None:
         _native.check_timeout(timeout)
     return perform_sync(_native.ACQUIRE, items, max_delay)
-
-
-async def peek_all(items: Sequence[Item]) -> AcquireResult:
-    """Say whether `acquire_all` would be allowed, and store nothing."""
-    return await perform(_native.PEEK, items)
-
-
-def peek_all_sync(items: Sequence[Item]) -> AcquireResult:
-    """`peek_all` for code without an event loop."""
-    return perform_sync(_native.PEEK, items)
-
-
-async def adjust_all(
-    items: Sequence[Item], charged_at: AcquireResult | float | None = None
-) -> AcquireResult:
-    """Adjust every item by its third member, which is negative for a refund."""
-    return await perform(_native.ADJUST, items, charged_at)
-
-
-def adjust_all_sync(
-    items: Sequence[Item], charged_at: AcquireResult | float | None = None
-) -> AcquireResult:
-    """`adjust_all` for code without an event loop."""
-    return perform_sync(_native.ADJUST, items, charged_at)

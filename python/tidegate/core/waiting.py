@@ -1,7 +1,5 @@
 """Blocking calls. The library keeps the line and books the turns; this module sleeps for it."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 import queue
@@ -9,13 +7,11 @@ import threading
 from collections import deque
 from collections.abc import Sequence
 from contextlib import closing, suppress
-from functools import partial
-from typing import TYPE_CHECKING
+from functools import lru_cache, partial
 
 from tidegate._native import AcquireResult, Exchange, Waiter
-
-if TYPE_CHECKING:
-    from tidegate.core.calls import Duration, Item
+from tidegate.core.loops import asyncio_loop, in_trio_thread
+from tidegate.core.types import Duration, Item
 
 # Timers take no infinity, and waking early does no harm.
 _LONGEST_SLEEP = 3600.0
@@ -65,7 +61,8 @@ class _Alarm:
 
 
 async def wait(items: Sequence[Item], timeout: Duration | None) -> AcquireResult:
-    loop = asyncio.get_running_loop()
+    if not (loop := asyncio_loop()):
+        return await in_trio_thread(wait_sync, items, timeout)
     alarm = _Alarm(loop)
     waiter = Waiter(items, timeout, alarm.wake, loop)
     call: asyncio.Task[None] | None = None
@@ -97,7 +94,7 @@ def _leave(waiter: Waiter) -> None:
         exchange = waiter.give_up()
     finally:
         if exchange:
-            _hand_backs.add(waiter, exchange)
+            _hand_backs_of(os.getpid()).add(waiter, exchange)
         else:
             waiter.close()
 
@@ -109,10 +106,6 @@ class _HandBacks:
     """
 
     def __init__(self) -> None:
-        self.reset()
-        os.register_at_fork(after_in_child=self.reset)
-
-    def reset(self) -> None:
         self._lock = threading.Lock()
         self._pending: deque[tuple[Waiter, Exchange]] = deque()
         self._running = False
@@ -139,4 +132,6 @@ class _HandBacks:
                     step = waiter.give_up()
 
 
-_hand_backs = _HandBacks()
+@lru_cache(1)
+def _hand_backs_of(pid: int) -> _HandBacks:
+    return _HandBacks()

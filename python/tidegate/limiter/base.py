@@ -1,7 +1,5 @@
 """Declaring limits, naming their state, and looking at it: the same for functions and endpoints."""
 
-from __future__ import annotations
-
 import functools
 import threading
 from abc import ABC, abstractmethod
@@ -10,10 +8,12 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, Unpack, cast
 from weakref import WeakKeyDictionary
 
+from tidegate._native import PEEK
 from tidegate.core.abstracts import AcquireResult
 from tidegate.core.algorithms import AlgorithmType
-from tidegate.core.calls import Key, peek_all, peek_all_sync
-from tidegate.limiter.ledger import Item
+from tidegate.core.calls import perform, perform_sync
+from tidegate.core.storage import Storage
+from tidegate.core.types import Item, Key
 from tidegate.limiter.stores import Rules
 from tidegate.limiter.terms import (
     Computed,
@@ -79,12 +79,12 @@ class BaseLimiter(ABC):
 
         "default" names the default limits. `rule` stands in for a rule that is a function.
         """
-        return await peek_all(self._items(target, key, rule))
+        return await perform(PEEK, self._items(target, key, rule))
 
     def peek_sync(
         self, target: object, key: Any = None, *, rule: str | None = None
     ) -> AcquireResult:
-        return peek_all_sync(self._items(target, key, rule))
+        return perform_sync(PEEK, self._items(target, key, rule))
 
     async def reset(self, target: object, key: Any = None, *, rule: str | None = None) -> None:
         """Give a key its whole allowance back. The arguments are those of `peek`."""
@@ -94,6 +94,18 @@ class BaseLimiter(ABC):
     def reset_sync(self, target: object, key: Any = None, *, rule: str | None = None) -> None:
         for algorithm, state_key, _ in self._items(target, key, rule):
             algorithm.reset_sync(state_key)
+
+    async def reset_all(self) -> None:
+        """Make every key as new. It is an error on any store but a default or memory one."""
+        self.reset_all_sync()
+
+    def reset_all_sync(self) -> None:
+        self._current_rules().clear()
+
+    @property
+    def storage(self) -> Storage:
+        """That of the app which is serving this request, or else of the one last in use."""
+        return self._current_rules().storage
 
     @abstractmethod
     def _current_rules(self) -> Rules: ...

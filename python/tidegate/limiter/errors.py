@@ -1,17 +1,27 @@
 """What a decorated function can raise."""
 
-from __future__ import annotations
-
 import math
 
 from tidegate.core.abstracts import AcquireResult
 
 
 class RateLimitExceeded(Exception):
-    """A call was denied and did not run. `result` is the decision."""
+    """A call was denied and did not run. `result` is the decision.
 
-    def __init__(self, result: AcquireResult) -> None:
-        Exception.__init__(self, result)
+    Raise one with a result in an endpoint to answer 429. Its `args` are its message and
+    `retry_after`, from which a task queue can make it again.
+    """
+
+    def __init__(self, result: AcquireResult | str, retry_after: float = 0.0) -> None:
+        self.is_clients = isinstance(result, AcquireResult)
+        """Whether the allowance was that of the client whose request it ends."""
+        if isinstance(result, str):
+            message, result = result, AcquireResult(False, 0, 0, retry_after)
+        elif math.isinf(result.retry_after):
+            message = "rate limit exceeded: this call can never fit"
+        else:
+            message = f"rate limit exceeded: retry after {result.retry_after:g} s"
+        Exception.__init__(self, message, result.retry_after)
         self.result = result
 
     @property
@@ -20,9 +30,7 @@ class RateLimitExceeded(Exception):
         return self.result.retry_after
 
     def __str__(self) -> str:
-        if math.isinf(self.retry_after):
-            return "rate limit exceeded: this call can never fit"
-        return f"rate limit exceeded: retry after {self.retry_after:g} s"
+        return str(self.args[0])
 
 
 class SetupError(RuntimeError):

@@ -1,19 +1,18 @@
 """The limiter for plain functions and methods."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Iterable
 from typing import Any, Never
 
 from tidegate.core.algorithms import AlgorithmType
-from tidegate.core.calls import Key
 from tidegate.core.storage import Storage
+from tidegate.core.types import Key
 from tidegate.limiter.base import BaseLimiter
+from tidegate.limiter.default_store import next_app
 from tidegate.limiter.errors import RateLimitExceeded
-from tidegate.limiter.ledger import Ledger
+from tidegate.limiter.ledger import Ledger, fitted
 from tidegate.limiter.runners import Runner, SyncRunner, run_sync
-from tidegate.limiter.stores import Rules, StoreChoice
+from tidegate.limiter.stores import Rules, choose_store
 from tidegate.limiter.terms import Computed, Limit, Options, RuleSource, Terms
 from tidegate.limiter.wrapping import (
     Args,
@@ -34,7 +33,7 @@ class Limiter(BaseLimiter):
 
     All calls of a function share one key unless `key_func` derives one from the arguments.
     `default_limits` is one more allowance, which all the decorated functions share. With no
-    `storage`, state is shared with forked children, and with a web server's other workers.
+    `storage`, state is shared by this user's processes that run the same code in the same place.
     """
 
     def __init__(
@@ -52,17 +51,13 @@ class Limiter(BaseLimiter):
                 "import Limiter from tidegate.adapters.fastapi, .starlette, .flask or .django"
             )
         super().__init__(default_limits, key_func, algorithm, shadow)
-        self._rules = Rules(StoreChoice(storage))
-
-    @property
-    def storage(self) -> Storage:
-        return self._rules.storage
+        self._rules = Rules(choose_store(storage), next_app())
 
     def _current_rules(self) -> Rules:
         return self._rules
 
     def _state_key(self, limit: Limit, key: Key | None) -> Key:
-        return "" if key is None else key
+        return "" if key is None else fitted(key)
 
     def _terms(self, rule: RuleSource, options: Options) -> Terms:
         if "methods" in options:
@@ -75,6 +70,8 @@ class Limiter(BaseLimiter):
         forgives = any(limit.terms.only_failures for limit in limits)
         if not beneath:
             limits += self._defaults
+        for limit in limits:
+            limit.terms.check_functions(_required_parameters(function), exact=False)
 
         async def admit(args: Args, kwargs: Kwargs, runner: Runner = _ASYNC) -> Ledger:
             ledger = Ledger()
@@ -98,7 +95,7 @@ class Limiter(BaseLimiter):
                     await ledger.undo(_ASYNC)
                 raise
             if forgives:
-                await ledger.forgive(value, _never, _ASYNC)
+                await ledger.forgive(value, False, _ASYNC)
             return value
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -110,7 +107,7 @@ class Limiter(BaseLimiter):
                     run_sync(ledger.undo(_SYNC))
                 raise
             if forgives:
-                run_sync(ledger.forgive(value, _never, _SYNC))
+                run_sync(ledger.forgive(value, False, _SYNC))
             return value
 
         if inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function):
@@ -122,5 +119,10 @@ class Limiter(BaseLimiter):
         return async_wrapper if is_async(function) else wrapper
 
 
-def _never(value: object) -> bool:
-    return False
+def _required_parameters(function: Function) -> list[str]:
+    try:
+        parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
+    except ValueError:
+        return []
+    variable = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+    return [p.name for p in parameters if p.default is p.empty and p.kind not in variable]

@@ -1,110 +1,90 @@
-"""Which store a limiter uses, and the default one that a server's workers share."""
+"""Which store a limiter uses, and the rules that it has opened there."""
 
 from __future__ import annotations
 
 import functools
-import hashlib
-import itertools
 import logging
 import os
-import sys
 import threading
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable
+from typing import ClassVar, TypeAlias
+from weakref import WeakSet
 
 from tidegate.core.algorithms import AlgorithmType, Rule
-from tidegate.core.storage import MemoryStorage, Storage, as_storage, open_storage
-from tidegate.limiter import masters, worker_files
-from tidegate.limiter.wrapping import users_frame
+from tidegate.core.storage import Storage, as_storage
+from tidegate.limiter.default_store import App, is_under_unittest, open_default
 
-_CAN_SHARE = sys.platform == "linux"
 _CACHED_RULES = 4096
-_LOGGERS = ("tidegate", "uvicorn.error", "gunicorn.error", "hypercorn.error", "_granian")
+_LOGGERS = ("tidegate", "uvicorn.error", "gunicorn.error", "hypercorn.error")
 
-_apps_by_origin: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
+_StandIn: TypeAlias = Callable[[object], Storage] | None
 
 
-class StoreChoice:
-    """What was asked for, and by which source file."""
-
-    def __init__(self, storage: Storage | str | None) -> None:
-        if storage is not None and not isinstance(storage, Storage | str):
-            raise TypeError(f"storage must be a Storage or a URL, not {type(storage).__name__}")
-        self.storage = (os.environ.get("TIDEGATE_STORE") or None) if storage is None else storage
-        self._origin = os.path.abspath(users_frame().f_code.co_filename)
-
-    def next_app(self) -> str:
-        """A label that is the same in every worker, as all run the same code, and in no other app.
-
-        Counting by source file keeps it so when workers import modules in different orders.
-        """
-        digest = hashlib.sha256(os.fsencode(self._origin)).hexdigest()[:12]
-        return f"{digest}-{next(_apps_by_origin[self._origin])}"
+def choose_store(storage: Storage | str | None) -> Storage | str | None:
+    """None stands for the default store."""
+    if storage is not None and not isinstance(storage, Storage | str):
+        raise TypeError(f"storage must be a Storage or a URL, not {type(storage).__name__}")
+    return (os.environ.get("TIDEGATE_STORE") or None) if storage is None else storage
 
 
 class Rules:
     """One app's store, and the rules that have been opened on it."""
 
-    def __init__(self, choice: StoreChoice) -> None:
-        self._chosen = choice.storage
-        self._app = choice.next_app()
-        self._storage: Storage | None = None
-        self._lock = threading.Lock()
+    _all: ClassVar[WeakSet[Rules]] = WeakSet()
+    _stand_in: ClassVar[_StandIn] = None
+
+    def __init__(self, chosen: Storage | str | None, app: App) -> None:
+        self.chosen, self.app = chosen, app
         self.get = functools.lru_cache(_CACHED_RULES)(self._open_rule)
-        if masters.is_starting():
-            os.register_at_fork(before=self.open)
-        else:
-            self.open()
+        self._lock = threading.Lock()
+        self._storage, covered = self._open_store()
+        self._used = False
+        Rules._all.add(self)
+        # A server sets up its own logger, and seldom the root one.
+        loggers = [logging.getLogger(name) for name in _LOGGERS]
+        logger = next((each for each in loggers if each.hasHandlers()), loggers[0])
+        logger.info("tidegate keeps its limits in %s", covered)
+
+    @staticmethod
+    def redirect(stand_in: _StandIn) -> _StandIn:
+        """Give every app the store that `stand_in` has for its own. Returns the one before."""
+        before, Rules._stand_in = Rules._stand_in, stand_in
+        for rules in list(Rules._all):
+            rules.get.cache_clear()
+        return before
 
     @property
     def storage(self) -> Storage:
-        return self._storage or self.open()
-
-    def open(self) -> Storage:
+        if Rules._stand_in:
+            return Rules._stand_in(self.chosen or self)
         with self._lock:
-            if self._storage is None:
-                self._storage, covered = self._open_store()
-                # A server sets up its own logger, and seldom the root one.
-                loggers = [logging.getLogger(name) for name in _LOGGERS]
-                logger = next((each for each in loggers if each.hasHandlers()), loggers[0])
-                logger.info("tidegate keeps its limits in %s", covered)
+            # That runner may start, or fork, after the app is made.
+            if not self._used and self.chosen is None and is_under_unittest():
+                self._storage, _ = self._open_store()
+            self._used = True
             return self._storage
 
+    def clear(self) -> None:
+        if self.chosen and not Rules._stand_in and not _is_memory(self.storage):
+            raise ValueError(
+                f"reset_all empties only a default or memory store, not {self.storage.url}"
+            )
+        self.storage._clear()
+
     def _open_store(self) -> tuple[Storage, str]:
-        if self._chosen is None:
-            return _open_default(self._app)
-        storage = as_storage(self._chosen)
+        if self.chosen is None:
+            return open_default(self.app)
+        storage = as_storage(self.chosen)
         if storage.remote:
-            local, covered = _open_default(self._app)
+            local, covered = open_default(self.app)
             storage = storage.with_fallback(local)
             return storage, f"{storage.url}, for all its clients; during an outage, in {covered}"
-        private = storage.url.lower().startswith("memory:")
-        return storage, f"{storage.url}, for {'this process' if private else 'all who open it'}"
+        covered = "this process" if _is_memory(storage) else "all who open it"
+        return storage, f"{storage.url}, for {covered}"
 
     def _open_rule(self, name: str, text: str, algorithm: AlgorithmType | str) -> Rule:
         return Rule(self.storage, text, algorithm=algorithm, name=name)
 
 
-def _open_default(app: str) -> tuple[Storage, str]:
-    if not _CAN_SHARE:
-        _warn_in_workers()
-        return MemoryStorage(), f"memory://, for process {os.getpid()}"
-    master = masters.find_master()
-    if master:
-        storage = worker_files.open_for(master.pid, app)
-        return storage, f"{storage.url}, for all workers of {master.server} (PID {master.pid})"
-    storage = open_storage("shared://default", isolated=True)
-    return storage, f"shared memory, for process {os.getpid()} and those that it forks"
-
-
-@functools.cache
-def _warn_in_workers() -> None:
-    def warn() -> None:
-        if master := masters.find_master():
-            logging.getLogger("tidegate").warning(
-                "only Linux has a shared store, so each %s worker has its own allowance: use Redis",
-                master.server,
-            )
-
-    warn()
-    os.register_at_fork(after_in_child=warn)  # for a master that loads the app before it forks
+def _is_memory(storage: Storage) -> bool:
+    return storage.url.lower().startswith("memory:")

@@ -1,17 +1,17 @@
 """The arguments of `limit(...)`, checked when they are declared."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
+import inspect
 from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import timedelta
 from http import HTTPMethod
 from typing import Any, TypeAlias, TypedDict, TypeVar
 
+from tidegate._native import check_timeout
 from tidegate.core.algorithms import AlgorithmType, check_rule
-from tidegate.core.calls import Duration, Key
+from tidegate.core.types import Duration, Key
 
 T = TypeVar("T")
 
@@ -64,7 +64,9 @@ class Terms:
         check_function("exempt_when", self.exempt_when)
         check_flag("block", self.block)
         check_flag("shadow", self.shadow)
-        if not callable(self.only_failures):
+        if callable(self.only_failures):
+            check_takes("only_failures", self.only_failures, ["outcome"])
+        else:
             check_flag("only_failures", self.only_failures)
         if not callable(self.cost):
             if type(self.cost) is not int:
@@ -72,10 +74,7 @@ class Terms:
             if self.cost < 0:
                 raise ValueError(f"cost must not be negative, but is {self.cost}")
         if self.timeout is not None:
-            if type(self.timeout) is bool or not isinstance(self.timeout, int | float | timedelta):
-                raise TypeError(f"timeout must be seconds or a timedelta, not {self.timeout!r}")
-            if not _seconds(self.timeout) >= 0:
-                raise ValueError(f"timeout must be 0 or more, not {self.timeout!r}")
+            check_timeout(self.timeout)
         if self.name is not None and not isinstance(self.name, str):
             raise TypeError(f"name must be a str, not {self.name!r}")
         if self.methods is not None:
@@ -87,6 +86,10 @@ class Terms:
             # Frameworks run the GET handler for HEAD.
             self.methods = methods | {"HEAD"} if "GET" in methods else methods
 
+    def check_functions(self, parameters: list[str], exact: bool) -> None:
+        for argument in ("rule", "key_func", "cost", "exempt_when"):
+            check_takes(argument, getattr(self, argument), parameters, exact)
+
 
 class Limit:
     """Terms, with a `name` for messages and a `policy` under which their state is kept.
@@ -94,16 +97,20 @@ class Limit:
     Clients see the policy in the headers, so a name that was taken from the code is hashed.
     """
 
-    __slots__ = ("fixed", "late", "name", "policy", "terms", "timeout")
+    __slots__ = ("fixed", "late", "name", "plain", "policy", "terms", "timeout")
 
     def __init__(self, terms: Terms, place: str = "") -> None:
         self.terms = terms
         self.name = terms.name or place
         self.policy = terms.name or _digest(place)
-        self.timeout = None if terms.timeout is None else _seconds(terms.timeout)
+        self.timeout = None if terms.timeout is None else check_timeout(terms.timeout)
         # A fixed limit runs none of the user's code to be charged.
         self.fixed = not any(
             map(callable, (terms.rule, terms.key_func, terms.cost, terms.exempt_when))
+        )
+        # A plain one applies to every call, at once and for good.
+        self.plain = self.fixed and terms == Terms(
+            terms.rule, terms.algorithm, cost=terms.cost, name=terms.name
         )
         # On an endpoint, a late one is charged where its decorator stands, once for the request.
         self.late = not (self.fixed or terms.per_message)
@@ -120,10 +127,22 @@ def check_function(argument: str, value: object) -> None:
         raise TypeError(f"{argument} must be a function, not {value!r}")
 
 
+def check_takes(argument: str, function: Any, parameters: list[str], exact: bool = True) -> None:
+    """Refuse a function that would fail on each call. Unless `exact`, more may be passed."""
+    try:
+        signature = inspect.signature(function, follow_wrapped=False)
+    except (TypeError, ValueError):  # it is no function, or does not say what it takes
+        return
+    with suppress(TypeError):
+        (signature.bind if exact else signature.bind_partial)(*parameters)
+        return
+    if not exact:
+        with suppress(TypeError):
+            signature.bind_partial(**dict.fromkeys(parameters))
+            return
+    raise TypeError(f"{argument} must take ({', '.join(parameters)}), but takes {signature}")
+
+
 @functools.lru_cache(4096)
 def _digest(place: str) -> str:
     return hashlib.sha256(place.encode(errors="surrogatepass")).hexdigest()[:12]
-
-
-def _seconds(duration: Duration) -> float:
-    return duration.total_seconds() if isinstance(duration, timedelta) else duration

@@ -1,13 +1,8 @@
 """Wrapping a function so that it stays the kind it was, and finding limits through wrappers."""
 
-from __future__ import annotations
-
 import functools
-import gc
 import inspect
-import sys
-from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterator, Mapping
-from types import CellType, CodeType, FrameType, FunctionType
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 from tidegate.limiter.terms import Limit
@@ -49,43 +44,6 @@ def layers(function: Any) -> Iterator[Any]:
             function = getattr(function, "__wrapped__", None)
 
 
-def attributes_of(value: object) -> Mapping[str, object]:
-    """`vars`, without waking a lazy proxy."""
-    try:
-        attributes: Mapping[str, object] = object.__getattribute__(value, "__dict__")
-    except Exception:  # it has none, or is a proxy for something that is not there yet
-        return {}
-    return attributes
-
-
-def being_defined(wrapper: object, frame: FrameType) -> Iterator[Function]:
-    """The function whose decorators `frame` is applying, found through what `wrapper` holds.
-
-    Unlike `layers`, this sees through a decorator that does not use `functools.wraps`.
-    """
-    pending, seen = [wrapper], set()
-    while pending:
-        thing = pending.pop()
-        if id(thing) in seen:
-            continue
-        seen.add(id(thing))
-        if type(thing) is FunctionType and _spans(thing.__code__, frame):
-            yield thing
-        elif type(thing) is FunctionType:
-            pending += (*(thing.__closure__ or ()), thing.__defaults__)
-        elif type(thing) in (CellType, tuple):
-            pending += gc.get_referents(thing)
-        elif callable(thing) and not issubclass(type(thing), type):
-            pending += attributes_of(thing).values()
-
-
-def _spans(code: CodeType, frame: FrameType) -> bool:
-    """A function's code begins at its first decorator."""
-    last = max((line for *_, line in code.co_lines() if line), default=0)
-    same_file = code.co_filename == frame.f_code.co_filename
-    return same_file and code.co_firstlineno <= frame.f_lineno <= last
-
-
 def limits_on(function: object, limiter: object) -> tuple[Limit, ...]:
     marks = (mark_of(layer, limiter) for layer in layers(function))
     return tuple(limit for mark in marks if mark for limit in mark.limits)
@@ -108,14 +66,6 @@ def name_of(thing: Any) -> str:
         path = thing.__name__  # a generated function or class that was renamed
     module = "__main__" if thing.__module__ == "__mp_main__" else thing.__module__
     return f"{module}.{path}"
-
-
-def users_frame() -> FrameType:
-    """The innermost frame outside this package."""
-    frame = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("tidegate."):
-        frame = frame.f_back
-    return frame
 
 
 def guard_generator(function: Function, admit: Callable[[Args, Kwargs], object]) -> Function:

@@ -7,7 +7,7 @@ from tidegate.adapters.flask import Limiter
 
 def make_app():
     app = Flask(__name__)
-    limiter = Limiter(app)
+    limiter = app.limiter = Limiter(app)
 
     @app.get("/pid")
     def pid():

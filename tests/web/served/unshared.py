@@ -2,7 +2,7 @@
 
 import importlib
 
-from tidegate.limiter import stores
+from tidegate.limiter import default_store
 
-stores._CAN_SHARE = False
+default_store.CAN_SHARE = False
 app = importlib.import_module("on_flask").app

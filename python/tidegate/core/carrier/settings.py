@@ -1,130 +1,141 @@
-"""How to connect: from a store URL, or as the user's own client does."""
+"""How to connect: from a store URL, or as the user's own redis-py client does."""
 
-from __future__ import annotations
-
+import inspect
 import os
 import ssl
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 from urllib.parse import quote
 
 Address: TypeAlias = tuple[str, int, bool]
 """The host or socket path, the port or 0, and whether a Sentinel is there."""
 
-Message: TypeAlias = tuple[Address, bytes, int, float, float, bool]
-"""The members of a tidegate_message: address, bytes, replies, delay, timeout, patient."""
-
-# What redis-py's sync and asyncio connections both take.
-_LOGIN = ("username", "password", "credential_provider", "client_name")
-_TLS = (
-    *("ssl_keyfile", "ssl_certfile", "ssl_password", "ssl_cert_reqs", "ssl_check_hostname"),
-    *("ssl_ca_certs", "ssl_ca_data", "ssl_ca_path", "ssl_min_version", "ssl_ciphers"),
-    *("ssl_include_verify_flags", "ssl_exclude_verify_flags"),
-)
-
 
 @dataclass(frozen=True)
 class Access:
-    """The way in to one kind of server."""
+    """The way in to one kind of server. `options` are named as redis-py's are."""
 
     tls: bool
-    arguments: dict[str, Any] = field(repr=False)
-    tls_context: Callable[[], ssl.SSLContext] | None = None
-    """If None, redis-py makes one from `arguments`."""
+    options: dict[str, Any] = field(repr=False)
+    trusts_system: bool = True
+
+    def login(self) -> list[tuple[Any, ...]]:
+        option = self.options.get
+        user, password = option("username"), option("password")
+        credentials = (user, password or "") if user else (password,) if password else ()
+        if provider := option("credential_provider"):
+            credentials = provider.get_credentials()
+        commands = [("AUTH", *credentials)] if credentials else []
+        if name := option("client_name"):
+            commands.append(("CLIENT", "SETNAME", name))
+        if database := int(option("db") or 0):
+            commands.append(("SELECT", database))
+        return commands
+
+    def tls_context(self) -> ssl.SSLContext:
+        option = self.options.get
+        # Not create_default_context, which from Python 3.13 refuses authorities that C accepts.
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        if option("ssl_cert_reqs", "required") in (None, "none", ssl.CERT_NONE):
+            context.check_hostname = False
+            context.verify_mode = ssl.CERT_NONE
+        else:
+            context.check_hostname = bool(option("ssl_check_hostname"))
+            if self.trusts_system:
+                context.load_default_certs()
+        authorities = option("ssl_ca_certs"), option("ssl_ca_path"), option("ssl_ca_data")
+        if any(authorities):
+            context.load_verify_locations(*authorities)
+        if certificate := option("ssl_certfile"):
+            # An empty password keeps OpenSSL from asking for one at the terminal.
+            context.load_cert_chain(
+                certificate, option("ssl_keyfile"), option("ssl_password") or ""
+            )
+        if version := option("ssl_min_version"):
+            context.minimum_version = version
+        if ciphers := option("ssl_ciphers"):
+            context.set_ciphers(ciphers)
+        for flag in option("ssl_include_verify_flags") or ():
+            context.verify_flags |= flag
+        for flag in option("ssl_exclude_verify_flags") or ():
+            context.verify_flags &= ~flag
+        return context
 
 
-@dataclass(frozen=True)
-class Settings:
-    server: Access
-    sentinel: Access
-    connect_timeout: float = 0.0
-
-    def access(self, address: Address) -> Access:
-        return self.sentinel if address[2] else self.server
+Accesses: TypeAlias = tuple[Access, Access]
+"""To a server, and to a Sentinel."""
 
 
-def settings_of_url(endpoint: dict[str, Any], client: Settings | None) -> Settings:
-    """`client` is what `describe_client` gave, if the URL came from there."""
-    if client:
-        return replace(client, connect_timeout=endpoint["connect_timeout"])
-    context = partial(_tls_context, endpoint) if endpoint["tls"] else None
+def describe_endpoint(at: dict[str, Any]) -> Accesses:
+    tls = {
+        "ssl_cert_reqs": "required" if at["tls_verify"] else "none",
+        "ssl_check_hostname": at["tls_verify_host"],
+        "ssl_ca_certs": at["tls_ca"],
+        "ssl_certfile": at["tls_cert"],
+        "ssl_keyfile": at["tls_key"],
+    }
 
     def access(prefix: str, database: int) -> Access:
-        login = {"username": endpoint[f"{prefix}user"], "password": endpoint[f"{prefix}password"]}
-        return Access(endpoint["tls"], {**login, "db": database}, context)
+        login = {"username": at[f"{prefix}user"], "password": at[f"{prefix}password"]}
+        return Access(at["tls"], {**tls, **login, "db": database}, not at["tls_ca"])
 
-    return Settings(
-        access("", endpoint["database"]), access("sentinel_", 0), endpoint["connect_timeout"]
-    )
+    return access("", at["database"]), access("sentinel_", 0)
 
 
-def _tls_context(endpoint: dict[str, Any]) -> ssl.SSLContext:
-    """Trusts `tls_ca` alone, as the C transport does. redis-py would add the system's CAs."""
-    context = ssl.create_default_context(cafile=endpoint["tls_ca"])
-    if not endpoint["tls_verify"]:
-        context.check_hostname = False
-        context.verify_mode = ssl.CERT_NONE
-    if endpoint["tls_cert"]:
-        # An empty password keeps OpenSSL from asking for one at the terminal.
-        context.load_cert_chain(endpoint["tls_cert"], endpoint["tls_key"], password="")
-    return context
-
-
-def describe_client(client: Any) -> tuple[str, Settings]:
+def describe_client(client: Any) -> tuple[str, Accesses]:
     """The URL of what a redis-py client, sync or asyncio, connects to, and how it logs in."""
     if hasattr(client, "nodes_manager"):
         if client.nodes_manager.address_remap:
             raise _cannot_copy("address_remap")
-        arguments = client.get_connection_kwargs()
+        options = client.get_connection_kwargs()
+        server = _access(options.get("connection_class"), options)
         nodes = client.nodes_manager.startup_nodes.values()
-        server = _access(arguments.get("connection_class"), arguments)
-        kind, location = "+cluster", ",".join(_join(node.host, node.port) for node in nodes)
-        return f"{_scheme(server)}{kind}://{location}", Settings(server, server)
+        hosts = ",".join(_join(node.host, node.port) for node in nodes)
+        return f"{_scheme(server)}+cluster://{hosts}", (server, server)
 
     pool = getattr(client, "connection_pool", None)
     if pool is None:
         raise TypeError(
             f"url must be a Redis URL or a redis-py client, not {type(client).__name__}"
         )
-    arguments = pool.connection_kwargs
-    server = sentinel = _access(pool.connection_class, arguments)
+    options = pool.connection_kwargs
+    server = sentinel = _access(pool.connection_class, options)
     if hasattr(pool, "sentinel_manager"):
         pools = [each.connection_pool for each in pool.sentinel_manager.sentinels]
         sentinel = _access(pools[0].connection_class, pools[0].connection_kwargs)
         hosts = ",".join(_host_of(each.connection_kwargs) for each in pools)
         url = f"{_scheme(server)}+sentinel://{hosts}/{quote(pool.service_name, safe='')}"
-    elif "path" in arguments:
-        url = f"redis+unix://{quote(os.path.abspath(arguments['path']))}"
+    elif "path" in options:
+        url = f"redis+unix://{quote(os.path.abspath(options['path']))}"
     else:
-        url = f"{_scheme(server)}://{_host_of(arguments)}"
-    database = server.arguments["db"]
-    return f"{url}?db={database}" if database else url, Settings(server, sentinel)
+        url = f"{_scheme(server)}://{_host_of(options)}"
+    database = int(options.get("db") or 0)
+    return f"{url}?db={database}" if database else url, (server, sentinel)
 
 
 def _cannot_copy(setting: str) -> ValueError:
     return ValueError(f"a storage cannot connect as this client does, with its {setting}")
 
 
-def _access(connection_class: type | None, arguments: dict[str, Any]) -> Access:
-    if connection_class and not connection_class.__module__.startswith("redis."):
-        raise _cannot_copy(f"connection class {connection_class.__name__}")
-    if arguments.get("ssl_validate_ocsp") or arguments.get("ssl_validate_ocsp_stapled"):
+def _access(kind: type | None, options: dict[str, Any]) -> Access:
+    from redis import SSLConnection, asyncio
+
+    if kind and not kind.__module__.startswith("redis."):
+        raise _cannot_copy(f"connection class {kind.__name__}")
+    if options.get("ssl_validate_ocsp") or options.get("ssl_validate_ocsp_stapled"):
         raise _cannot_copy("OCSP checks")
-    classes = connection_class.__mro__ if connection_class else ()
-    tls = bool(arguments.get("ssl")) or any(each.__name__ == "SSLConnection" for each in classes)
-    names = _LOGIN + _TLS if tls else _LOGIN
-    kept = {name: arguments[name] for name in names if arguments.get(name) is not None}
-    return Access(tls, {**kept, "db": int(arguments.get("db") or 0)})
+    tls = options.get("ssl") or (kind and issubclass(kind, SSLConnection | asyncio.SSLConnection))
+    # This default depends on the release of redis-py.
+    check_hostname = inspect.signature(SSLConnection).parameters["ssl_check_hostname"].default
+    return Access(bool(tls), {"ssl_check_hostname": check_hostname, **options})
 
 
 def _scheme(access: Access) -> str:
     return "rediss" if access.tls else "redis"
 
 
-def _host_of(arguments: dict[str, Any]) -> str:
-    return _join(arguments.get("host", "localhost"), arguments.get("port", 6379))
+def _host_of(options: dict[str, Any]) -> str:
+    return _join(options.get("host", "localhost"), options.get("port", 6379))
 
 
 def _join(host: str, port: int | str) -> str:

@@ -1,7 +1,5 @@
 """The storages, and opening one from a URL."""
 
-from __future__ import annotations
-
 from weakref import WeakValueDictionary
 
 from tidegate.core.storage.base import Clock, Storage
@@ -10,6 +8,7 @@ from tidegate.core.storage.redis import RedisStorage
 from tidegate.core.storage.shared import SharedStorage
 
 __all__ = [
+    "Clock",
     "MemoryStorage",
     "RedisStorage",
     "SharedStorage",

@@ -1,7 +1,5 @@
 """State in this process."""
 
-from __future__ import annotations
-
 from tidegate.core.storage.base import Clock, Storage
 
 

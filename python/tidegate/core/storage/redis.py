@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import asyncio
-import weakref
-from contextlib import suppress
-from datetime import timedelta
+import os
 from typing import TYPE_CHECKING, Literal
 from urllib.parse import quote
 
 from tidegate import _native
-from tidegate.core.carrier.settings import Settings, describe_client, settings_of_url
+from tidegate.core.carrier.settings import Accesses, describe_client, describe_endpoint
+from tidegate.core.loops import asyncio_loop, in_trio_thread
 from tidegate.core.storage.base import Clock, Storage
+from tidegate.core.types import Duration
 
 if TYPE_CHECKING:
-    from tidegate.core.carrier.loops import LoopCarrier
+    from tidegate.core.carrier.process import Carriers
 
 
 class RedisStorage(Storage):
@@ -32,7 +32,7 @@ class RedisStorage(Storage):
         url: str | object = "redis://localhost:6379",
         prefix: str | None = None,
         *,
-        timeout: float | timedelta | None = None,
+        timeout: Duration | None = None,
         on_failure: Literal["local", "allow", "deny"] | None = None,
         fallback: Storage | None = None,
         clock: Clock | None = None,
@@ -40,36 +40,35 @@ class RedisStorage(Storage):
     ) -> None:
         url, client = (url, None) if isinstance(url, str) else describe_client(url)
         if timeout is not None:
-            _native.check_timeout(timeout)
-            seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
-            url = _with_option(url, "timeout", f"{seconds:f}")
+            url = _with_option(url, "timeout", f"{_native.check_timeout(timeout):f}")
         url = _with_option(_with_option(url, "prefix", prefix), "on_failure", on_failure)
         self._open(url, client, clock, fallback, isolated)
 
     def _open(
         self,
         url: str,
-        client: Settings | None,
+        client: Accesses | None,
         clock: Clock | None,
         fallback: Storage | None,
         isolated: bool,
     ) -> None:
         if not url.lower().startswith(("redis", "valkey")):
             raise ValueError("a Redis URL starts with redis://, rediss://, valkey:// or the like")
-        try:
-            from tidegate.core.carrier.threads import ThreadCarrier
-        except ModuleNotFoundError as error:
-            raise ModuleNotFoundError(
-                "a Redis store needs redis-py, which tidegate's `redis` extra installs",
-                name="redis",
-            ) from error
         super().__init__(url, clock, None, fallback, isolated)
         self._opened_with = (url, client, clock, isolated)
         self._has_fallback = fallback is not None
-        self._settings = settings_of_url(self._endpoint, client)
-        self._threads = ThreadCarrier(self._settings)
-        self._loops: dict[asyncio.AbstractEventLoop, LoopCarrier] = {}
-        weakref.finalize(self, _close_soon, self._loops).atexit = False
+        self._accesses = client or describe_endpoint(self._endpoint)
+        self._carriers = self._new_carriers()
+
+    def _new_carriers(self) -> Carriers:
+        try:
+            from tidegate.core.carrier.process import Carriers
+        except ModuleNotFoundError as error:
+            raise ModuleNotFoundError(
+                "a Redis store needs hiredis, which tidegate's `redis` extra installs",
+                name="hiredis",
+            ) from error
+        return Carriers(self._accesses, self._endpoint["connect_timeout"])
 
     def with_fallback(self, fallback: Storage) -> Storage:
         url, client, clock, isolated = self._opened_with
@@ -79,24 +78,22 @@ class RedisStorage(Storage):
         twin._open(url, client, clock, fallback, isolated)
         return twin
 
-    def _carry_sync(self, exchange: _native.Exchange, wait_to_connect: bool = False) -> None:
+    def _set_out(self) -> Carriers:
+        carriers = self._carriers
+        if carriers.pid != os.getpid():
+            carriers = self._carriers = self._new_carriers()
         if probe := self._open_probe():
-            self._threads.probe(probe)
-        self._threads.carry(exchange, wait_to_connect)
+            carriers.threads.probe(probe)
+        return carriers
+
+    def _carry_sync(self, exchange: _native.Exchange, wait_to_connect: bool = False) -> None:
+        self._set_out().threads.carry(exchange, wait_to_connect)
 
     async def _carry(self, exchange: _native.Exchange, wait_to_connect: bool = False) -> None:
-        if probe := self._open_probe():
-            self._threads.probe(probe)
-        loop = asyncio.get_running_loop()
-        await (self._loops.get(loop) or self._add_loop(loop)).carry(exchange, wait_to_connect)
-
-    def _add_loop(self, loop: asyncio.AbstractEventLoop) -> LoopCarrier:
-        from tidegate.core.carrier.loops import LoopCarrier
-
-        for other in list(self._loops):
-            if other.is_closed():
-                self._loops.pop(other, None)
-        return self._loops.setdefault(loop, LoopCarrier(self._settings, loop))
+        if loop := asyncio_loop():
+            await self._set_out().on(loop).carry(exchange, wait_to_connect)
+        else:
+            await in_trio_thread(self._carry_sync, exchange, wait_to_connect)
 
     def _greeting(self) -> _native.Exchange:
         limiter = _native.Limiter(self, "1/second", "token_bucket", None)
@@ -114,14 +111,12 @@ class RedisStorage(Storage):
         greeting.finish()
 
     async def close(self) -> None:
-        carrier = self._loops.pop(asyncio.get_running_loop(), None)
         self.close_sync()
-        if carrier:
-            await asyncio.gather(*carrier.close(), return_exceptions=True)
+        if asyncio_loop():
+            await asyncio.sleep(0)  # for this loop to close its own
 
     def close_sync(self) -> None:
-        self._threads.close()
-        _close_soon(self._loops)
+        self._carriers.close()
 
 
 def _with_option(url: str, name: str, value: str | None) -> str:
@@ -130,11 +125,3 @@ def _with_option(url: str, name: str, value: str | None) -> str:
     if not isinstance(value, str):
         raise TypeError(f"{name} must be a str, not {type(value).__name__}")
     return f"{url}{'&' if '?' in url else '?'}{name}={quote(value, safe=':')}"
-
-
-def _close_soon(loops: dict[asyncio.AbstractEventLoop, LoopCarrier]) -> None:
-    with suppress(KeyError):
-        while True:
-            loop, carrier = loops.popitem()
-            with suppress(RuntimeError):  # the loop is closed
-                loop.call_soon_threadsafe(carrier.close)

@@ -1,7 +1,5 @@
 """State shared by the processes of one machine."""
 
-from __future__ import annotations
-
 import os
 from urllib.parse import quote
 

@@ -1,0 +1,125 @@
+"""One connection to a server, and the count of the time spent waiting for it."""
+
+import errno
+import os
+import select
+import socket
+import ssl
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import hiredis
+
+NO_ANSWER = "no answer in time"
+
+_WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+# Load balancers and firewalls forget idle connections without a word, some after four minutes.
+_LONGEST_IDLE = 180.0
+
+
+def step_of(timeout: float) -> float:
+    """Waits are made in steps, and a step counts for no more than its length.
+
+    So the time for which other threads, greenlets or tasks keep this one from running, however
+    long, costs the server one step.
+    """
+    return max(timeout / 25, 0.001)
+
+
+class Timer:
+    """Gives the server `limit` seconds in all, and `silence` for any one wait."""
+
+    def __init__(self, limit: float, silence: float) -> None:
+        self.limit, self.silence, self.spent = limit, min(silence, limit), 0.0
+
+    def wait(self, is_ready: Callable[[float], object], share: int = 1) -> None:
+        end, step = min(self.spent + self.silence, self.limit / share), step_of(self.silence)
+        while self.spent < end:
+            began = time.monotonic()
+            ready = is_ready(step)
+            self.spent += min(time.monotonic() - began, step)
+            if ready:
+                return
+        raise TimeoutError(NO_ANSWER)
+
+
+class Connection:
+    """Only the methods that take a timer block. Any that fails raises an OSError."""
+
+    def __init__(self, sock: socket.socket) -> None:
+        self.sock = sock
+        sock.setblocking(False)
+        self.unsent = b""
+        self._used_at = time.monotonic()
+        # An error reply becomes a str, and any other string is bytes.
+        self._reader = hiredis.Reader(replyError=str)  # type: ignore[arg-type]
+
+    def __del__(self) -> None:
+        self.sock.close()
+
+    def connect(self, address: Any, timer: Timer, share: int) -> None:
+        code = self.sock.connect_ex(address)
+        if code == errno.EINPROGRESS:
+            self._wait(select.POLLOUT, timer, share)
+            code = self.sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
+        if code:
+            raise OSError(code, os.strerror(code))
+        if self.sock.family != socket.AF_UNIX:
+            self.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def secure(self, context: ssl.SSLContext, host: str, timer: Timer) -> None:
+        self.sock = context.wrap_socket(self.sock, False, False, server_hostname=host)
+        while True:
+            try:
+                return self.sock.do_handshake()
+            except ssl.SSLWantReadError:
+                self._wait(select.POLLIN, timer)
+            except ssl.SSLWantWriteError:
+                self._wait(select.POLLOUT, timer)
+
+    def _wait(self, events: int, timer: Timer, share: int = 1) -> None:
+        poller = select.poll()
+        poller.register(self.sock, events)
+        timer.wait(lambda seconds: poller.poll(seconds * 1000), share)
+
+    def flush(self) -> None:
+        try:
+            while self.unsent:
+                if not (count := self.sock.send(self.unsent)):
+                    return
+                self.unsent = self.unsent[count:]
+        except _WOULD_BLOCK:
+            pass
+
+    def receive(self, replies: list[object]) -> None:
+        """Add the replies that have arrived."""
+        try:
+            data = self.sock.recv(65536)  # more than a TLS record, so none is left half read
+        except _WOULD_BLOCK:
+            return
+        if not data:
+            raise ConnectionError("it closed the connection")
+        self._used_at = time.monotonic()
+        self._reader.feed(data)
+        try:
+            while (reply := self._reader.gets()) is not False:
+                replies.append(reply)
+        except (hiredis.ProtocolError, TypeError, ValueError, MemoryError) as error:
+            raise ConnectionError(f"the reply makes no sense: {error}") from error
+
+    def ask(self, payload: bytes, count: int, replies: list[object], timer: Timer) -> None:
+        self.unsent = payload
+        while len(replies) < count:
+            self.flush()
+            self._wait(select.POLLIN | (select.POLLOUT if self.unsent else 0), timer)
+            self.receive(replies)
+
+    def is_sound(self) -> bool:
+        """For one that owes no reply: whether it can be trusted with a command."""
+        unasked: list[object] = []
+        with suppress(OSError):
+            self.receive(unasked)
+            return not unasked and time.monotonic() - self._used_at < _LONGEST_IDLE
+        return False

@@ -1,0 +1,6 @@
+from tidegate import Limiter
+
+
+@Limiter().limit("5/hour")
+def send():
+    return "sent"

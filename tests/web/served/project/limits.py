@@ -1,0 +1,3 @@
+from tidegate.adapters.django import Limiter
+
+limiter = Limiter()

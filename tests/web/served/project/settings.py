@@ -1,0 +1,3 @@
+ROOT_URLCONF = "project.urls"
+ALLOWED_HOSTS = ["*"]
+MIDDLEWARE = ["project.limits.limiter"]
