@@ -4,7 +4,8 @@
  * - Instants are microseconds since the Unix epoch, and durations are microseconds.
  * - A denial is a result, not an error. After an error, no state has changed.
  * - Every `error` argument may be NULL. So may every `options` argument, for the defaults.
- * - An options struct starts zeroed, with `size` set to its sizeof.
+ * - A struct that has a `size` starts zeroed, with that set to its sizeof. It may grow in a later
+ *   release, and the others have `room` to grow into, so a built program keeps working.
  * - Stores, limiters and network lists may be used from any thread, and in a child after fork.
  *   No function is async-signal-safe.
  * - The library never prints, exits, installs a signal handler or starts a thread.
@@ -22,7 +23,7 @@ extern "C" {
 
 #define TIDEGATE_API __attribute__((visibility("default")))
 
-#define TIDEGATE_VERSION "0.1.0"
+#define TIDEGATE_VERSION "0.2.0"
 
 #define TIDEGATE_MAX_LIMITS 8       /* in one rule */
 #define TIDEGATE_MAX_CALL_LIMITS 64 /* over all the items of one call */
@@ -50,7 +51,7 @@ TIDEGATE_API const char *tidegate_version(void);
   X(TIDEGATE_ERR_DURATION, "the duration is not between 0 and 3660 days")                          \
   X(TIDEGATE_ERR_INSTANT, "the time is not between the years 1970 and 2200")                       \
   X(TIDEGATE_ERR_RULE, "the rule is not valid")                                                    \
-  X(TIDEGATE_ERR_NO_BUCKET, "pause needs a token_bucket, leaky_bucket or gcra limit")              \
+  X(TIDEGATE_ERR_NO_BUCKET, "pause needs a bucket, a rolling window or a ban")                     \
   X(TIDEGATE_ERR_URL, "the store URL is not valid")                                                \
   X(TIDEGATE_ERR_ADDRESS, "not an IP address or range")                                            \
   X(TIDEGATE_ERR_PROXY, "the request came through a proxy that is not in trusted_proxies")         \
@@ -59,7 +60,9 @@ TIDEGATE_API const char *tidegate_version(void);
   X(TIDEGATE_ERR_FORMAT, "the file is not a store that this version can open")                     \
   X(TIDEGATE_ERR_UNAVAILABLE, "the store is out of reach")                                         \
   X(TIDEGATE_ERR_CONFIGURATION, "the store's credentials, certificate or settings are wrong")      \
-  X(TIDEGATE_ERR_UNSUPPORTED, "this build of tidegate does not support that store")
+  X(TIDEGATE_ERR_UNSUPPORTED, "this build of tidegate does not support that store")                \
+  X(TIDEGATE_ERR_PERMIT, "a rule with a cap needs a call that holds a permit")                     \
+  X(TIDEGATE_ERR_REFUND, "a refund under a rolling window needs the charged_at of its charge")
 
 typedef enum tidegate_status {
 #define TIDEGATE_STATUS_NAME(status, message) status,
@@ -84,18 +87,36 @@ typedef enum tidegate_algorithm {
   TIDEGATE_SLIDING_WINDOW,
   TIDEGATE_FIXED_WINDOW,
   TIDEGATE_GCRA,
-  TIDEGATE_LEAKY_BUCKET
+  TIDEGATE_LEAKY_BUCKET,
+  TIDEGATE_ROLLING_WINDOW,
+  /* Rule text has forms of its own for the rest, so none can be the default for COUNT/PERIOD. */
+  TIDEGATE_CALENDAR_QUOTA,
+  TIDEGATE_CAP,
+  TIDEGATE_BAN
 } tidegate_algorithm;
-#define TIDEGATE_ALGORITHMS 5
+#define TIDEGATE_ALGORITHMS 6 /* those that can */
 
 /* The name used in rule text, such as "token_bucket". NULL if there is no such algorithm. */
 TIDEGATE_API const char *tidegate_algorithm_name(tidegate_algorithm algorithm);
 
+typedef struct tidegate_calendar {
+  int64_t months; /* in a period. If 0, the period is `window`, in whole days */
+  int64_t
+      anchor;    /* the start of some period, as an instant would be written if the zone were UTC */
+  char zone[64]; /* an IANA name, or "" for UTC */
+} tidegate_calendar;
+
 typedef struct tidegate_limit {
   tidegate_algorithm algorithm;
-  int64_t count;  /* units per window: 0 to 10^12 */
-  int64_t window; /* 1 ms to 366 days */
+  int64_t
+      count; /* units per window: 0 to 10^12. A cap's permits, or the strikes that start a ban */
+  int64_t window; /* 1 ms to 366 days, and nominal for months. A first ban's length. 0 for a cap */
   int64_t burst;  /* buckets only. 0 is the default: `count`, or 1 for GCRA */
+  union {
+    tidegate_calendar calendar;
+    int64_t longest_ban;
+    int64_t room[14];
+  };
 } tidegate_limit;
 
 /* Limits that a key must satisfy together. */
@@ -104,13 +125,16 @@ typedef struct tidegate_rule {
   tidegate_limit limits[TIDEGATE_MAX_LIMITS];
 } tidegate_rule;
 
-/* Reads "COUNT/PERIOD [ALGORITHM] [burst B]", several joined by ";". `algorithm` applies to the
- * limits that name none. Fails with ERR_RULE and a message that quotes the part at fault. */
+/* Reads several of these, joined by ";":
+ *   COUNT/PERIOD [ALGORITHM] [burst B]        COUNT concurrent
+ *   COUNT/PERIOD [in ZONE] [from DATE]        ban TIME [up to TIME] [after STRIKES]
+ * `algorithm` applies to the limits that name none. Fails with ERR_RULE and a message that quotes
+ * the part at fault. */
 TIDEGATE_API tidegate_status tidegate_rule_parse(const char *text, tidegate_algorithm algorithm,
                                                  tidegate_rule *rule, tidegate_error *error);
 
 /* Writes text that parses back to a valid `rule`, such as "10/minute gcra burst 5". */
-#define TIDEGATE_RULE_TEXT_SIZE 640
+#define TIDEGATE_RULE_TEXT_SIZE 2048
 TIDEGATE_API void tidegate_rule_format(const tidegate_rule *rule,
                                        char text[TIDEGATE_RULE_TEXT_SIZE]);
 
@@ -136,7 +160,7 @@ typedef struct tidegate_store_options {
   /* Told of events that deserve a log line, on the thread of the call that met them. */
   void (*notice)(void *context, tidegate_notice kind, const char *message);
   void *context;
-  /* Bytes for a local table, unless the URL has max_memory. An entry needs about 50. */
+  /* The bytes to which a local store may grow, unless the URL has max_memory. */
   size_t max_memory;
   /* A memory or shared store for on_failure=local to use, instead of a private one. */
   tidegate_store *fallback;
@@ -189,11 +213,13 @@ TIDEGATE_API tidegate_status tidegate_store_clear(tidegate_store *store, tidegat
 /* The table's figures are 0 for Redis. */
 typedef struct tidegate_stats {
   size_t size;
-  uint64_t bytes;     /* of the table */
-  uint64_t capacity;  /* entries that it has room for, one per limit and key */
+  uint64_t bytes;     /* of the table, as far as it has grown */
+  uint64_t capacity;  /* entries that it can grow to hold, one per limit and key */
   uint64_t entries;   /* entries that are not as new */
   uint64_t evictions; /* entries dropped for lack of room before they were as new */
   uint64_t degraded;  /* calls on this handle that the outage policy answered */
+  uint64_t max_bytes; /* to which the table may grow */
+  uint64_t unsent;    /* changes from an outage that this handle has yet to bring to Redis */
 } tidegate_stats;
 
 /* Set `stats->size` first. Reads the used part of the table, and takes no lock. */
@@ -208,6 +234,9 @@ typedef struct tidegate_limiter_options {
   size_t size;
   const char *name;             /* keeps this rule's state apart from others'. "" is no name */
   tidegate_algorithm algorithm; /* for limits in rule text that name none */
+  /* For a name that unrelated rules may have too. Other numbers then have other state, as with no
+   * name, except in a fixed or sliding window. */
+  bool name_is_generic;
 } tidegate_limiter_options;
 
 /* NULL on failure. */
@@ -229,6 +258,9 @@ TIDEGATE_API const tidegate_rule *tidegate_limiter_rule(const tidegate_limiter *
 typedef struct tidegate_result {
   bool allowed;        /* the units were taken. A denial takes nothing */
   bool degraded;       /* the store was out of reach, and the outage policy decided */
+  bool banned;         /* the key is under a ban */
+  bool blocked;        /* an operator has blocked the key */
+  bool unavailable;    /* on_failure=deny has denied it, whatever the key had left */
   int64_t limit;       /* the count of the limit with the least remaining */
   int64_t remaining;   /* requests of cost 1 that would be allowed now, after this one */
   int64_t retry_after; /* if denied, the least wait until it fits, or TIDEGATE_NEVER */
@@ -236,6 +268,9 @@ typedef struct tidegate_result {
   int64_t delay;       /* if allowed, how long to wait before starting the work */
   int64_t now;         /* the store's time, from which the durations count */
   int64_t charged_at;  /* when the units count as taken: what tidegate_adjust wants to know */
+  int64_t next_after;  /* the least wait until `remaining` is above 0 */
+  int64_t used;        /* of the limit with the least remaining, as in tidegate_figures */
+  int64_t room[2];
 } tidegate_result;
 
 /* Takes `cost` units if they fit now. Never waits: a leaky bucket's queue is reported in `delay`.
@@ -254,13 +289,14 @@ TIDEGATE_API tidegate_status tidegate_reset(tidegate_limiter *limiter, const voi
                                             size_t key_length);
 
 /* Settles a cost known only afterwards: charges `delta` more units, or refunds if it is negative.
- * Never denies. A window takes a refund only off the window in which `charged_at` falls. */
+ * Never denies. A window takes a refund only off the window in which `charged_at` falls, and a
+ * rolling window only off that charge. */
 TIDEGATE_API tidegate_status tidegate_adjust(tidegate_limiter *limiter, const void *key,
                                              size_t key_length, int64_t delta, int64_t charged_at,
                                              tidegate_result *result);
 
 /* Lets nothing new through for `duration`, then resumes the pace with no burst. Fails with
- * ERR_NO_BUCKET if the rule has only windows. */
+ * ERR_NO_BUCKET if the rule has no bucket, rolling window or ban. */
 TIDEGATE_API tidegate_status tidegate_pause(tidegate_limiter *limiter, const void *key,
                                             size_t key_length, int64_t duration,
                                             tidegate_result *result);
@@ -294,7 +330,7 @@ TIDEGATE_API tidegate_status tidegate_acquire_all(const tidegate_item *items, si
 
 /* What is needed to hand a turn back. Plain data, whose contents are private. */
 typedef struct tidegate_turn {
-  int64_t opaque[3 + 6 * TIDEGATE_MAX_CALL_LIMITS];
+  int64_t opaque[8 + 8 * TIDEGATE_MAX_CALL_LIMITS];
 } tidegate_turn;
 
 /* Books a turn without sleeping. If the request can start within `timeout`, its units are taken
@@ -319,6 +355,36 @@ TIDEGATE_API tidegate_status tidegate_wait(tidegate_limiter *limiter, const void
 TIDEGATE_API tidegate_status tidegate_wait_all(const tidegate_item *items, size_t count,
                                                int64_t timeout, tidegate_result *result);
 
+/* ---- Permits --------------------------------------------------------------------------------- */
+
+/* A place under each cap of a call. All zeros is none. Keep one copy, which a forked child neither
+ * holds nor releases. A local store frees the permits of a process that has died. */
+typedef struct tidegate_permit {
+  /* On Redis, a permit that has only this set stands for the same one in any process. */
+  uint64_t id;
+  uint64_t opaque[7];
+} tidegate_permit;
+
+/* tidegate_acquire for a rule that may have a cap. If allowed, `permit` is held. */
+TIDEGATE_API tidegate_status tidegate_hold(tidegate_limiter *limiter, const void *key,
+                                           size_t key_length, int64_t cost, tidegate_permit *permit,
+                                           tidegate_result *result);
+
+/* tidegate_wait_all, likewise. Release several items' permit with tidegate_perform. */
+TIDEGATE_API tidegate_status tidegate_wait_to_hold(const tidegate_item *items, size_t count,
+                                                   int64_t timeout, tidegate_permit *permit,
+                                                   tidegate_result *result);
+
+/* Releasing twice, late or after a reset frees nobody else's. */
+TIDEGATE_API tidegate_status tidegate_release(tidegate_limiter *limiter, const void *key,
+                                              size_t key_length, tidegate_permit *permit);
+
+/* Redis frees a permit that is not renewed for tidegate_store_permit_ttl, so call this every third
+ * of that. One that had lapsed is counted again, even past the cap. A local store needs none. */
+TIDEGATE_API tidegate_status tidegate_renew(tidegate_limiter *limiter, const void *key,
+                                            size_t key_length, tidegate_permit *permit);
+TIDEGATE_API int64_t tidegate_store_permit_ttl(const tidegate_store *store);
+
 /* ---- The general call, of which those above are shorthands ----------------------------------- */
 
 typedef enum tidegate_operation {
@@ -327,7 +393,10 @@ typedef enum tidegate_operation {
   TIDEGATE_RESET,
   TIDEGATE_ADJUST, /* each item's cost is its delta */
   TIDEGATE_PAUSE,
-  TIDEGATE_HAND_BACK /* with the booking's items. `allowed` says that the turn was returned */
+  TIDEGATE_HAND_BACK, /* with the booking's items. `allowed` says that the turn was returned */
+  TIDEGATE_RELEASE,   /* with the items for which the permit was taken */
+  TIDEGATE_RENEW,
+  TIDEGATE_LOWER /* takes what is needed for `remaining` to be no more than each item's cost */
 } tidegate_operation;
 
 /* What an ACQUIRE or PEEK is prepared to wait for. With a timeout, a request whose delay would pass
@@ -335,7 +404,7 @@ typedef enum tidegate_operation {
 typedef enum tidegate_patience {
   TIDEGATE_ANY_QUEUE,    /* it must fit now, behind a leaky bucket's queue of any length */
   TIDEGATE_QUEUE_WITHIN, /* it must fit now, and start within `timeout` */
-  TIDEGATE_TURN_WITHIN   /* it may book a later turn, within `timeout`. One item only */
+  TIDEGATE_TURN_WITHIN   /* it may book a later turn, within `timeout`. All items have one key */
 } tidegate_patience;
 
 /* One limit's own share of a result. */
@@ -344,6 +413,9 @@ typedef struct tidegate_figures {
   int64_t remaining;
   int64_t retry_after;
   int64_t reset_after;
+  int64_t used; /* units, which debt can take past the count. A cap's permits, or a ban's strikes */
+  int64_t next_after; /* the least wait until `remaining` is above 0 */
+  int64_t room[2];
 } tidegate_figures;
 
 typedef struct tidegate_call {
@@ -357,232 +429,17 @@ typedef struct tidegate_call {
   int64_t duration;          /* for PAUSE */
   tidegate_turn *turn;       /* written by ACQUIRE unless NULL, and spent by HAND_BACK */
   tidegate_figures *figures; /* unless NULL, gets one for each limit of each item, in order */
+  tidegate_permit *permit;   /* written by ACQUIRE unless NULL, and used by RELEASE and RENEW */
+  bool no_strike;            /* a denial does not count towards a ban */
+  bool no_permit;            /* caps are left out */
 } tidegate_call;
 
 TIDEGATE_API tidegate_status tidegate_perform(const tidegate_call *call, tidegate_result *result,
                                               tidegate_error *error);
 
-/* ---- Waiting in an event loop, or with a way to give up -------------------------------------- */
-
-/* A place in the process's line for a key, which never blocks and does no I/O. Its owner asks for
- * the next step and carries it out until the step is DONE. One thread at a time may use it. */
-typedef struct tidegate_waiter tidegate_waiter;
-
-typedef struct tidegate_waiter_options {
-  size_t size;
-  int64_t timeout;
-  /* Cuts short the present or next SLEEP. It is called from inside other waiters' functions, on
-   * their threads, with the line locked, so it must only send a signal. Required. */
-  void (*wake)(void *context);
-  void *context;
-  /* The event loop that drives this waiter, or NULL for a thread of its own. The waiters of a loop
-   * that has stopped for a second are passed by those of other loops and threads. */
-  const void *loop;
-  tidegate_figures *figures; /* as in tidegate_call, for the final result */
-} tidegate_waiter_options;
-
-typedef enum tidegate_step_kind {
-  TIDEGATE_STEP_CALL,  /* perform `call`, then tell tidegate_waiter_report */
-  TIDEGATE_STEP_SLEEP, /* for `sleep`, which may be TIDEGATE_FOREVER, or until woken */
-  TIDEGATE_STEP_DONE   /* `result` is the answer, unless the waiter gave up */
-} tidegate_step_kind;
-
-/* The pointers are valid until the waiter is next used. */
-typedef struct tidegate_step {
-  tidegate_step_kind kind;
-  const tidegate_call *call;
-  int64_t sleep;
-  const tidegate_result *result;
-} tidegate_step;
-
-/* The clock to give waiters as `now`. It is steady, and its origin is arbitrary. */
-TIDEGATE_API int64_t tidegate_steady_now(void);
-
-/* Joins the line. The items and their keys are copied. NULL on failure. */
-TIDEGATE_API tidegate_waiter *tidegate_waiter_open(const tidegate_item *items, size_t count,
-                                                   const tidegate_waiter_options *options,
-                                                   int64_t now, tidegate_error *error);
-TIDEGATE_API tidegate_step tidegate_waiter_next(tidegate_waiter *waiter, int64_t now);
-
-/* Reports the outcome of a CALL step. NULL says that the call failed, and gives up. */
-TIDEGATE_API void tidegate_waiter_report(tidegate_waiter *waiter, const tidegate_result *result,
-                                         int64_t now);
-
-/* The waiter's turn passes to the next in line or is handed back, so go on to DONE: there may be
- * a CALL step, but no SLEEP. A call under way must still be reported. */
-TIDEGATE_API void tidegate_waiter_give_up(tidegate_waiter *waiter);
-
-/* Allowed at any step. Before DONE, a turn that cannot be passed on lapses. NULL is allowed. */
-TIDEGATE_API void tidegate_waiter_close(tidegate_waiter *waiter);
-
-/* ---- Carrying calls to Redis with a client of your own --------------------------------------- */
-
-/* Open the store with `carried` set. It then does no I/O, and each call becomes an exchange that
- * says what to send where. The exchange follows redirects, asks Sentinel, loads the script, undoes
- * a charge across cluster slots and applies the outage policy. A carrier only connects and moves
- * bytes:
- *
- *   while ((message = tidegate_exchange_next(exchange, tidegate_steady_now()))) {
- *     sleep for message->delay, get a connection to its host and port, and write its bytes;
- *     give each of its replies to tidegate_exchange_reply, or call tidegate_exchange_fail;
- *   }
- *   status = tidegate_exchange_finish(exchange, &result, &error);
- *   tidegate_exchange_close(exchange);
- *
- * A carrier never sends a message twice, and closes a connection that still owes it a reply. Any
- * of these functions may call the store's `notice`.
- */
-
-/* How to connect, from the store's URL. A string is NULL where the URL gives none. */
-typedef struct tidegate_endpoint {
-  const char *user;
-  const char *password;
-  const char *sentinel_user;
-  const char *sentinel_password;
-  int database;
-  int64_t connect_timeout; /* for connecting, TLS and logging in, together */
-  bool tls;
-  bool tls_verify;      /* that the certificate is from a trusted authority */
-  bool tls_verify_host; /* and that it names the host */
-  const char *tls_ca;   /* paths of PEM files. With no CA, the system's are trusted */
-  const char *tls_cert; /* holds the key too, if tls_key is NULL */
-  const char *tls_key;
-} tidegate_endpoint;
-
-/* NULL unless the store is Redis. Valid as long as the store. */
-TIDEGATE_API const tidegate_endpoint *tidegate_store_endpoint(const tidegate_store *store);
-
-/* One thread at a time may use an exchange. Close it before its store and limiters. */
-typedef struct tidegate_exchange tidegate_exchange;
-
-/* Commands to write to one connection. Valid until tidegate_exchange_next is called again. */
-typedef struct tidegate_message {
-  const char *host;  /* a name or an address, or the path of a Unix socket */
-  int port;          /* 0 for a Unix socket */
-  bool to_sentinel;  /* log in with the sentinel_ credentials, and select no database */
-  const char *bytes; /* in the Redis protocol */
-  size_t length;
-  size_t replies;
-  int64_t delay;   /* to sleep before sending: 0, unless a slot is on the move */
-  int64_t timeout; /* for the last reply to arrive, after the delay */
-  /* If set, connecting has the endpoint's connect_timeout, and `timeout` starts after it. If not,
-   * connecting counts against `timeout`. Let it go on beyond that, if you can, for later use. */
-  bool patient;
-} tidegate_message;
-
-typedef enum tidegate_reply_kind {
-  TIDEGATE_REPLY_NIL, /* and any kind that is not listed */
-  TIDEGATE_REPLY_STRING,
-  TIDEGATE_REPLY_ERROR, /* with its code and without the dash, as in "MOVED 1 host:6379" */
-  TIDEGATE_REPLY_INTEGER,
-  TIDEGATE_REPLY_ARRAY
-} tidegate_reply_kind;
-
-/* Nothing is read from an array inside this many others, so it may be given as NIL. */
-#define TIDEGATE_REPLY_DEPTH 3
-
-typedef struct tidegate_reply {
-  tidegate_reply_kind kind;
-  const char *text; /* needs no terminator */
-  size_t length;    /* of `text`, or of `elements` */
-  int64_t integer;
-  const struct tidegate_reply *elements;
-} tidegate_reply;
-
-/* Starts what tidegate_perform would do. The call is copied, but what it points to must last until
- * the exchange is closed. NULL on failure. */
-TIDEGATE_API tidegate_exchange *tidegate_exchange_open(const tidegate_call *call,
-                                                       tidegate_error *error);
-
-/* Starts a probe if one is due and none is open, and otherwise returns NULL, quickly. Probes find
- * out when a server is back and where keys have moved. Ask with every call, and carry the probe in
- * the background, so that no call waits for it. It needs closing, but no finishing. */
-TIDEGATE_API tidegate_exchange *tidegate_exchange_open_probe(tidegate_store *store, int64_t now);
-
-/* The next message, or NULL when there is no more to send: at once, during an outage. `now` is
- * from tidegate_steady_now. */
-TIDEGATE_API const tidegate_message *tidegate_exchange_next(tidegate_exchange *exchange,
-                                                            int64_t now);
-
-/* Takes the message's next reply. False says to close the connection and read no further. If the
- * server refuses AUTH or SELECT while you connect, give that error here. */
-TIDEGATE_API bool tidegate_exchange_reply(tidegate_exchange *exchange, const tidegate_reply *reply);
-
-/* Says that the message's remaining replies will not come. `status` is ERR_CONFIGURATION for a
- * refused certificate or password, and ERR_UNAVAILABLE for the rest, timeouts included. */
-TIDEGATE_API void tidegate_exchange_fail(tidegate_exchange *exchange, tidegate_status status,
-                                         const char *reason);
-
-/* Gives what tidegate_perform would have. Call it once, after the last message. */
-TIDEGATE_API tidegate_status tidegate_exchange_finish(tidegate_exchange *exchange,
-                                                      tidegate_result *result,
-                                                      tidegate_error *error);
-
-/* Allowed at any point. What was sent may still be charged. NULL is allowed. */
-TIDEGATE_API void tidegate_exchange_close(tidegate_exchange *exchange);
-
-/* ---- Client addresses ------------------------------------------------------------------------ */
-
-#define TIDEGATE_ADDRESS_SIZE 64
-
-/* Turns an address into a key such as "203.0.113.7" or "2001:db8::/64". Drops a port, brackets and
- * a zone, reads an IPv4-mapped address as IPv4, and groups IPv6 by `ipv6_prefix` bits, where 0
- * means 64. Fails with ERR_ADDRESS. */
-TIDEGATE_API tidegate_status tidegate_address_key(const char *address, size_t length,
-                                                  int ipv6_prefix, char key[TIDEGATE_ADDRESS_SIZE]);
-
-/* A list of addresses and CIDR ranges, for trusted proxies and exemptions. */
-typedef struct tidegate_networks tidegate_networks;
-
-TIDEGATE_API tidegate_networks *tidegate_networks_open(const char *const *ranges, size_t count,
-                                                       tidegate_error *error);
-TIDEGATE_API bool tidegate_networks_contain(const tidegate_networks *networks, const char *address);
-TIDEGATE_API void tidegate_networks_close(tidegate_networks *networks);
-
-/* The trusted_proxies setting. It is unset while `trusted` is NULL and `hops` is 0. */
-typedef struct tidegate_proxy_options {
-  size_t size;
-  const tidegate_networks *trusted; /* besides loopback and Unix sockets. May be empty */
-  int hops;                         /* or: how many proxies there are, counting the peer */
-  int ipv6_prefix;
-} tidegate_proxy_options;
-
-typedef struct tidegate_client {
-  char address[TIDEGATE_ADDRESS_SIZE]; /* the whole address, to match against ranges */
-  char key[TIDEGATE_ADDRESS_SIZE];
-} tidegate_client;
-
-/* Finds who sent a request. `peer` is the connection's address: NULL, "" or a path for a Unix
- * socket. A peer that is some other name stands for itself. `forwarded_for` is NULL, or every
- * X-Forwarded-For header joined by commas. It is read from the right, for as long as the hop that
- * wrote it is trusted. With the setting unset, fails with ERR_PROXY if that ends at a private
- * address and the header names a further hop. */
-TIDEGATE_API tidegate_status tidegate_client_find(const char *peer, const char *forwarded_for,
-                                                  const tidegate_proxy_options *options,
-                                                  tidegate_client *client, tidegate_error *error);
-
-/* ---- HTTP answers ---------------------------------------------------------------------------- */
-
-typedef struct tidegate_header {
-  const char *name;
-  const char *value; /* printable ASCII */
-} tidegate_header;
-
-/* Points into itself, so do not copy it. */
-typedef struct tidegate_answer {
-  int status; /* 200 or 429 */
-  size_t header_count;
-  tidegate_header headers[8]; /* a denial's include Retry-After, unless never, and Content-Type */
-  const char *body;           /* application/problem+json for a denial, else "" */
-  char storage[TIDEGATE_MAX_CALL_LIMITS * 384];
-} tidegate_answer;
-
-/* Formats the result of a call on `items`, whose keys are not read. `figures` may be NULL if there
- * is one limit in all. A policy is named after its limiter, or "default". */
-TIDEGATE_API tidegate_status tidegate_answer_format(const tidegate_item *items, size_t count,
-                                                    const tidegate_result *result,
-                                                    const tidegate_figures *figures,
-                                                    tidegate_answer *answer);
+#include "tidegate/exchange.h"
+#include "tidegate/http.h"
+#include "tidegate/waiter.h"
 
 #ifdef __cplusplus
 }

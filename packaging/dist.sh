@@ -57,7 +57,7 @@ make_debian_package() (
   mkdir "$tree/DEBIAN"
   (cd "$tree" && find usr -type f -exec md5sum {} +) >"$tree/DEBIAN/md5sums"
   echo 'activate-noawait ldconfig' >"$tree/DEBIAN/triggers"
-  echo "libtidegate ${version%%.*} tidegate (>= $version)" >"$tree/DEBIAN/shlibs"
+  echo "libtidegate 1 tidegate (>= $version)" >"$tree/DEBIAN/shlibs"
   depends=$(find_dependencies "$tree")
   cat - packaging/debian-control >"$tree/DEBIAN/control" <<END
 Package: tidegate

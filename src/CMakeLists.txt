@@ -9,22 +9,29 @@ target_compile_definitions(tidegate_internal INTERFACE _GNU_SOURCE _DARWIN_C_SOU
                            $<$<BOOL:${TIDEGATE_PORTABLE}>:TIDEGATE_PORTABLE>)
 
 add_library(tidegate_objects OBJECT
-  core/decision.c core/error.c core/exact.c core/limit.c core/rule.c core/scan.c
+  core/calendar.c core/decision.c core/error.c core/exact.c core/limit.c core/rolling.c core/zone.c
   http/address.c http/answer.c http/client.c
-  limiter/app.c limiter/calls.c limiter/limiter.c limiter/line.c limiter/outage.c limiter/plan.c
-  limiter/store.c limiter/url.c limiter/wait.c limiter/waiter.c limiter/waiter_answers.c
-  limiter/waiter_steps.c
-  os/os.c os/presence.c os/quick_clock.c
-  table/direct.c table/local.c table/lock.c table/memory.c table/shared.c table/table.c)
+  limiter/app.c limiter/calls.c limiter/limiter.c limiter/line.c limiter/store.c
+  limiter/wait.c limiter/waiter.c limiter/waiter_answers.c
+  limiter/waiter_permits.c limiter/waiter_steps.c
+  local/local.c local/memory.c local/outage.c local/run.c local/shared.c
+  os/descriptor.c os/fork.c os/os.c os/presence.c os/quick_clock.c os/region.c
+  rule/format.c rule/parse.c rule/scan.c rule/zones.c
+  store/identity.c store/plan.c store/url.c
+  table/classes.c table/decide.c table/direct.c table/entry.c table/holders.c table/lock.c
+  table/rebuild.c table/repair.c table/room.c table/table.c table/time.c table/version1.c
+  table/whole.c)
 if(NOT TIDEGATE_PORTABLE)
-  target_sources(tidegate_objects PRIVATE os/app_files.c os/proc.c os/store_file.c)
+  target_sources(tidegate_objects PRIVATE
+    local/file_header.c os/app_files.c os/proc.c os/store_file.c)
 endif()
 target_link_libraries(tidegate_objects PRIVATE tidegate_internal)
 
 add_library(tidegate SHARED $<TARGET_OBJECTS:tidegate_objects>)
 add_library(tidegate_static STATIC $<TARGET_OBJECTS:tidegate_objects>)
 add_library(tidegate_lean STATIC $<TARGET_OBJECTS:tidegate_objects>)
-set_target_properties(tidegate PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+set_target_properties(tidegate PROPERTIES SOVERSION 1
+                      VERSION 1.${PROJECT_VERSION_MINOR}.${PROJECT_VERSION_PATCH})
 set_target_properties(tidegate_static PROPERTIES OUTPUT_NAME tidegate)
 foreach(library tidegate tidegate_static tidegate_lean)
   target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)

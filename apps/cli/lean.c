@@ -1,4 +1,4 @@
-/* The lean program's stand-ins for what only the others have. */
+/* The lean program's stand-ins for what only the full one has. */
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
@@ -25,20 +25,20 @@ bool cli_program_start(int argc, char **argv) {
 }
 
 /* Returns only if that failed. */
-static int hand_over(const char *program) {
+static int hand_over(void) {
   char self[PATH_MAX] = "";
   char *slash = readlink("/proc/self/exe", self, sizeof self - 1) > 0 ? strrchr(self, '/') : NULL;
   if (!slash)
     return app_error("cannot find the rest of the command: /proc/self/exe: %s", strerror(errno));
   *slash = '\0';
   char path[2 * PATH_MAX];
-  snprintf(path, sizeof path, "%s/%s/%s", self, OTHER_PROGRAMS, program);
+  snprintf(path, sizeof path, "%s/%s", self, FULL_PROGRAM);
   execv(path, original_argv);
   return app_error("cannot start the rest of the command, %s: %s", path, strerror(errno));
 }
 
 bool cli_become_full(void) {
-  hand_over("tidegate");
+  hand_over();
   return false;
 }
 
@@ -50,17 +50,17 @@ bool cli_target_open_configured(cli_target *target) {
 int cli_replay(int argc, char **argv) {
   (void)argc;
   (void)argv;
-  return hand_over("tidegate");
+  return hand_over();
 }
 
 int cli_check_config(int argc, char **argv) {
   (void)argc;
   (void)argv;
-  return hand_over("tidegate");
+  return hand_over();
 }
 
 int cli_serve(int argc, char **argv) {
   (void)argc;
   (void)argv;
-  return hand_over("tidegate-serve");
+  return hand_over();
 }

@@ -11,12 +11,13 @@ static PyStructSequence_Field figures_fields[] = {
     {"remaining", NULL},
     {"retry_after", NULL},
     {"reset_after", NULL},
+    {"used", "Units, which debt can take past the limit. A cap's permits, or a ban's strikes."},
     {0},
 };
 
 PyStructSequence_Desc figures_description = {"tidegate.LimitFigures",
                                              "One limit's own share of a result.", figures_fields,
-                                             sizeof figures_fields / sizeof *figures_fields - 1};
+                                             7 /* `used` is not one of the tuple's items */};
 
 static bool is_unpickled(const result_object *self) {
   return self->source && PyDict_CheckExact(self->source);
@@ -134,10 +135,11 @@ PyObject *result_problem(PyObject *object, void *Py_UNUSED(closure)) {
 
 static bool append_figures(PyObject *list, PyTypeObject *type, PyObject *name,
                            const tidegate_limit *limit, const tidegate_figures *figures) {
-  PyObject *entry = PyObject_CallFunction(
-      (PyObject *)type, "((OLNNLNN))", name, (long long)limit->count, seconds_from(limit->window),
-      PyBool_FromLong(figures->denied), (long long)figures->remaining,
-      seconds_from(figures->retry_after), seconds_from(figures->reset_after));
+  PyObject *entry =
+      PyObject_CallFunction((PyObject *)type, "((OLNNLNNL))", name, (long long)limit->count,
+                            seconds_from(limit->window), PyBool_FromLong(figures->denied),
+                            (long long)figures->remaining, seconds_from(figures->retry_after),
+                            seconds_from(figures->reset_after), (long long)figures->used);
   bool appended = entry && PyList_Append(list, entry) == 0;
   Py_XDECREF(entry);
   return appended;
@@ -149,7 +151,8 @@ PyObject *result_limits(PyObject *object, void *Py_UNUSED(closure)) {
     return unpickled(self, "limits", &PyTuple_Type);
   const module_state *state = PyType_GetModuleState(Py_TYPE(object));
   const tidegate_figures only = {!self->value.allowed, self->value.remaining,
-                                 self->value.retry_after, self->value.reset_after};
+                                 self->value.retry_after, self->value.reset_after,
+                                 .used = self->value.used};
   const policy *policies[TIDEGATE_MAX_CALL_LIMITS];
   size_t count = list_policies(self, policies);
   PyObject *list = PyList_New(0);

@@ -87,6 +87,9 @@ PyObject *store_endpoint(PyObject *object, void *Py_UNUSED(closure)) {
 static void exchange_end(exchange_object *self) {
   tidegate_exchange_close(self->exchange);
   self->exchange = NULL;
+  tidegate_stats stats = {.size = sizeof stats};
+  self->store->is_behind =
+      tidegate_store_stats(self->store->store, &stats) == TIDEGATE_OK && stats.unsent;
 }
 
 tidegate_status exchange_settle(PyObject *object, tidegate_result *result, tidegate_error *error) {
@@ -201,6 +204,13 @@ static PyObject *exchange_fail(PyObject *object, PyObject *args) {
   return Py_NewRef(Py_None);
 }
 
+static PyObject *exchange_unsent(PyObject *object, PyObject *Py_UNUSED(args)) {
+  exchange_object *self = (exchange_object *)object;
+  if (self->exchange)
+    tidegate_exchange_unsent(self->exchange);
+  return Py_NewRef(Py_None);
+}
+
 static PyObject *exchange_finish(PyObject *object, PyObject *Py_UNUSED(args)) {
   exchange_object *self = (exchange_object *)object;
   tidegate_result result;
@@ -234,6 +244,7 @@ static PyMethodDef methods[] = {
      "reply($self, reply, /)\n--\n\n"
      "Take a reply, in which a str is an error. False says to close the connection."},
     {"fail", exchange_fail, METH_VARARGS, NULL},
+    {"unsent", exchange_unsent, METH_NOARGS, NULL},
     {"finish", exchange_finish, METH_NOARGS, NULL},
     {"close", exchange_close, METH_NOARGS, NULL},
     {0},

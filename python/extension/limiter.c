@@ -91,18 +91,20 @@ static PyObject *policy_capsule(tidegate_limiter *limiter, const char *name) {
 }
 
 static int limiter_init(PyObject *object, PyObject *args, PyObject *keywords) {
-  static char *names[] = {"store", "rule", "algorithm", "name", NULL};
+  static char *names[] = {"store", "rule", "algorithm", "name", "generic", NULL};
   limiter_object *self = (limiter_object *)object;
   module_state *state = state_of_subclass(Py_TYPE(object));
   store_object *store;
   PyObject *rule_object, *algorithm, *name;
   tidegate_rule rule;
-  if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!OOO", names, state->types[STORE_TYPE], &store,
-                                   &rule_object, &algorithm, &name) ||
+  int generic = 0;
+  if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!OOO|p", names, state->types[STORE_TYPE],
+                                   &store, &rule_object, &algorithm, &name, &generic) ||
       !read_rule(rule_object, algorithm, &rule))
     return -1;
   tidegate_limiter_options options = {.size = sizeof options,
-                                      .name = name == Py_None ? "" : read_text(name, "name")};
+                                      .name = name == Py_None ? "" : read_text(name, "name"),
+                                      .name_is_generic = generic};
   if (!options.name)
     return -1;
   if (self->limiter) {

@@ -98,6 +98,7 @@ typedef struct store_object {
   int64_t reading; /* what the library's clock callback returns */
   struct store_object *fallback;
   struct notice *notices; /* not yet logged, oldest first */
+  bool is_behind;         /* Redis has missed something, and Python has not been told */
 } store_object;
 
 extern PyType_Spec store_spec;

@@ -58,20 +58,22 @@ static const tidegate_result *value_of(PyObject *self) {
 
 static PyObject *field_tuple(PyObject *self) {
   const tidegate_result *value = value_of(self);
-  return Py_BuildValue("iiLLLLLLL", value->allowed, value->degraded, (long long)value->limit,
+  int flags = value->degraded | value->banned << 1 | value->blocked << 2 | value->unavailable << 3;
+  return Py_BuildValue("iiLLLLLLL", value->allowed, flags, (long long)value->limit,
                        (long long)value->remaining, (long long)value->retry_after,
                        (long long)value->reset_after, (long long)value->delay,
                        (long long)value->now, (long long)value->charged_at);
 }
 
 PyObject *restore_result(PyObject *module, PyObject *args) {
-  int allowed, degraded;
+  int allowed, flags;
   long long n[7];
   PyObject *derived;
-  if (!PyArg_ParseTuple(args, "(ppLLLLLLL)O!", &allowed, &degraded, &n[0], &n[1], &n[2], &n[3],
-                        &n[4], &n[5], &n[6], &PyDict_Type, &derived))
+  if (!PyArg_ParseTuple(args, "(piLLLLLLL)O!", &allowed, &flags, &n[0], &n[1], &n[2], &n[3], &n[4],
+                        &n[5], &n[6], &PyDict_Type, &derived))
     return NULL;
-  tidegate_result value = {allowed, degraded, n[0], n[1], n[2], n[3], n[4], n[5], n[6]};
+  tidegate_result value = {allowed, flags & 1, flags & 2, flags & 4, flags & 8, n[0],
+                           n[1],    n[2],      n[3],      n[4],      n[5],      .charged_at = n[6]};
   return result_from(PyModule_GetState(module), &value, derived, NULL, 0);
 }
 
@@ -112,11 +114,14 @@ static Py_hash_t result_hash(PyObject *self) {
 static PyObject *result_repr(PyObject *self) {
   const tidegate_result *value = value_of(self);
   PyObject *format = PyUnicode_FromString("AcquireResult(allowed=%s, remaining=%d, limit=%d, "
-                                          "retry_after=%r, reset_after=%r, delay=%r%s)");
+                                          "retry_after=%r, reset_after=%r, delay=%r%s%s)");
   PyObject *fields = Py_BuildValue(
-      "sLLNNNs", value->allowed ? "True" : "False", (long long)value->remaining,
+      "sLLNNNss", value->allowed ? "True" : "False", (long long)value->remaining,
       (long long)value->limit, seconds_from(value->retry_after), seconds_from(value->reset_after),
-      seconds_from(value->delay), value->degraded ? ", degraded=True" : "");
+      seconds_from(value->delay), value->degraded ? ", degraded=True" : "",
+      value->banned    ? ", banned=True"
+      : value->blocked ? ", blocked=True"
+                       : "");
   PyObject *text = format && fields ? PyUnicode_Format(format, fields) : NULL;
   Py_XDECREF(format);
   Py_XDECREF(fields);
@@ -154,10 +159,20 @@ static PyObject *get_reset_at(PyObject *self, void *Py_UNUSED(closure)) {
   return seconds_from(never ? TIDEGATE_NEVER : value->now + value->reset_after);
 }
 
+static PyObject *get_status(PyObject *self, void *Py_UNUSED(closure)) {
+  const tidegate_result *value = value_of(self);
+  return PyLong_FromLong(value->allowed       ? 200
+                         : value->blocked     ? 403
+                         : value->unavailable ? 503
+                                              : 429);
+}
+
 static PyGetSetDef properties[] = {
     {"allowed", get_flag, NULL, "The units were taken. A denial takes nothing.", &layout.allowed},
     {"degraded", get_flag, NULL, "The store was out of reach, and the outage policy decided.",
      &layout.degraded},
+    {"banned", get_flag, NULL, "The key is under a ban.", &layout.banned},
+    {"status", get_status, NULL, "The HTTP status that suits it: 200, 429, 403 or 503.", NULL},
     {"limit", get_count, NULL, "The count of the limit with the least remaining.", &layout.limit},
     {"remaining", get_count, NULL, "Requests of cost 1 that would be allowed now.",
      &layout.remaining},

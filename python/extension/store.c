@@ -14,8 +14,6 @@ static int64_t last_reading(void *context) {
 }
 
 bool store_read_clock(store_object *self) {
-  if (self->fallback && !store_read_clock(self->fallback))
-    return false;
   if (!self->clock)
     return true;
   PyObject *now = PyObject_CallNoArgs(self->clock);
@@ -49,7 +47,12 @@ bool store_log_notices(store_object *self) {
       return false;
     Py_DECREF(logged);
   }
-  return true;
+  if (!self->is_behind)
+    return true;
+  self->is_behind = false;
+  PyObject *told = PyObject_CallMethod((PyObject *)self, "_catch_up", NULL);
+  Py_XDECREF(told);
+  return told != NULL;
 }
 
 static bool read_max_memory(PyObject *value, size_t *max_memory) {
@@ -168,9 +171,10 @@ static PyObject *store_stats(PyObject *object, PyObject *Py_UNUSED(args)) {
   if (status != TIDEGATE_OK)
     return raise_status(status);
   typedef unsigned long long count;
-  return Py_BuildValue("{sKsKsKsKsK}", "bytes", (count)stats.bytes, "capacity",
+  return Py_BuildValue("{sKsKsKsKsKsKsK}", "bytes", (count)stats.bytes, "capacity",
                        (count)stats.capacity, "entries", (count)stats.entries, "evictions",
-                       (count)stats.evictions, "degraded", (count)stats.degraded);
+                       (count)stats.evictions, "degraded", (count)stats.degraded, "max_bytes",
+                       (count)stats.max_bytes, "unsent", (count)stats.unsent);
 }
 
 static PyObject *store_clear(PyObject *object, PyObject *Py_UNUSED(args)) {
@@ -190,7 +194,7 @@ static PyGetSetDef properties[] = {
 static PyMethodDef methods[] = {
     {"stats", store_stats, METH_NOARGS,
      "stats($self, /)\n--\n\n"
-     "Return the table's bytes, capacity, entries and evictions, and the count of degraded calls."},
+     "Return the table's size, entries and evictions, and what outages have left to the policy."},
     {"_clear", store_clear, METH_NOARGS, NULL},
     {"_open_probe", store_open_probe, METH_NOARGS, NULL},
     {0},

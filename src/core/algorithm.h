@@ -1,19 +1,37 @@
-/* The questions that every algorithm answers, for any limit and any cost. */
+/* The questions that every family of limits answers, for any limit and any cost. `list` is the
+ * state's, and is read only if the family has records. */
 #ifndef TG_CORE_ALGORITHM_H
 #define TG_CORE_ALGORITHM_H
 
+#include "core/ban.h"
 #include "core/bucket.h"
+#include "core/cap.h"
+#include "core/quota.h"
+#include "core/rolling.h"
 #include "core/window.h"
 
 /* The least wait until `cost` fits, or TIDEGATE_NEVER. */
-TG_INLINE int64_t tg_wait(const tg_limit *limit, tg_state state, int64_t now, int64_t cost) {
+TG_INLINE int64_t tg_wait(const tg_limit *limit, tg_state state, const tg_records *list,
+                          int64_t now, int64_t cost) {
   if (TG_RARELY(cost == 0))
     return 0;
   if (TG_RARELY(cost > limit->most_cost))
     return TIDEGATE_NEVER;
-  return tg_is_window(limit->algorithm)
-             ? tg_window_wait(limit, tg_window_at(limit, state, now), now, cost)
-             : tg_bucket_wait(limit, tg_bucket_owed(limit, state, now), cost);
+  switch (limit->family) {
+  case TG_BUCKET:
+    return tg_bucket_wait(limit, tg_bucket_at(limit, state, now), cost);
+  case TG_WINDOW:
+    return tg_window_wait(limit, tg_window_at(limit, state, now), now, cost);
+  case TG_QUOTA:
+    return tg_quota_wait(limit, tg_quota_at(limit, state, now), now, cost);
+  case TG_ROLLING:
+    return tg_rolling_wait(limit, state, list, now, cost);
+  case TG_CAP:
+    return tg_cap_used(state, list, now) < limit->count ? 0 : TG_CAP_RETRY_AFTER;
+  case TG_BAN:
+    return tg_ban_left(limit, state, now);
+  }
+  __builtin_unreachable();
 }
 
 /* The queue ahead of a request, which only a leaky bucket has. */
@@ -21,66 +39,91 @@ TG_INLINE int64_t tg_queue(const tg_limit *limit, tg_state state, int64_t now, i
   return limit->algorithm == TIDEGATE_LEAKY_BUCKET && cost ? tg_max(state.until - now, 0) : 0;
 }
 
-TG_INLINE tg_state tg_take(const tg_limit *limit, tg_state state, int64_t now, int64_t cost) {
-  if (TG_RARELY(cost == 0))
+/* Charges `cost`, above 0, as if the request came at `turn`. A cap's permit is taken apart. */
+TG_INLINE tg_state tg_take(const tg_limit *limit, tg_state state, tg_records *list, int64_t now,
+                           int64_t turn, int64_t cost) {
+  switch (limit->family) {
+  case TG_BUCKET: {
+    tg_bucket bucket = tg_bucket_at(limit, state, now);
+    if (turn > now + tg_max(bucket.owed.whole - 1, 0))
+      bucket.owed = (tg_span){turn - now, 0};
+    return tg_bucket_state(tg_bucket_take(limit, bucket, cost), now);
+  }
+  case TG_WINDOW:
+    return tg_window_state(limit,
+                           tg_window_take(limit, tg_window_at(limit, state, turn), turn, cost));
+  case TG_QUOTA:
+    return tg_quota_take(tg_quota_at(limit, state, turn), cost);
+  case TG_ROLLING:
+    return tg_rolling_take(limit, state, list, now, tg_rolling_front(limit, state, turn), cost);
+  case TG_CAP:
+  case TG_BAN:
     return state;
-  return tg_is_window(limit->algorithm)
-             ? tg_window_state(limit, tg_window_take(tg_window_at(limit, state, now), cost))
-             : tg_bucket_owing(tg_bucket_take(limit, tg_bucket_owed(limit, state, now), cost), now);
+  }
+  __builtin_unreachable();
 }
 
-TG_INLINE int64_t tg_remaining(const tg_limit *limit, tg_state state, int64_t now) {
+/* Sets the figures that describe a state, whatever was asked. */
+TG_INLINE void tg_describe(const tg_limit *limit, tg_state state, const tg_records *list,
+                           int64_t now, tidegate_figures *figures) {
+  figures->used = figures->remaining = figures->reset_after = 0;
   if (TG_RARELY(limit->count == 0))
-    return 0;
-  return tg_is_window(limit->algorithm)
-             ? tg_window_remaining(limit, tg_window_at(limit, state, now), now)
-             : tg_bucket_remaining(limit, tg_bucket_owed(limit, state, now));
-}
-
-TG_INLINE int64_t tg_reset_after(const tg_limit *limit, tg_state state, int64_t now) {
-  if (TG_RARELY(limit->count == 0))
-    return 0;
-  return tg_is_window(limit->algorithm)
-             ? tg_window_wait(limit, tg_window_at(limit, state, now), now, limit->count)
-             : tg_max(state.until - now, 0);
+    return;
+  switch (limit->family) {
+  case TG_BUCKET: {
+    tg_bucket bucket = tg_bucket_at(limit, state, now);
+    figures->used = tg_bucket_used(limit, bucket);
+    figures->remaining = bucket.paused ? 0 : tg_max(limit->capacity - figures->used, 0);
+    figures->reset_after = tg_max(state.until - now, 0);
+    return;
+  }
+  case TG_WINDOW: {
+    tg_window window = tg_window_at(limit, state, now);
+    figures->used = tg_window_used(limit, window, tg_max(now, window.start));
+    figures->remaining = now < window.start ? 0 : tg_max(limit->count - figures->used, 0);
+    figures->reset_after = tg_window_wait(limit, window, now, limit->count);
+    return;
+  }
+  case TG_QUOTA:
+    state = tg_quota_at(limit, state, now);
+    figures->used = state.count;
+    figures->remaining = tg_quota_remaining(limit, state, now);
+    figures->reset_after = tg_quota_wait(limit, state, now, limit->count);
+    return;
+  case TG_ROLLING:
+    figures->used = tg_rolling_used(limit, state, list, now);
+    if (tg_rolling_front(limit, state, now) == now)
+      figures->remaining = tg_max(limit->count - figures->used, 0);
+    figures->reset_after = tg_rolling_wait(limit, state, list, now, limit->count);
+    return;
+  case TG_CAP:
+    figures->used = tg_cap_used(state, list, now);
+    figures->remaining = tg_max(limit->count - figures->used, 0);
+    return;
+  case TG_BAN:
+    figures->used = tg_ban_at(limit, state, now).strikes;
+    figures->reset_after = tg_ban_left(limit, state, now);
+    figures->remaining = figures->reset_after ? 0 : tg_max(limit->count - figures->used, 1);
+    return;
+  }
 }
 
 /* The state to assume for a key of which a store knows only that it is as new by `instant`. */
 static inline tg_state tg_spent_by(const tg_limit *limit, int64_t instant) {
-  return tg_is_window(limit->algorithm) ? tg_window_spent_by(limit, instant)
-                                        : (tg_state){instant, 0, 0};
-}
-
-/* What tg_decide does for a plain acquire on one limit, for the hot path. `cost` is from 1 to the
- * most cost. `state` changes only if the request is allowed. */
-TG_INLINE tidegate_result tg_acquire_one(const tg_limit *limit, tg_state *state, int64_t now,
-                                         int64_t cost) {
-  tidegate_result result = {.limit = limit->count, .now = now, .charged_at = now};
-  if (tg_is_window(limit->algorithm)) {
-    tg_window window = tg_window_at(limit, *state, now);
-    result.remaining = tg_window_remaining(limit, window, now);
-    result.allowed = cost <= result.remaining;
-    if (result.allowed) {
-      window.count += cost;
-      result.remaining -= cost;
-      *state = tg_window_state(limit, window);
-    } else {
-      result.retry_after = tg_window_wait(limit, window, now, cost);
-    }
-    result.reset_after = tg_window_wait(limit, window, now, limit->count);
-    return result;
+  switch (limit->family) {
+  case TG_BUCKET:
+    return (tg_state){instant, 0, 0};
+  case TG_WINDOW:
+    return tg_window_spent_by(limit, instant);
+  case TG_QUOTA:
+    return tg_quota_spent_by(limit, instant);
+  case TG_ROLLING:
+    return (tg_state){instant, TIDEGATE_MAX_COUNT, 0};
+  case TG_CAP:
+  case TG_BAN:
+    return (tg_state){0};
   }
-  tg_span owed = tg_bucket_owed(limit, *state, now);
-  result.retry_after = tg_bucket_wait(limit, owed, cost);
-  result.allowed = result.retry_after == 0;
-  if (result.allowed) {
-    result.delay = limit->algorithm == TIDEGATE_LEAKY_BUCKET ? owed.whole : 0;
-    owed = tg_bucket_take(limit, owed, cost);
-    *state = tg_bucket_owing(owed, now);
-  }
-  result.remaining = result.allowed || cost > 1 ? tg_bucket_remaining(limit, owed) : 0;
-  result.reset_after = owed.whole;
-  return result;
+  __builtin_unreachable();
 }
 
 #endif

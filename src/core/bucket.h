@@ -1,11 +1,21 @@
-/* The token bucket, the leaky bucket and GCRA, which share one piece of state: the instant at
- * which the bucket is full again. They differ only in their default burst, in their most cost, and
- * in whether what is owed is reported as a delay. N is above 0 throughout. */
+/* The token bucket, the leaky bucket and GCRA, which share their state: the instant at which the
+ * bucket is full again, and the end of its pause. They differ only in their default burst, in their
+ * most cost, and in whether what is owed is reported as a delay. N is above 0 throughout.
+ *
+ * The bucket is full at exactly `full - count / N`, and `until` is the later of `full` and the
+ * pause's end. `extra` is 0 with no pause. Otherwise it gives how much earlier the other of the two
+ * is: 2d + 1 if that is the pause's end, and 2d + 2 if it is `full`. */
 #ifndef TG_CORE_BUCKET_H
 #define TG_CORE_BUCKET_H
 
 #include "core/exact.h"
 #include "core/limit.h"
+
+/* A bucket as it is at some instant. */
+typedef struct tg_bucket {
+  tg_span owed;   /* the time until it is full */
+  int64_t paused; /* the time until its pause ends */
+} tg_bucket;
 
 /* A tick is 1/N of a microsecond, so one unit takes exactly W ticks. */
 TG_INLINE tg_wide tg_bucket_ticks(const tg_limit *limit, tg_span span) {
@@ -24,40 +34,55 @@ TG_INLINE tg_span tg_bucket_time_for(const tg_limit *limit, int64_t units) {
                                     (uint64_t)units * (uint64_t)limit->window)};
 }
 
-/* The time until the bucket is full. Its `whole` is that time rounded up. */
-TG_INLINE tg_span tg_bucket_owed(const tg_limit *limit, tg_state state, int64_t now) {
-  if (state.until <= now)
-    return (tg_span){0, 0};
-  /* Only a damaged store holds a slack of N or more. */
-  return (tg_span){state.until - now, tg_min(state.count, limit->count - 1)};
+TG_INLINE tg_bucket tg_bucket_at(const tg_limit *limit, tg_state state, int64_t now) {
+  int64_t owed = state.until - now, paused = 0;
+  if (TG_RARELY(state.extra)) {
+    int64_t other = owed - (state.extra - 1) / 2;
+    paused = tg_max(state.extra % 2 ? other : owed, 0);
+    owed = state.extra % 2 ? owed : other;
+  }
+  if (owed <= 0)
+    return (tg_bucket){{0, 0}, paused};
+  /* A slack of N or more was left under a greater N. */
+  return (tg_bucket){{owed, tg_min(state.count, limit->count - 1)}, paused};
 }
 
-TG_INLINE tg_state tg_bucket_owing(tg_span owed, int64_t now) {
-  return (tg_state){now + owed.whole, owed.slack, 0};
+TG_INLINE tg_state tg_bucket_state(tg_bucket bucket, int64_t now) {
+  int64_t lead = bucket.owed.whole - bucket.paused;
+  /* Only a clock that ran back by decades leaves it further, and then `extra` would not fit. */
+  if (TG_RARELY(bucket.paused && lead <= 4 * TG_HORIZON))
+    return (tg_state){now + tg_max(bucket.owed.whole, bucket.paused), bucket.owed.slack,
+                      lead >= 0 ? 2 * lead + 1 : 2 - 2 * lead};
+  return (tg_state){now + bucket.owed.whole, bucket.owed.slack, 0};
 }
 
 /* The least wait until `cost`, from 1 to the most cost, fits. */
-TG_INLINE int64_t tg_bucket_wait(const tg_limit *limit, tg_span owed, int64_t cost) {
+TG_INLINE int64_t tg_bucket_wait(const tg_limit *limit, tg_bucket bucket, int64_t cost) {
   tg_span room =
       cost == 1 ? limit->tolerance : tg_bucket_time_for(limit, tg_max(limit->capacity - cost, 0));
-  return tg_max(owed.whole - room.whole + (room.slack > owed.slack), 0);
+  return tg_max(bucket.owed.whole - room.whole + (room.slack > bucket.owed.slack), bucket.paused);
 }
 
-TG_INLINE tg_span tg_bucket_take(const tg_limit *limit, tg_span owed, int64_t cost) {
+TG_INLINE tg_bucket tg_bucket_take(const tg_limit *limit, tg_bucket bucket, int64_t cost) {
+  tg_span from = TG_RARELY(bucket.paused && bucket.paused >= bucket.owed.whole)
+                     ? (tg_span){bucket.paused, 0}
+                     : bucket.owed;
   tg_span price = cost == 1 ? limit->interval : tg_bucket_time_for(limit, cost);
-  int64_t slack = owed.slack + price.slack;
+  int64_t slack = from.slack + price.slack;
   bool carry = slack >= limit->count;
-  return (tg_span){owed.whole + price.whole - carry, carry ? slack - limit->count : slack};
+  bucket.owed = (tg_span){from.whole + price.whole - carry, carry ? slack - limit->count : slack};
+  return bucket;
 }
 
-TG_INLINE int64_t tg_bucket_remaining(const tg_limit *limit, tg_span owed) {
-  int64_t used = tg_scale(owed.whole, limit->count, limit->window - 1 - owed.slack, limit->window);
-  return tg_max(limit->capacity - used, 0);
+TG_INLINE int64_t tg_bucket_used(const tg_limit *limit, tg_bucket bucket) {
+  return tg_scale(bucket.owed.whole, limit->count, limit->window - 1 - bucket.owed.slack,
+                  limit->window);
 }
 
 static inline tg_state tg_bucket_adjust(const tg_limit *limit, tg_state state, int64_t now,
                                         int64_t delta) {
-  tg_wide owed = tg_bucket_ticks(limit, tg_bucket_owed(limit, state, now));
+  tg_bucket bucket = tg_bucket_at(limit, state, now);
+  tg_wide owed = tg_bucket_ticks(limit, bucket.owed);
   tg_wide change = tg_product(delta < 0 ? -delta : delta, limit->window);
   tg_wide most = tg_product(TG_HORIZON, limit->count);
   tg_wide settled;
@@ -67,16 +92,19 @@ static inline tg_state tg_bucket_adjust(const tg_limit *limit, tg_state state, i
     settled = owed;
   else
     settled = owed + change < most ? owed + change : most;
-  return settled == owed ? state : tg_bucket_owing(tg_bucket_span(limit, settled), now);
+  bucket.owed = tg_bucket_span(limit, settled);
+  return settled == owed ? state : tg_bucket_state(bucket, now);
 }
 
 static inline tg_state tg_bucket_pause(const tg_limit *limit, tg_state state, int64_t now,
                                        int64_t duration) {
   tg_span least = {duration + limit->tolerance.whole, limit->tolerance.slack};
-  tg_span owed = tg_bucket_owed(limit, state, now);
-  if (tg_bucket_ticks(limit, owed) >= tg_bucket_ticks(limit, least))
+  tg_bucket bucket = tg_bucket_at(limit, state, now);
+  bool owes_less = tg_bucket_ticks(limit, bucket.owed) < tg_bucket_ticks(limit, least);
+  if (!owes_less && bucket.paused >= duration)
     return state;
-  return tg_bucket_owing(least, now);
+  return tg_bucket_state(
+      (tg_bucket){owes_less ? least : bucket.owed, tg_max(bucket.paused, duration)}, now);
 }
 
 #endif

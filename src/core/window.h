@@ -1,5 +1,9 @@
 /* The fixed window and the sliding window counter. A fixed window is a sliding one that forgets
- * the previous window's count, and so is as new one window sooner. */
+ * the previous window's count, and so is as new one window sooner.
+ *
+ * A key has `count` units in its latest window and, if it slides, `extra` in the one before. The
+ * latest starts at `until - W`, or at `until - 2W` if it slides. It is in the future when it holds
+ * a booking. */
 #ifndef TG_CORE_WINDOW_H
 #define TG_CORE_WINDOW_H
 
@@ -33,7 +37,7 @@ TG_INLINE tg_window tg_window_at(const tg_limit *limit, tg_state state, int64_t 
   if (!tg_window_slides(limit))
     return (tg_window){start, state.count, 0};
   if (now < start + limit->window)
-    return (tg_window){start, state.count, state.previous};
+    return (tg_window){start, state.count, state.extra};
   return (tg_window){start + limit->window, 0, state.count};
 }
 
@@ -62,30 +66,32 @@ TG_INLINE int64_t tg_window_wait(const tg_limit *limit, tg_window window, int64_
   return tg_max(turn - now, 0);
 }
 
-TG_INLINE tg_window tg_window_take(tg_window window, int64_t cost) {
+TG_INLINE tg_window tg_window_take(const tg_limit *limit, tg_window window, int64_t now,
+                                   int64_t cost) {
+  /* One window follows another, so a key that outlasted a wrong clock would keep its edges. */
+  if (TG_RARELY(window.count == 0 && window.previous && window.start <= now))
+    window.start = tg_window_start(limit, now);
   window.count += tg_min(cost, TIDEGATE_MAX_COUNT - window.count);
   return window;
 }
 
-TG_INLINE int64_t tg_window_remaining(const tg_limit *limit, tg_window window, int64_t now) {
-  if (now < window.start)
-    return 0;
-  int64_t used = window.count;
-  if (window.previous)
-    used += tg_scale(window.previous, window.start + limit->window - now, 0, limit->window);
-  return tg_max(limit->count - used, 0);
+/* `now` is within the window. */
+TG_INLINE int64_t tg_window_used(const tg_limit *limit, tg_window window, int64_t now) {
+  if (!window.previous)
+    return window.count;
+  return window.count +
+         tg_scale(window.previous, window.start + limit->window - now, 0, limit->window);
 }
 
 static inline tg_state tg_window_refund(const tg_limit *limit, tg_state state, int64_t now,
                                         int64_t units, int64_t charged_at) {
-  if (state.until <= now)
+  int64_t into_latest = charged_at - (state.until - tg_window_life(limit));
+  if (state.until <= now || into_latest >= limit->window)
     return state;
-  int64_t latest = state.until - tg_window_life(limit);
-  int64_t charged = tg_window_start(limit, charged_at);
-  if (charged == latest)
+  if (into_latest >= 0)
     state.count = tg_max(state.count - units, 0);
-  else if (charged == latest - limit->window)
-    state.previous = tg_max(state.previous - units, 0);
+  else if (into_latest >= -limit->window)
+    state.extra = tg_max(state.extra - units, 0);
   return state;
 }
 

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "core/exact.h"
-#include "limiter/store.h"
+#include "store/store.h"
 
 #define MAX_POLICY_NAME 64
 
@@ -51,26 +51,67 @@ static void set_name(policy *item, const char *name) {
   item->name[length] = '\0';
 }
 
-/* Returns how many there are, or 0 if the items are not valid. */
-static size_t list_policies(const tidegate_item *items, size_t count, policy *policies) {
-  size_t total = 0;
-  for (size_t i = 0; i < count; i++) {
-    const tidegate_limiter *limiter = items[i].limiter;
-    if (!limiter || total + limiter->rule.count > TIDEGATE_MAX_CALL_LIMITS)
-      return 0;
-    for (size_t j = 0; j < limiter->rule.count; j++) {
-      policy *item = &policies[total++];
-      set_name(item, limiter->name);
-      item->limit = &limiter->rule.limits[j];
-      item->ordinal = 0;
-      for (policy *earlier = policies; earlier < item; earlier++)
-        if (strcmp(earlier->name, item->name) == 0) {
-          earlier->ordinal = earlier->ordinal ? earlier->ordinal : 1;
-          item->ordinal = earlier->ordinal + 1;
-        }
+static void give_ordinal(policy *policies, policy *item) {
+  item->ordinal = 0;
+  for (policy *earlier = policies; earlier < item; earlier++)
+    if (strcmp(earlier->name, item->name) == 0) {
+      earlier->ordinal = earlier->ordinal ? earlier->ordinal : 1;
+      item->ordinal = earlier->ordinal + 1;
     }
+}
+
+/* A ban is no policy of its own. It leaves nothing of its rule's rate limits. */
+static void apply_ban(const tidegate_figures *ban, policy *item) {
+  if (!ban || !ban->reset_after || item->limit->algorithm == TIDEGATE_CAP)
+    return;
+  item->figures.denied |= ban->denied;
+  item->figures.remaining = 0;
+  item->figures.next_after = tg_max(item->figures.next_after, ban->reset_after);
+}
+
+static size_t list_policies(const tidegate_item *items, size_t count,
+                            const tidegate_figures *figures, policy *policies) {
+  policy *next = policies;
+  for (const tidegate_item *item = items; item < items + count; item++) {
+    const tidegate_rule *rule = &item->limiter->rule;
+    const tidegate_figures *ban = NULL;
+    policy *first = next;
+    for (const tidegate_limit *limit = rule->limits; limit < rule->limits + rule->count;
+         limit++, figures++) {
+      if (limit->algorithm == TIDEGATE_BAN) {
+        ban = figures;
+        continue;
+      }
+      set_name(next, item->limiter->name);
+      next->limit = limit;
+      next->figures = *figures;
+      give_ordinal(policies, next++);
+    }
+    for (; first < next; first++)
+      apply_ban(ban, first);
   }
-  return total;
+  return (size_t)(next - policies);
+}
+
+/* When the next request fits if none does now, and otherwise when the whole allowance is back. */
+static int64_t reset_of(const policy *item) {
+  const tidegate_figures *figures = &item->figures;
+  return figures->remaining || figures->next_after == TIDEGATE_NEVER ? figures->reset_after
+                                                                     : figures->next_after;
+}
+
+/* A cap that has let the request in says nothing of how many more may follow. */
+static int64_t left_of(const policy *item) {
+  return item->limit->algorithm == TIDEGATE_CAP && !item->figures.denied ? INT64_MAX
+                                                                         : item->figures.remaining;
+}
+
+static const policy *tightest(const policy *policies, size_t count) {
+  const policy *found = policies;
+  for (const policy *item = policies + 1; item < policies + count; item++)
+    if (left_of(item) < left_of(found) || (!left_of(item) && reset_of(item) > reset_of(found)))
+      found = item;
+  return found;
 }
 
 /* Records the header whose value runs from `start` to `end`, and returns where the next starts. */
@@ -87,30 +128,65 @@ static char *add_draft_headers(tidegate_answer *answer, char *start, const polic
                                size_t count, const tidegate_result *result) {
   char *out = start;
   for (size_t i = 0; i < count; i++) {
-    const tidegate_figures *figures = &policies[i].figures;
+    const policy *item = &policies[i];
     /* Retry-After must not point earlier than t. */
-    int64_t until =
-        result->allowed ? figures->reset_after : tg_min(figures->reset_after, result->retry_after);
-    out = put_name(out, i ? ", " : "", &policies[i]);
-    out = put_number(put_number(out, ";r=", figures->remaining), ";t=", seconds(until));
+    int64_t until = result->allowed ? reset_of(item) : tg_min(reset_of(item), result->retry_after);
+    out = put_number(put_name(out, i ? ", " : "", item), ";r=", item->figures.remaining);
+    if (item->limit->algorithm != TIDEGATE_CAP || until)
+      out = put_number(out, ";t=", seconds(until));
   }
   out = start = add(answer, "RateLimit", start, out);
   for (size_t i = 0; i < count; i++) {
     const tidegate_limit *limit = policies[i].limit;
     out = put_name(out, i ? ", " : "", &policies[i]);
-    out = put_number(put_number(out, ";q=", limit->count), ";w=", seconds(limit->window));
+    out = put_number(out, ";q=", limit->count);
+    out = limit->algorithm == TIDEGATE_CAP ? put(out, ";qu=\"concurrent-requests\"")
+                                           : put_number(out, ";w=", seconds(limit->window));
   }
   return add(answer, "RateLimit-Policy", start, out);
 }
 
-static void put_problem(char *out, const policy *policies, size_t count, int64_t retry_after) {
-  out = put(out, "{\"type\":\"https://iana.org/assignments/http-problem-types#quota-exceeded\","
-                 "\"title\":\"Too Many Requests\",\"status\":429,\"detail\":\"");
-  if (retry_after == TIDEGATE_NEVER)
-    out = put(out, "This request is larger than the rate limit ever allows.");
+static char *add_limit_headers(tidegate_answer *answer, const policy *policies, size_t count,
+                               const tidegate_result *result) {
+  const policy *shown = tightest(policies, count);
+  char *out = add_draft_headers(answer, answer->storage, policies, count, result);
+  out = add_number(answer, "X-RateLimit-Limit", out, shown->limit->count);
+  out = add_number(answer, "X-RateLimit-Remaining", out, shown->figures.remaining);
+  return add_number(answer, "X-RateLimit-Reset", out,
+                    seconds(tg_add_saturating(result->now, reset_of(shown))));
+}
+
+static const char *cause_of(const policy *policies, size_t count, const tidegate_result *result) {
+  if (result->retry_after == TIDEGATE_NEVER)
+    return "This request is larger than the rate limit ever allows.";
+  if (result->banned)
+    return "Too many requests have led to a ban.";
+  bool by_cap = false, by_rate = false;
+  for (size_t i = 0; i < count; i++)
+    *(policies[i].limit->algorithm == TIDEGATE_CAP ? &by_cap : &by_rate) |=
+        policies[i].figures.denied;
+  return by_cap && !by_rate ? "Too many requests are in progress at once."
+                            : "The rate limit is used up.";
+}
+
+static void put_problem(char *out, int status, const policy *policies, size_t count,
+                        const tidegate_result *result) {
+  if (status == 403)
+    out = put(out, "{\"title\":\"Forbidden\",\"status\":403,\"detail\":\"This client is blocked.");
+  else if (status == 503)
+    out = put(out, "{\"title\":\"Service Unavailable\",\"status\":503,\"detail\":\"This request "
+                   "cannot be checked at the moment.");
   else
-    out = put(put_number(out, "The rate limit is used up. Try again in ", seconds(retry_after)),
-              " s.");
+    out =
+        put(put(out, "{\"type\":\"https://iana.org/assignments/http-problem-types#quota-exceeded\","
+                     "\"title\":\"Too Many Requests\",\"status\":429,\"detail\":\""),
+            cause_of(policies, count, result));
+  if (result->retry_after != TIDEGATE_NEVER)
+    out = put(put_number(out, " Try again in ", seconds(result->retry_after)), " s.");
+  if (status != 429) {
+    put(out, "\"}");
+    return;
+  }
   out = put(out, "\",\"violated-policies\":[");
   const char *separator = "";
   for (size_t i = 0; i < count; i++)
@@ -121,32 +197,45 @@ static void put_problem(char *out, const policy *policies, size_t count, int64_t
   put(out, "]}");
 }
 
+static bool are_valid(const tidegate_item *items, size_t count, bool has_figures) {
+  size_t limits = 0;
+  for (size_t i = 0; items && i < count; i++) {
+    if (!items[i].limiter)
+      return false;
+    limits += items[i].limiter->rule.count;
+  }
+  return limits >= 1 && limits <= (has_figures ? TIDEGATE_MAX_CALL_LIMITS : 1);
+}
+
 tidegate_status tidegate_answer_format(const tidegate_item *items, size_t count,
                                        const tidegate_result *result,
                                        const tidegate_figures *figures, tidegate_answer *answer) {
-  policy policies[TIDEGATE_MAX_CALL_LIMITS];
-  size_t total = items && result && answer ? list_policies(items, count, policies) : 0;
-  if (total == 0 || (total > 1 && !figures))
+  if (!result || !answer)
     return TIDEGATE_ERR_ARGUMENT;
-  for (size_t i = 0; i < total; i++)
-    policies[i].figures = figures ? figures[i]
-                                  : (tidegate_figures){!result->allowed, result->remaining,
-                                                       result->retry_after, result->reset_after};
-
-  answer->status = result->allowed ? 200 : 429;
+  answer->status = result->allowed ? 200 : result->blocked ? 403 : result->unavailable ? 503 : 429;
   answer->header_count = 0;
   answer->body = "";
-  char *out = add_draft_headers(answer, answer->storage, policies, total, result);
-  out = add_number(answer, "X-RateLimit-Limit", out, result->limit);
-  out = add_number(answer, "X-RateLimit-Remaining", out, result->remaining);
-  out = add_number(answer, "X-RateLimit-Reset", out,
-                   seconds(tg_add_saturating(result->now, result->reset_after)));
+  char *out = answer->storage;
+  policy policies[TIDEGATE_MAX_CALL_LIMITS];
+  size_t total = 0;
+  if (answer->status == 200 || answer->status == 429) {
+    tidegate_figures only = {.denied = !result->allowed,
+                             .remaining = result->remaining,
+                             .reset_after = result->reset_after,
+                             .next_after = result->next_after};
+    total = are_valid(items, count, figures)
+                ? list_policies(items, count, figures ? figures : &only, policies)
+                : 0;
+    if (!total)
+      return TIDEGATE_ERR_ARGUMENT;
+    out = add_limit_headers(answer, policies, total, result);
+  }
   if (result->allowed)
     return TIDEGATE_OK;
   if (result->retry_after != TIDEGATE_NEVER)
     out = add_number(answer, "Retry-After", out, seconds(result->retry_after));
   out = add(answer, "Content-Type", out, put(out, "application/problem+json"));
   answer->body = out;
-  put_problem(out, policies, total, result->retry_after);
+  put_problem(out, answer->status, policies, total, result);
   return TIDEGATE_OK;
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "core/error.h"
+#include "core/sized.h"
 #include "http/address.h"
 
 typedef struct hop {
@@ -50,11 +51,11 @@ static bool is_trusted(const hop *proxy, int passed, const tidegate_proxy_option
 }
 
 tidegate_status tidegate_client_find(const char *peer, const char *forwarded_for,
-                                     const tidegate_proxy_options *options, tidegate_client *client,
+                                     const tidegate_proxy_options *given, tidegate_client *client,
                                      tidegate_error *error) {
-  static const tidegate_proxy_options unset = {.size = sizeof unset};
-  options = options ? options : &unset;
-  if (!client || options->size != sizeof *options)
+  tidegate_proxy_options own;
+  const tidegate_proxy_options *options = &own;
+  if (!client || !tg_sized_read(&own, sizeof own, given))
     return tg_fail(error, TIDEGATE_ERR_ARGUMENT, "the client is missing, or options.size not set");
   if (options->hops < 0 || (options->hops && options->trusted))
     return tg_fail(error, TIDEGATE_ERR_ARGUMENT,

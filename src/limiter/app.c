@@ -16,6 +16,7 @@ tidegate_store *tidegate_store_open_app(const tidegate_app *app,
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/sized.h"
 #include "os/app_files.h"
 #include "os/proc.h"
 
@@ -57,12 +58,15 @@ static tidegate_store *open_somewhere(const tidegate_app *app,
 tidegate_store *tidegate_store_open_app(const tidegate_app *app,
                                         const tidegate_store_options *options,
                                         tidegate_error *error) {
-  if (!app || app->size != sizeof *app || !app->identity) {
-    tg_error_set(error, TIDEGATE_ERR_ARGUMENT, "the app needs its size and an identity");
+  tidegate_app known;
+  tidegate_store_options alone;
+  if (!tg_sized_read(&known, sizeof known, app) || !known.identity ||
+      !tg_sized_read(&alone, sizeof alone, options)) {
+    tg_error_set(error, TIDEGATE_ERR_ARGUMENT,
+                 "the app needs an identity, and each size must be set");
     return NULL;
   }
-  tidegate_app known = *app;
-  known.parent = app->parent ? app->parent : tg_process_forker();
+  known.parent = known.parent ? known.parent : tg_process_forker();
   bool exists = false;
   tidegate_error cause;
   tidegate_store *store = open_somewhere(&known, options, &exists, &cause);
@@ -73,8 +77,6 @@ tidegate_store *tidegate_store_open_app(const tidegate_app *app,
                  cause.message);
     return NULL;
   }
-  tidegate_store_options alone =
-      options ? *options : (tidegate_store_options){.size = sizeof alone};
   alone.isolated = true;
   store = tidegate_store_open_with("shared://app", &alone, error);
   if (store && alone.notice) {

@@ -3,7 +3,7 @@
 
 #include "core/error.h"
 #include "core/exact.h"
-#include "limiter/store.h"
+#include "store/plan.h"
 
 tidegate_status tidegate_perform(const tidegate_call *call, tidegate_result *result,
                                  tidegate_error *error) {
@@ -12,12 +12,7 @@ tidegate_status tidegate_perform(const tidegate_call *call, tidegate_result *res
   *result = (tidegate_result){0};
   tg_plan plan;
   tidegate_status status = tg_plan_make(call, &plan, error);
-  if (status != TIDEGATE_OK)
-    return status;
-  tidegate_store *store = call->items->limiter->store;
-  status = tg_call_is_for_fallback(call) ? tg_fail_plainly(error, TIDEGATE_ERR_UNAVAILABLE)
-                                         : store->kind->decide(store, &plan, result, error);
-  return tg_plan_finish(call, &plan, status, result, error);
+  return status == TIDEGATE_OK ? tg_plan_perform(&plan, result, error) : status;
 }
 
 static tidegate_status perform_one(tidegate_call call, tidegate_item item,
@@ -46,8 +41,9 @@ __attribute__((noinline)) static tidegate_status acquire_generally(tidegate_limi
 
 tidegate_status tidegate_acquire(tidegate_limiter *limiter, const void *key, size_t key_length,
                                  int64_t cost, tidegate_result *result) {
-  if (limiter && limiter->direct && result && check_request(key, key_length, cost) == TIDEGATE_OK)
-    return limiter->direct->acquire(limiter, key, key_length, cost, result);
+  if (limiter && limiter->direct.acquire && result &&
+      check_request(key, key_length, cost) == TIDEGATE_OK)
+    return limiter->direct.acquire(&limiter->direct, key, key_length, cost, result);
   return acquire_generally(limiter, key, key_length, cost, result);
 }
 
@@ -61,11 +57,13 @@ tidegate_status tidegate_acquire_batch(tidegate_limiter *limiter, const tidegate
   for (size_t i = 0; i < count; i++) {
     tidegate_status status =
         check_request(requests[i].key, requests[i].key_length, requests[i].cost);
+    if (status == TIDEGATE_OK && TG_RARELY(tg_limiter_has(limiter, TG_CAP)) && requests[i].cost)
+      status = TIDEGATE_ERR_PERMIT;
     if (status != TIDEGATE_OK)
       return status;
   }
-  if (limiter->direct)
-    return limiter->direct->acquire_batch(limiter, requests, count, results);
+  if (limiter->direct.acquire_batch)
+    return limiter->direct.acquire_batch(&limiter->direct, requests, count, results);
   return limiter->store->kind->acquire_batch(limiter, requests, count, results);
 }
 
@@ -119,4 +117,24 @@ tidegate_status tidegate_hand_back(tidegate_limiter *limiter, const void *key, s
   if (returned)
     *returned = result.allowed;
   return status;
+}
+
+tidegate_status tidegate_hold(tidegate_limiter *limiter, const void *key, size_t key_length,
+                              int64_t cost, tidegate_permit *permit, tidegate_result *result) {
+  return perform_one((tidegate_call){.operation = TIDEGATE_ACQUIRE, .permit = permit},
+                     (tidegate_item){limiter, key, key_length, cost}, result);
+}
+
+tidegate_status tidegate_release(tidegate_limiter *limiter, const void *key, size_t key_length,
+                                 tidegate_permit *permit) {
+  tidegate_result result;
+  return perform_one((tidegate_call){.operation = TIDEGATE_RELEASE, .permit = permit},
+                     (tidegate_item){limiter, key, key_length, 0}, &result);
+}
+
+tidegate_status tidegate_renew(tidegate_limiter *limiter, const void *key, size_t key_length,
+                               tidegate_permit *permit) {
+  tidegate_result result;
+  return perform_one((tidegate_call){.operation = TIDEGATE_RENEW, .permit = permit},
+                     (tidegate_item){limiter, key, key_length, 0}, &result);
 }

@@ -2,56 +2,64 @@
 #include <string.h>
 
 #include "core/error.h"
-#include "table/local.h"
+#include "core/sized.h"
+#include "local/local.h"
+#include "rule/zones.h"
+#include "store/identity.h"
 
-size_t tg_limiter_identity(const tidegate_limiter *limiter, size_t index,
-                           unsigned char identity[TG_MAX_IDENTITY]) {
-  const tidegate_limit *limit = &limiter->rule.limits[index];
-  size_t name = strlen(limiter->name);
-  /* A named window keeps its counts when only N changes. */
-  bool any_count = name && tg_is_window(limit->algorithm);
-  tg_store_word(identity, (uint64_t)limit->algorithm);
-  tg_store_word(identity + 8, any_count ? 0 : (uint64_t)limit->count);
-  tg_store_word(identity + 16, (uint64_t)limit->window);
-  tg_store_word(identity + 24, (uint64_t)limit->burst);
-  memcpy(identity + 32, limiter->name, name);
-  return 32 + name;
-}
-
-/* An entry's id is the hash of its key xor its limit's seed. Seeds have a secret of their own, so
- * that no key can be chosen to cancel one. */
-static tg_secret seed_secret(const tidegate_store *store) {
+/* Seeds have a secret of their own, so that no key can be chosen to cancel one. `scope` is that of
+ * the store for which this one is the fallback, or 0. */
+static tg_secret seed_secret(const tidegate_store *store, uint64_t scope) {
   tg_secret secret = store->table ? store->table->secret : (tg_secret){{0}};
   secret.words[0] = ~secret.words[0];
   if (store->prefix && *store->prefix)
     secret.words[1] = tg_siphash(&secret, store->prefix, strlen(store->prefix));
+  if (scope)
+    secret.words[0] = tg_siphash(&secret, &scope, sizeof scope);
   return secret;
 }
 
-static tidegate_status check(const tidegate_store *store, const tidegate_rule *rule,
-                             const tidegate_limiter_options *options, tidegate_error *error) {
-  if (!store || !rule)
-    return tg_fail(error, TIDEGATE_ERR_ARGUMENT, "the %s is missing", store ? "rule" : "store");
-  if (options && options->size != sizeof *options)
-    return tg_fail(error, TIDEGATE_ERR_ARGUMENT, "options.size is not set");
-  if (options && options->name && strlen(options->name) > TIDEGATE_MAX_NAME)
-    return tg_fail(error, TIDEGATE_ERR_ARGUMENT, "the name is over %d bytes", TIDEGATE_MAX_NAME);
-  if (rule->count < 1 || rule->count > TIDEGATE_MAX_LIMITS)
-    return tg_fail(error, TIDEGATE_ERR_RULE, "a rule has one to eight limits");
+static uint64_t seed_of(const tidegate_limiter *limiter, size_t index, tg_identity_form form,
+                        const tg_secret *secret) {
+  unsigned char identity[TG_MAX_IDENTITY];
+  return tg_siphash(secret, identity, tg_limiter_identity(limiter, index, form, identity));
+}
+
+static void set_seeds(tidegate_limiter *limiter, uint64_t scope) {
+  tg_secret secret = seed_secret(limiter->store, scope);
+  for (size_t i = 0; i < limiter->rule.count; i++) {
+    tg_family family = limiter->limits[i].family;
+    limiter->seeds[i] = (tg_seeds){seed_of(limiter, i, TG_PRESENT_IDENTITY, &secret),
+                                   family == TG_BUCKET || family == TG_WINDOW
+                                       ? seed_of(limiter, i, TG_VERSION1_IDENTITY, &secret)
+                                       : 0,
+                                   (uint32_t)seed_of(limiter, i, TG_CLASS_IDENTITY, &secret)};
+  }
+}
+
+static tidegate_status set_limits(tidegate_limiter *limiter, const tidegate_rule *rule,
+                                  tidegate_error *error) {
+  limiter->rule.count = rule->count;
   for (size_t i = 0; i < rule->count; i++) {
-    const char *fault = tg_limit_fault(rule, i);
-    if (fault)
-      return tg_fail(error, TIDEGATE_ERR_RULE, "bad limit: %s", fault);
+    const tidegate_limit *limit = &rule->limits[i];
+    const tg_zone *zone = NULL;
+    tidegate_status status = limit->algorithm == TIDEGATE_CALENDAR_QUOTA
+                                 ? tg_zone_find(limit->calendar.zone, &zone, error)
+                                 : TIDEGATE_OK;
+    if (status != TIDEGATE_OK)
+      return status;
+    limiter->rule.limits[i] = *limit;
+    limiter->rule.limits[i].burst = tg_limit_burst(limit);
+    limiter->limits[i] = tg_limit_prepare(limit, zone);
+    limiter->families |= 1U << limiter->limits[i].family;
   }
   return TIDEGATE_OK;
 }
 
-tidegate_limiter *tidegate_limiter_open_rule(tidegate_store *store, const tidegate_rule *rule,
-                                             const tidegate_limiter_options *options,
-                                             tidegate_error *error) {
-  if (check(store, rule, options, error) != TIDEGATE_OK)
-    return NULL;
-  const char *name = options && options->name ? options->name : "";
+static tidegate_limiter *open_in_scope(tidegate_store *store, const tidegate_rule *rule,
+                                       const tidegate_limiter_options *options, uint64_t scope,
+                                       tidegate_error *error) {
+  const char *name = options->name;
   tidegate_limiter *limiter = calloc(1, sizeof *limiter + strlen(name) + 1);
   if (!limiter) {
     tg_fail_plainly(error, TIDEGATE_ERR_MEMORY);
@@ -60,34 +68,59 @@ tidegate_limiter *tidegate_limiter_open_rule(tidegate_store *store, const tidega
   memcpy(limiter->name, name, strlen(name) + 1);
   atomic_fetch_add(&store->references, 1);
   limiter->store = store;
-  limiter->table = store->table;
-  limiter->rule.count = rule->count;
-  tg_secret secret = seed_secret(store);
-  for (size_t i = 0; i < rule->count; i++) {
-    limiter->rule.limits[i] = rule->limits[i];
-    limiter->rule.limits[i].burst = tg_limit_burst(&rule->limits[i]);
-    limiter->limits[i] = tg_limit_prepare(&rule->limits[i]);
-    unsigned char identity[TG_MAX_IDENTITY];
-    limiter->seeds[i] = tg_siphash(&secret, identity, tg_limiter_identity(limiter, i, identity));
+  limiter->name_is_generic = options->name_is_generic;
+  tidegate_store *fallback = store->options.fallback;
+  if (set_limits(limiter, rule, error) != TIDEGATE_OK ||
+      (fallback && !(limiter->fallback =
+                         open_in_scope(fallback, rule, options, scope + store->scope, error)))) {
+    tidegate_limiter_close(limiter);
+    return NULL;
   }
-  limiter->direct = tg_direct_path(limiter);
-  if (store->options.fallback) {
-    limiter->fallback = tidegate_limiter_open_rule(store->options.fallback, rule, options, error);
-    if (!limiter->fallback) {
-      tidegate_limiter_close(limiter);
-      return NULL;
-    }
-  }
+  set_seeds(limiter, scope);
+  tg_local_choose_path(limiter);
   return limiter;
+}
+
+static tidegate_status check(const tidegate_store *store, const tidegate_rule *rule,
+                             const char *name, tidegate_error *error) {
+  if (!store || !rule)
+    return tg_fail(error, TIDEGATE_ERR_ARGUMENT, "the %s is missing", store ? "rule" : "store");
+  if (strlen(name) > TIDEGATE_MAX_NAME)
+    return tg_fail(error, TIDEGATE_ERR_ARGUMENT, "the name is over %d bytes", TIDEGATE_MAX_NAME);
+  if (rule->count < 1 || rule->count > TIDEGATE_MAX_LIMITS)
+    return tg_fail(error, TIDEGATE_ERR_RULE, "a rule has one to eight limits");
+  const char *fault = NULL;
+  for (size_t i = 0; !fault && i < rule->count; i++)
+    fault = tg_limit_fault(rule, i);
+  fault = fault ? fault : tg_rule_fault(rule);
+  return fault ? tg_fail(error, TIDEGATE_ERR_RULE, "bad limit: %s", fault) : TIDEGATE_OK;
+}
+
+static bool read_options(tidegate_limiter_options *own, const tidegate_limiter_options *given,
+                         tidegate_error *error) {
+  bool is_sized = tg_sized_read(own, sizeof *own, given);
+  if (!is_sized)
+    tg_error_set(error, TIDEGATE_ERR_ARGUMENT, "options.size is not set");
+  own->name = own->name ? own->name : "";
+  return is_sized;
+}
+
+tidegate_limiter *tidegate_limiter_open_rule(tidegate_store *store, const tidegate_rule *rule,
+                                             const tidegate_limiter_options *options,
+                                             tidegate_error *error) {
+  tidegate_limiter_options own;
+  if (!read_options(&own, options, error) || check(store, rule, own.name, error) != TIDEGATE_OK)
+    return NULL;
+  return open_in_scope(store, rule, &own, 0, error);
 }
 
 tidegate_limiter *tidegate_limiter_open(tidegate_store *store, const char *rule,
                                         const tidegate_limiter_options *options,
                                         tidegate_error *error) {
+  tidegate_limiter_options own;
   tidegate_rule parsed;
-  tidegate_algorithm algorithm =
-      options && options->size == sizeof *options ? options->algorithm : TIDEGATE_TOKEN_BUCKET;
-  if (tidegate_rule_parse(rule, algorithm, &parsed, error) != TIDEGATE_OK)
+  if (!read_options(&own, options, error) ||
+      tidegate_rule_parse(rule, own.algorithm, &parsed, error) != TIDEGATE_OK)
     return NULL;
   return tidegate_limiter_open_rule(store, &parsed, options, error);
 }

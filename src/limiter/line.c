@@ -4,47 +4,44 @@
 
 #include "core/error.h"
 #include "core/siphash.h"
-#include "limiter/store.h"
+#include "os/fork.h"
 #include "os/os.h"
+#include "store/store.h"
 
-#define MUTEXES 64
-#define CHAINS 16384 /* a multiple of MUTEXES, so that one mutex covers each chain */
+#define CHAINS 16384 /* a multiple of TG_LINE_MUTEXES, so that one mutex covers each chain */
 
-static pthread_mutex_t mutexes[MUTEXES];
+static pthread_mutex_t mutexes[TG_LINE_MUTEXES];
 static tg_line *chains[CHAINS];
-static unsigned generation;
 static tg_secret secret;
 
 static pthread_mutex_t start_mutex = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool started;
 
 static void reset_mutexes(void) {
-  for (size_t i = 0; i < MUTEXES; i++)
+  for (size_t i = 0; i < TG_LINE_MUTEXES; i++)
     mutexes[i] = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 }
 
 /* The threads that stood in these lines, or held their locks, do not exist in the child. */
-static void empty_lines_in_child(void) {
+static void empty_lines(tg_fork_hook *hook) {
+  (void)hook;
   reset_mutexes();
-  start_mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
   memset(chains, 0, sizeof chains);
-  generation++;
 }
 
 /* Not pthread_once, which could not try again after a failure. */
 static tidegate_status start(tidegate_error *error) {
+  static tg_fork_hook hook = {.in_child = empty_lines};
   if (atomic_load_explicit(&started, memory_order_acquire))
     return TIDEGATE_OK;
-  pthread_mutex_lock(&start_mutex);
-  tidegate_status status = TIDEGATE_OK;
-  if (!atomic_load(&started)) {
+  tg_mutex_lock(&start_mutex);
+  tidegate_status status = started ? TIDEGATE_OK : tg_os_random(&secret, sizeof secret, error);
+  if (!started && status == TIDEGATE_OK) {
     reset_mutexes();
-    status = pthread_atfork(NULL, NULL, empty_lines_in_child)
-                 ? tg_fail_plainly(error, TIDEGATE_ERR_MEMORY)
-                 : tg_os_random(&secret, sizeof secret, error);
-    atomic_store(&started, status == TIDEGATE_OK);
+    tg_fork_hook_add(&hook);
+    started = true;
   }
-  pthread_mutex_unlock(&start_mutex);
+  tg_mutex_unlock(&start_mutex);
   return status;
 }
 
@@ -56,16 +53,17 @@ tidegate_status tg_line_id(const tidegate_item *items, size_t count, uint64_t *i
     const tidegate_limiter *limiter = items[i].limiter;
     /* Handles on one shared file have the same seeds, and so share their lines. */
     uint64_t words[3] = {tg_siphash(&secret, items[i].key, items[i].key_length),
-                         limiter->store->table ? 0 : (uintptr_t)limiter->store};
+                         limiter->store->kind->remote ? (uintptr_t)limiter->store : 0};
     for (size_t limit = 0; limit < limiter->rule.count; limit++)
-      words[2] += limiter->seeds[limit];
+      words[2] += limiter->seeds[limit].present + (uint64_t)limiter->limits[limit].count;
     *id += tg_siphash(&secret, words, sizeof words);
   }
   return status;
 }
 
 bool tg_line_lock(tg_member *member) {
-  pthread_mutex_lock(&mutexes[member->line_id % MUTEXES]);
+  pthread_mutex_lock(&mutexes[member->line_id % TG_LINE_MUTEXES]);
+  unsigned generation = tg_fork_generation();
   if (member->generation == generation)
     return true;
   *member = (tg_member){.line_id = member->line_id, .generation = generation};
@@ -73,7 +71,7 @@ bool tg_line_lock(tg_member *member) {
 }
 
 void tg_line_unlock(const tg_member *member) {
-  pthread_mutex_unlock(&mutexes[member->line_id % MUTEXES]);
+  pthread_mutex_unlock(&mutexes[member->line_id % TG_LINE_MUTEXES]);
 }
 
 /* The link that points to the line, or to NULL if there is none. */
@@ -82,6 +80,11 @@ static tg_line **find(uint64_t id) {
   while (*link && (*link)->id != id)
     link = &(*link)->next_in_chain;
   return link;
+}
+
+tg_member *tg_line_first(uint64_t id) {
+  const tg_line *line = *find(id);
+  return line ? line->first : NULL;
 }
 
 bool tg_line_join(tg_member *member) {

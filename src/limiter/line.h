@@ -5,6 +5,8 @@
 
 #include <tidegate.h>
 
+#define TG_LINE_MUTEXES 64 /* shared out by line id */
+
 typedef struct tg_line tg_line;
 
 /* A place in a line. */
@@ -32,6 +34,7 @@ bool tg_line_lock(tg_member *member);
 void tg_line_unlock(const tg_member *member);
 
 /* These need the lock. Joining fails only for lack of memory. */
+tg_member *tg_line_first(uint64_t id);
 bool tg_line_join(tg_member *member);
 void tg_line_leave(tg_member *member);
 

@@ -1,15 +1,17 @@
-#include "limiter/store.h"
-
+/* Opening and closing stores. */
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 #include "core/error.h"
-#include "core/scan.h"
+#include "core/sized.h"
+#include "limiter/waiter.h"
+#include "local/local.h"
 #include "redis/store.h"
-#include "table/local.h"
+#include "rule/scan.h"
 
 #define DEFAULT_TIMEOUT (250 * INT64_C(1000))
+#define DEFAULT_PERMIT_TTL (30 * TIDEGATE_SECOND)
 
 const char *tidegate_version(void) {
   return TIDEGATE_VERSION;
@@ -19,8 +21,16 @@ static tidegate_status parse_size(const char *text, size_t *size, tidegate_error
   static const struct {
     const char *name;
     size_t bytes;
-  } units[] = {{"", 1},          {"B", 1},     {"KiB", 1 << 10}, {"MiB", 1 << 20},
-               {"GiB", 1 << 30}, {"kB", 1000}, {"MB", 1000000},  {"GB", 1000000000}};
+  } units[] = {{"", 1},
+               {"B", 1},
+               {"KiB", 1 << 10},
+               {"MiB", 1 << 20},
+               {"GiB", 1 << 30},
+               {"TiB", (size_t)1 << 40},
+               {"kB", 1000},
+               {"MB", 1000000},
+               {"GB", 1000000000},
+               {"TB", 1000000000000}};
   char *unit;
   unsigned long long number = strtoull(text, &unit, 10);
   for (size_t i = 0; tg_is_digit(*text) && i < sizeof units / sizeof *units; i++)
@@ -39,18 +49,20 @@ static tidegate_status take_size(tidegate_store *store, tg_url *url, tidegate_er
   if (text && parse_size(text, size, error) != TIDEGATE_OK)
     return TIDEGATE_ERR_URL;
   if (*size && (*size < TG_MIN_MEMORY || *size > TG_MAX_MEMORY))
-    return tg_fail(error, TIDEGATE_ERR_URL, "max_memory must be between 32KiB and 1024GiB");
+    return tg_fail(error, TIDEGATE_ERR_URL, "max_memory must be between 32KiB and 1TiB");
   return TIDEGATE_OK;
 }
 
-static tidegate_status take_timeout(tidegate_store *store, tg_url *url, tidegate_error *error) {
-  store->timeout = DEFAULT_TIMEOUT;
-  const char *text = tg_url_take(url, "timeout");
+/* `duration` starts as the default. */
+static tidegate_status take_duration(tg_url *url, const char *name, int64_t least,
+                                     int64_t *duration, tidegate_error *error) {
+  const char *text = tg_url_take(url, name);
   tidegate_error cause;
-  if (text && tidegate_duration_parse(text, &store->timeout, &cause) != TIDEGATE_OK)
-    return tg_fail(error, TIDEGATE_ERR_URL, "bad store URL: timeout: %s", cause.message);
-  if (store->timeout < 1000 || store->timeout > 3600 * TIDEGATE_SECOND)
-    return tg_fail(error, TIDEGATE_ERR_URL, "bad store URL: timeout must be between 1ms and 1h");
+  if (text && tidegate_duration_parse(text, duration, &cause) != TIDEGATE_OK)
+    return tg_fail(error, TIDEGATE_ERR_URL, "bad store URL: %s: %s", name, cause.message);
+  if (*duration < least || *duration > 3600 * TIDEGATE_SECOND)
+    return tg_fail(error, TIDEGATE_ERR_URL, "bad store URL: %s must be between %dms and 1h", name,
+                   (int)(least / 1000));
   return TIDEGATE_OK;
 }
 
@@ -79,6 +91,7 @@ static tidegate_status open_fallback(tidegate_store *store, tidegate_store *give
   }
   tidegate_store_options options = {.size = sizeof options,
                                     .clock = store->options.clock,
+                                    .notice = store->options.notice,
                                     .context = store->options.context,
                                     .max_memory = store->options.max_memory};
   tidegate_error cause;
@@ -96,7 +109,8 @@ static tidegate_status open_url(tidegate_store *store, tg_url *url, tidegate_sto
                    "bad store URL: unknown scheme \"%.30s\"; use memory, shared or redis",
                    url->scheme);
   if (take_size(store, url, error) != TIDEGATE_OK ||
-      take_timeout(store, url, error) != TIDEGATE_OK ||
+      take_duration(url, "timeout", 1000, &store->timeout, error) != TIDEGATE_OK ||
+      take_duration(url, "permit_ttl", 100000, &store->permit_ttl, error) != TIDEGATE_OK ||
       take_policy(store, url, error) != TIDEGATE_OK)
     return TIDEGATE_ERR_URL;
   store->url = strdup(url->shown);
@@ -117,9 +131,11 @@ static tidegate_status open_url(tidegate_store *store, tg_url *url, tidegate_sto
 
 tidegate_store *tidegate_store_open_with(const char *url, const tidegate_store_options *options,
                                          tidegate_error *error) {
-  const char *fault = !url                                          ? "the store URL is missing"
-                      : options && options->size != sizeof *options ? "options.size is not set"
-                      : options && options->fallback && !options->fallback->table
+  tidegate_store_options given;
+  bool is_sized = tg_sized_read(&given, sizeof given, options);
+  const char *fault = !url        ? "the store URL is missing"
+                      : !is_sized ? "options.size is not set"
+                      : given.fallback && !given.fallback->table
                           ? "the fallback must be a memory or shared store"
                           : NULL;
   if (fault) {
@@ -129,18 +145,19 @@ tidegate_store *tidegate_store_open_with(const char *url, const tidegate_store_o
   tg_url parts;
   if (tg_url_parse(url, &parts, error) != TIDEGATE_OK)
     return NULL;
-  tidegate_store *store = calloc(1, sizeof *store);
+  tidegate_store *store = tg_fork_watch() ? malloc(sizeof *store) : NULL;
   if (!store) {
     tg_fail_plainly(error, TIDEGATE_ERR_MEMORY);
     return NULL;
   }
-  atomic_init(&store->references, 1);
-  if (options)
-    store->options = *options;
+  *store = (tidegate_store){.options = given,
+                            .timeout = DEFAULT_TIMEOUT,
+                            .permit_ttl = DEFAULT_PERMIT_TTL,
+                            .released = tg_permit_released,
+                            .references = 1};
   store->options.fallback = NULL;
-  if (open_url(store, &parts, options ? options->fallback : NULL, error) == TIDEGATE_OK)
+  if (open_url(store, &parts, given.fallback, error) == TIDEGATE_OK)
     return store;
-  store->kind = NULL;
   tidegate_store_close(store);
   return NULL;
 }
@@ -175,15 +192,13 @@ tidegate_status tidegate_store_clear(tidegate_store *store, tidegate_error *erro
 }
 
 tidegate_status tidegate_store_stats(tidegate_store *store, tidegate_stats *stats) {
-  if (!store || !stats || stats->size != sizeof *stats)
+  if (!store)
     return TIDEGATE_ERR_ARGUMENT;
-  *stats = (tidegate_stats){.size = sizeof *stats, .degraded = atomic_load(&store->degraded)};
-  if (store->table)
-    tg_table_count(store->table, tg_local_now(store), stats);
-  return TIDEGATE_OK;
+  tidegate_stats own = {.degraded = atomic_load(&store->degraded)};
+  store->kind->count(store, &own);
+  return tg_sized_write(stats, &own, sizeof own) ? TIDEGATE_OK : TIDEGATE_ERR_ARGUMENT;
 }
 
-void tg_store_notify(tidegate_store *store, tidegate_notice kind, const char *message) {
-  if (store->options.notice)
-    store->options.notice(store->options.context, kind, message);
+int64_t tidegate_store_permit_ttl(const tidegate_store *store) {
+  return store ? store->permit_ttl : 0;
 }

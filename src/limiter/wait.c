@@ -5,11 +5,11 @@ int64_t tidegate_steady_now(void) {
   return tg_os_steady();
 }
 
-static void ring(void *bell) {
-  tg_bell_ring(bell);
+static void wake(void *event) {
+  tg_event_set(event);
 }
 
-static tidegate_status drive(tidegate_waiter *waiter, tg_bell *bell, tidegate_result *result) {
+static tidegate_status drive(tidegate_waiter *waiter, tg_event *event, tidegate_result *result) {
   tidegate_status failure = TIDEGATE_OK;
   for (;;) {
     tidegate_step step = tidegate_waiter_next(waiter, tg_os_steady());
@@ -19,7 +19,7 @@ static tidegate_status drive(tidegate_waiter *waiter, tg_bell *bell, tidegate_re
       return failure;
     }
     if (step.kind == TIDEGATE_STEP_SLEEP) {
-      tg_bell_sleep(bell, step.sleep);
+      tg_event_wait(event, step.sleep);
       continue;
     }
     tidegate_result answer;
@@ -30,26 +30,34 @@ static tidegate_status drive(tidegate_waiter *waiter, tg_bell *bell, tidegate_re
   }
 }
 
-tidegate_status tidegate_wait_all(const tidegate_item *items, size_t count, int64_t timeout,
-                                  tidegate_result *result) {
+tidegate_status tidegate_wait_to_hold(const tidegate_item *items, size_t count, int64_t timeout,
+                                      tidegate_permit *permit, tidegate_result *result) {
   if (!result)
     return TIDEGATE_ERR_ARGUMENT;
   *result = (tidegate_result){0};
-  tg_bell bell;
-  if (!tg_bell_open(&bell))
+  tg_event event;
+  if (!tg_event_open(&event))
     return TIDEGATE_ERR_MEMORY;
   /* A cancelled thread would leave its place in the line for ever. */
   int cancellation;
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
-  tidegate_waiter_options options = {
-      .size = sizeof options, .timeout = timeout, .wake = ring, .context = &bell};
+  tidegate_waiter_options options = {.size = sizeof options,
+                                     .timeout = timeout,
+                                     .wake = wake,
+                                     .context = &event,
+                                     .permit = permit};
   tidegate_error error;
   tidegate_waiter *waiter = tidegate_waiter_open(items, count, &options, tg_os_steady(), &error);
-  tidegate_status status = waiter ? drive(waiter, &bell, result) : error.status;
+  tidegate_status status = waiter ? drive(waiter, &event, result) : error.status;
   tidegate_waiter_close(waiter);
-  tg_bell_close(&bell);
+  tg_event_close(&event);
   pthread_setcancelstate(cancellation, NULL);
   return status;
+}
+
+tidegate_status tidegate_wait_all(const tidegate_item *items, size_t count, int64_t timeout,
+                                  tidegate_result *result) {
+  return tidegate_wait_to_hold(items, count, timeout, NULL, result);
 }
 
 tidegate_status tidegate_wait(tidegate_limiter *limiter, const void *key, size_t key_length,

@@ -4,15 +4,16 @@
 #include <string.h>
 
 #include "core/error.h"
-#include "limiter/store.h"
+#include "core/sized.h"
 
 static void lock(tidegate_waiter *self) {
   if (tg_line_lock(&self->member))
     return;
-  /* After a fork, the turns are the parent's. */
+  /* After a fork, the turns and the permit are the parent's. */
+  self->permit.id = 0;
   discard(&self->held);
   discard(&self->spare);
-  self->errand = NO_ERRAND;
+  self->under_way = NO_CALL;
 }
 
 static void withdraw_stand_in(tidegate_waiter *self) {
@@ -94,10 +95,19 @@ static bool needs_no_line(const tg_decision *decision) {
   return free_of_cost;
 }
 
+/* Never 0, which is a stand-in's. */
+static uint64_t shape_of(const tg_plan *plan) {
+  uint64_t shape = plan->permit.caps;
+  for (size_t i = 0; i < plan->call.count; i++)
+    shape = tg_rotate(shape, 7) ^ plan->call.items[i].limiter->seeds->present;
+  return shape | UINT64_C(1) << 63;
+}
+
 tidegate_waiter *tidegate_waiter_open(const tidegate_item *items, size_t count,
-                                      const tidegate_waiter_options *options, int64_t now,
+                                      const tidegate_waiter_options *given, int64_t now,
                                       tidegate_error *error) {
-  if (!options || options->size != sizeof *options || !options->wake) {
+  tidegate_waiter_options options;
+  if (!tg_sized_read(&options, sizeof options, given) || !options.wake) {
     tg_error_set(error, TIDEGATE_ERR_ARGUMENT, "a waiter needs options with size and wake set");
     return NULL;
   }
@@ -105,7 +115,8 @@ tidegate_waiter *tidegate_waiter_open(const tidegate_item *items, size_t count,
                         .patience = TIDEGATE_QUEUE_WITHIN,
                         .items = items,
                         .count = count,
-                        .timeout = options->timeout};
+                        .timeout = options.timeout,
+                        .permit = options.permit};
   tg_plan plan;
   uint64_t line_id;
   if (tg_plan_make(&call, &plan, error) != TIDEGATE_OK ||
@@ -117,11 +128,12 @@ tidegate_waiter *tidegate_waiter_open(const tidegate_item *items, size_t count,
   if (self && blank) {
     self->blank = blank;
     self->member.line_id = line_id;
-    tidegate_figures *figures = options->figures ? options->figures : self->options.figures;
-    self->options = *options;
-    self->options.figures = figures;
-    self->deadline = tg_add_saturating(now, options->timeout);
-    self->cost = count == 1 ? items->cost : 1;
+    options.figures = options.figures ? options.figures : self->options.figures;
+    self->options = options;
+    self->deadline = tg_add_saturating(now, options.timeout);
+    self->shape = shape_of(&plan);
+    self->books = tg_items_have_one_key(items, count);
+    self->needs_permit = plan.permit.caps;
     self->unqueued = needs_no_line(&plan.decision);
     self->retry_at = self->look_ahead_at = INT64_MIN;
     self->expected_at = now;
@@ -129,8 +141,13 @@ tidegate_waiter *tidegate_waiter_open(const tidegate_item *items, size_t count,
     joined = self->unqueued || tg_line_join(&self->member);
     tg_line_unlock(&self->member);
   }
-  if (joined)
+  if (joined) {
+    if (options.permit)
+      *options.permit = (tidegate_permit){0};
+    if (self->needs_permit)
+      tg_permit_seekers++;
     return self;
+  }
   free(self);
   free(blank);
   tg_fail_plainly(error, TIDEGATE_ERR_MEMORY);
@@ -154,13 +171,13 @@ tidegate_step tidegate_waiter_next(tidegate_waiter *waiter, int64_t now) {
 
 void tidegate_waiter_report(tidegate_waiter *waiter, const tidegate_result *result, int64_t now) {
   lock(waiter);
-  errand purpose = waiter->errand;
-  waiter->errand = NO_ERRAND;
-  if (purpose != NO_ERRAND)
+  call_kind purpose = waiter->under_way;
+  waiter->under_way = NO_CALL;
+  if (purpose != NO_CALL)
     tg_waiter_accept(waiter, purpose, result, now);
   bool held_up = !waiter->leaving && !waiter->held;
   tg_line_unlock(&waiter->member);
-  if (purpose == BOOK && waiter->count > 1 && held_up)
+  if (purpose == BOOK && !waiter->books && held_up)
     place_stand_in(waiter);
   else if (!held_up)
     withdraw_stand_in(waiter);
@@ -172,10 +189,24 @@ void tidegate_waiter_give_up(tidegate_waiter *waiter) {
   tg_line_unlock(&waiter->member);
 }
 
+/* An exchange that is closed unsent leaves the release to the store's later calls. */
+static void abandon(const tidegate_waiter *self, tidegate_permit permit) {
+  tidegate_call call = {.size = sizeof call,
+                        .operation = TIDEGATE_RELEASE,
+                        .items = self->items,
+                        .count = self->count,
+                        .permit = &permit};
+  if (permit.id && tidegate_store_is_remote(self->items->limiter->store))
+    tidegate_exchange_close(tidegate_exchange_open(&call, NULL));
+  else if (permit.id)
+    tidegate_perform(&call, &(tidegate_result){0}, NULL);
+}
+
 void tidegate_waiter_close(tidegate_waiter *waiter) {
   if (!waiter)
     return;
   lock(waiter);
+  waiter->leaving = true;
   if (waiter->held) {
     waiter->held->returnable = false;
     waiter->held = tg_waiter_pass_down(waiter, waiter->held);
@@ -183,6 +214,12 @@ void tidegate_waiter_close(tidegate_waiter *waiter) {
   leave_line(waiter);
   tg_line_unlock(&waiter->member);
   withdraw_stand_in(waiter);
+  if (waiter->under_way != RELEASE)
+    abandon(waiter, waiter->permit);
+  if (waiter->under_way == BOOK || waiter->under_way == BOOK_AHEAD || waiter->under_way == RELEASE)
+    abandon(waiter, waiter->asked_permit);
+  if (waiter->needs_permit)
+    tg_permit_seekers--;
   free(waiter->held);
   free(waiter->spare);
   free(waiter->blank);

@@ -5,7 +5,9 @@
  * bounds what a stalled process can release at once. A waiter that leaves passes its booking down
  * the line, so the booking that is handed back is always the latest, which the store can undo.
  *
- * A call with several items cannot book, since one user's far turn would hold a global limit for
+ * A permit is taken with a waiter's first booking, and is the waiter's from then on.
+ *
+ * A call with several keys cannot book, since one user's far turn would hold a global limit for
  * everyone. Only the first in line asks, and asks again after retry_after. Meanwhile it has a
  * stand-in in the line of the item that holds it up, so that later calls for that item alone do not
  * book ahead of it for ever. */
@@ -14,48 +16,58 @@
 
 #include <stdlib.h>
 
-#include "core/exact.h"
-#include "core/limit.h"
 #include "limiter/line.h"
+#include "store/plan.h"
 
 #define LOOKAHEAD INT64_C(10000)
+#define TG_PERMIT_POLL INT64_C(20000)
 
 typedef struct booking {
-  int64_t units;
   int64_t due;     /* on the waiters' clock */
   bool returnable; /* handing it back has not been tried */
   bool stale;      /* `result` does not describe the moment of release */
   tidegate_result result;
   tidegate_turn turn;
+  int64_t units[TIDEGATE_MAX_CALL_LIMITS]; /* for each item */
 } booking;
 
-typedef enum errand {
-  NO_ERRAND,
+typedef enum call_kind {
+  NO_CALL,
   BOOK,
   BOOK_AHEAD, /* from behind the first in line */
   PROBE,      /* peek, to learn at once if the timeout is too short */
   HAND_BACK,
-  REFRESH /* peek, for a result that describes the present */
-} errand;
+  REFRESH, /* peek, for a result that describes the present */
+  RENEW,
+  RELEASE
+} call_kind;
 
 struct tidegate_waiter {
   tg_member member; /* first, so that a member is its waiter */
   tidegate_waiter_options options;
   int64_t deadline;
-  int64_t cost;  /* of the one item, or 1 for several */
-  bool unqueued; /* the answer does not depend on anyone else: cost 0, or one that never fits */
+  uint64_t shape; /* waiters that have the same can use each other's turns and permits */
+  bool books;     /* its items have one key */
+  bool unqueued;  /* the answer does not depend on anyone else: cost 0, or one that never fits */
 
   booking *held;  /* may cover only part of the cost, if it was inherited */
   booking *spare; /* nobody could use it, so it is to be handed back */
   booking *blank; /* for the call under way */
-  errand errand;
+  call_kind under_way;
   bool probed;
   bool leaving;
   int64_t retry_at;      /* when to ask again as first in line */
   int64_t look_ahead_at; /* when to ask again from behind */
   int64_t expected_at;   /* when its owner should next ask for a step */
 
-  tidegate_waiter *stand_in; /* several items only. It holds a place, and takes no steps */
+  bool needs_permit;
+  bool cap_is_full; /* and nothing else was in the way, when it last asked */
+  bool has_news;    /* of a free permit, since it last asked */
+  int64_t renew_at;
+  tidegate_permit permit;
+  tidegate_permit asked_permit; /* for the call under way */
+
+  tidegate_waiter *stand_in; /* several keys only. It holds a place, and takes no steps */
 
   tidegate_call call;
   tidegate_result result;
@@ -63,6 +75,11 @@ struct tidegate_waiter {
   tidegate_item *asked;  /* the items of the call under way */
   tidegate_item items[]; /* followed by `asked`, room for figures, and the keys */
 };
+
+/* How many of the process's waiters want a permit. */
+extern atomic_size_t tg_permit_seekers;
+
+void tg_permit_released(const tg_plan *plan, const tidegate_result *result);
 
 /* All that follows needs the line's lock. */
 
@@ -74,8 +91,25 @@ static inline tidegate_waiter *first_in_line(tidegate_waiter *self) {
   return self->member.line ? waiter_of(self->member.line->first) : self;
 }
 
+static inline bool covers(const booking *offer, const tidegate_waiter *waiter) {
+  for (size_t i = 0; i < waiter->count; i++)
+    if (offer->units[i] < waiter->items[i].cost)
+      return false;
+  return true;
+}
+
 static inline bool is_covered(const tidegate_waiter *waiter) {
-  return waiter->held && waiter->held->units >= waiter->cost;
+  return waiter->held && covers(waiter->held, waiter);
+}
+
+static inline bool lacks_permit(const tidegate_waiter *waiter) {
+  return waiter->needs_permit && !waiter->permit.id;
+}
+
+static inline int64_t next_renewal(const tidegate_waiter *self, int64_t now) {
+  const tidegate_store *store = self->items->limiter->store;
+  return tidegate_store_is_remote(store) ? now + tidegate_store_permit_ttl(store) / 3
+                                         : TIDEGATE_NEVER;
 }
 
 static inline int64_t time_left(const tidegate_waiter *self, int64_t now) {
@@ -102,11 +136,14 @@ static inline void leave_line(tidegate_waiter *self) {
   tg_line_leave(&self->member);
 }
 
+/* For how much longer a line is to leave a free permit to other processes. */
+int64_t tg_permit_courtesy(uint64_t line_id);
+
 /* What to do next. */
 tidegate_step tg_waiter_step(tidegate_waiter *self, int64_t now);
 
 /* Takes in the store's answer, or NULL if the call failed. */
-void tg_waiter_accept(tidegate_waiter *self, errand purpose, const tidegate_result *result,
+void tg_waiter_accept(tidegate_waiter *self, call_kind purpose, const tidegate_result *result,
                       int64_t now);
 
 /* Moves each booking behind `self` up by one. Returns the one left over, or NULL. */

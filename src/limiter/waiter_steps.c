@@ -5,28 +5,40 @@
 #define STALL TIDEGATE_SECOND
 #define STALL_CHECK (STALL / 4)
 
-/* Every item costs `cost`, or its own if that is negative. */
-static tidegate_step ask(tidegate_waiter *self, errand purpose, int64_t cost, int64_t timeout) {
+static tidegate_operation operation_for(call_kind purpose) {
+  return purpose == BOOK || purpose == BOOK_AHEAD ? TIDEGATE_ACQUIRE
+         : purpose == HAND_BACK                   ? TIDEGATE_HAND_BACK
+         : purpose == RENEW                       ? TIDEGATE_RENEW
+         : purpose == RELEASE                     ? TIDEGATE_RELEASE
+                                                  : TIDEGATE_PEEK;
+}
+
+/* To book or probe, each item costs what the booking in hand lacks. Otherwise it costs nothing. */
+static tidegate_step ask(tidegate_waiter *self, call_kind purpose, int64_t timeout) {
+  tidegate_operation operation = operation_for(purpose);
+  bool books = operation == TIDEGATE_ACQUIRE;
   for (size_t i = 0; i < self->count; i++) {
     self->asked[i] = self->items[i];
-    if (cost >= 0)
-      self->asked[i].cost = cost;
+    int64_t lacking = tg_max(self->items[i].cost - (self->held ? self->held->units[i] : 0), 0);
+    self->asked[i].cost = books || purpose == PROBE ? lacking : 0;
   }
-  bool books = purpose == BOOK || purpose == BOOK_AHEAD;
-  self->errand = purpose;
+  self->under_way = purpose;
+  self->has_news = false;
+  self->asked_permit = purpose == RENEW || purpose == RELEASE ? self->permit : (tidegate_permit){0};
   self->call =
       (tidegate_call){.size = sizeof self->call,
-                      .operation = books                  ? TIDEGATE_ACQUIRE
-                                   : purpose == HAND_BACK ? TIDEGATE_HAND_BACK
-                                                          : TIDEGATE_PEEK,
-                      .patience = self->count == 1 ? TIDEGATE_TURN_WITHIN : TIDEGATE_QUEUE_WITHIN,
+                      .operation = operation,
+                      .patience = self->books ? TIDEGATE_TURN_WITHIN : TIDEGATE_QUEUE_WITHIN,
                       .items = self->asked,
                       .count = self->count,
                       .timeout = timeout,
                       .turn = purpose == HAND_BACK ? &self->spare->turn
                               : books              ? &self->blank->turn
                                                    : NULL,
-                      .figures = purpose == HAND_BACK ? NULL : self->options.figures};
+                      .figures = purpose == HAND_BACK ? NULL : self->options.figures,
+                      .permit = &self->asked_permit,
+                      .no_strike = true,
+                      .no_permit = !lacks_permit(self) || (purpose == PROBE && timeout > 0)};
   return (tidegate_step){.kind = TIDEGATE_STEP_CALL, .call = &self->call};
 }
 
@@ -65,16 +77,23 @@ static bool must_watch(const tidegate_waiter *self) {
 static tidegate_step sleep_until(const tidegate_waiter *self, int64_t instant, int64_t now) {
   if (must_watch(self))
     instant = tg_min(instant, now + STALL_CHECK);
+  if (self->permit.id)
+    instant = tg_min(instant, self->renew_at);
   return (tidegate_step){.kind = TIDEGATE_STEP_SLEEP,
                          .sleep = instant == TIDEGATE_FOREVER ? instant : instant - now};
 }
 
-static tidegate_step ask_for_rest(tidegate_waiter *self, errand purpose, int64_t timeout) {
+static tidegate_step ask_for_rest(tidegate_waiter *self, call_kind purpose, int64_t timeout,
+                                  int64_t now) {
+  int64_t courtesy =
+      lacks_permit(self) && purpose != PROBE ? tg_permit_courtesy(self->member.line_id) : 0;
+  if (courtesy && now < self->deadline)
+    return sleep_until(self, tg_min(now + courtesy, self->deadline), now);
   /* The blank from opening is gone only if the waiter booked and then lost its turn in a fork.
    * With no memory for another, it is denied. */
   if (!self->blank && !(self->blank = malloc(sizeof *self->blank)))
     return finish(self);
-  return ask(self, purpose, self->held ? self->cost - self->held->units : -1, timeout);
+  return ask(self, purpose, timeout);
 }
 
 static tidegate_step await_turn(tidegate_waiter *self, int64_t now) {
@@ -83,15 +102,18 @@ static tidegate_step await_turn(tidegate_waiter *self, int64_t now) {
   if (self->member.previous && now < self->deadline)
     return sleep_until(self, self->deadline, now);
   if (self->held->stale)
-    return ask(self, REFRESH, 0, 0);
+    return ask(self, REFRESH, 0);
   self->result = self->held->result;
   discard(&self->held);
+  if (self->needs_permit)
+    *self->options.permit = self->permit;
+  self->permit.id = 0;
   return finish(self);
 }
 
 static bool may_look_ahead(tidegate_waiter *self, int64_t now) {
   const tidegate_waiter *first = first_in_line(self);
-  return self->count == 1 && is_covered(waiter_of(self->member.previous)) && is_covered(first) &&
+  return self->books && is_covered(waiter_of(self->member.previous)) && is_covered(first) &&
          first->held->due >= now - LOOKAHEAD;
 }
 
@@ -99,22 +121,22 @@ static tidegate_step seek_turn(tidegate_waiter *self, int64_t now) {
   int64_t left = time_left(self, now);
   if (!self->member.previous)
     return now < self->retry_at ? sleep_until(self, self->retry_at, now)
-                                : ask_for_rest(self, BOOK, left);
+                                : ask_for_rest(self, BOOK, left, now);
   /* Out of time, it takes any room that is there, unless the first in line is waiting for that
    * room. Merely standing behind another thread's call must not be a denial. */
   if (left == 0)
-    return ask_for_rest(self, first_in_line(self)->retry_at > now ? PROBE : BOOK_AHEAD, 0);
+    return ask_for_rest(self, first_in_line(self)->retry_at > now ? PROBE : BOOK_AHEAD, 0, now);
   if (may_look_ahead(self, now))
     return now < self->look_ahead_at
                ? sleep_until(self, tg_min(self->look_ahead_at, self->deadline), now)
-               : ask_for_rest(self, BOOK_AHEAD, tg_min(left, LOOKAHEAD));
+               : ask_for_rest(self, BOOK_AHEAD, tg_min(left, LOOKAHEAD), now);
   if (!self->probed && left != TIDEGATE_FOREVER)
-    return ask_for_rest(self, PROBE, left);
+    return ask_for_rest(self, PROBE, left, now);
   return sleep_until(self, self->deadline, now);
 }
 
 tidegate_step tg_waiter_step(tidegate_waiter *self, int64_t now) {
-  if (self->errand != NO_ERRAND)
+  if (self->under_way != NO_CALL)
     return (tidegate_step){.kind = TIDEGATE_STEP_CALL, .call = &self->call};
   if (self->leaving && self->held && !self->spare) {
     booking *held = self->held;
@@ -122,7 +144,9 @@ tidegate_step tg_waiter_step(tidegate_waiter *self, int64_t now) {
     tg_waiter_give_away(self, held, now);
   }
   if (self->spare)
-    return ask(self, HAND_BACK, 0, 0);
+    return ask(self, HAND_BACK, 0);
+  if (self->permit.id && (self->leaving || now >= self->renew_at))
+    return ask(self, self->leaving ? RELEASE : RENEW, 0);
   if (self->leaving)
     return finish(self);
   if (must_watch(self))

@@ -6,6 +6,12 @@
 
 #include <tidegate.h>
 
+#ifdef TIDEGATE_PORTABLE
+#define TG_STEADY_CLOCK CLOCK_MONOTONIC /* which counts suspended time on macOS */
+#else
+#define TG_STEADY_CLOCK CLOCK_BOOTTIME
+#endif
+
 /* Microseconds on a clock that nobody sets, and that counts time spent suspended. */
 int64_t tg_os_steady(void);
 
@@ -18,33 +24,26 @@ int64_t tg_os_anchor(void);
 /* Gives way to other threads while waiting for a lock, for longer as `round` counts up from 0. */
 void tg_os_back_off(unsigned round);
 
+/* The least of `bytes` and the memory that the machine and RLIMIT_AS allow. */
+uint64_t tg_os_memory(uint64_t bytes);
+
 /* Up to 256 bytes. */
 tidegate_status tg_os_random(void *bytes, size_t size, tidegate_error *error);
 
 /* Fails with ERR_MEMORY or ERR_SYSTEM, and the message "cannot ACTION SUBJECT: errno's text". */
 tidegate_status tg_os_fail(tidegate_error *error, const char *action, const char *subject);
 
-#define TG_HUGE_PAGE ((size_t)2 << 20)
-
-/* Shares the start of `file`, or with -1 gives zeroed memory that is paged in as it is used. NULL
- * on failure, with errno set. */
-void *tg_os_map(size_t size, int file);
-void tg_os_unmap(void *memory, size_t size);
-
-/* Asks for the TG_HUGE_PAGE bytes at `memory` to be one page, where the system can. */
-void tg_os_make_huge(void *memory);
-
-/* Lets one thread sleep until another rings. A ring is kept until the next sleep. */
-typedef struct tg_bell {
+/* Lets one thread sleep until another sets it, which then holds until the next wait. */
+typedef struct tg_event {
   pthread_mutex_t mutex;
   pthread_cond_t condition;
-  bool rung;
-} tg_bell;
+  bool is_set;
+} tg_event;
 
-bool tg_bell_open(tg_bell *bell);
-void tg_bell_ring(tg_bell *bell);
+bool tg_event_open(tg_event *event);
+void tg_event_set(tg_event *event);
 /* May return early. */
-void tg_bell_sleep(tg_bell *bell, int64_t duration);
-void tg_bell_close(tg_bell *bell);
+void tg_event_wait(tg_event *event, int64_t duration);
+void tg_event_close(tg_event *event);
 
 #endif

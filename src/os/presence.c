@@ -4,18 +4,14 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "core/error.h"
 #include "os/os.h"
 #include "os/proc.h"
 
-/* Marked ids start at 2^61 and are below 2^62, so each is a valid file offset. */
-#define FIRST_ID (UINT64_C(1) << 61)
-
-static pthread_mutex_t registry_mutex = PTHREAD_MUTEX_INITIALIZER;
-static tg_presence *registry;
+/* Marked ids start here and are below twice as much, so each is a valid file offset. */
+#define FIRST_ID (UINT64_C(1) << 55)
 
 static tidegate_status draw_id(tg_presence *presence, tidegate_error *error) {
   tidegate_status status = tg_os_random(&presence->id, sizeof presence->id, error);
@@ -42,7 +38,7 @@ static uint64_t unmarked_id(void) {
 
 /* A child cannot mark itself if its parent had dropped the right to open the file, or closed the
  * descriptor. Its id is this bit, then the inode of its PID namespace, then its process ID. */
-#define UNMARKED (UINT64_C(1) << 60)
+#define UNMARKED (UINT64_C(1) << 54)
 #define PID_BITS 22
 #define PID_MASK ((UINT64_C(1) << PID_BITS) - 1)
 #define NAMESPACE_MASK ((uint64_t)UINT32_MAX << PID_BITS)
@@ -66,30 +62,23 @@ static struct flock byte_of(uint64_t id, short type) {
   return (struct flock){.l_type = type, .l_whence = SEEK_SET, .l_start = (off_t)id, .l_len = 1};
 }
 
-/* A daemon may close every descriptor, and the number may then name another file. */
-static bool has_file(const tg_presence *presence) {
-  struct stat status;
-  return fstat(presence->file, &status) == 0 && status.st_dev == presence->device &&
-         status.st_ino == presence->inode;
-}
-
 bool tg_presence_is_dead(const tg_presence *presence, uint64_t id) {
   if (id == presence->id)
     return false;
-  if (presence->file < 0)
+  if (presence->file->number < 0)
     return true;
   if (id / FIRST_ID != 1) /* an id of neither kind is damage */
     return (id & ~(NAMESPACE_MASK | PID_MASK)) != UNMARKED || is_unmarked_dead(id);
   struct flock lock = byte_of(id, F_WRLCK);
-  return has_file(presence) && fcntl(presence->file, F_OFD_GETLK, &lock) == 0 &&
-         lock.l_type == F_UNLCK;
+  return tg_descriptor_is_ours(presence->file) &&
+         fcntl(presence->file->number, F_OFD_GETLK, &lock) == 0 && lock.l_type == F_UNLCK;
 }
 
 /* The lock belongs to an open file description of its own, which only a mapping keeps open. So
  * closing descriptors cannot drop it. */
 static bool pin_lock(tg_presence *presence) {
   char path[40];
-  snprintf(path, sizeof path, "/proc/self/fd/%d", presence->file);
+  snprintf(path, sizeof path, "/proc/self/fd/%d", presence->file->number);
   int own = open(path, O_RDONLY | O_CLOEXEC);
   if (own < 0)
     return false;
@@ -103,7 +92,7 @@ static bool pin_lock(tg_presence *presence) {
 }
 
 static bool mark(tg_presence *presence) {
-  return has_file(presence) && pin_lock(presence);
+  return tg_descriptor_is_ours(presence->file) && pin_lock(presence);
 }
 
 #endif
@@ -114,81 +103,35 @@ static void unpin(tg_presence *presence) {
   presence->pin = NULL;
 }
 
-/* Each presence gets a new id before the child can use it, or drop the privileges that opening the
- * file again needs. */
-static void renew_in_child(void) {
-  int saved = errno;
-  for (tg_presence *presence = registry; presence; presence = presence->next) {
-    unpin(presence); /* or the child would mask its parent's death */
-    if (presence->file < 0)
-      presence->id++;
-    else if (draw_id(presence, NULL) != TIDEGATE_OK || !mark(presence))
-      presence->id = unmarked_id();
-  }
-  pthread_mutex_unlock(&registry_mutex);
-  errno = saved;
+/* It gets a new id before the child can use it, or drop the privileges that opening the file again
+ * needs. */
+static void renew_in_child(tg_fork_hook *hook) {
+  tg_presence *presence = (tg_presence *)hook;
+  unpin(presence); /* or the child would mask its parent's death */
+  if (presence->file->number < 0)
+    presence->id++;
+  else if (draw_id(presence, NULL) != TIDEGATE_OK || !mark(presence))
+    presence->id = unmarked_id();
 }
 
-static void lock_registry(void) {
-  pthread_mutex_lock(&registry_mutex);
-}
-
-static void unlock_registry(void) {
-  pthread_mutex_unlock(&registry_mutex);
-}
-
-static bool watching_forks;
-
-static void watch_forks(void) {
-  watching_forks = pthread_atfork(lock_registry, unlock_registry, renew_in_child) == 0;
-}
-
-/* The first try is outside the mutex, which an unwatched fork could leave locked in the child. */
-static bool start_watching_forks(void) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, watch_forks);
-  lock_registry();
-  if (!watching_forks)
-    watch_forks();
-  bool watching = watching_forks;
-  unlock_registry();
-  return watching;
-}
-
-tidegate_status tg_presence_open(tg_presence *presence, int file, tidegate_error *error) {
-  if (!start_watching_forks())
+tidegate_status tg_presence_open(tg_presence *presence, const tg_descriptor *file,
+                                 tidegate_error *error) {
+  if (!tg_fork_watch())
     return tg_fail_plainly(error, TIDEGATE_ERR_MEMORY);
-  *presence = (tg_presence){.id = FIRST_ID, .file = file};
-  if (file >= 0) {
-    struct stat about;
-    if (fstat(file, &about))
-      return tg_os_fail(error, "examine", "the store file");
-    presence->device = about.st_dev;
-    presence->inode = about.st_ino;
-    tidegate_status status = draw_id(presence, error);
-    if (status != TIDEGATE_OK)
-      return status;
-  }
-  /* Marking under the mutex keeps a fork from inheriting the descriptor that it opens. */
-  lock_registry();
-  tidegate_status status = TIDEGATE_OK;
-  if (file >= 0 && !mark(presence)) {
+  *presence = (tg_presence){.hook.in_child = renew_in_child, .id = FIRST_ID, .file = file};
+  tidegate_status status = file->number < 0 ? TIDEGATE_OK : draw_id(presence, error);
+  tg_fork_hold_off(); /* or a child could inherit the descriptor that marking opens */
+  if (status == TIDEGATE_OK && file->number >= 0 && !mark(presence))
     status = tg_os_fail(error, "lock", "the store file through /proc/self/fd");
-  } else {
-    presence->next = registry;
-    if (registry)
-      registry->previous = presence;
-    registry = presence;
-  }
-  unlock_registry();
+  if (status == TIDEGATE_OK)
+    tg_fork_hook_add(&presence->hook);
+  tg_fork_allow();
   return status;
 }
 
 void tg_presence_close(tg_presence *presence) {
-  lock_registry();
-  *(presence->previous ? &presence->previous->next : &registry) = presence->next;
-  if (presence->next)
-    presence->next->previous = presence->previous;
+  tg_fork_hold_off();
+  tg_fork_hook_remove(&presence->hook);
   unpin(presence);
-  unlock_registry();
+  tg_fork_allow();
 }

@@ -1,4 +1,4 @@
-/* Who holds a lock in a table, and whether they are still alive.
+/* Who holds a lock or a permit in a table, and whether they are still alive.
  *
  * A lock word holds its owner's id, a random number that each process draws when it opens a table
  * and again after a fork. On a shared file, the process also holds a kernel lock on the byte whose
@@ -9,21 +9,21 @@
 #ifndef TG_OS_PRESENCE_H
 #define TG_OS_PRESENCE_H
 
-#include <sys/types.h>
-
 #include <tidegate.h>
 
+#include "os/descriptor.h"
+#include "os/fork.h"
+
 typedef struct tg_presence {
-  uint64_t id; /* never 0, and below 2^62 */
-  int file;    /* -1 for private memory */
-  dev_t device;
-  ino_t inode;
+  tg_fork_hook hook; /* first, so that a hook is its presence */
+  uint64_t id;       /* never 0, and below 2^56 */
+  const tg_descriptor *file;
   void *pin; /* the mapping that keeps the kernel lock, or NULL */
-  struct tg_presence *previous, *next;
 } tg_presence;
 
-/* `file` stays the caller's, and must outlast the presence, which must not move. */
-tidegate_status tg_presence_open(tg_presence *presence, int file, tidegate_error *error);
+/* `file` must outlast the presence, which must not move. */
+tidegate_status tg_presence_open(tg_presence *presence, const tg_descriptor *file,
+                                 tidegate_error *error);
 void tg_presence_close(tg_presence *presence);
 
 /* False whenever it cannot be known. */

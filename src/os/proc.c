@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -39,6 +40,33 @@ tidegate_status tg_boot_read(tg_boot *boot, tidegate_error *error) {
     boot->clock_offset += strtoll(at, NULL, 10) / 1000;
   }
   return status;
+}
+
+/* A container may see its own group as the root, so every level up to that is tried. */
+static uint64_t least_on_path(const char *root, char *group, const char *name, uint64_t bytes) {
+  for (char *end = group + strlen(group); end; end = strrchr(group, '/')) {
+    char path[PATH_MAX], text[32] = "";
+    *end = '\0';
+    snprintf(path, sizeof path, "%s%s/%s", root, group, name);
+    read_small(path, true, text, sizeof text - 1, NULL);
+    uint64_t limit = strtoull(text, NULL, 10);
+    bytes = limit && limit < bytes ? limit : bytes;
+  }
+  return bytes;
+}
+
+uint64_t tg_cgroup_memory(uint64_t bytes) {
+  char text[PATH_MAX / 2] = "", *rest = text;
+  read_small("/proc/self/cgroup", true, text, sizeof text - 1, NULL);
+  for (char *line; (line = strsep(&rest, "\n"));) {
+    char *first_version = strstr(line, ":memory:");
+    if (strncmp(line, "0::", 3) == 0)
+      bytes = least_on_path("/sys/fs/cgroup", line + 3, "memory.max", bytes);
+    else if (first_version)
+      bytes = least_on_path("/sys/fs/cgroup/memory", first_version + strlen(":memory:"),
+                            "memory.limit_in_bytes", bytes);
+  }
+  return bytes;
 }
 
 uint64_t tg_pid_namespace(void) {

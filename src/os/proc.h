@@ -15,6 +15,9 @@ typedef struct tg_boot {
 
 tidegate_status tg_boot_read(tg_boot *boot, tidegate_error *error);
 
+/* The least of `bytes` and the memory that this process's control groups allow. */
+uint64_t tg_cgroup_memory(uint64_t bytes);
+
 /* The inode of this process's PID namespace, or 0 if it cannot be known. */
 uint64_t tg_pid_namespace(void);
 

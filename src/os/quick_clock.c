@@ -40,7 +40,7 @@ void tg_quick_clock_set(tg_quick_clock *clock, uint64_t before, uint64_t nanosec
 int64_t tg_quick_clock_read_afresh(tg_quick_clock *clock) {
   struct timespec time = {0};
   uint64_t before = __builtin_ia32_rdtsc();
-  clock_gettime(CLOCK_BOOTTIME, &time);
+  clock_gettime(TG_STEADY_CLOCK, &time);
   uint64_t after = __builtin_ia32_rdtsc();
   uint64_t nanoseconds = (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
   tg_quick_clock_set(clock, before, nanoseconds, after);

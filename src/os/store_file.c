@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,6 +16,7 @@
 #include "os/os.h"
 
 #define MAX_LINKS 16
+#define PROC_FILE_SYSTEM 0x9fa0
 /* The bytes whose kernel locks stand for setting the file up, and for having it in use. */
 #define SET_UP_BYTE 0
 #define USE_BYTE 1
@@ -94,20 +94,23 @@ int tg_directory_open_private(const char *parent, bool make, char path[PATH_MAX]
   return directory;
 }
 
-tidegate_status tg_file_open_named(const char *name, int *file, tidegate_error *error) {
-  char path[PATH_MAX];
+tidegate_status tg_file_open_named(const char *name, char path[PATH_MAX], int *file,
+                                   tidegate_error *error) {
   int directory = tg_directory_open_private(TG_RAM_DIRECTORY, true, path);
   if (directory < 0)
     return tg_os_fail(error, "make", "a private directory in " TG_RAM_DIRECTORY);
   *file = clear_of_streams(openat(directory, name, OPEN_FLAGS, 0600));
   tidegate_status status = *file < 0 ? tg_os_fail(error, "open the store", name) : TIDEGATE_OK;
   close(directory);
+  size_t length = strlen(path);
+  snprintf(path + length, PATH_MAX - length, "/%s", name);
   return status;
 }
 
 /* A path is followed one name at a time, by descriptor, so that what is checked is what is used. */
 typedef struct walk {
   const char *path;
+  gid_t group;
   tidegate_error *error;
   int directory;
   struct stat about_directory;
@@ -126,11 +129,11 @@ static tidegate_status examine(const walk *self, int entry, const char *name, st
   if (entry < 0 || fstat(entry, about))
     return fail_to_open(self);
   if (self->about_directory.st_mode & S_IWOTH && about->st_uid != geteuid() && about->st_uid != 0 &&
-      about->st_uid != self->about_directory.st_uid)
+      about->st_uid != self->about_directory.st_uid && about->st_gid != self->group)
     return tg_fail(self->error, TIDEGATE_ERR_SYSTEM,
-                   "cannot open the store %.110s: %.40s belongs to another user, in a directory "
-                   "that anyone can write to",
-                   self->path, name);
+                   "cannot open the store %.70s: %.30s belongs to another user, in a directory "
+                   "that anyone can write to; to trust its group, add ?group=%u to the URL",
+                   self->path, name, about->st_gid);
   return TIDEGATE_OK;
 }
 
@@ -171,7 +174,7 @@ static tidegate_status step(walk *self, int *file) {
   if (fstatfs(self->directory, &system))
     return fail_to_open(self);
   /* Only the kernel knows where a link such as /proc/PID/root leads. */
-  int no_follow = system.f_type == PROC_SUPER_MAGIC ? 0 : O_NOFOLLOW;
+  int no_follow = system.f_type == PROC_FILE_SYSTEM ? 0 : O_NOFOLLOW;
   int entry = openat(self->directory, name, O_PATH | O_CLOEXEC | no_follow);
   bool last = !*self->rest;
   struct stat about = {0};
@@ -180,9 +183,14 @@ static tidegate_status step(walk *self, int *file) {
   if (status == TIDEGATE_OK && S_ISLNK(about.st_mode)) {
     status = follow_link(self, entry);
   } else if (status == TIDEGATE_OK && last) {
-    *file = clear_of_streams(
-        openat(self->directory, name, (OPEN_FLAGS & ~O_NOFOLLOW) | no_follow, 0600));
+    /* Under fs.protected_regular, O_CREAT is refused on a trusted user's file too. */
+    int flags = (OPEN_FLAGS & ~O_NOFOLLOW & ~(entry < 0 ? 0 : O_CREAT)) | no_follow;
+    *file = clear_of_streams(openat(self->directory, name, flags, 0600));
     status = examine(self, *file, name, &about); /* it may have been planted since */
+    bool is_new = status == TIDEGATE_OK && about.st_size == 0 && about.st_uid == geteuid();
+    if (is_new && self->group != TG_NO_GROUP &&
+        (fchown(*file, (uid_t)-1, self->group) || fchmod(*file, 0660)))
+      status = tg_os_fail(self->error, "give its group", self->path);
   } else if (status == TIDEGATE_OK) {
     close(self->directory);
     self->directory = entry;
@@ -194,8 +202,8 @@ static tidegate_status step(walk *self, int *file) {
   return status;
 }
 
-tidegate_status tg_file_open_path(const char *path, int *file, tidegate_error *error) {
-  walk self = {.path = path, .error = error};
+tidegate_status tg_file_open_path(const char *path, gid_t group, int *file, tidegate_error *error) {
+  walk self = {.path = path, .group = group, .error = error};
   if (snprintf(self.rest, sizeof self.rest, "%s", path) >= PATH_MAX)
     return tg_fail(error, TIDEGATE_ERR_URL, "the store's path is over %d bytes", PATH_MAX - 1);
   self.directory = open("/", O_PATH | O_CLOEXEC);

@@ -3,6 +3,7 @@
 #define TG_OS_STORE_FILE_H
 
 #include <limits.h>
+#include <sys/types.h>
 
 #include <tidegate.h>
 
@@ -15,10 +16,12 @@ int tg_directory_open_private(const char *parent, bool make, char path[PATH_MAX]
 /* Each of these three opens a file for reading and writing, and creates it empty if need be. */
 
 /* In RAM, in a directory that is this user's alone. `name` has no slash. */
-tidegate_status tg_file_open_named(const char *name, int *file, tidegate_error *error);
+tidegate_status tg_file_open_named(const char *name, char path[PATH_MAX], int *file,
+                                   tidegate_error *error);
 /* Refuses what another user may have planted in a directory that everyone can write to. `path` is
- * absolute. */
-tidegate_status tg_file_open_path(const char *path, int *file, tidegate_error *error);
+ * absolute. The files of `group` are trusted, and a new file becomes the group's. */
+#define TG_NO_GROUP ((gid_t)-1)
+tidegate_status tg_file_open_path(const char *path, gid_t group, int *file, tidegate_error *error);
 /* In RAM, with no name. */
 tidegate_status tg_file_open_anonymous(int *file, tidegate_error *error);
 

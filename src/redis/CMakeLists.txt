@@ -1,13 +1,19 @@
 # The script is compiled in, with the SHA-1 by which Redis knows it.
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS decide.lua)
-file(SHA1 ${CMAKE_CURRENT_SOURCE_DIR}/decide.lua script_sha1)
-file(READ decide.lua script_hex HEX)
+foreach(part common bucket window quota rolling cap ban call)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS lua/${part}.lua)
+  file(READ lua/${part}.lua text)
+  string(APPEND script "${text}")
+endforeach()
+string(REGEX REPLACE "--[^\n]*" "" script "${script}")
+string(REGEX REPLACE "\n[ \n]+" "\n" script "${script}")
+string(SHA1 script_sha1 "${script}")
+string(HEX "${script}" script_hex)
 string(REGEX REPLACE ".." "0x\\0," script_bytes "${script_hex}")
 configure_file(script_text.h.in script_text.h @ONLY)
 
 target_sources(tidegate_objects PRIVATE
-  blake2b.c commands.c exchange.c keys.c location.c lock.c lookup.c replies.c script.c sequence.c
-  servers.c settings.c store.c)
+  arguments.c backlog.c blake2b.c catch_up.c commands.c exchange.c keys.c location.c lookup.c
+  missed.c replies.c script.c sequence.c servers.c settings.c store.c)
 target_include_directories(tidegate_objects PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
 add_library(tidegate_no_transport OBJECT transport/absent.c)
@@ -26,7 +32,7 @@ find_path(HIREDIS_INCLUDE_DIR hiredis/hiredis.h REQUIRED)
 find_library(HIREDIS_LIBRARY hiredis REQUIRED)
 
 add_library(tidegate_transport OBJECT
-  transport/connection.c transport/flight.c transport/names.c transport/pool.c transport/prober.c
+  transport/connection.c transport/names.c transport/pipeline.c transport/pool.c transport/prober.c
   transport/reader.c transport/stream.c transport/sweep.c transport/transport.c)
 target_include_directories(tidegate_transport SYSTEM PRIVATE ${HIREDIS_INCLUDE_DIR})
 target_link_libraries(tidegate_transport PRIVATE tidegate_internal OpenSSL::SSL)

@@ -2,6 +2,8 @@
 #ifndef TG_REDIS_BACKEND_H
 #define TG_REDIS_BACKEND_H
 
+#include "local/outage.h"
+#include "redis/backlog.h"
 #include "redis/servers.h"
 
 /* What an isolated store adds to its prefix: "isolated:", 32 random hex digits and a colon. */
@@ -12,11 +14,22 @@ typedef struct tg_redis {
   tg_settings settings;
   tg_servers *servers;
   struct tg_transport *transport; /* NULL if the caller carries the commands */
+  tg_backlog backlog;
+  _Atomic int64_t offset; /* the server's clock less tg_outage_steady, by its last reply */
   size_t prefix_length;
   char prefix[TG_MAX_PREFIX + TG_ISOLATION_LENGTH + 1];
 } tg_redis;
 
 /* NULL unless the store is Redis. */
-tg_redis *tg_redis_of(const tidegate_store *store);
+static inline tg_redis *tg_redis_of(const tidegate_store *store) {
+  return store && store->kind->remote ? store->backend : NULL;
+}
+
+/* The supplied clock's time, or the server's as far as it is known. Makes `clock` follow that. */
+static inline tg_moment tg_redis_moment(const tg_redis *redis, tg_clock *clock) {
+  clock->is_foreign = true;
+  clock->offset = clock->read ? 0 : redis->offset;
+  return (tg_moment){tg_outage_now(redis->store, clock), clock->offset};
+}
 
 #endif

@@ -5,59 +5,57 @@
 
 #include "core/error.h"
 #include "redis/replies.h"
-#include "redis/script.h"
 
 enum {
-  PROMPT_ATTEMPTS = 4, /* enough for a look-up, MOVED, ASK and NOSCRIPT */
-  MOST_ATTEMPTS = 16,
+  PROMPT_ATTEMPTS = 5, /* enough for a look-up, a probe, MOVED, ASK and NOSCRIPT */
+  /* A slot that is moving refuses several keys unless they all exist. From here on, a run has only
+   * those that it cannot do without. */
+  FIRST_BARE_ATTEMPT = 9,
+  MOST_ATTEMPTS = 17,
   FIRST_DELAY = 500
 };
 
 typedef struct carried_call {
   tidegate_exchange exchange;
-  tidegate_call call;
+  tg_sequence sequence;
   tg_plan plan;
 } carried_call;
 
-static void begin_run(tidegate_exchange *exchange) {
-  exchange->attempts = 0;
-  exchange->in_doubt = exchange->has_target = exchange->asking = exchange->with_text = false;
+static void start(tidegate_exchange *exchange, tg_redis *redis, tg_sequence *sequence) {
+  *exchange = (tidegate_exchange){
+      .redis = redis, .sequence = sequence, .script.redis = redis, .catch_up.redis = redis};
 }
 
-static void start(tidegate_exchange *exchange, tg_redis *redis, bool is_probe) {
-  exchange->redis = redis;
-  exchange->is_probe = is_probe;
-  exchange->probed = false;
-  exchange->deadline = 0;
-  exchange->lookup.guides_left = 0;
-  exchange->awaited = (tg_awaited){0};
-  exchange->commands = (tg_commands){0};
-  begin_run(exchange);
-}
-
-void tg_exchange_start(tidegate_exchange *exchange, tg_redis *redis, tg_plan *plan) {
-  start(exchange, redis, false);
-  tg_sequence_start(&exchange->sequence, redis, plan);
+void tg_exchange_start(tidegate_exchange *exchange, tg_sequence *sequence, tg_plan *plan) {
+  start(exchange, plan->store->backend, sequence);
+  tg_sequence_start(sequence, exchange->redis, plan);
 }
 
 void tg_exchange_end(tidegate_exchange *exchange) {
-  if (exchange->is_probe)
+  tg_catch_up_free(&exchange->catch_up);
+  if (exchange->sequence)
+    tg_sequence_end(exchange->sequence);
+  else
     tg_servers_end_probe(exchange->redis->servers);
+  tg_script_free(&exchange->script);
   tg_commands_free(&exchange->commands);
 }
 
-static bool is_looking_up(const tidegate_exchange *exchange) {
-  return exchange->lookup.guides_left > 0;
-}
-
 static bool is_patient(const tidegate_exchange *exchange) {
-  return exchange->is_probe || exchange->redis->store->options.one_shot;
+  return !exchange->sequence || exchange->redis->store->options.one_shot;
 }
 
 static void abandon_run(tidegate_exchange *exchange, const tidegate_error *fault) {
-  if (!exchange->is_probe)
-    tg_sequence_fail(&exchange->sequence, fault);
-  begin_run(exchange);
+  if (exchange->sequence)
+    tg_sequence_fail(exchange->sequence, fault);
+  exchange->run = (tg_run){0};
+  exchange->tag++;
+}
+
+void tidegate_exchange_unsent(tidegate_exchange *exchange) {
+  tg_catch_up_cancel(&exchange->catch_up, true);
+  if (exchange->sequence && exchange->awaited.answer == TG_TO_RUN)
+    tg_sequence_unwrite(exchange->sequence);
 }
 
 /* ---- Messages -------------------------------------------------------------------------------- */
@@ -67,105 +65,141 @@ static const tidegate_error too_late = {TIDEGATE_ERR_UNAVAILABLE,
 static const tidegate_error unsettled = {
     TIDEGATE_ERR_UNAVAILABLE, "the key's cluster slot was still moving when the timeout came"};
 
-static void write_question(tidegate_exchange *exchange) {
+static tg_purpose write_question(tidegate_exchange *exchange) {
   tidegate_message *message = &exchange->message;
   message->to_sentinel = tg_lookup_write(&exchange->lookup, &exchange->commands, &exchange->target);
-  /* A guide that hangs must leave time for the next. */
-  if (!message->patient && exchange->lookup.guides_left > 1)
+  /* A seed that hangs must leave time for the next. */
+  if (!message->patient && exchange->lookup.seeds_left > 1)
     message->timeout -= message->timeout / 2;
+  return TG_TO_LOOK_UP;
 }
 
-static bool write_probe(tidegate_exchange *exchange, int64_t now) {
-  uint16_t tag;
-  exchange->probed = true;
-  if (!tg_servers_choose_probed(exchange->redis->servers, now, &exchange->target, &tag))
-    return false;
-  tg_script_write_probe(&exchange->commands, exchange->redis, tag);
+/* With the script's text, so that the calls which follow find it loaded. */
+static tg_purpose write_probe(tidegate_exchange *exchange, uint16_t tag) {
+  tg_script_add_probe(&exchange->script, tag);
+  tg_script_write(&exchange->script, &exchange->commands, true);
   exchange->awaited.info = true;
-  return true;
+  return TG_TO_PROBE;
 }
 
-/* False if the run was abandoned, or must wait for a look-up. */
-static bool write_run(tidegate_exchange *exchange) {
+/* The backlog's changes to a call's own keys come before it. */
+static tg_purpose write_run(tidegate_exchange *exchange) {
+  tg_sequence *sequence = exchange->sequence;
+  tg_script *script = &exchange->script;
+  script->is_bare = exchange->run.attempts >= FIRST_BARE_ATTEMPT;
+  for (size_t i = 0; !script->is_bare && i < sequence->plan->decision.count; i++)
+    if (tg_call_has(&sequence->call, i))
+      tg_catch_up_add(&exchange->catch_up, script, sequence->keys[i].tag, &sequence->plan->clock);
+  tg_catch_up_add_rest(&exchange->catch_up, script, &sequence->plan->clock);
+  tg_sequence_write(sequence, script);
+  exchange->awaited.asking = exchange->run.asking;
+  if (exchange->run.asking)
+    tg_commands_add(&exchange->commands, "ASKING");
+  tg_script_write(script, &exchange->commands, exchange->run.with_text);
+  return TG_TO_RUN;
+}
+
+/* A server that was failing gets a probe first, since a charge that is sent into silence can be
+ * neither counted on nor sent again. */
+static tg_purpose route_run(tidegate_exchange *exchange) {
   tidegate_message *message = &exchange->message;
-  int retries = exchange->attempts++ - PROMPT_ATTEMPTS;
+  int retries = exchange->run.attempts++ - PROMPT_ATTEMPTS;
   int64_t delay = retries < 0 ? 0 : (int64_t)FIRST_DELAY << retries;
-  if (delay >= message->timeout || exchange->attempts > MOST_ATTEMPTS) {
+  if (delay >= message->timeout || exchange->run.attempts > MOST_ATTEMPTS) {
     abandon_run(exchange, retries < 0 ? &too_late : &unsettled);
-    return false;
+    return TG_NO_MESSAGE;
   }
 
   tg_servers *servers = exchange->redis->servers;
+  uint16_t tag = tg_sequence_tag(exchange->sequence);
   tidegate_error fault;
   tg_route route = TG_ROUTE_KNOWN;
-  if (!exchange->has_target)
-    route =
-        tg_servers_route(servers, tg_sequence_slot(&exchange->sequence), &exchange->target, &fault);
+  if (!exchange->run.has_target)
+    route = tg_servers_route(servers, tag, &exchange->target, &fault);
   else if (tg_servers_is_closed(servers, &exchange->target, &fault))
     route = TG_ROUTE_CLOSED;
-  if (route == TG_ROUTE_CLOSED) {
+  if (route == TG_ROUTE_IN_DOUBT && !exchange->run.in_doubt &&
+      exchange->redis->settings.layout != TG_SINGLE) {
+    exchange->run.in_doubt = true;
+    route = TG_ROUTE_LOOK_UP;
+  }
+  if (route == TG_ROUTE_CLOSED)
     abandon_run(exchange, &fault);
-    return false;
-  }
-  if (route == TG_ROUTE_IN_DOUBT && !exchange->in_doubt) {
-    exchange->in_doubt = true;
-    if (exchange->redis->settings.layout != TG_SINGLE)
-      route = TG_ROUTE_LOOK_UP;
-  }
-  if (route == TG_ROUTE_LOOK_UP) {
-    tg_lookup_start(&exchange->lookup, exchange->redis);
-    return false;
-  }
+  if (route == TG_ROUTE_LOOK_UP)
+    tg_lookup_start(&exchange->lookup, exchange->redis, true);
+  if (route == TG_ROUTE_CLOSED || route == TG_ROUTE_LOOK_UP)
+    return TG_NO_MESSAGE;
 
   message->delay = delay;
   message->timeout -= message->patient ? 0 : delay;
-  exchange->awaited.asking = exchange->asking;
   exchange->awaited.info = route == TG_ROUTE_FIRST_VISIT;
-  if (exchange->asking)
-    tg_commands_add(&exchange->commands, "ASKING");
-  tg_sequence_write(&exchange->sequence, &exchange->commands, exchange->with_text);
-  return true;
+  return route == TG_ROUTE_IN_DOUBT ? write_probe(exchange, tag) : write_run(exchange);
 }
 
-static bool write_message(tidegate_exchange *exchange, int64_t now) {
-  for (;;) {
-    if (is_looking_up(exchange) && exchange->message.timeout <= 0) {
+/* A probe goes on to take the backlog to the servers that are not failing. */
+static tg_purpose write_backlog(tidegate_exchange *exchange) {
+  tg_redis *redis = exchange->redis;
+  tg_clock clock = tg_store_clock(redis->store);
+  if (!redis->backlog.unsent)
+    return TG_NO_MESSAGE;
+  for (tg_moment moment = tg_redis_moment(redis, &clock);
+       tg_backlog_next_tag(&redis->backlog, &exchange->tag, moment); exchange->tag++) {
+    if (tg_servers_find_sound(redis->servers, (uint16_t)exchange->tag, &exchange->target))
+      tg_catch_up_add(&exchange->catch_up, &exchange->script, (uint16_t)exchange->tag, &clock);
+    if (exchange->catch_up.count) {
+      tg_catch_up_add_rest(&exchange->catch_up, &exchange->script, &clock);
+      tg_script_write(&exchange->script, &exchange->commands, exchange->run.with_text);
+      return TG_TO_RUN;
+    }
+    if (!tg_servers_are_sharded(redis->servers))
+      break;
+  }
+  return TG_NO_MESSAGE;
+}
+
+static tg_purpose write_message(tidegate_exchange *exchange, int64_t now) {
+  for (tg_purpose purpose = TG_NO_MESSAGE;;) {
+    uint16_t tag;
+    if (exchange->lookup.seeds_left && exchange->message.timeout <= 0) {
       tg_lookup_fail(&exchange->lookup, &too_late, true);
-    } else if (is_looking_up(exchange)) {
-      write_question(exchange);
-      return true;
-    } else if (exchange->is_probe) {
-      return !exchange->probed && write_probe(exchange, now);
-    } else if (exchange->sequence.done) {
-      return false;
-    } else if (write_run(exchange)) {
-      return true;
+    } else if (exchange->lookup.seeds_left) {
+      return write_question(exchange);
+    } else if (exchange->sequence) {
+      if (exchange->sequence->done || (purpose = route_run(exchange)))
+        return purpose;
+    } else if (exchange->probed) {
+      return write_backlog(exchange);
+    } else {
+      exchange->probed = true;
+      if (tg_servers_choose_probed(exchange->redis->servers, now, &exchange->target, &tag))
+        return write_probe(exchange, tag);
     }
   }
 }
 
 const tidegate_message *tidegate_exchange_next(tidegate_exchange *exchange, int64_t now) {
-  if (exchange->awaited.answer)
-    tidegate_exchange_fail(exchange, TIDEGATE_ERR_UNAVAILABLE, "no reply came");
+  tidegate_exchange_fail(exchange, TIDEGATE_ERR_UNAVAILABLE, "no reply came");
   if (exchange->deadline == 0 || is_patient(exchange))
     exchange->deadline = now + exchange->redis->store->timeout;
 
   tidegate_message *message = &exchange->message;
   *message =
       (tidegate_message){.timeout = exchange->deadline - now, .patient = is_patient(exchange)};
-  exchange->awaited = (tg_awaited){0};
   tg_commands_clear(&exchange->commands);
-  if (!write_message(exchange, now))
+  exchange->awaited.answer = write_message(exchange, now);
+  if (!exchange->awaited.answer)
     return NULL;
   if (exchange->awaited.info)
     tg_commands_add(&exchange->commands, "INFO", "memory");
   if (exchange->commands.out_of_memory) {
-    exchange->lookup.guides_left = 0;
-    tg_sequence_abort(&exchange->sequence, TIDEGATE_ERR_MEMORY);
+    tidegate_exchange_unsent(exchange);
+    exchange->awaited = (tg_awaited){0};
+    exchange->lookup.seeds_left = 0;
+    if (exchange->sequence)
+      tg_sequence_abort(exchange->sequence, TIDEGATE_ERR_MEMORY);
     return NULL;
   }
 
-  exchange->awaited.answer = true;
   message->host = exchange->target.host;
   message->port = exchange->target.port;
   message->bytes = exchange->commands.bytes;
@@ -176,21 +210,28 @@ const tidegate_message *tidegate_exchange_next(tidegate_exchange *exchange, int6
 
 /* ---- Replies --------------------------------------------------------------------------------- */
 
-void tidegate_exchange_fail(tidegate_exchange *exchange, tidegate_status status,
-                            const char *reason) {
-  bool unanswered = exchange->awaited.answer;
-  exchange->awaited = (tg_awaited){0};
-  if (!unanswered)
-    return;
+static tidegate_error at_target(const tidegate_exchange *exchange, tidegate_status status,
+                                const char *reason) {
   char where[TG_LOCATION_TEXT_SIZE];
   tidegate_error fault;
   tg_error_set(&fault, status == TIDEGATE_ERR_CONFIGURATION ? status : TIDEGATE_ERR_UNAVAILABLE,
                "%s at %s: %s", exchange->message.to_sentinel ? "Sentinel" : "Redis",
                tg_location_format(&exchange->target, where), reason ? reason : "no reply came");
-  if (is_looking_up(exchange)) {
+  return fault;
+}
+
+void tidegate_exchange_fail(tidegate_exchange *exchange, tidegate_status status,
+                            const char *reason) {
+  tg_purpose unanswered = exchange->awaited.answer;
+  exchange->awaited = (tg_awaited){0};
+  if (!unanswered)
+    return;
+  tidegate_error fault = at_target(exchange, status, reason);
+  if (unanswered == TG_TO_LOOK_UP) {
     tg_lookup_fail(&exchange->lookup, &fault, false);
   } else {
-    tg_servers_failed(exchange->redis->servers, &exchange->target, &fault);
+    tg_catch_up_cancel(&exchange->catch_up, false);
+    tg_servers_failed(exchange->redis->servers, &exchange->target, &fault, exchange->sequence);
     abandon_run(exchange, &fault);
   }
 }
@@ -201,41 +242,86 @@ static bool is_redirect(const tidegate_exchange *exchange, const tidegate_reply 
           tg_reply_is_error(reply, "TRYAGAIN"));
 }
 
-static bool follow_redirect(tidegate_exchange *exchange, const tidegate_reply *reply) {
-  exchange->asking = tg_reply_is_error(reply, "ASK ");
-  exchange->has_target = !tg_reply_is_error(reply, "TRYAGAIN");
-  if (exchange->has_target && !tg_reply_redirect(reply, &exchange->target))
+/* The backlog is in no hurry, so a probe leaves a slot that is moving to the next. */
+static void follow_redirect(tidegate_exchange *exchange, const tidegate_reply *reply) {
+  tg_run *run = &exchange->run;
+  tidegate_error fault =
+      at_target(exchange, TIDEGATE_ERR_UNAVAILABLE, "it redirects to no address");
+  run->asking = tg_reply_is_error(reply, "ASK ");
+  run->has_target = !tg_reply_is_error(reply, "TRYAGAIN");
+  bool is_lost = run->has_target && !tg_reply_redirect(reply, &exchange->target);
+  if (run->has_target && !run->asking)
+    tg_servers_moved(exchange->redis->servers,
+                     exchange->sequence ? tg_sequence_tag(exchange->sequence)
+                                        : (uint16_t)exchange->tag,
+                     is_lost ? NULL : &exchange->target);
+  if (is_lost || !exchange->sequence)
+    abandon_run(exchange, &fault);
+}
+
+/* False unless the error is one that leaves the server in good standing. */
+static bool take_refusal(tidegate_exchange *exchange, const tidegate_reply *reply) {
+  tg_servers *servers = exchange->redis->servers;
+  tidegate_error fault;
+  if (is_redirect(exchange, reply)) {
+    follow_redirect(exchange, reply);
+  } else if (tg_reply_is_error(reply, "NOSCRIPT") && !exchange->run.with_text) {
+    exchange->run.with_text = true;
+  } else if (tg_reply_is_error(reply, "CROSSSLOT") && exchange->run.attempts < PROMPT_ATTEMPTS) {
+    exchange->run.attempts += !exchange->sequence;
+    tg_servers_are_found_sharded(servers);
+    if (exchange->sequence && exchange->sequence->part_count == 1)
+      tg_sequence_divide(exchange->sequence);
+  } else if (tg_reply_refuses_cap(reply, &fault)) {
+    fault = at_target(exchange, fault.status, fault.message);
+    abandon_run(exchange, &fault);
+  } else {
     return false;
-  if (exchange->has_target && !exchange->asking)
-    tg_servers_moved(exchange->redis->servers, tg_sequence_slot(&exchange->sequence),
-                     &exchange->target);
+  }
   return true;
 }
 
-/* A run is tried again only after an error which says that the script did not start. */
+static void set_clock(tg_redis *redis, int64_t now) {
+  if (!redis->store->options.clock)
+    atomic_store_explicit(&redis->offset, now - tg_outage_steady(redis->store),
+                          memory_order_relaxed);
+}
+
+static bool take_run(tidegate_exchange *exchange, tg_script_reply *reply) {
+  tg_sequence *sequence = exchange->sequence;
+  int64_t now;
+  if (!tg_catch_up_read(&exchange->catch_up, reply) ||
+      (sequence && !tg_sequence_reply(sequence, reply, &now)))
+    return false;
+  if (sequence)
+    set_clock(exchange->redis, now);
+  if (!sequence || sequence->done || sequence->call.instants.wanted < 0)
+    exchange->run = (tg_run){0};
+  return true;
+}
+
+static bool take_probe(tidegate_exchange *exchange, const tidegate_reply *reply,
+                       tg_script_reply *text) {
+  tg_script_outcome outcome;
+  if (tg_script_read_probe(text, &outcome) && !text->length)
+    set_clock(exchange->redis, outcome.now);
+  else if (!is_redirect(exchange, reply))
+    return false;
+  tg_servers_answered(exchange->redis->servers, &exchange->target);
+  return true;
+}
+
 static bool take_answer(tidegate_exchange *exchange, const tidegate_reply *reply,
                         tidegate_error *fault) {
-  if (is_looking_up(exchange))
+  if (exchange->awaited.answer == TG_TO_LOOK_UP)
     return tg_lookup_reply(&exchange->lookup, reply, fault);
-  if (exchange->is_probe) {
-    if (tg_script_read_probe(reply) || is_redirect(exchange, reply)) {
-      tg_servers_answered(exchange->redis->servers, &exchange->target);
-      return true;
-    }
-  } else if (is_redirect(exchange, reply)) {
-    tg_error_set(fault, TIDEGATE_ERR_UNAVAILABLE, "it redirects to no address");
-    return follow_redirect(exchange, reply);
-  } else if (tg_reply_is_error(reply, "NOSCRIPT") && !exchange->with_text) {
-    exchange->with_text = true;
-    return true;
-  } else if (tg_sequence_reply(&exchange->sequence, reply)) {
-    if (exchange->in_doubt)
-      tg_servers_answered(exchange->redis->servers, &exchange->target);
-    begin_run(exchange);
-    return true;
-  }
-  tg_reply_fault(reply, fault);
-  return false;
+  tg_script_reply text = {reply->text, reply->kind == TIDEGATE_REPLY_STRING ? reply->length : 0};
+  bool is_taken = exchange->awaited.answer == TG_TO_PROBE ? take_probe(exchange, reply, &text)
+                  : reply->kind == TIDEGATE_REPLY_ERROR   ? take_refusal(exchange, reply)
+                                                          : take_run(exchange, &text);
+  if (!is_taken)
+    tg_reply_fault(reply, fault);
+  return is_taken;
 }
 
 bool tidegate_exchange_reply(tidegate_exchange *exchange, const tidegate_reply *reply) {
@@ -247,8 +333,10 @@ bool tidegate_exchange_reply(tidegate_exchange *exchange, const tidegate_reply *
       return true;
     tg_reply_fault(reply, &fault);
   } else if (awaited->answer) {
+    if (tg_reply_shows_no_change(reply))
+      tidegate_exchange_unsent(exchange);
     if (take_answer(exchange, reply, &fault)) {
-      awaited->answer = false;
+      awaited->answer = TG_NO_MESSAGE;
       return true;
     }
   } else {
@@ -265,59 +353,42 @@ bool tidegate_exchange_reply(tidegate_exchange *exchange, const tidegate_reply *
 
 /* ---- Opening and closing --------------------------------------------------------------------- */
 
-static tidegate_status start_call(carried_call *carried, const tidegate_call *call,
-                                  tidegate_error *error) {
-  tidegate_status status = tg_plan_make(call, &carried->plan, error);
-  if (status != TIDEGATE_OK)
-    return status;
-  tg_redis *redis = tg_redis_of(call->items[0].limiter->store);
-  if (!redis)
-    return tg_fail(error, TIDEGATE_ERR_ARGUMENT, "an exchange needs a Redis store");
-  carried->call = *call;
-  tg_exchange_start(&carried->exchange, redis, &carried->plan);
-  if (tg_call_is_for_fallback(call))
-    tg_sequence_abort(&carried->exchange.sequence, TIDEGATE_ERR_UNAVAILABLE);
-  return TIDEGATE_OK;
-}
-
 tidegate_exchange *tidegate_exchange_open(const tidegate_call *call, tidegate_error *error) {
   carried_call *carried = malloc(sizeof *carried);
-  if (!carried) {
-    tg_fail_plainly(error, TIDEGATE_ERR_MEMORY);
-    return NULL;
-  }
-  if (start_call(carried, call, error) != TIDEGATE_OK) {
+  tidegate_status status = carried ? tg_plan_make(call, &carried->plan, error)
+                                   : tg_fail_plainly(error, TIDEGATE_ERR_MEMORY);
+  if (status == TIDEGATE_OK && !tg_redis_of(carried->plan.store))
+    status = tg_fail(error, TIDEGATE_ERR_ARGUMENT, "an exchange needs a Redis store");
+  if (status != TIDEGATE_OK) {
     free(carried);
     return NULL;
   }
+  tg_exchange_start(&carried->exchange, &carried->sequence, &carried->plan);
   return &carried->exchange;
 }
 
 tidegate_exchange *tidegate_exchange_open_probe(tidegate_store *store, int64_t now) {
   tg_redis *redis = tg_redis_of(store);
   bool look_up;
-  if (!redis || !tg_servers_begin_probe(redis->servers, now, &look_up))
+  if (!redis || !tg_servers_begin_probe(redis->servers, now, redis->backlog.unsent, &look_up))
     return NULL;
   tidegate_exchange *probe = malloc(sizeof *probe);
   if (!probe) {
     tg_servers_end_probe(redis->servers);
     return NULL;
   }
-  start(probe, redis, true);
+  start(probe, redis, NULL);
   if (look_up)
-    tg_lookup_start(&probe->lookup, redis);
+    tg_lookup_start(&probe->lookup, redis, false);
   return probe;
 }
 
 tidegate_status tidegate_exchange_finish(tidegate_exchange *exchange, tidegate_result *result,
                                          tidegate_error *error) {
-  if (!exchange || !result || exchange->is_probe || !exchange->sequence.done)
+  tg_sequence *sequence = exchange ? exchange->sequence : NULL;
+  if (!sequence || !result || !sequence->done)
     return tg_fail(error, TIDEGATE_ERR_ARGUMENT, "the exchange has no result to give");
-  carried_call *carried = (carried_call *)exchange;
-  tidegate_error fault;
-  tidegate_status status = tg_sequence_outcome(&exchange->sequence, result, &fault);
-  status = tg_plan_finish(&carried->call, &carried->plan, status, result, &fault);
-  return status == TIDEGATE_OK ? status : tg_fail(error, status, "%s", fault.message);
+  return tg_plan_finish(sequence->plan, tg_sequence_finish(sequence, result, error), result);
 }
 
 void tidegate_exchange_close(tidegate_exchange *exchange) {

@@ -1,15 +1,30 @@
 #include "redis/keys.h"
 
+#include "store/identity.h"
+#include "store/plan.h"
+
 #define FORMAT_VERSION '1'
 enum { TAG_DIGITS = 4 };
 
-void tg_keys_make(const tidegate_item *item, tg_key *keys) {
-  unsigned char owner[TG_DIGEST_SIZE + TG_MAX_IDENTITY];
-  tg_blake2b(item->key, item->key_length, owner);
-  for (size_t i = 0; i < item->limiter->rule.count; i++) {
-    size_t length = tg_limiter_identity(item->limiter, i, owner + TG_DIGEST_SIZE);
+void tg_keys_make(const tg_plan *plan, tg_key *keys) {
+  const tg_check *checks = plan->decision.checks;
+  unsigned char owner[TG_DIGEST_SIZE + TG_MAX_IDENTITY], *identity = owner + TG_DIGEST_SIZE;
+  for (size_t i = 0; i < plan->decision.count; i++) {
+    const tidegate_item *item = &plan->call.items[checks[i].item];
+    size_t index = checks[i].index;
+    if (i == 0 || checks[i].item != checks[i - 1].item)
+      tg_blake2b(item->key, item->key_length, owner);
     keys[i].tag = (uint16_t)(owner[0] << 8 | owner[1]);
-    tg_blake2b(owner, TG_DIGEST_SIZE + length, keys[i].digest);
+    tg_blake2b(owner,
+               TG_DIGEST_SIZE +
+                   tg_limiter_identity(item->limiter, index, TG_PRESENT_IDENTITY, identity),
+               keys[i].digest);
+    keys[i].has_old = tg_identity_has_changed(item->limiter, index);
+    if (keys[i].has_old)
+      tg_blake2b(owner,
+                 TG_DIGEST_SIZE +
+                     tg_limiter_identity(item->limiter, index, TG_VERSION1_IDENTITY, identity),
+                 keys[i].old_digest);
   }
 }
 
@@ -19,14 +34,14 @@ static char *put_hex(char *text, unsigned number, int digits) {
   return text;
 }
 
-void tg_key_format(const tg_key *key, char suffix[TG_KEY_SUFFIX_SIZE]) {
+void tg_key_format(uint16_t tag, const unsigned char *digest, char suffix[TG_KEY_SUFFIX_SIZE]) {
   *suffix++ = FORMAT_VERSION;
   *suffix++ = ':';
   *suffix++ = '{';
-  suffix = put_hex(suffix, key->tag, TAG_DIGITS);
+  suffix = put_hex(suffix, tag, TAG_DIGITS);
   *suffix++ = '}';
   for (size_t i = 0; i < TG_DIGEST_SIZE; i++)
-    suffix = put_hex(suffix, key->digest[i], 2);
+    suffix = put_hex(suffix, digest[i], 2);
 }
 
 /* Redis Cluster takes the XMODEM CRC-16 of the text between the braces. */

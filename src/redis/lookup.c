@@ -3,8 +3,9 @@
 #include "core/error.h"
 #include "redis/replies.h"
 
-void tg_lookup_start(tg_lookup *lookup, tg_redis *redis) {
-  *lookup = (tg_lookup){.redis = redis, .guides_left = redis->settings.seed_count};
+void tg_lookup_start(tg_lookup *lookup, tg_redis *redis, bool by_call) {
+  *lookup =
+      (tg_lookup){.redis = redis, .by_call = by_call, .seeds_left = redis->settings.seed_count};
 }
 
 bool tg_lookup_write(tg_lookup *lookup, tg_commands *commands, tg_location *target) {
@@ -14,8 +15,8 @@ bool tg_lookup_write(tg_lookup *lookup, tg_commands *commands, tg_location *targ
     tg_commands_add(commands, "ROLE");
     return false;
   }
-  tg_servers_guide(lookup->redis->servers, &lookup->guide);
-  *target = lookup->guide;
+  tg_servers_seed(lookup->redis->servers, &lookup->seed);
+  *target = lookup->seed;
   if (settings->layout == TG_CLUSTER)
     tg_commands_add(commands, "CLUSTER", "SLOTS");
   else
@@ -27,7 +28,7 @@ static bool read_sentinel(tg_lookup *lookup, const tidegate_reply *reply, tidega
   if (tg_reply_primary(reply, &lookup->candidate)) {
     lookup->confirming = !tg_servers_is_owner(lookup->redis->servers, 0, &lookup->candidate);
     if (!lookup->confirming)
-      lookup->guides_left = 0;
+      lookup->seeds_left = 0;
     return true;
   }
   if (reply->kind == TIDEGATE_REPLY_NIL)
@@ -43,10 +44,15 @@ bool tg_lookup_reply(tg_lookup *lookup, const tidegate_reply *reply, tidegate_er
   if (!lookup->confirming && lookup->redis->settings.layout == TG_SENTINEL)
     return read_sentinel(lookup, reply, fault);
   if (lookup->confirming ? tg_reply_may_be_primary(reply)
-                         : tg_servers_map(servers, reply, &lookup->guide)) {
+                         : tg_servers_map(servers, reply, &lookup->seed)) {
     if (lookup->confirming)
       tg_servers_moved(servers, 0, &lookup->candidate);
-    lookup->guides_left = 0;
+    lookup->seeds_left = 0;
+    return true;
+  }
+  if (!lookup->confirming && tg_reply_refuses_command(reply)) {
+    tg_servers_leave_to(servers, &lookup->seed);
+    lookup->seeds_left = 0;
     return true;
   }
   if (reply->kind == TIDEGATE_REPLY_ARRAY)
@@ -60,9 +66,9 @@ bool tg_lookup_reply(tg_lookup *lookup, const tidegate_reply *reply, tidegate_er
 void tg_lookup_fail(tg_lookup *lookup, const tidegate_error *fault, bool give_up) {
   if (lookup->fault.status != TIDEGATE_ERR_CONFIGURATION)
     lookup->fault = *fault;
-  tg_servers_guide_failed(lookup->redis->servers, &lookup->guide);
+  tg_servers_seed_failed(lookup->redis->servers, &lookup->seed);
   lookup->confirming = false;
-  lookup->guides_left = give_up ? 0 : lookup->guides_left - 1;
-  if (lookup->guides_left == 0)
-    tg_servers_lost(lookup->redis->servers, &lookup->fault);
+  lookup->seeds_left = give_up ? 0 : lookup->seeds_left - 1;
+  if (lookup->seeds_left == 0)
+    tg_servers_lost(lookup->redis->servers, &lookup->fault, lookup->by_call);
 }

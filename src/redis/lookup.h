@@ -1,4 +1,4 @@
-/* Asking guides, one after another, who holds the slots. */
+/* Asking seeds, one after another, who holds the slots. */
 #ifndef TG_REDIS_LOOKUP_H
 #define TG_REDIS_LOOKUP_H
 
@@ -7,14 +7,15 @@
 
 typedef struct tg_lookup {
   tg_redis *redis;
-  size_t guides_left; /* 0 once the look-up is over */
-  tg_location guide;
+  bool by_call;      /* as opposed to a probe */
+  size_t seeds_left; /* 0 once the look-up is over */
+  tg_location seed;
   bool confirming; /* that `candidate`, which Sentinel named, knows itself to be the primary */
   tg_location candidate;
   tidegate_error fault; /* the most telling so far */
 } tg_lookup;
 
-void tg_lookup_start(tg_lookup *lookup, tg_redis *redis);
+void tg_lookup_start(tg_lookup *lookup, tg_redis *redis, bool by_call);
 
 /* Adds the next question and says whom it is for. Returns whether that is a Sentinel. */
 bool tg_lookup_write(tg_lookup *lookup, tg_commands *commands, tg_location *target);
@@ -22,7 +23,7 @@ bool tg_lookup_write(tg_lookup *lookup, tg_commands *commands, tg_location *targ
 /* False if the reply is of no use. Then `fault` says why, and tg_lookup_fail must follow. */
 bool tg_lookup_reply(tg_lookup *lookup, const tidegate_reply *reply, tidegate_error *fault);
 
-/* Moves on to the next guide, unless `give_up` is set. */
+/* Moves on to the next seed, unless `give_up` is set. */
 void tg_lookup_fail(tg_lookup *lookup, const tidegate_error *fault, bool give_up);
 
 #endif

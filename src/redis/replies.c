@@ -46,7 +46,7 @@ static const struct {
     {"syntax error", "the server is older than Redis 6.2"},
     {"cluster support disabled", "the server is not in a cluster: use redis://"},
     {"MOVED ", "the server is in a cluster: use redis+cluster://"},
-    {"CROSSSLOT", "the server is in a cluster: use redis+cluster://"},
+    {"CROSSSLOT", NULL},
 };
 
 void tg_reply_fault(const tidegate_reply *reply, tidegate_error *fault) {
@@ -66,6 +66,53 @@ void tg_reply_fault(const tidegate_reply *reply, tidegate_error *fault) {
       return;
     }
   }
+}
+
+static bool is_error_with(const tidegate_reply *reply, const char *const *signs) {
+  while (reply->kind == TIDEGATE_REPLY_ERROR && *signs && !find(reply, *signs))
+    signs++;
+  return reply->kind == TIDEGATE_REPLY_ERROR && *signs;
+}
+
+bool tg_reply_shows_no_change(const tidegate_reply *reply) {
+  static const char *const signs[] = {"ASK ",        "TRYAGAIN",
+                                      "NOSCRIPT",    "LOADING",
+                                      "BUSY",        "OOM ",
+                                      "READONLY",    "MASTERDOWN",
+                                      "CLUSTERDOWN", "NOREPLICAS",
+                                      "MISCONF",     "REFUSED Z",
+                                      "REFUSED P",   "max number of clients",
+                                      NULL};
+  tidegate_error fault = {TIDEGATE_OK, ""};
+  if (reply->kind == TIDEGATE_REPLY_ERROR)
+    tg_reply_fault(reply, &fault);
+  return fault.status == TIDEGATE_ERR_CONFIGURATION || is_error_with(reply, signs);
+}
+
+bool tg_reply_refuses_command(const tidegate_reply *reply) {
+  static const char *const signs[] = {"NOPERM",
+                                      "nknown command",
+                                      "nknown subcommand",
+                                      "command is not allowed",
+                                      "not supported",
+                                      "unsupported command",
+                                      NULL};
+  return is_error_with(reply, signs);
+}
+
+bool tg_reply_refuses_cap(const tidegate_reply *reply, tidegate_error *fault) {
+  static const char *const commands[] = {"ZCOUNT", "ZADD", "ZREMRANGEBYSCORE",
+                                         "ZREM",   "PTTL", "PEXPIRE"};
+  for (size_t i = 0; reply->kind == TIDEGATE_REPLY_ERROR && i < sizeof commands / sizeof *commands;
+       i++)
+    if (find(reply, "REFUSED ") && find(reply, commands[i])) {
+      tg_error_set(
+          fault, TIDEGATE_ERR_CONFIGURATION,
+          "the ACL refuses %s: a cap needs +zcount +zadd +zrem +zremrangebyscore +pttl +pexpire",
+          commands[i]);
+      return true;
+    }
+  return false;
 }
 
 /* A node that is set not to give out hosts means the one by which it was reached. */
@@ -94,6 +141,9 @@ bool tg_reply_slot_range(const tidegate_reply *element, const tg_location *sende
     return false;
   range->first = (size_t)first->integer;
   range->last = (size_t)last->integer;
+  range->has_owner = !(starts_with(host, TIDEGATE_REPLY_STRING, "?") && host->length == 1);
+  if (!range->has_owner)
+    return true;
   if (host->kind == TIDEGATE_REPLY_STRING && host->length > 0)
     return tg_location_set(&range->owner, host->text, host->length, port->integer);
   return tg_location_set(&range->owner, sender->host, strlen(sender->host), port->integer);

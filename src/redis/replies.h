@@ -13,11 +13,22 @@ bool tg_reply_is_error(const tidegate_reply *reply, const char *code);
  * otherwise ERR_UNAVAILABLE. */
 void tg_reply_fault(const tidegate_reply *reply, tidegate_error *fault);
 
+/* Whether it is an error after which the script has surely written nothing. A proxy's own errors
+ * leave that open. */
+bool tg_reply_shows_no_change(const tidegate_reply *reply);
+
+/* Whether the server does not offer the command, or not to this user. */
+bool tg_reply_refuses_command(const tidegate_reply *reply);
+
+/* Whether the ACL has refused one of a cap's commands. `fault` then says which. */
+bool tg_reply_refuses_cap(const tidegate_reply *reply, tidegate_error *fault);
+
 /* Reads where a MOVED or ASK error points. `address` starts as the server that sent it. */
 bool tg_reply_redirect(const tidegate_reply *reply, tg_location *address);
 
 typedef struct tg_slot_range {
   size_t first, last;
+  bool has_owner; /* whose address is known */
   tg_location owner;
 } tg_slot_range;
 

@@ -1,123 +1,16 @@
 #include "redis/script.h"
 
 #include <stdio.h>
-#include <string.h>
 
-#include "core/bucket.h"
-#include "core/bytes.h"
-#include "core/window.h"
+#include "core/ban.h"
 #include "script_text.h"
 
-/* These two lists are the script's too. */
-enum { READ, ACQUIRE, ADJUST, PAUSE, HAND_BACK, RESET, PROBE };
-enum { UNTOUCHED, BUCKET, LEAKY, FIXED, SLIDING };
+/* These are the script's too. */
+enum { ADMIT = 1, TRY, CORRECT, HAND_BACK, RESET, PROBE };
+enum { IS_LEAKY = 1, HAS_OLD_KEY = 2 };
+enum { NUMBER_SIZE = 8, HEAD_SIZE = 3 + 3 * NUMBER_SIZE, CHECK_SIZE = 4 + 6 * NUMBER_SIZE };
 
-enum { NUMBER_SIZE = 8, STATE_SIZE = 3 * NUMBER_SIZE };
-
-/* Later than any state's `until`, and exact as a double. */
-#define BEYOND (TG_LAST_INSTANT + 4 * TG_HORIZON)
-
-/* The operation and the time, then:
- *   ACQUIRE    the longest wait for a turn, and the longest queue
- *   ADJUST     the most that a charge may leave owing
- *   HAND_BACK  when the turn comes */
-typedef struct call_numbers {
-  int64_t values[4];
-} call_numbers;
-
-/* For HAND_BACK, the booked state and the one to restore. Otherwise the kind and N, then:
- *   a window's ACQUIRE or ADJUST  W, the cost or delta, and when a refunded cost was charged
- *   a bucket's ACQUIRE            the cost's time, and the most that may be owed beforehand
- *   a bucket's ADJUST             the delta's time, and when a refunded cost would be paid off
- *   a bucket's PAUSE              the least to owe
- * Each of a bucket's times is a tg_span, so the script need not multiply. */
-typedef struct key_numbers {
-  int64_t values[6];
-} key_numbers;
-
-static int64_t kind_of(const tg_limit *limit) {
-  if (tg_is_window(limit->algorithm))
-    return tg_window_slides(limit) ? SLIDING : FIXED;
-  if (limit->count == 0)
-    return UNTOUCHED;
-  return limit->algorithm == TIDEGATE_LEAKY_BUCKET ? LEAKY : BUCKET;
-}
-
-static key_numbers for_acquire(const tg_limit *limit, int64_t cost) {
-  if (cost == 0)
-    return (key_numbers){{UNTOUCHED}};
-  if (tg_is_window(limit->algorithm))
-    return (key_numbers){{kind_of(limit), limit->count, limit->window, cost}};
-  tg_span price = tg_bucket_time_for(limit, cost);
-  tg_span room = tg_bucket_time_for(limit, tg_max(limit->capacity - cost, 0));
-  return (key_numbers){
-      {kind_of(limit), limit->count, price.whole, price.slack, room.whole, room.slack}};
-}
-
-static key_numbers for_adjust(const tg_limit *limit, int64_t delta, int64_t charged_at,
-                              tg_span paid_at) {
-  if (delta == 0 || kind_of(limit) == UNTOUCHED)
-    return (key_numbers){{UNTOUCHED}};
-  int64_t sign = delta < 0 ? -1 : 1;
-  int64_t units = sign * delta;
-  if (tg_is_window(limit->algorithm))
-    return (key_numbers){{kind_of(limit), limit->count, limit->window,
-                          sign * tg_min(units, TIDEGATE_MAX_COUNT), charged_at}};
-  tg_span change = tg_product(units, limit->window) < tg_product(BEYOND, limit->count)
-                       ? tg_bucket_time_for(limit, units)
-                       : (tg_span){BEYOND, 0};
-  return (key_numbers){{BUCKET, limit->count, sign * change.whole, sign * change.slack,
-                        paid_at.whole, paid_at.slack}};
-}
-
-static key_numbers for_undo(const tg_check *check) {
-  const tg_limit *limit = check->limit;
-  return for_adjust(limit, -check->cost, check->after.until - tg_window_life(limit),
-                    (tg_span){check->after.until, check->after.count});
-}
-
-static key_numbers for_commit(const tg_decision *decision, const tg_check *check) {
-  const tg_limit *limit = check->limit;
-  switch (decision->operation) {
-  case TIDEGATE_ACQUIRE:
-    return for_acquire(limit, check->cost);
-  case TIDEGATE_ADJUST:
-    return for_adjust(limit, check->cost, decision->argument, (tg_span){BEYOND, 0});
-  case TIDEGATE_PAUSE:
-    if (kind_of(limit) != BUCKET && kind_of(limit) != LEAKY)
-      break;
-    return (key_numbers){{BUCKET, limit->count, decision->argument + limit->tolerance.whole,
-                          limit->tolerance.slack}};
-  case TIDEGATE_HAND_BACK:
-    return (key_numbers){{check->booked.until, check->booked.count, check->booked.previous,
-                          check->restore.until, check->restore.count, check->restore.previous}};
-  default:
-    break;
-  }
-  return (key_numbers){{UNTOUCHED}};
-}
-
-static call_numbers for_call(const tg_decision *decision, tg_intent intent, int64_t now) {
-  if (intent != TG_COMMIT)
-    return (call_numbers){{intent == TG_UNDO ? ADJUST : READ, now}};
-  int64_t longest = tg_min(decision->timeout, TG_HORIZON);
-  bool any_queue = !decision->may_book && decision->timeout == TIDEGATE_FOREVER;
-  switch (decision->operation) {
-  case TIDEGATE_ACQUIRE:
-    return (call_numbers){
-        {ACQUIRE, now, decision->may_book ? longest : 0, any_queue ? BEYOND : longest}};
-  case TIDEGATE_ADJUST:
-    return (call_numbers){{ADJUST, now, TG_HORIZON}};
-  case TIDEGATE_PAUSE:
-    return (call_numbers){{PAUSE, now}};
-  case TIDEGATE_HAND_BACK:
-    return (call_numbers){{HAND_BACK, now, decision->argument}};
-  case TIDEGATE_RESET:
-    return (call_numbers){{RESET, now}};
-  default:
-    return (call_numbers){{READ, now}};
-  }
-}
+/* ---- Writing ---- */
 
 static unsigned char *pack(unsigned char *bytes, const int64_t *values, size_t count) {
   for (size_t i = 0; i < count; i++, bytes += NUMBER_SIZE) {
@@ -129,18 +22,100 @@ static unsigned char *pack(unsigned char *bytes, const int64_t *values, size_t c
   return bytes;
 }
 
-static bool unpack(const char *bytes, int64_t most, int64_t *value) {
-  uint64_t word = tg_load_word(bytes);
-  double number;
-  memcpy(&number, &word, sizeof number);
-  if (!(number >= 0 && number <= (double)most))
-    return false;
-  *value = (int64_t)number;
-  return (double)*value == number;
+/* `numbers` are the time, then the longest wait for a turn and the longest queue, or to hand a turn
+ * back, when it comes. */
+static unsigned char *put_head(unsigned char *bytes, int operation, int checks, bool strikes,
+                               const int64_t numbers[3]) {
+  *bytes++ = (unsigned char)operation;
+  *bytes++ = (unsigned char)checks;
+  *bytes++ = strikes;
+  return pack(bytes, numbers, 3);
 }
 
-static void begin_call(tg_commands *commands, size_t key_count, bool with_text) {
-  tg_commands_begin(commands, key_count + 4);
+static void add_name(tg_script *script, uint16_t tag, const unsigned char *digest) {
+  const tg_redis *redis = script->redis;
+  char name[sizeof redis->prefix + TG_KEY_SUFFIX_SIZE];
+  memcpy(name, redis->prefix, redis->prefix_length);
+  tg_key_format(tag, digest, name + redis->prefix_length);
+  tg_commands_word(&script->keys, name, redis->prefix_length + TG_KEY_SUFFIX_SIZE);
+  script->keys.count++;
+}
+
+static unsigned char *put_check(tg_script *script, unsigned char *bytes, const tg_key *key,
+                                const tg_limit *limit, uint8_t item, tg_arguments arguments) {
+  bool has_old = key->has_old && !script->is_bare;
+  add_name(script, key->tag, key->digest);
+  if (has_old)
+    add_name(script, key->tag, key->old_digest);
+  *bytes++ = (unsigned char)(limit->family + 1);
+  *bytes++ = arguments.action;
+  *bytes++ = item;
+  *bytes++ =
+      (limit->algorithm == TIDEGATE_LEAKY_BUCKET ? IS_LEAKY : 0) | (has_old ? HAS_OLD_KEY : 0);
+  return pack(bytes, arguments.numbers, 6);
+}
+
+static void end_call(tg_script *script, const unsigned char *bytes, const unsigned char *end) {
+  tg_commands_word(&script->calls, bytes, (size_t)(end - bytes));
+  script->calls.count++;
+}
+
+static unsigned char *put_call_head(unsigned char *bytes, const tg_call *call) {
+  const tg_decision *decision = &call->plan->decision;
+  int64_t numbers[3] = {call->plan->clock.read ? call->plan->clock.reading : TG_SERVER_CLOCK};
+  int operation = decision->operation == TIDEGATE_RESET ? RESET : CORRECT;
+  if (decision->operation == TIDEGATE_HAND_BACK) {
+    operation = HAND_BACK;
+    numbers[1] = call->intent == TG_COMMIT ? decision->argument : 0;
+  } else if (decision->operation <= TIDEGATE_PEEK && call->intent != TG_UNDO) {
+    int64_t longest = tg_min(decision->timeout, TG_HORIZON);
+    operation = call->intent == TG_COMMIT ? ADMIT : TRY;
+    numbers[1] = decision->may_book ? longest : 0;
+    numbers[2] = !decision->may_book && decision->timeout == TIDEGATE_FOREVER ? TG_BEYOND : longest;
+  }
+  return put_head(bytes, operation, __builtin_popcountll(call->members), decision->may_strike,
+                  numbers);
+}
+
+void tg_script_add_call(tg_script *script, const tg_call *call) {
+  const tg_plan *plan = call->plan;
+  unsigned char bytes[HEAD_SIZE + TIDEGATE_MAX_CALL_LIMITS * CHECK_SIZE];
+  unsigned char *end = put_call_head(bytes, call);
+  for (size_t i = 0; i < plan->decision.count; i++) {
+    const tg_check *check = &plan->decision.checks[i];
+    if (tg_call_has(call, i))
+      end =
+          put_check(script, end, &call->keys[i], check->limit, check->item,
+                    call->intent == TG_UNDO ? tg_arguments_to_undo(plan, check, call->charged_at)
+                                            : tg_arguments_to_decide(plan, check, call->instants));
+  }
+  end_call(script, bytes, end);
+}
+
+static void add_single(tg_script *script, int operation, int64_t now, const tg_key *key,
+                       const tg_limit *limit, tg_arguments arguments) {
+  unsigned char bytes[HEAD_SIZE + CHECK_SIZE];
+  end_call(script, bytes,
+           put_check(script, put_head(bytes, operation, 1, false, (int64_t[3]){now}), key, limit, 0,
+                     arguments));
+}
+
+void tg_script_add_change(tg_script *script, const tg_change *change, const tg_clock *clock,
+                          int64_t now) {
+  tg_arguments steps[2];
+  for (size_t i = 0, count = tg_arguments_to_add(change, now, steps); i < count; i++)
+    add_single(script, CORRECT, clock->read ? now : TG_SERVER_CLOCK, &change->key, &change->limit,
+               steps[i]);
+}
+
+static const tg_limit probed = {.family = TG_BUCKET};
+
+void tg_script_add_probe(tg_script *script, uint16_t tag) {
+  add_single(script, PROBE, TG_SERVER_CLOCK, &(tg_key){.tag = tag}, &probed, (tg_arguments){0});
+}
+
+void tg_script_write(tg_script *script, tg_commands *commands, bool with_text) {
+  tg_commands_begin(commands, 3 + script->keys.count + script->calls.count);
   if (with_text) {
     tg_commands_word(commands, "EVAL", 4);
     tg_commands_word(commands, script_text, sizeof script_text);
@@ -148,75 +123,151 @@ static void begin_call(tg_commands *commands, size_t key_count, bool with_text) 
     tg_commands_word(commands, "EVALSHA", 7);
     tg_commands_word(commands, script_sha1, sizeof script_sha1 - 1);
   }
-  char digits[8];
-  tg_commands_word(commands, digits, (size_t)snprintf(digits, sizeof digits, "%zu", key_count));
-}
-
-static void add_key(tg_commands *commands, const tg_redis *redis, const tg_key *key) {
-  char name[sizeof redis->prefix + TG_KEY_SUFFIX_SIZE];
-  memcpy(name, redis->prefix, redis->prefix_length);
-  tg_key_format(key, name + redis->prefix_length);
-  tg_commands_word(commands, name, redis->prefix_length + TG_KEY_SUFFIX_SIZE);
-}
-
-static size_t member_count(const tg_run *run) {
-  return (size_t)__builtin_popcountll(run->members);
-}
-
-void tg_script_write(tg_commands *commands, const tg_redis *redis, const tg_run *run,
-                     tg_intent intent, int64_t now, bool with_text) {
-  const tg_decision *decision = run->decision;
-  unsigned char arguments[sizeof(call_numbers) + TIDEGATE_MAX_CALL_LIMITS * sizeof(key_numbers)];
-  call_numbers call = for_call(decision, intent, now);
-  unsigned char *end = pack(arguments, call.values, sizeof call / NUMBER_SIZE);
-  begin_call(commands, member_count(run), with_text);
-  for (size_t i = 0; i < decision->count; i++) {
-    if (!tg_run_has(run, i))
-      continue;
-    add_key(commands, redis, &run->keys[i]);
-    if (intent == TG_READ)
-      continue;
-    const tg_check *check = &decision->checks[i];
-    key_numbers key = intent == TG_UNDO ? for_undo(check) : for_commit(decision, check);
-    end = pack(end, key.values, sizeof key / NUMBER_SIZE);
+  char digits[24];
+  tg_commands_word(commands, digits,
+                   (size_t)snprintf(digits, sizeof digits, "%zu", script->keys.count));
+  commands->out_of_memory |= script->keys.out_of_memory || script->calls.out_of_memory;
+  if (!commands->out_of_memory) {
+    tg_commands_append(commands, script->keys.bytes, script->keys.length);
+    tg_commands_append(commands, script->calls.bytes, script->calls.length);
   }
-  tg_commands_word(commands, arguments, (size_t)(end - arguments));
+  tg_commands_clear(&script->keys);
+  tg_commands_clear(&script->calls);
 }
 
-static bool read_time(const tidegate_reply *reply, size_t key_count, int64_t *now) {
-  return reply->kind == TIDEGATE_REPLY_STRING &&
-         reply->length == NUMBER_SIZE + key_count * STATE_SIZE &&
-         unpack(reply->text, TG_LAST_INSTANT, now);
+void tg_script_free(tg_script *script) {
+  tg_commands_free(&script->keys);
+  tg_commands_free(&script->calls);
 }
 
-bool tg_script_read(const tidegate_reply *reply, const tg_run *run, int64_t *now) {
-  if (!read_time(reply, member_count(run), now))
+/* ---- Reading ---- */
+
+static bool read_between(tg_script_reply *reply, int64_t least, int64_t most, int64_t *value) {
+  if (reply->length < NUMBER_SIZE)
     return false;
-  const char *bytes = reply->text + NUMBER_SIZE;
-  for (size_t i = 0; i < run->decision->count; i++) {
-    if (!tg_run_has(run, i))
-      continue;
-    tg_state *state = &run->decision->checks[i].before;
-    if (!unpack(bytes, BEYOND, &state->until) ||
-        !unpack(bytes + NUMBER_SIZE, TIDEGATE_MAX_COUNT, &state->count) ||
-        !unpack(bytes + 2 * NUMBER_SIZE, TIDEGATE_MAX_COUNT, &state->previous))
+  uint64_t word = tg_load_word(reply->bytes);
+  reply->bytes += NUMBER_SIZE;
+  reply->length -= NUMBER_SIZE;
+  double number;
+  memcpy(&number, &word, sizeof number);
+  if (!(number >= (double)least && number <= (double)most))
+    return false;
+  *value = (int64_t)number;
+  return (double)*value == number;
+}
+
+static bool read_instant(tg_script_reply *reply, int64_t *instant) {
+  return read_between(reply, 0, TG_BEYOND, instant);
+}
+
+static bool read_count(tg_script_reply *reply, int64_t *count) {
+  return read_between(reply, 0, TIDEGATE_MAX_COUNT, count);
+}
+
+/* The newest record is the state's own. */
+static bool read_summary(tg_script_reply *reply, tg_check *check, unsigned char *ring) {
+  const int64_t most_total = INT64_C(1) << 53;
+  uint32_t count = reply->length ? (unsigned char)*reply->bytes : UINT32_MAX;
+  if (count > sizeof(tg_summary) / TG_RECORD_SIZE)
+    return false;
+  *reply = (tg_script_reply){reply->bytes + 1, reply->length - 1};
+  int64_t base, total;
+  if (!read_instant(reply, &check->before.until) || !read_between(reply, 0, most_total, &base))
+    return false;
+  tg_records *list = &check->records;
+  tg_record record = {0};
+  for (total = base; count--; total += record.units) {
+    if (record.units)
+      tg_record_pack(ring + (size_t)TG_RECORD_SIZE * list->length++, record, 0);
+    list->total = total - base;
+    if (!read_instant(reply, &record.tag) ||
+        !read_between(reply, total, base + TG_UNITS_MASK, &record.units))
       return false;
-    bytes += STATE_SIZE;
+    record.units -= total;
   }
+  check->before.count = record.units;
+  list->ring = ring;
+  list->capacity = list->length + 1;
+  list->stored_total = list->total;
   return true;
 }
 
-void tg_script_write_probe(tg_commands *commands, const tg_redis *redis, uint16_t tag) {
-  call_numbers call = {{PROBE, TG_SERVER_CLOCK}};
-  unsigned char arguments[sizeof call];
-  pack(arguments, call.values, sizeof call / NUMBER_SIZE);
-  /* With the text, so that the calls which follow find the script loaded. */
-  begin_call(commands, 1, true);
-  add_key(commands, redis, &(tg_key){.tag = tag});
-  tg_commands_word(commands, arguments, sizeof arguments);
+static bool read_ban(tg_script_reply *reply, tg_state *state) {
+  int64_t until;
+  tg_ban ban;
+  bool is_sound = read_instant(reply, &until) && read_between(reply, 0, until, &ban.end) &&
+                  read_between(reply, 0, TG_BAN_MOST_LEVEL, &ban.level) &&
+                  read_between(reply, 0, 1023, &ban.strikes) &&
+                  read_between(reply, 0, ban.strikes ? until : TG_BEYOND, &ban.closes);
+  if (is_sound)
+    *state = tg_ban_pack(ban, until);
+  return is_sound;
 }
 
-bool tg_script_read_probe(const tidegate_reply *reply) {
-  int64_t now;
-  return read_time(reply, 1, &now);
+static bool read_check(tg_script_reply *reply, tg_check *check, unsigned char *ring) {
+  tg_state *state = &check->before;
+  *state = (tg_state){0};
+  if (tg_has_records(check->limit->family))
+    check->records = (tg_records){0};
+  switch (check->limit->family) {
+  case TG_BUCKET:
+  case TG_QUOTA:
+    return read_instant(reply, &state->until) && read_count(reply, &state->count) &&
+           read_instant(reply, &state->extra);
+  case TG_WINDOW:
+    return read_instant(reply, &state->until) && read_count(reply, &state->count) &&
+           read_count(reply, &state->extra);
+  case TG_ROLLING:
+    return read_summary(reply, check, ring);
+  case TG_CAP:
+    state->until = TG_BEYOND;
+    return read_count(reply, &check->records.stored_total);
+  case TG_BAN:
+    return read_ban(reply, state);
+  }
+  __builtin_unreachable();
+}
+
+static bool read_outcome(tg_script_reply *reply, tg_script_outcome *outcome) {
+  return read_between(reply, 0, TG_LAST_INSTANT, &outcome->now) &&
+         read_between(reply, -1, TG_BEYOND, &outcome->wanted) &&
+         read_between(reply, -TIDEGATE_MAX_COUNT, 2 * TG_BEYOND, &outcome->left_out);
+}
+
+static bool skip_check(tg_script_reply *reply, const tg_limit *limit) {
+  tg_summary ring;
+  return read_check(reply, &(tg_check){.limit = limit}, ring);
+}
+
+bool tg_script_read_call(tg_script_reply *reply, const tg_call *call, tg_script_outcome *outcome) {
+  tg_decision *decision = &call->plan->decision;
+  bool is_sound = read_outcome(reply, outcome);
+  for (size_t i = 0; is_sound && i < decision->count; i++) {
+    tg_check *check = &decision->checks[i];
+    if (!tg_call_has(call, i))
+      continue;
+    check->is_settled = tg_has_records(check->limit->family) && decision->operation > TIDEGATE_PEEK;
+    is_sound = call->intent == TG_UNDO ? skip_check(reply, check->limit)
+                                       : read_check(reply, check, call->summaries[i]);
+  }
+  return is_sound;
+}
+
+bool tg_script_read_change(tg_script_reply *reply, const tg_change *change,
+                           tg_script_outcome *outcome) {
+  const tg_limit *limit = &change->limit;
+  int64_t left_out = 0;
+  for (int steps = (change->taken > 0) + (change->forced > 0); steps--;) {
+    if (!read_outcome(reply, outcome) || !skip_check(reply, limit))
+      return false;
+    left_out += tg_max(outcome->left_out, 0);
+  }
+  outcome->left_out = limit->family == TG_BUCKET
+                          ? tg_scale(left_out, limit->count, limit->window - 1, limit->window)
+                          : left_out;
+  return true;
+}
+
+bool tg_script_read_probe(tg_script_reply *reply, tg_script_outcome *outcome) {
+  return read_outcome(reply, outcome) && skip_check(reply, &probed);
 }

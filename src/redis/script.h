@@ -1,39 +1,72 @@
-/* Calls to decide.lua, and its replies. */
+/* A run of the script in lua/, which makes one or more calls, and its reply. */
 #ifndef TG_REDIS_SCRIPT_H
 #define TG_REDIS_SCRIPT_H
 
+#include "redis/arguments.h"
 #include "redis/backend.h"
 #include "redis/commands.h"
-#include "redis/keys.h"
 
 #define TG_SERVER_CLOCK (-1)
 
+/* All zeros, but for `redis`, has no calls. */
+typedef struct tg_script {
+  const tg_redis *redis;
+  bool is_bare; /* keys have only their present names */
+  tg_commands keys, calls;
+} tg_script;
+
 typedef enum tg_intent {
-  TG_READ,   /* only fetch the states */
+  TG_TRY,    /* change nothing, except by a strike */
   TG_COMMIT, /* carry out the decision */
-  TG_UNDO    /* refund an ACQUIRE that was committed, and left each check's `after` */
+  TG_UNDO    /* refund an ACQUIRE that was committed */
 } tg_intent;
 
-/* Some of a decision's checks, whose keys are in one slot. */
-typedef struct tg_run {
-  tg_decision *decision;
-  const tg_key *keys; /* one for each of the decision's checks */
-  uint64_t members;   /* a bit for each */
-} tg_run;
+/* What the script says of a rolling window, in place of its records. */
+typedef unsigned char tg_summary[10 * TG_RECORD_SIZE];
 
-static inline bool tg_run_has(const tg_run *run, size_t index) {
-  return run->members >> index & 1;
+/* Some of a plan's checks, whose keys are in one slot. */
+typedef struct tg_call {
+  tg_plan *plan;
+  const tg_key *keys; /* one for each of the plan's checks */
+  tg_summary *summaries;
+  uint64_t members; /* a bit for each */
+  tg_intent intent;
+  tg_instants instants;
+  int64_t charged_at; /* for TG_UNDO */
+} tg_call;
+
+static inline bool tg_call_has(const tg_call *call, size_t index) {
+  return call->members >> index & 1;
 }
 
-/* `now` may be TG_SERVER_CLOCK. No cost that is to be committed may be over its limit's most. */
-void tg_script_write(tg_commands *commands, const tg_redis *redis, const tg_run *run,
-                     tg_intent intent, int64_t now, bool with_text);
-
-/* Sets each member's `before`, and the time. False if the reply is not the script's. */
-bool tg_script_read(const tidegate_reply *reply, const tg_run *run, int64_t *now);
-
+void tg_script_add_call(tg_script *script, const tg_call *call);
+/* `clock` says whether `now` is the caller's, or only an estimate of the server's. */
+void tg_script_add_change(tg_script *script, const tg_change *change, const tg_clock *clock,
+                          int64_t now);
 /* A call that changes nothing, and succeeds where a decision on a key with that tag would. */
-void tg_script_write_probe(tg_commands *commands, const tg_redis *redis, uint16_t tag);
-bool tg_script_read_probe(const tidegate_reply *reply);
+void tg_script_add_probe(tg_script *script, uint16_t tag);
+
+/* Adds the command, and leaves the script with no calls. */
+void tg_script_write(tg_script *script, tg_commands *commands, bool with_text);
+void tg_script_free(tg_script *script);
+
+/* The part of a reply that is still to be read. */
+typedef struct tg_script_reply {
+  const char *bytes;
+  size_t length;
+} tg_script_reply;
+
+typedef struct tg_script_outcome {
+  int64_t now;
+  int64_t wanted;   /* unless negative, nothing was done, for lack of this instant's period */
+  int64_t left_out; /* the units of a change. Not 0 if a turn was not handed back */
+} tg_script_outcome;
+
+/* These read the calls' replies in order, and are false for one that is not the script's. Except to
+ * undo, the first sets each member's `before` and records. */
+bool tg_script_read_call(tg_script_reply *reply, const tg_call *call, tg_script_outcome *outcome);
+bool tg_script_read_change(tg_script_reply *reply, const tg_change *change,
+                           tg_script_outcome *outcome);
+bool tg_script_read_probe(tg_script_reply *reply, tg_script_outcome *outcome);
 
 #endif

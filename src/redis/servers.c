@@ -7,7 +7,6 @@
 #include "core/error.h"
 #include "os/os.h"
 #include "redis/keys.h"
-#include "redis/lock.h"
 #include "redis/replies.h"
 
 #define PROBE_INTERVAL (TIDEGATE_SECOND / 4)
@@ -21,7 +20,7 @@ enum { MOST_PRIMARIES = 1024, NOBODY = UINT16_MAX };
 
 typedef struct health {
   tidegate_error fault;
-  int64_t minded_at;     /* when the fault was last found, or kept a call away */
+  int64_t minded_at;     /* when a call last met the fault, or was kept away by it */
   int64_t doubted_until; /* meanwhile calls try for themselves */
 } health;
 
@@ -34,15 +33,17 @@ typedef struct node {
 } node;
 
 struct tg_servers {
+  pthread_mutex_t mutex; /* never held across I/O or a callback */
+  atomic_bool is_sharded;
   tidegate_store *store;
   const tg_settings *settings;
   node *nodes; /* the URL's come first */
   size_t node_count;
   size_t failing; /* nodes with a fault */
-  size_t guide;
+  size_t seed;
   health lost; /* why some slots have no owner. OK until a look-up has been tried */
   bool map_is_stale;
-  int64_t looked_up_at;
+  int64_t looked_up_at, caught_up_at;
   bool probe_requested;
   int64_t probing_until; /* a probe that is still open then counts as abandoned */
   unsigned probing_process;
@@ -106,8 +107,10 @@ static bool is_troubled(const tg_servers *servers) {
   return servers->failing > 0 || servers->lost.fault.status != TIDEGATE_OK;
 }
 
-static health failing_now(const tidegate_error *fault) {
-  return (health){*fault, tg_os_steady(), LONG_AGO};
+static void set_failing(health *known, const tidegate_error *fault, bool by_call) {
+  if (by_call || known->fault.status == TIDEGATE_OK)
+    *known = (health){.minded_at = tg_os_steady(), .doubted_until = LONG_AGO};
+  known->fault = *fault;
 }
 
 /* Whether a call should take the fault as still true, and not wait for the server. */
@@ -129,7 +132,7 @@ static void unlock_and_tell(tg_servers *servers, const tidegate_error *fault) {
   bool ended = servers->outage_told && !is_troubled(servers);
   if (began || ended)
     servers->outage_told = began;
-  tg_redis_unlock();
+  tg_mutex_unlock(&servers->mutex);
   if (began)
     tg_store_notify(servers->store, TIDEGATE_NOTICE_OUTAGE, fault->message);
   if (ended)
@@ -145,11 +148,13 @@ tg_servers *tg_servers_open(tidegate_store *store, const tg_settings *settings) 
     free(nodes);
     return NULL;
   }
+  servers->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+  servers->is_sharded = settings->layout == TG_CLUSTER;
   servers->store = store;
   servers->settings = settings;
   servers->nodes = nodes;
   servers->node_count = settings->seed_count;
-  servers->looked_up_at = servers->probing_until = LONG_AGO;
+  servers->looked_up_at = servers->caught_up_at = servers->probing_until = LONG_AGO;
   servers->slot_count = slot_count;
   for (size_t i = 0; i < settings->seed_count; i++)
     nodes[i].address = settings->seeds[i];
@@ -166,14 +171,40 @@ void tg_servers_close(tg_servers *servers) {
   free(servers);
 }
 
-uint16_t tg_servers_slot(const tg_servers *servers, uint16_t tag) {
+bool tg_servers_are_sharded(const tg_servers *servers) {
+  return servers->is_sharded;
+}
+
+void tg_servers_are_found_sharded(tg_servers *servers) {
+  servers->is_sharded = true;
+}
+
+static uint16_t slot_of(const tg_servers *servers, uint16_t tag) {
   return servers->slot_count == 1 ? 0 : tg_tag_slot(tag);
 }
 
-tg_route tg_servers_route(tg_servers *servers, uint16_t slot, tg_location *owner,
+static node *owner_of(tg_servers *servers, size_t slot) {
+  return servers->owners[slot] == NOBODY ? NULL : &servers->nodes[servers->owners[slot]];
+}
+
+static bool is_sound(const node *server) {
+  return server && server->health.fault.status == TIDEGATE_OK;
+}
+
+bool tg_servers_find_sound(tg_servers *servers, uint16_t tag, tg_location *owner) {
+  tg_mutex_lock(&servers->mutex);
+  const node *server = owner_of(servers, slot_of(servers, tag));
+  bool found = is_sound(server);
+  if (found)
+    *owner = server->address;
+  tg_mutex_unlock(&servers->mutex);
+  return found;
+}
+
+tg_route tg_servers_route(tg_servers *servers, uint16_t tag, tg_location *owner,
                           tidegate_error *fault) {
-  tg_redis_lock();
-  node *server = servers->owners[slot] == NOBODY ? NULL : &servers->nodes[servers->owners[slot]];
+  tg_mutex_lock(&servers->mutex);
+  node *server = owner_of(servers, slot_of(servers, tag));
   tg_route route = TG_ROUTE_LOOK_UP;
   if (keeps_away(servers, server ? &server->health : &servers->lost, fault)) {
     route = TG_ROUTE_CLOSED;
@@ -184,21 +215,21 @@ tg_route tg_servers_route(tg_servers *servers, uint16_t slot, tg_location *owner
                                                        : TG_ROUTE_FIRST_VISIT;
     server->visited = true;
   }
-  tg_redis_unlock();
+  tg_mutex_unlock(&servers->mutex);
   return route;
 }
 
 bool tg_servers_is_closed(tg_servers *servers, const tg_location *address, tidegate_error *fault) {
-  tg_redis_lock();
+  tg_mutex_lock(&servers->mutex);
   node *server = find(servers, address);
   bool closed = server && keeps_away(servers, &server->health, fault);
-  tg_redis_unlock();
+  tg_mutex_unlock(&servers->mutex);
   return closed;
 }
 
-void tg_servers_failed(tg_servers *servers, const tg_location *address,
-                       const tidegate_error *fault) {
-  tg_redis_lock();
+void tg_servers_failed(tg_servers *servers, const tg_location *address, const tidegate_error *fault,
+                       bool by_call) {
+  tg_mutex_lock(&servers->mutex);
   node *server = find(servers, address);
   bool matters = server && server->slots > 0;
   if (matters) {
@@ -206,14 +237,14 @@ void tg_servers_failed(tg_servers *servers, const tg_location *address,
       servers->failing++;
       server->probed_at = LONG_AGO;
     }
-    server->health = failing_now(fault);
+    set_failing(&server->health, fault, by_call);
     server->visited = false;
   }
   unlock_and_tell(servers, matters ? fault : NULL);
 }
 
 void tg_servers_answered(tg_servers *servers, const tg_location *address) {
-  tg_redis_lock();
+  tg_mutex_lock(&servers->mutex);
   node *server = find(servers, address);
   if (server) {
     clear_fault(servers, server);
@@ -223,10 +254,10 @@ void tg_servers_answered(tg_servers *servers, const tg_location *address) {
 }
 
 void tg_servers_evicts(tg_servers *servers, const tg_location *address, const char *policy) {
-  tg_redis_lock();
+  tg_mutex_lock(&servers->mutex);
   bool told = servers->eviction_told;
   servers->eviction_told = true;
-  tg_redis_unlock();
+  tg_mutex_unlock(&servers->mutex);
   if (told)
     return;
   char where[TG_LOCATION_TEXT_SIZE], message[2 * TG_LOCATION_TEXT_SIZE];
@@ -238,40 +269,40 @@ void tg_servers_evicts(tg_servers *servers, const tg_location *address, const ch
 }
 
 bool tg_servers_next_owner(tg_servers *servers, size_t *cursor, tg_location *owner) {
-  tg_redis_lock();
+  tg_mutex_lock(&servers->mutex);
   bool found = false;
   while (!found && *cursor < servers->node_count) {
     const node *server = &servers->nodes[(*cursor)++];
     *owner = server->address;
     found = server->slots > 0 && server->health.fault.status == TIDEGATE_OK;
   }
-  tg_redis_unlock();
+  tg_mutex_unlock(&servers->mutex);
   return found;
 }
 
-static size_t guide_count(const tg_servers *servers) {
+static size_t askable_count(const tg_servers *servers) {
   return servers->settings->layout == TG_CLUSTER ? servers->node_count
                                                  : servers->settings->seed_count;
 }
 
-void tg_servers_guide(tg_servers *servers, tg_location *guide) {
-  tg_redis_lock();
+void tg_servers_seed(tg_servers *servers, tg_location *seed) {
+  tg_mutex_lock(&servers->mutex);
   /* If all are failing, this comes round to where it began. */
-  for (size_t left = guide_count(servers); left > 0; left--) {
-    if (servers->nodes[servers->guide].health.fault.status == TIDEGATE_OK &&
-        !is_spare(servers, servers->guide))
+  for (size_t left = askable_count(servers); left > 0; left--) {
+    if (servers->nodes[servers->seed].health.fault.status == TIDEGATE_OK &&
+        !is_spare(servers, servers->seed))
       break;
-    servers->guide = (servers->guide + 1) % guide_count(servers);
+    servers->seed = (servers->seed + 1) % askable_count(servers);
   }
-  *guide = servers->nodes[servers->guide].address;
-  tg_redis_unlock();
+  *seed = servers->nodes[servers->seed].address;
+  tg_mutex_unlock(&servers->mutex);
 }
 
-void tg_servers_guide_failed(tg_servers *servers, const tg_location *guide) {
-  tg_redis_lock();
-  if (tg_location_is(&servers->nodes[servers->guide].address, guide->host, guide->port))
-    servers->guide = (servers->guide + 1) % guide_count(servers);
-  tg_redis_unlock();
+void tg_servers_seed_failed(tg_servers *servers, const tg_location *seed) {
+  tg_mutex_lock(&servers->mutex);
+  if (tg_location_is(&servers->nodes[servers->seed].address, seed->host, seed->port))
+    servers->seed = (servers->seed + 1) % askable_count(servers);
+  tg_mutex_unlock(&servers->mutex);
 }
 
 static bool is_mapped(const tg_servers *servers) {
@@ -282,28 +313,31 @@ static bool is_mapped(const tg_servers *servers) {
 }
 
 /* Ends a look-up. `fault` is the reason to give if a slot is left without an owner. */
-static void unlock_after_look_up(tg_servers *servers, const tidegate_error *fault) {
+static void unlock_after_look_up(tg_servers *servers, const tidegate_error *fault, bool by_call) {
   bool mapped = is_mapped(servers);
-  servers->lost = mapped ? (health){0} : failing_now(fault);
+  if (mapped)
+    servers->lost = (health){0};
+  else
+    set_failing(&servers->lost, fault, by_call);
   unlock_and_tell(servers, mapped ? NULL : fault);
 }
 
-void tg_servers_lost(tg_servers *servers, const tidegate_error *fault) {
-  tg_redis_lock();
-  unlock_after_look_up(servers, fault);
+void tg_servers_lost(tg_servers *servers, const tidegate_error *fault, bool by_call) {
+  tg_mutex_lock(&servers->mutex);
+  unlock_after_look_up(servers, fault, by_call);
 }
 
 static const tidegate_error unowned = {TIDEGATE_ERR_UNAVAILABLE,
                                        "some of Redis's slots have no known server"};
 
-bool tg_servers_map(tg_servers *servers, const tidegate_reply *reply, const tg_location *guide) {
-  /* A node that has left its cluster answers with no ranges, and is no guide to it. */
+bool tg_servers_map(tg_servers *servers, const tidegate_reply *reply, const tg_location *seed) {
+  /* A node that has left its cluster answers with no ranges, and is no seed to it. */
   if (reply->kind != TIDEGATE_REPLY_ARRAY || reply->length == 0)
     return false;
   bool listed[TG_SLOTS] = {0};
   tg_slot_range range;
   for (size_t i = 0; i < reply->length; i++) {
-    if (!tg_reply_slot_range(&reply->elements[i], guide, &range))
+    if (!tg_reply_slot_range(&reply->elements[i], seed, &range))
       return false;
     for (size_t slot = range.first; slot <= range.last; slot++) {
       if (listed[slot])
@@ -312,10 +346,10 @@ bool tg_servers_map(tg_servers *servers, const tidegate_reply *reply, const tg_l
     }
   }
 
-  tg_redis_lock();
+  tg_mutex_lock(&servers->mutex);
   for (size_t i = 0; i < reply->length; i++) {
-    tg_reply_slot_range(&reply->elements[i], guide, &range);
-    uint16_t owner = enrol(servers, &range.owner);
+    tg_reply_slot_range(&reply->elements[i], seed, &range);
+    uint16_t owner = range.has_owner ? enrol(servers, &range.owner) : NOBODY;
     for (size_t slot = range.first; slot <= range.last; slot++)
       assign(servers, slot, owner);
   }
@@ -323,31 +357,41 @@ bool tg_servers_map(tg_servers *servers, const tidegate_reply *reply, const tg_l
     if (!listed[slot])
       assign(servers, slot, NOBODY);
   servers->map_is_stale = false;
-  unlock_after_look_up(servers, &unowned);
+  unlock_after_look_up(servers, &unowned, true);
   return true;
 }
 
-void tg_servers_moved(tg_servers *servers, uint16_t slot, const tg_location *owner) {
-  tg_redis_lock();
-  assign(servers, slot, enrol(servers, owner));
+void tg_servers_leave_to(tg_servers *servers, const tg_location *seed) {
+  tg_mutex_lock(&servers->mutex);
+  uint16_t owner = enrol(servers, seed);
+  for (size_t slot = 0; slot < servers->slot_count; slot++)
+    if (!is_sound(owner_of(servers, slot)))
+      assign(servers, slot, owner);
+  servers->map_is_stale = false;
+  unlock_after_look_up(servers, &unowned, true);
+}
+
+void tg_servers_moved(tg_servers *servers, uint16_t tag, const tg_location *owner) {
+  tg_mutex_lock(&servers->mutex);
+  assign(servers, slot_of(servers, tag), owner ? enrol(servers, owner) : NOBODY);
   /* Slots seldom move alone. */
   servers->map_is_stale = servers->settings->layout == TG_CLUSTER;
-  unlock_after_look_up(servers, &unowned);
+  unlock_after_look_up(servers, &unowned, true);
 }
 
 bool tg_servers_is_owner(tg_servers *servers, uint16_t slot, const tg_location *address) {
-  tg_redis_lock();
+  tg_mutex_lock(&servers->mutex);
   uint16_t owner = servers->owners[slot];
   bool same = owner != NOBODY &&
               tg_location_is(&servers->nodes[owner].address, address->host, address->port);
-  tg_redis_unlock();
+  tg_mutex_unlock(&servers->mutex);
   return same;
 }
 
 void tg_servers_request_probe(tg_servers *servers) {
-  tg_redis_lock();
+  tg_mutex_lock(&servers->mutex);
   servers->probe_requested = true;
-  tg_redis_unlock();
+  tg_mutex_unlock(&servers->mutex);
 }
 
 static bool look_up_is_due(const tg_servers *servers, int64_t now) {
@@ -371,25 +415,27 @@ static node *due_node(tg_servers *servers, int64_t now) {
   return due;
 }
 
-bool tg_servers_begin_probe(tg_servers *servers, int64_t now, bool *look_up) {
-  tg_redis_lock();
+bool tg_servers_begin_probe(tg_servers *servers, int64_t now, bool has_backlog, bool *look_up) {
+  tg_mutex_lock(&servers->mutex);
   *look_up = look_up_is_due(servers, now);
-  bool open = now < servers->probing_until && servers->probing_process == tg_redis_process();
-  bool begins = !open && (*look_up || servers->probe_requested || due_node(servers, now));
+  bool open = now < servers->probing_until && servers->probing_process == tg_fork_generation();
+  bool begins = !open && (*look_up || servers->probe_requested || due_node(servers, now) ||
+                          (has_backlog && now - servers->caught_up_at >= PROBE_INTERVAL));
   if (begins) {
     int64_t longest_message = servers->settings->endpoint.connect_timeout + servers->store->timeout;
     servers->probing_until = now + 4 * longest_message;
-    servers->probing_process = tg_redis_process();
+    servers->probing_process = tg_fork_generation();
+    servers->caught_up_at = now;
     if (*look_up)
       servers->looked_up_at = now;
   }
-  tg_redis_unlock();
+  tg_mutex_unlock(&servers->mutex);
   return begins;
 }
 
 bool tg_servers_choose_probed(tg_servers *servers, int64_t now, tg_location *address,
                               uint16_t *tag) {
-  tg_redis_lock();
+  tg_mutex_lock(&servers->mutex);
   node *server = due_node(servers, now);
   if (!server && servers->probe_requested && servers->owners[0] != NOBODY)
     server = &servers->nodes[servers->owners[0]];
@@ -398,16 +444,15 @@ bool tg_servers_choose_probed(tg_servers *servers, int64_t now, tg_location *add
     server->probed_at = now;
     *address = server->address;
     *tag = 0;
-    while (*tag < UINT16_MAX &&
-           servers->owners[tg_servers_slot(servers, *tag)] != server - servers->nodes)
+    while (*tag < UINT16_MAX && servers->owners[slot_of(servers, *tag)] != server - servers->nodes)
       ++*tag;
   }
-  tg_redis_unlock();
+  tg_mutex_unlock(&servers->mutex);
   return server != NULL;
 }
 
 void tg_servers_end_probe(tg_servers *servers) {
-  tg_redis_lock();
+  tg_mutex_lock(&servers->mutex);
   servers->probing_until = LONG_AGO;
-  tg_redis_unlock();
+  tg_mutex_unlock(&servers->mutex);
 }

@@ -3,8 +3,8 @@
 #ifndef TG_REDIS_SERVERS_H
 #define TG_REDIS_SERVERS_H
 
-#include "limiter/store.h"
 #include "redis/settings.h"
+#include "store/store.h"
 
 typedef struct tg_servers tg_servers;
 
@@ -12,26 +12,31 @@ typedef struct tg_servers tg_servers;
 tg_servers *tg_servers_open(tidegate_store *store, const tg_settings *settings);
 void tg_servers_close(tg_servers *servers);
 
-uint16_t tg_servers_slot(const tg_servers *servers, uint16_t tag);
+/* Whether the keys of one command must have one tag. Behind a single address, that is found out. */
+bool tg_servers_are_sharded(const tg_servers *servers);
+void tg_servers_are_found_sharded(tg_servers *servers);
 
 typedef enum tg_route {
   TG_ROUTE_KNOWN,
   TG_ROUTE_FIRST_VISIT, /* known, and the caller is the one to ask about its eviction policy */
   TG_ROUTE_IN_DOUBT,    /* it was failing before a quiet spell, and may be back or replaced */
-  TG_ROUTE_LOOK_UP,     /* a guide must be asked */
+  TG_ROUTE_LOOK_UP,     /* a seed must be asked */
   TG_ROUTE_CLOSED       /* do not wait for it: `fault` says why */
 } tg_route;
 
-/* Finds the slot's owner. */
-tg_route tg_servers_route(tg_servers *servers, uint16_t slot, tg_location *owner,
+/* Finds the owner of a tag's slot, for a call. */
+tg_route tg_servers_route(tg_servers *servers, uint16_t tag, tg_location *owner,
                           tidegate_error *fault);
+
+/* The same for a probe. False unless the owner is known, and not failing. */
+bool tg_servers_find_sound(tg_servers *servers, uint16_t tag, tg_location *owner);
 
 /* Whether the server is known to be failing. */
 bool tg_servers_is_closed(tg_servers *servers, const tg_location *address, tidegate_error *fault);
 
 /* Closes the routes to a server until tg_servers_answered. */
-void tg_servers_failed(tg_servers *servers, const tg_location *address,
-                       const tidegate_error *fault);
+void tg_servers_failed(tg_servers *servers, const tg_location *address, const tidegate_error *fault,
+                       bool by_call);
 void tg_servers_answered(tg_servers *servers, const tg_location *address);
 
 /* Warns of an eviction policy, once. */
@@ -40,21 +45,23 @@ void tg_servers_evicts(tg_servers *servers, const tg_location *address, const ch
 /* Lists the servers that hold slots and are not failing. `cursor` starts at 0. */
 bool tg_servers_next_owner(tg_servers *servers, size_t *cursor, tg_location *owner);
 
-/* ---- Look-ups. A guide is a Sentinel or a cluster node: one that knows who holds the slots ----
- */
+/* ---- Look-ups. A seed is a Sentinel or a cluster node, which knows who holds the slots ---- */
 
-/* The guide to ask: the last that answered, or the next after one that did not. */
-void tg_servers_guide(tg_servers *servers, tg_location *guide);
-void tg_servers_guide_failed(tg_servers *servers, const tg_location *guide);
+/* The seed to ask: the last that answered, or the next after one that did not. */
+void tg_servers_seed(tg_servers *servers, tg_location *seed);
+void tg_servers_seed_failed(tg_servers *servers, const tg_location *seed);
 
-/* No guide answered. This closes the routes to slots that have no known owner. */
-void tg_servers_lost(tg_servers *servers, const tidegate_error *fault);
+/* No seed answered. This closes the routes to slots that have no known owner. */
+void tg_servers_lost(tg_servers *servers, const tidegate_error *fault, bool by_call);
 
-/* Takes a guide's answer to CLUSTER SLOTS. False if it is no map. */
-bool tg_servers_map(tg_servers *servers, const tidegate_reply *reply, const tg_location *guide);
+/* Takes a seed's answer to CLUSTER SLOTS. False if it is no map. */
+bool tg_servers_map(tg_servers *servers, const tidegate_reply *reply, const tg_location *seed);
 
-/* Takes a redirect, or Sentinel's word. */
-void tg_servers_moved(tg_servers *servers, uint16_t slot, const tg_location *owner);
+/* For a seed that refuses CLUSTER. It gets the slots that have no sound owner, and can redirect. */
+void tg_servers_leave_to(tg_servers *servers, const tg_location *seed);
+
+/* Takes a redirect, or Sentinel's word. `owner` is NULL if it has no address. */
+void tg_servers_moved(tg_servers *servers, uint16_t tag, const tg_location *owner);
 
 bool tg_servers_is_owner(tg_servers *servers, uint16_t slot, const tg_location *address);
 
@@ -63,8 +70,8 @@ bool tg_servers_is_owner(tg_servers *servers, uint16_t slot, const tg_location *
 /* Makes one due, although nothing has failed, so as to try the settings. */
 void tg_servers_request_probe(tg_servers *servers);
 
-/* Opens a probe if one is due. `look_up` says whether it should begin by asking a guide. */
-bool tg_servers_begin_probe(tg_servers *servers, int64_t now, bool *look_up);
+/* Opens a probe if one is due. `look_up` says whether it should begin by asking a seed. */
+bool tg_servers_begin_probe(tg_servers *servers, int64_t now, bool has_backlog, bool *look_up);
 
 /* The server that the probe should try, if any, and a tag that reaches it. */
 bool tg_servers_choose_probed(tg_servers *servers, int64_t now, tg_location *address,

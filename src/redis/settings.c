@@ -75,8 +75,6 @@ static tidegate_status read_path(tg_settings *settings, tg_url *url, const char 
   settings->endpoint.database = tg_number_parse(number, strlen(number), INT_MAX);
   if (settings->endpoint.database < 0)
     return refuse(error, "the URL's database is not a number, as in redis://HOST/0");
-  if (settings->endpoint.database > 0 && settings->layout == TG_CLUSTER)
-    return refuse(error, "a cluster has only database 0");
   return TIDEGATE_OK;
 }
 

@@ -4,8 +4,8 @@
 
 #include <tidegate.h>
 
-#include "limiter/url.h"
 #include "redis/location.h"
+#include "store/url.h"
 
 #define TG_MAX_PREFIX 128
 #define TG_MAX_SEEDS 64

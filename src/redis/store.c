@@ -6,20 +6,20 @@
 
 #include "core/error.h"
 #include "os/os.h"
+#include "redis/carrier.h"
 #include "redis/exchange.h"
-#include "redis/lock.h"
-#include "redis/transport/transport.h"
 
-static tidegate_status decide(tidegate_store *store, tg_plan *plan, tidegate_result *result,
-                              tidegate_error *error) {
-  tg_redis *redis = store->backend;
+static tidegate_status decide(tg_plan *plan, tidegate_result *result, tidegate_error *error) {
+  tg_redis *redis = plan->store->backend;
   if (!redis->transport)
     return tg_fail(error, TIDEGATE_ERR_UNSUPPORTED, "a carried store takes calls as exchanges");
   tidegate_exchange exchange;
-  tg_exchange_start(&exchange, redis, plan);
+  tg_sequence sequence;
+  tg_exchange_start(&exchange, &sequence, plan);
   tg_transport_carry(redis, &(tidegate_exchange *){&exchange}, 1);
+  tidegate_status status = tg_sequence_finish(&sequence, result, error);
   tg_exchange_end(&exchange);
-  return tg_sequence_outcome(&exchange.sequence, result, error);
+  return status;
 }
 
 /* Takes at most TG_PIPELINE requests. */
@@ -58,19 +58,23 @@ static tidegate_status acquire_batch(tidegate_limiter *limiter, const tidegate_r
   return status;
 }
 
+static void count(tidegate_store *store, tidegate_stats *stats) {
+  stats->unsent = tg_backlog_unsent(&tg_redis_of(store)->backlog);
+}
+
 static void close_backend(tidegate_store *store) {
   tg_redis *redis = store->backend;
   tg_transport_close(redis);
   tg_servers_close(redis->servers);
+  tg_backlog_close(&redis->backlog);
   free(redis);
 }
 
-static const tg_store_kind kind = {
-    .decide = decide, .acquire_batch = acquire_batch, .close = close_backend, .remote = true};
-
-tg_redis *tg_redis_of(const tidegate_store *store) {
-  return store && store->kind == &kind ? store->backend : NULL;
-}
+static const tg_store_kind kind = {.decide = decide,
+                                   .acquire_batch = acquire_batch,
+                                   .count = count,
+                                   .close = close_backend,
+                                   .remote = true};
 
 const tidegate_endpoint *tidegate_store_endpoint(const tidegate_store *store) {
   const tg_redis *redis = tg_redis_of(store);
@@ -92,12 +96,31 @@ static tidegate_status set_prefix(tg_redis *redis, tidegate_error *error) {
   return TIDEGATE_OK;
 }
 
+/* The URL has options and a password that may differ between stores with the same state. */
+static uint64_t scope_of(const tg_redis *redis) {
+  const tg_settings *settings = &redis->settings;
+  const char *master = settings->master ? settings->master : "";
+  tg_secret secret = {{(uint64_t)settings->endpoint.database,
+                       tg_siphash(&(tg_secret){{0}}, master, strlen(master))}};
+  secret.words[0] = tg_siphash(&secret, redis->prefix, redis->prefix_length);
+  uint64_t scope = 0;
+  for (const tg_location *seed = settings->seeds; seed < settings->seeds + settings->seed_count;
+       seed++) {
+    char text[TG_LOCATION_TEXT_SIZE];
+    tg_location_format(seed, text);
+    scope += tg_siphash(&secret, text, strlen(text));
+  }
+  return scope;
+}
+
 static tidegate_status set_up(tg_redis *redis, tg_url *url, tidegate_error *error) {
   tidegate_status status = tg_settings_read(&redis->settings, url, error);
   if (status == TIDEGATE_OK)
     status = set_prefix(redis, error);
   if (status != TIDEGATE_OK)
     return status;
+  redis->store->scope = scope_of(redis);
+  redis->offset = tg_os_unix_time() - tg_outage_steady(redis->store);
   redis->servers = tg_servers_open(redis->store, &redis->settings);
   if (!redis->servers)
     return tg_fail_plainly(error, TIDEGATE_ERR_MEMORY);
@@ -105,14 +128,12 @@ static tidegate_status set_up(tg_redis *redis, tg_url *url, tidegate_error *erro
 }
 
 tidegate_status tg_redis_open(tidegate_store *store, tg_url *url, tidegate_error *error) {
-  tg_redis *redis = tg_redis_lock_prepare() ? calloc(1, sizeof *redis) : NULL;
+  tg_redis *redis = calloc(1, sizeof *redis);
   if (!redis)
     return tg_fail_plainly(error, TIDEGATE_ERR_MEMORY);
   redis->store = store;
+  redis->backlog.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
   store->kind = &kind;
   store->backend = redis;
-  tidegate_status status = set_up(redis, url, error);
-  if (status != TIDEGATE_OK)
-    close_backend(store);
-  return status;
+  return set_up(redis, url, error);
 }

@@ -1,7 +1,8 @@
 #ifndef TG_REDIS_STORE_H
 #define TG_REDIS_STORE_H
 
-#include "limiter/store.h"
+#include "store/store.h"
+#include "store/url.h"
 
 tidegate_status tg_redis_open(tidegate_store *store, tg_url *url, tidegate_error *error);
 

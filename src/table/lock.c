@@ -1,13 +1,16 @@
-/* Waiting for a group's lock. Holders keep it for nanoseconds, so a waiter spins first. Past that
- * the holder is descheduled, stopped or dead. Waiters poll, which keeps unlocking a plain store. */
+/* Holders keep a lock for nanoseconds, so a waiter spins first. Past that the holder is
+ * descheduled, stopped or dead. Waiters poll, which keeps unlocking a plain store. */
+#include "table/lock.h"
+
 #include "os/os.h"
-#include "table/table.h"
+#include "table/repair.h"
 
 #define SPINS 7
 /* Waiters set these in the lock word, and unlocking clears them. They tell one long hold from many
  * short ones by the same owner. */
 #define WATCHED (UINT64_C(1) << 62)
 #define OVERDUE (UINT64_C(1) << 63)
+#define STALLS (sizeof((tg_table *)0)->stalls / sizeof(tg_word))
 
 static void relax(void) {
 #if defined(__x86_64__)
@@ -18,47 +21,114 @@ static void relax(void) {
 }
 
 /* Looks less and less often, since each look takes the lock's cache line from its holder. */
-bool tg_group_spin(const tg_table *table, tg_group *group) {
+static bool spin(const tg_table *table, tg_word *lock) {
   for (unsigned round = 0; round < SPINS; round++) {
     for (unsigned i = 0; i < 2U << round; i++)
       relax();
-    if (!tg_word_get(&group->owner) && tg_group_try_lock(table, group))
+    if (!tg_word_get(lock) && tg_try_lock(table, lock))
       return true;
   }
   return false;
 }
 
-static bool take_from_the_dead(const tg_table *table, tg_group *group, uint64_t owner) {
-  /* The exchange picks one of the waiters who saw the same death. */
-  if (!tg_presence_is_dead(&table->presence, owner & ~(WATCHED | OVERDUE)) ||
-      !atomic_compare_exchange_strong(&group->owner, &owner, table->presence.id))
-    return false;
-  tg_group_repair(table, group);
-  return true;
+bool tg_group_spin(const tg_table *table, tg_group *group) {
+  bool locked = spin(table, &group->owner);
+  if (locked)
+    group->contended++;
+  return locked;
 }
 
-tg_lock_outcome tg_group_lock(tg_table *table, tg_group *group) {
-  if (tg_group_spin(table, group))
-    return TG_LOCKED;
+/* The exchange picks one of the waiters who saw the same death. */
+static bool take_over(const tg_table *table, tg_word *lock, uint64_t owner) {
+  return owner ? tg_presence_is_dead(&table->presence, owner & ~(WATCHED | OVERDUE)) &&
+                     atomic_compare_exchange_strong(lock, &owner, table->presence.id)
+               : tg_try_lock(table, lock);
+}
+
+static bool is_known_stall(const tg_table *table, uint64_t hold) {
+  for (size_t i = 0; hold & OVERDUE && i < STALLS; i++)
+    if (tg_word_get(&table->stalls[i]) == hold)
+      return true;
+  return false;
+}
+
+static tg_lock_outcome wait_for(tg_table *table, tg_word *lock) {
   uint64_t hold = 0;
   int64_t since = 0;
   for (unsigned round = 0;; round++) {
     /* Timed before the look at the lock, so that a waiter who was itself stopped tries again. */
     int64_t now = tg_os_steady();
-    uint64_t owner = tg_word_get(&group->owner);
-    if (owner ? take_from_the_dead(table, group, owner) : tg_group_try_lock(table, group))
+    uint64_t owner = tg_word_get(lock);
+    if (take_over(table, lock, owner))
       return TG_LOCKED;
-    if (owner && owner == tg_word_get(&table->stall))
+    if (is_known_stall(table, owner))
       return TG_STILL_STALLED;
     if (owner && (owner | OVERDUE) != hold) {
       hold = owner | WATCHED | OVERDUE;
-      atomic_compare_exchange_strong(&group->owner, &owner, owner | WATCHED);
+      atomic_compare_exchange_strong(lock, &owner, owner | WATCHED);
       since = tg_os_steady();
     } else if (owner && now - since > table->timeout &&
-               atomic_compare_exchange_strong(&group->owner, &owner, hold)) {
-      bool known = atomic_exchange(&table->stall, hold) == hold && owner == hold;
-      return known ? TG_STILL_STALLED : TG_STALLED;
+               atomic_compare_exchange_strong(lock, &owner, hold)) {
+      tg_word_set(&table->stalls[table->stall_count++ % STALLS], hold);
+      return TG_STALLED;
     }
     tg_os_back_off(round);
   }
+}
+
+tg_lock_outcome tg_group_lock(tg_table *table, tg_group *group) {
+  if (tg_try_lock(table, &group->owner) || tg_group_spin(table, group))
+    return TG_LOCKED;
+  tg_lock_outcome outcome = wait_for(table, &group->owner);
+  if (outcome == TG_LOCKED)
+    tg_group_finish(table, group);
+  return outcome;
+}
+
+tg_lock_outcome tg_place_lock(tg_table *table, tg_place *place) {
+  for (;;) {
+    tg_group *group = place->group;
+    tg_lock_outcome outcome = tg_group_lock(table, group);
+    if (outcome != TG_LOCKED)
+      return outcome;
+    *place = tg_table_locate(table, place->id);
+    if (place->group == group)
+      return TG_LOCKED;
+    tg_unlock(&group->owner);
+  }
+}
+
+/* The scratch page is not free until the group that a dead rebuilder left has taken it in. A live
+ * holder of that group may be waiting for the rebuilder's lock, but has finished with it first. */
+static tg_lock_outcome await_scratch(tg_table *table) {
+  tg_table_refresh(table);
+  if (table->header->page >= table->page_count)
+    return TG_LOCKED;
+  tg_group *group = &table->pages[table->header->page];
+  int64_t since = tg_os_steady();
+  for (unsigned round = 0; group->pending == TG_REBUILT; round++) {
+    if (take_over(table, &group->owner, tg_word_get(&group->owner))) {
+      tg_group_finish(table, group);
+      tg_unlock(&group->owner);
+    } else if (tg_os_steady() - since > tg_min(table->timeout, TIDEGATE_SECOND)) {
+      return TG_STALLED;
+    } else {
+      tg_os_back_off(round);
+    }
+  }
+  return TG_LOCKED;
+}
+
+tg_lock_outcome tg_rebuilder_lock(tg_table *table, bool waits) {
+  tg_word *lock = &table->header->rebuilder;
+  tg_lock_outcome outcome = take_over(table, lock, tg_word_get(lock)) ? TG_LOCKED
+                            : !waits                                  ? TG_STILL_STALLED
+                            : spin(table, lock)                       ? TG_LOCKED
+                                                                      : wait_for(table, lock);
+  if (outcome != TG_LOCKED)
+    return outcome;
+  outcome = await_scratch(table);
+  if (outcome != TG_LOCKED)
+    tg_unlock(lock);
+  return outcome;
 }

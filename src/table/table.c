@@ -1,139 +1,122 @@
 #include "table/table.h"
 
-#include "os/os.h"
+enum { FULL_HOMES = TG_GROUP_SLOTS / 8 - 1 };
 
-#define GROUP_BYTES (sizeof(tg_group) + TG_GROUP_SLOTS * sizeof(tg_entry))
-/* When groups hold this many entries each, nearly every page of the table is in use already. */
-#define BUSY_GROUP 8
-
-uint64_t tg_table_groups_within(size_t bytes) {
-  return (bytes - 2 * TG_PAGE) / GROUP_BYTES;
+static uint32_t pages_within(size_t bytes) {
+  return (uint32_t)((bytes - sizeof(tg_header)) / sizeof(tg_group));
 }
 
-static size_t groups_size(uint64_t groups) {
-  return (groups * sizeof(tg_group) + TG_PAGE - 1) / TG_PAGE * TG_PAGE;
+static size_t size_of(uint32_t pages) {
+  return sizeof(tg_header) + pages * sizeof(tg_group);
 }
 
-size_t tg_table_size(uint64_t groups) {
-  return groups_size(groups) + groups * TG_GROUP_SLOTS * sizeof(tg_entry);
+/* Doubling from eleven leaves a million entries in groups that are two thirds full. */
+static uint32_t roots_within(size_t bytes) {
+  return (uint32_t)tg_min(pages_within(bytes) - 1, TG_MOST_ROOTS);
 }
 
-void tg_table_lay(tg_table *table, void *memory, uint64_t groups) {
-  table->groups = memory;
-  table->entries = (void *)((char *)memory + groups_size(groups));
-  table->group_count = groups;
+size_t tg_table_first_size(size_t bytes) {
+  return size_of(1 + roots_within(bytes));
 }
 
-static tg_entry *entries_of(const tg_table *table, const tg_group *group) {
-  return &table->entries[(group - table->groups) * TG_GROUP_SLOTS];
+void tg_table_create(tg_header *header, size_t bytes) {
+  header->roots = roots_within(bytes);
+  header->most_pages = pages_within(bytes);
+  header->pages = header->top = 1 + header->roots;
+  for (uint32_t root = 0; root < header->roots; root++)
+    header->shallow[header->roots + root] = (1 + root) << TG_PAGE_SHIFT | FULL_HOMES;
 }
 
-int tg_group_search(const tg_group *group, const tg_entry *entries, uint64_t id) {
-  const uint8_t *tags = group->tags;
-  const uint8_t *end = tags + TG_GROUP_SLOTS;
-  for (const uint8_t *at = tags; (at = memchr(at, tg_tag(id), (size_t)(end - at))); at++)
-    if (entries[at - tags].id == id)
-      return (int)(at - tags);
-  return -1;
+static uint32_t level_pages(uint64_t roots, uint32_t depth) {
+  size_t bytes = depth < TG_SHALLOW_LEVELS ? 0 : sizeof(uint32_t) * roots << depth;
+  return (uint32_t)((bytes + sizeof(tg_group) - 1) / sizeof(tg_group));
 }
 
-static int fill(tg_group *group, unsigned slot) {
-  uint16_t used = atomic_load_explicit(&group->used, memory_order_relaxed);
-  atomic_store_explicit(&group->used, (uint16_t)(used + 1), memory_order_relaxed);
-  return (int)slot;
+uint32_t tg_level_pages(const tg_table *table, uint32_t depth) {
+  return level_pages(table->roots, depth);
 }
 
-static bool is_spared(const tg_entry *entry, const tg_entry *const *spared, size_t count) {
-  for (size_t i = 0; i < count; i++)
-    if (spared[i] == entry)
-      return true;
-  return false;
+static bool has_level(const tg_header *header, uint64_t roots, uint32_t depth, uint32_t pages) {
+  return depth < TG_SHALLOW_LEVELS ||
+         (depth < TG_LEVELS &&
+          (uint64_t)header->level_pages[depth] + level_pages(roots, depth) <= pages);
 }
 
-int tg_place_make_room(tg_place place, int64_t now, const tg_entry *const *spared, size_t count) {
-  tg_group *group = place.group;
-  unsigned home = tg_home(place.id);
-  uint64_t empty = tg_zero_bytes(tg_near_tags(place));
-  if (empty)
-    return fill(group, home + (unsigned)__builtin_ctzll(empty) / 8);
+size_t tg_table_most_size(const tg_header *header) {
+  uint32_t depth = header->depth, pages = header->pages;
+  bool sound = header->roots >= 1 && header->roots <= TG_MOST_ROOTS && pages > header->roots &&
+               pages <= header->most_pages && header->most_pages < 1U << (32 - TG_PAGE_SHIFT);
+  for (uint32_t level = 0; sound && level <= depth; level++)
+    sound = has_level(header, header->roots, level, pages);
+  return sound ? size_of(header->most_pages) : 0;
+}
 
-  unsigned victim = home;
-  uint64_t least = UINT64_MAX;
-  for (unsigned step = 0; step < TG_GROUP_SLOTS; step++) {
-    unsigned slot = (home + step) % TG_GROUP_SLOTS;
-    if (!group->tags[slot])
-      return fill(group, slot);
-    uint64_t rank = tg_word_get(&place.entries[slot].rank);
-    uint64_t until = rank & TG_UNTIL_MASK;
-    bool as_new = until <= (uint64_t)now;
-    if ((!as_new && rank >= least) || is_spared(&place.entries[slot], spared, count))
+size_t tg_table_size(const tg_header *header) {
+  return size_of(header->pages);
+}
+
+void tg_table_set_size(tg_header *header, size_t bytes) {
+  header->pages = pages_within(bytes);
+}
+
+void tg_table_attach(tg_table *table, size_t offset) {
+  tg_header *header = table->header = (tg_header *)(table->region.memory + offset);
+  table->pages = (tg_group *)(header + 1);
+  table->roots = header->roots;
+  table->most_pages = header->most_pages;
+  for (uint32_t depth = 0; depth < TG_SHALLOW_LEVELS; depth++)
+    table->levels[depth] = &header->shallow[table->roots << depth];
+  tg_table_refresh(table);
+}
+
+static void raise_to(_Atomic uint32_t *known, uint32_t value) {
+  for (uint32_t old = *known; old < value && !atomic_compare_exchange_weak(known, &old, value);)
+    continue;
+}
+
+void tg_table_refresh(tg_table *table) {
+  const tg_header *header = table->header;
+  uint32_t depth = header->depth; /* first, since a level's pages are counted before it is */
+  raise_to(&table->page_count, (uint32_t)tg_min(header->pages, table->most_pages));
+  for (uint32_t next = table->depth + 1;
+       next <= depth && has_level(header, table->roots, next, table->page_count); next++) {
+    if (next >= TG_SHALLOW_LEVELS)
+      table->levels[next] = (_Atomic uint32_t *)&table->pages[header->level_pages[next]];
+    raise_to(&table->depth, next);
+  }
+}
+
+/* 0 for a word that leads nowhere. */
+static uint32_t sound_word(tg_table *table, tg_node node) {
+  uint32_t word = *tg_node_word(table, node);
+  if (word && !tg_word_is_known(table, word))
+    tg_table_refresh(table);
+  return tg_word_is_known(table, word) ? word : 0;
+}
+
+tg_place tg_table_locate(tg_table *table, uint64_t id) {
+  if (table->header->depth != table->depth)
+    tg_table_refresh(table);
+  uint32_t depth = table->depth, word;
+  tg_node node = {depth, tg_node_index(table, id, depth)};
+  while (!(word = sound_word(table, node)) && node.depth)
+    node = (tg_node){node.depth - 1, node.index / 2};
+  word = word ? word : (1 + node.index) << TG_PAGE_SHIFT | FULL_HOMES;
+  return (tg_place){id, &table->pages[word >> TG_PAGE_SHIFT], word, node};
+}
+
+/* It goes through the ids in order. A group that is split before its visit is met as its first
+ * half, and the second comes next. */
+bool tg_table_each(tg_table *table, bool (*visit)(tg_table *table, tg_place place, void *context),
+                   void *context) {
+  for (uint64_t first = 0; first <= UINT32_MAX;) {
+    tg_place place = tg_table_locate(table, first << 32);
+    if (!visit(table, place, context))
+      return false;
+    if (tg_table_locate(table, place.id).node.depth != place.node.depth)
       continue;
-    if (as_new) {
-      if (until > group->forgotten)
-        group->forgotten = until;
-      return (int)slot;
-    }
-    least = rank;
-    victim = slot;
+    uint64_t end = (uint64_t)(place.node.index + 1) << (32 - place.node.depth);
+    first = (end + table->roots - 1) / table->roots;
   }
-  atomic_fetch_add_explicit(&group->evictions, 1, memory_order_relaxed);
-  return (int)victim;
-}
-
-/* Huge pages spare a busy table most of its TLB misses. The nth group asks for the nth huge page,
- * which spreads the work over many calls and needs no counter shared by all. */
-void tg_table_note_growth(const tg_table *table, const tg_group *group) {
-  if (atomic_load_explicit(&group->used, memory_order_relaxed) != BUSY_GROUP)
-    return;
-  size_t first = -(uintptr_t)table->mapping & (TG_HUGE_PAGE - 1);
-  size_t offset = first + (size_t)(group - table->groups) * TG_HUGE_PAGE;
-  if (offset + TG_HUGE_PAGE <= table->mapping_size)
-    tg_os_make_huge((char *)table->mapping + offset);
-}
-
-void tg_group_clear(const tg_table *table, tg_group *group) {
-  for (unsigned slot = 0; slot < TG_GROUP_SLOTS; slot++)
-    if (group->tags[slot])
-      tg_word_set(&entries_of(table, group)[slot].rank, 0);
-  group->forgotten = 0;
-}
-
-void tg_group_repair(const tg_table *table, tg_group *group) {
-  unsigned pending = atomic_load_explicit(&group->pending, memory_order_acquire);
-  if (pending >= 1 && pending <= TG_GROUP_SLOTS) {
-    const tg_entry *intent = &group->intent;
-    tg_entry_set(&entries_of(table, group)[pending - 1], intent->id, tg_word_get(&intent->rank),
-                 intent->count, intent->previous);
-    group->tags[pending - 1] = tg_tag(intent->id);
-  }
-  tg_group_set_pending(group, 0);
-}
-
-void tg_table_recover(tg_table *table) {
-  for (tg_group *group = table->groups; group < table->groups + table->group_count; group++) {
-    tg_group_repair(table, group);
-    const tg_entry *entries = entries_of(table, group);
-    uint16_t used = 0;
-    for (unsigned slot = 0; slot < TG_GROUP_SLOTS; slot++) {
-      if (entries[slot].id)
-        group->tags[slot] = tg_tag(entries[slot].id);
-      used = (uint16_t)(used + (group->tags[slot] != 0));
-    }
-    atomic_store_explicit(&group->used, used, memory_order_relaxed);
-    tg_word_set(&group->stamp, 0);
-    tg_group_unlock(group);
-  }
-}
-
-void tg_table_count(const tg_table *table, int64_t now, tidegate_stats *stats) {
-  stats->bytes = table->mapping_size;
-  stats->capacity = table->group_count * TG_GROUP_SLOTS;
-  for (const tg_group *group = table->groups; group < table->groups + table->group_count; group++) {
-    stats->evictions += atomic_load_explicit(&group->evictions, memory_order_relaxed);
-    if (!atomic_load_explicit(&group->used, memory_order_relaxed))
-      continue;
-    const tg_entry *entries = entries_of(table, group);
-    for (unsigned slot = 0; slot < TG_GROUP_SLOTS; slot++)
-      stats->entries += tg_entry_until(&entries[slot]) > now;
-  }
+  return true;
 }

@@ -1,5 +1,6 @@
-tidegate_test_program(conformance main.c differential.c examples.c faults.c model.c properties.c
-                      vectors.c ../support/crowd.c ../support/stage.c)
+tidegate_test_program(conformance main.c differential.c examples.c faults.c limits.c model.c
+                      model_rolling.c properties.c vectors.c
+                      ../support/crowd.c ../support/stage.c)
 
 add_test(NAME conformance_memory COMMAND conformance memory://)
 if(NOT TIDEGATE_PORTABLE)

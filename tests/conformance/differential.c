@@ -8,9 +8,8 @@
 
 #define RULES 3
 #define KEYS 2
-#define LIMITS 3
+#define LIMITS 4
 #define ITEMS 3
-#define STEPS 100
 
 typedef struct subject {
   tidegate_limiter *limiter;
@@ -18,18 +17,29 @@ typedef struct subject {
   model_state *states[LIMITS]; /* each for KEYS keys */
 } subject;
 
+typedef struct request {
+  size_t item_count, count;
+  tidegate_item items[ITEMS];
+  model_check checks[ITEMS * LIMITS];
+} request;
+
 typedef struct booking {
-  subject *subject; /* NULL if there is none */
-  int key;
+  request asked; /* with no items if there is none */
   int64_t comes_at;
   tidegate_turn turn;
-  model_state found[LIMITS], left[LIMITS];
+  model_state found[ITEMS * LIMITS], left[ITEMS * LIMITS];
 } booking;
 
 typedef struct world {
   int run;
   uint64_t seed;
   int64_t window; /* the scale of its time */
+  bool has_bans;
+  bool goes_forward;       /* since the store may have forgotten what a step back would meet */
+  bool is_busy;            /* its rolling windows get hundreds of charges */
+  tidegate_limiter *flood; /* or NULL. Its keys make a local store grow */
+  int64_t flooded;
+  int64_t charges[8]; /* some recent charged_at */
   subject subjects[RULES];
   model_state states[RULES * LIMITS][KEYS];
   booking bookings[2];
@@ -37,15 +47,25 @@ typedef struct world {
 
 static const char keys[] = "ab";
 
+static int64_t below(world *self, int64_t bound) {
+  return random_below(&self->seed, bound);
+}
+
 static const tidegate_rule *rule_of(const subject *rule) {
   return tidegate_limiter_rule(rule->limiter);
 }
 
-static bool is_window(tidegate_algorithm algorithm) {
-  return algorithm == TIDEGATE_FIXED_WINDOW || algorithm == TIDEGATE_SLIDING_WINDOW;
+static bool is_bucket(tidegate_algorithm algorithm) {
+  return algorithm == TIDEGATE_TOKEN_BUCKET || algorithm == TIDEGATE_GCRA ||
+         algorithm == TIDEGATE_LEAKY_BUCKET;
 }
 
-/* A limit that an earlier rule has too shares its state, as does a named window with another N. */
+static bool same_numbers(const tidegate_limit *a, const tidegate_limit *b) {
+  return a->count == b->count && a->burst == b->burst;
+}
+
+/* A limit that an earlier rule has too shares its state, as does a named one with other numbers.
+ * Only named rules have bans here. */
 static model_state *state_for(world *self, size_t index, size_t limit) {
   const subject *rule = &self->subjects[index];
   const tidegate_limit *own = &rule_of(rule)->limits[limit];
@@ -53,53 +73,62 @@ static model_state *state_for(world *self, size_t index, size_t limit) {
     for (size_t i = 0; other->named == rule->named && i < rule_of(other)->count; i++) {
       const tidegate_limit *theirs = &rule_of(other)->limits[i];
       if (theirs->algorithm == own->algorithm && theirs->window == own->window &&
-          theirs->burst == own->burst &&
-          (theirs->count == own->count || (rule->named && is_window(own->algorithm))))
+          (rule->named || same_numbers(theirs, own)))
         return other->states[i];
     }
   return self->states[index * LIMITS + limit];
 }
 
-static void add_rule(world *self, size_t index) {
+static tidegate_limit random_limit(world *self, size_t place) {
   static const int64_t counts[] = {0, 1, 2, 3, 3, 5, 7, 7, 12, 1000, 3000000007, 999999999989};
-  tidegate_rule rule = {.count = 1 + (size_t)random_below(&self->seed, LIMITS)};
-  for (size_t i = 0; i < rule.count; i++) {
-    tidegate_limit *limit = &rule.limits[i];
-    limit->algorithm = (tidegate_algorithm)random_below(&self->seed, TIDEGATE_ALGORITHMS);
-    limit->count = random_of(&self->seed, counts);
-    limit->window = self->window * (int64_t)(2 * i + 1);
-    if (!is_window(limit->algorithm) && random_below(&self->seed, 2))
-      limit->burst = 1 + random_below(&self->seed, limit->count < 1000 ? 9 : limit->count);
-  }
-  if (index && random_below(&self->seed, 2)) { /* a changed plan */
+  tidegate_limit limit = {.algorithm = (tidegate_algorithm)below(self, TIDEGATE_ALGORITHMS),
+                          .count = self->is_busy ? 150 + below(self, 200)
+                                                 : random_of(&self->seed, counts),
+                          .window = self->window * (int64_t)(2 * place + 1)};
+  if (place == 0 && self->is_busy)
+    limit.algorithm = TIDEGATE_ROLLING_WINDOW;
+  else if (place == 0 && self->window == 30 * DAY && below(self, 2))
+    limit =
+        (tidegate_limit){TIDEGATE_CALENDAR_QUOTA, limit.count, limit.window, .calendar.months = 1};
+  if (is_bucket(limit.algorithm) && below(self, 2))
+    limit.burst = 1 + below(self, limit.count < 1000 ? 9 : limit.count);
+  return limit;
+}
+
+static bool has(const tidegate_rule *rule, tidegate_algorithm algorithm) {
+  for (size_t i = 0; i < rule->count; i++)
+    if (rule->limits[i].algorithm == algorithm)
+      return true;
+  return false;
+}
+
+static void add_rule(world *self, size_t index) {
+  tidegate_rule rule;
+  do {
+    rule.count = 1 + (size_t)below(self, LIMITS - 1);
+    for (size_t i = 0; i < rule.count; i++)
+      rule.limits[i] = random_limit(self, i);
+  } while (has(&rule, TIDEGATE_ROLLING_WINDOW) && has(&rule, TIDEGATE_LEAKY_BUCKET));
+  if (index && below(self, 2)) { /* a changed plan */
     rule = *rule_of(&self->subjects[index - 1]);
-    rule.limits[0].count += random_below(&self->seed, 3);
+    rule.count -= has(&rule, TIDEGATE_BAN);
+    rule.limits[0].count += below(self, 3);
   }
+  subject *added = &self->subjects[index];
+  added->named = below(self, 3);
+  if (self->has_bans && added->named)
+    rule.limits[rule.count++] = (tidegate_limit){TIDEGATE_BAN, 1 + self->run % 3, self->window,
+                                                 .longest_ban = 5 * self->window};
   char text[TIDEGATE_RULE_TEXT_SIZE];
   tidegate_rule_format(&rule, text);
-  subject *added = &self->subjects[index];
-  added->named = random_below(&self->seed, 3);
   added->limiter = limiter_named(added->named ? "name" : NULL, text);
   for (size_t i = 0; i < rule_of(added)->count; i++)
     added->states[i] = state_for(self, index, i);
 }
 
 static int64_t random_duration(world *self) {
-  int64_t scale = random_below(&self->seed, 3) ? self->window : 6 * self->window;
-  return random_below(&self->seed, 8) ? random_below(&self->seed, scale)
-                                      : random_below(&self->seed, 2);
-}
-
-static int64_t random_cost(world *self, const subject *rule) {
-  int64_t count = rule_of(rule)->limits[0].count;
-  return random_below(&self->seed, 2) ? 1 : random_below(&self->seed, count + 2);
-}
-
-static size_t add_checks(const subject *rule, int key, int64_t cost, model_check *checks) {
-  const tidegate_rule *limits = rule_of(rule);
-  for (size_t i = 0; i < limits->count; i++)
-    checks[i] = (model_check){limits->limits[i], &rule->states[i][key], cost};
-  return limits->count;
+  int64_t scale = below(self, 3) ? self->window : 6 * self->window;
+  return below(self, 8) ? below(self, scale) / (self->is_busy ? 50 : 1) : below(self, 2);
 }
 
 static void compare(const world *self, const tidegate_result *a, const tidegate_result *b) {
@@ -107,24 +136,45 @@ static void compare(const world *self, const tidegate_result *a, const tidegate_
   require(a->field == b->field, "run %d: " #field " is %lld, and %lld in the model", self->run,    \
           (long long)a->field, (long long)b->field)
   SAME(allowed);
+  SAME(banned);
   SAME(limit);
   SAME(remaining);
   SAME(retry_after);
   SAME(reset_after);
+  SAME(next_after);
   SAME(delay);
   SAME(now);
   SAME(charged_at);
 }
 
+/* A store knows a rolling window as a booking left it only by its total and its newest instant. */
+static bool is_disguised(const model_check *check, model_state *left) {
+  model_check as_left = {.limit = check->limit, .state = left};
+  int64_t front = model_front(left, 0);
+  return check->limit.algorithm == TIDEGATE_ROLLING_WINDOW &&
+         model_front(check->state, 0) == front &&
+         (!check->cost || model_units_at(check, front) == model_units_at(&as_left, front));
+}
+
 static bool hand_back(world *self, booking *made) {
-  const subject *rule = made->subject;
+  const model_check *checks = made->asked.checks;
   bool expected = stage.now < made->comes_at;
-  for (size_t i = 0; i < rule_of(rule)->count; i++)
-    expected &= model_same(&rule->states[i][made->key], &made->left[i]);
-  for (size_t i = 0; expected && i < rule_of(rule)->count; i++)
-    rule->states[i][made->key] = made->found[i];
-  bool returned;
-  assert_ok(tidegate_hand_back(rule->limiter, &keys[made->key], 1, &made->turn, &returned));
+  for (size_t i = 0; i < made->asked.count; i++) {
+    if (checks[i].limit.algorithm == TIDEGATE_BAN || model_same(checks[i].state, &made->left[i]))
+      continue;
+    if (!checks[i].cost || is_disguised(&checks[i], &made->left[i]) ||
+        model_same(checks[i].state, &(model_state){0}))
+      return false;
+    expected = false;
+  }
+  for (size_t i = 0; expected && i < made->asked.count; i++)
+    if (checks[i].limit.algorithm != TIDEGATE_BAN)
+      *checks[i].state = made->found[i];
+  bool returned = perform((tidegate_call){.operation = TIDEGATE_HAND_BACK,
+                                          .items = made->asked.items,
+                                          .count = made->asked.item_count,
+                                          .turn = &made->turn})
+                      .allowed;
   require(returned == expected, "run %d: the turn was %sreturned", self->run,
           returned ? "" : "not ");
   made->comes_at = 0;
@@ -133,55 +183,88 @@ static bool hand_back(world *self, booking *made) {
 
 static tidegate_call random_call(world *self) {
   static const tidegate_operation operations[] = {
-      TIDEGATE_ACQUIRE, TIDEGATE_ACQUIRE, TIDEGATE_ACQUIRE, TIDEGATE_ACQUIRE,
-      TIDEGATE_ACQUIRE, TIDEGATE_ACQUIRE, TIDEGATE_ACQUIRE, TIDEGATE_PEEK,
-      TIDEGATE_RESET,   TIDEGATE_ADJUST,  TIDEGATE_ADJUST,  TIDEGATE_PAUSE};
+      TIDEGATE_ACQUIRE, TIDEGATE_ACQUIRE, TIDEGATE_ACQUIRE, TIDEGATE_ACQUIRE, TIDEGATE_ACQUIRE,
+      TIDEGATE_ACQUIRE, TIDEGATE_ACQUIRE, TIDEGATE_PEEK,    TIDEGATE_ADJUST,  TIDEGATE_ADJUST,
+      TIDEGATE_PAUSE,   TIDEGATE_RESET,   TIDEGATE_LOWER};
   tidegate_call call = {.count = 1};
-  call.operation = random_of(&self->seed, operations);
-  call.patience = (tidegate_patience)random_below(&self->seed, 3);
+  call.operation = operations[below(
+      self, self->is_busy && below(self, 50) ? 10 : (int64_t)COUNT_OF(operations))];
+  call.patience = (tidegate_patience)below(self, 3);
   call.timeout = random_duration(self);
   call.duration = random_duration(self) / 4;
-  call.charged_at = stage.now + self->window / 2 - random_duration(self);
-  if (call.patience != TIDEGATE_TURN_WITHIN && random_below(&self->seed, 2))
-    call.count += (size_t)random_below(&self->seed, ITEMS);
+  call.charged_at = below(self, 2) ? stage.now + self->window / 2 - random_duration(self)
+                                   : random_of(&self->seed, self->charges);
+  if (call.operation != TIDEGATE_LOWER && below(self, 2))
+    call.count += (size_t)below(self, ITEMS);
   return call;
 }
 
-static bool has_bucket(const subject *rule) {
-  for (size_t i = 0; i < rule_of(rule)->count; i++)
-    if (!is_window(rule_of(rule)->limits[i].algorithm))
+/* The model does not say what one call does to a bucket that it reaches under two sets of numbers.
+ */
+static void add_item(request *asked, const subject *rule, int64_t key, int64_t cost) {
+  const tidegate_rule *limits = rule_of(rule);
+  model_check *added = asked->checks + asked->count;
+  for (size_t i = 0; i < limits->count; i++) {
+    added[i] = (model_check){limits->limits[i], &rule->states[i][key], cost, asked->item_count};
+    for (const model_check *other = asked->checks; other < added; other++)
+      if (other->state == added[i].state && is_bucket(other->limit.algorithm) &&
+          !same_numbers(&other->limit, &added[i].limit))
+        return;
+  }
+  asked->count += limits->count;
+  asked->items[asked->item_count++] = (tidegate_item){rule->limiter, &keys[key], 1, cost};
+}
+
+static bool can_pause(const tidegate_rule *rule) {
+  for (size_t i = 0; i < rule->count; i++)
+    if (is_bucket(rule->limits[i].algorithm))
       return true;
-  return false;
+  return has(rule, TIDEGATE_ROLLING_WINDOW) || has(rule, TIDEGATE_BAN);
+}
+
+static void choose_items(world *self, tidegate_call *call, request *asked) {
+  int64_t key = 0;
+  asked->item_count = asked->count = 0;
+  for (size_t i = 0; i < call->count; i++) {
+    const subject *rule = &self->subjects[self->is_busy && below(self, 4) ? 0 : below(self, RULES)];
+    if (!self->is_busy && (i == 0 || call->patience != TIDEGATE_TURN_WITHIN))
+      key = below(self, KEYS);
+    if (call->operation == TIDEGATE_PAUSE && !can_pause(rule_of(rule)))
+      call->operation = TIDEGATE_PEEK;
+    int64_t cost =
+        below(self, self->is_busy ? 100 : 2) ? 1 : below(self, rule_of(rule)->limits[0].count + 2);
+    add_item(asked, rule, key, call->operation == TIDEGATE_ADJUST && below(self, 3) ? -cost : cost);
+  }
+  call->items = asked->items;
+  call->count = asked->item_count;
 }
 
 static tidegate_result step(world *self) {
+  static booking made;
   tidegate_call call = random_call(self);
-  tidegate_item items[ITEMS];
-  model_check checks[ITEMS * LIMITS];
-  size_t count = 0;
-  booking made = {0};
-  for (size_t i = 0; i < call.count; i++) {
-    made.subject = &random_of(&self->seed, self->subjects);
-    made.key = (int)random_below(&self->seed, KEYS);
-    if (call.operation == TIDEGATE_PAUSE && !has_bucket(made.subject))
-      call.operation = TIDEGATE_PEEK;
-    int64_t cost = random_cost(self, made.subject);
-    if (call.operation == TIDEGATE_ADJUST && random_below(&self->seed, 3))
-      cost = -cost;
-    items[i] = (tidegate_item){made.subject->limiter, &keys[made.key], 1, cost};
-    count += add_checks(made.subject, made.key, cost, checks + count);
-  }
-  call.items = items;
+  choose_items(self, &call, &made.asked);
+  const tidegate_item *item = call.items;
   bool books = call.operation == TIDEGATE_ACQUIRE && call.patience == TIDEGATE_TURN_WITHIN;
   call.turn = books ? &made.turn : NULL;
-  for (size_t i = 0; books && i < count; i++)
-    made.found[i] = *checks[i].state;
-  tidegate_result result = perform(call);
-  tidegate_result expected = model_perform(&call, checks, count, stage.now);
+  for (size_t i = 0; books && i < made.asked.count; i++)
+    made.found[i] = *made.asked.checks[i].state;
+  tidegate_result result;
+  if (call.operation == TIDEGATE_ACQUIRE && call.patience == TIDEGATE_ANY_QUEUE && call.count == 1)
+    assert_ok(tidegate_acquire(item->limiter, item->key, 1, item->cost, &result));
+  else
+    result = perform(call);
+  tidegate_result expected = model_perform(&call, made.asked.checks, made.asked.count, stage.now);
   compare(self, &result, &expected);
+  if (call.count ==
+      1) /* the model has no `used`, but the general path must agree with the others */
+    assert_int_equal(result.used,
+                     peek(item->limiter, (char[]){*(const char *)item->key, 0}, 0).used);
+  random_of(&self->seed, self->charges) = result.charged_at;
   if (books && result.delay) {
-    for (size_t i = 0; i < count; i++)
-      made.left[i] = *checks[i].state;
+    for (size_t i = 0; i < made.asked.count; i++) {
+      made.left[i] = *made.asked.checks[i].state;
+      self->goes_forward |= made.left[i].record_count > 0;
+    }
     made.comes_at = stage.now + result.delay;
     random_of(&self->seed, self->bookings) = made;
   }
@@ -191,36 +274,51 @@ static tidegate_result step(world *self) {
 /* Often to the very instant at which an answer changes, and sometimes backwards. */
 static void move_clock(world *self, const tidegate_result *last) {
   int64_t edge = last->allowed ? last->delay : last->retry_after;
-  int64_t choice = random_below(&self->seed, 16);
+  int64_t choice = self->is_busy ? 5 + below(self, 5) : below(self, 16);
   if (choice < 3 && edge < 20 * self->window)
-    stage.now += edge - random_below(&self->seed, 2);
+    stage.now += edge - (edge && below(self, 2));
   else if (choice == 3 && last->reset_after < 20 * self->window)
-    stage.now += last->reset_after - random_below(&self->seed, 2);
+    stage.now += last->reset_after - (last->reset_after && below(self, 2));
   else if (choice == 4)
-    stage.now += self->window - stage.now % self->window - random_below(&self->seed, 2);
-  else if (choice == 5)
+    stage.now += self->window - stage.now % self->window - below(self, 2);
+  else if (choice == 5 && !self->goes_forward)
     stage.now -= random_duration(self) / 2;
   else if (choice < 10)
-    stage.now += random_duration(self) / 2;
+    stage.now += random_duration(self) / (self->is_busy ? 6 : 2);
+}
+
+static int play(world *self) {
+  static const int64_t windows[] = {1000, 1009, 333333, 3 * SECOND, MINUTE, 30 * DAY};
+  self->window = random_of(&self->seed, windows);
+  self->has_bans = self->run % 4 == 1;
+  self->is_busy = self->run % 20 == 2;
+  stage_open("");
+  if (self->run % 10 < 3 && !tidegate_store_is_remote(stage.store))
+    self->flood = limiter_for("9/366d rolling_window");
+  self->goes_forward = self->flood || self->has_bans || self->is_busy;
+  for (size_t i = 0; i < RULES; i++)
+    add_rule(self, i);
+  int returned = 0;
+  for (int i = 0; i < (self->is_busy ? 800 : 100); i++) {
+    tidegate_result result = step(self);
+    for (int more = self->is_busy ? 8 : 60; self->flood && more--; self->flooded++)
+      assert_ok(tidegate_acquire(self->flood, &(int64_t){self->flooded % 4999}, 8, 1,
+                                 &(tidegate_result){0}));
+    move_clock(self, &result);
+    booking *made = &random_of(&self->seed, self->bookings);
+    if (made->asked.count && below(self, made->comes_at ? 2 : 20) == 0)
+      returned += hand_back(self, made);
+  }
+  return returned;
 }
 
 TEST(the_store_agrees_with_the_model) {
-  static const int64_t windows[] = {1000, 1009, 333333, 3 * SECOND, MINUTE, 30 * DAY};
+  static world self;
   const char *runs = getenv("TIDEGATE_TEST_RUNS");
   int returned = 0;
   for (int run = 0; run < (runs ? strtol(runs, NULL, 10) : 120); run++) {
-    world self = {.run = run, .seed = (uint64_t)run};
-    self.window = random_of(&self.seed, windows);
-    stage_open("");
-    for (size_t i = 0; i < RULES; i++)
-      add_rule(&self, i);
-    for (int i = 0; i < STEPS; i++) {
-      tidegate_result result = step(&self);
-      move_clock(&self, &result);
-      booking *made = &random_of(&self.seed, self.bookings);
-      if (made->subject && random_below(&self.seed, made->comes_at ? 2 : 20) == 0)
-        returned += hand_back(&self, made);
-    }
+    self = (world){.run = run, .seed = (uint64_t)run};
+    returned += play(&self);
   }
   assert_true(returned > 10);
 }

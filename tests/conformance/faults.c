@@ -74,15 +74,47 @@ TEST(one_limit_is_one_state_however_it_is_spelled) {
                    24 * SECOND);
 }
 
-TEST(a_named_window_keeps_its_counts_when_the_count_changes) {
+TEST(a_named_limit_keeps_what_was_used_when_its_numbers_change) {
   stage_open("");
   const char *rules[][2] = {{"10/minute fixed_window", "20/minute fixed_window"},
                             {"10/minute sliding_window", "20/minute sliding_window"},
+                            {"10/minute rolling_window", "20/minute rolling_window"},
+                            {"10/month", "20/month"},
                             {"10/minute", "20/minute"}};
   for (size_t i = 0; i < COUNT_OF(rules); i++) {
     assert_true(acquire(limiter_named("plan", rules[i][0]), "k", 8).allowed);
-    assert_int_equal(peek(limiter_named("plan", rules[i][1]), "k", 1).remaining, i < 2 ? 12 : 20);
+    assert_int_equal(peek(limiter_named("plan", rules[i][1]), "k", 1).remaining, i < 4 ? 12 : 4);
   }
+}
+
+TEST(new_numbers_give_no_new_allowance) {
+  stage_open("");
+  tidegate_limiter *old = limiter_named("plan", "100/day"),
+                   *reloaded = limiter_named("plan", "99/day");
+  tidegate_result result;
+  assert_true(acquire(old, "spent", 100).allowed);
+  assert_ok(tidegate_pause(old, "paused", 6, HOUR, &result));
+  assert_false(acquire(reloaded, "spent", 1).allowed);
+  assert_int_equal(acquire(reloaded, "paused", 1).retry_after / MINUTE, 60);
+  assert_int_equal(acquire(limiter_named("plan", "100/day burst 900"), "paused", 1).retry_after,
+                   HOUR);
+}
+
+TEST(one_call_under_two_sets_of_numbers_pays_the_higher_price) {
+  stage_open("");
+  tidegate_item items[] = {{limiter_named("plan", "20/minute"), "k", 1, 1},
+                           {limiter_named("plan", "10/minute"), "k", 1, 1},
+                           {limiter_named("plan", "30/minute"), "k", 1, 1}};
+  perform((tidegate_call){.items = items, .count = 3});
+  assert_int_equal(peek(items->limiter, "k", 0).reset_after, 18 * SECOND);
+}
+
+TEST(a_refund_does_not_lift_a_pause) {
+  tidegate_limiter *limiter = fresh("100/minute");
+  tidegate_result result = acquire(limiter, "k", 50);
+  assert_ok(tidegate_pause(limiter, "k", 1, 20 * SECOND, &result));
+  adjust(limiter, -50, NOON);
+  assert_int_equal(acquire(limiter, "k", 1).retry_after, 20 * SECOND);
 }
 
 TEST(names_and_keys_do_not_run_together) {
@@ -298,7 +330,10 @@ int run_faults(void) {
       cmocka_unit_test(state_does_not_expire_early),
       cmocka_unit_test(rules_do_not_share_a_counter),
       cmocka_unit_test(one_limit_is_one_state_however_it_is_spelled),
-      cmocka_unit_test(a_named_window_keeps_its_counts_when_the_count_changes),
+      cmocka_unit_test(a_named_limit_keeps_what_was_used_when_its_numbers_change),
+      cmocka_unit_test(new_numbers_give_no_new_allowance),
+      cmocka_unit_test(one_call_under_two_sets_of_numbers_pays_the_higher_price),
+      cmocka_unit_test(a_refund_does_not_lift_a_pause),
       cmocka_unit_test(names_and_keys_do_not_run_together),
       cmocka_unit_test(a_denial_charges_no_limit),
       cmocka_unit_test(a_user_rule_and_a_global_rule_are_all_or_nothing),

@@ -1,5 +1,8 @@
 #include "conformance/model.h"
 
+#include <string.h>
+#include <time.h>
+
 #define HORIZON (INT64_C(3660) * 86400 * TIDEGATE_SECOND)
 
 static wide greater(wide a, wide b) {
@@ -10,21 +13,35 @@ static wide lesser(wide a, wide b) {
   return a < b ? a : b;
 }
 
+static bool is(const model_check *check, tidegate_algorithm algorithm) {
+  return check->limit.algorithm == algorithm;
+}
+
 static bool slides(const model_check *check) {
-  return check->limit.algorithm == TIDEGATE_SLIDING_WINDOW;
+  return is(check, TIDEGATE_SLIDING_WINDOW);
 }
 
-static bool is_window(const model_check *check) {
-  return slides(check) || check->limit.algorithm == TIDEGATE_FIXED_WINDOW;
+static bool is_bucket(const model_check *check) {
+  return is(check, TIDEGATE_TOKEN_BUCKET) || is(check, TIDEGATE_GCRA) ||
+         is(check, TIDEGATE_LEAKY_BUCKET);
 }
 
-/* In microseconds times N, in which a unit takes W. */
+/* In microseconds times N, in which a unit takes W. Another N keeps the microsecond. */
 static wide owed(const model_check *check, int64_t now) {
-  return greater(check->state->full_at - (wide)now * check->limit.count, 0);
+  const model_state *state = check->state;
+  wide n = check->limit.count,
+       whole = state->per ? (state->full_at + state->per - 1) / state->per : 0;
+  return whole <= now || !n
+             ? 0
+             : (whole - now) * n - lesser(whole * state->per - state->full_at, n - 1);
 }
 
-static int64_t owed_rounded_up(const model_check *check, int64_t now) {
-  return (int64_t)((owed(check, now) + check->limit.count - 1) / check->limit.count);
+static int64_t window_of(const model_check *check, int64_t instant) {
+  if (!is(check, TIDEGATE_CALENDAR_QUOTA))
+    return instant / check->limit.window;
+  struct tm date;
+  gmtime_r(&(time_t){instant / TIDEGATE_SECOND}, &date);
+  return date.tm_year * 12 + date.tm_mon;
 }
 
 static int64_t count_of(const model_state *state, int64_t window) {
@@ -35,12 +52,17 @@ static int64_t count_of(const model_state *state, int64_t window) {
 
 static bool fits(const model_check *check, int64_t now, int64_t cost) {
   const tidegate_limit *limit = &check->limit;
-  if (!is_window(check)) {
-    if (limit->algorithm == TIDEGATE_GCRA)
+  if (now < check->state->shut_until || is(check, TIDEGATE_BAN))
+    return now >= check->state->shut_until;
+  if (is(check, TIDEGATE_ROLLING_WINDOW))
+    return model_front(check->state, now) == now &&
+           model_units_at(check, now) + cost <= limit->count;
+  if (is_bucket(check)) {
+    if (is(check, TIDEGATE_GCRA))
       cost = (int64_t)lesser(cost, limit->burst);
     return owed(check, now) <= (wide)(limit->burst - cost) * limit->window;
   }
-  int64_t window = now / limit->window;
+  int64_t window = window_of(check, now);
   wide carried = slides(check) ? count_of(check->state, window - 1) : 0;
   carried = carried * (limit->window - now % limit->window) / limit->window;
   return window >= check->state->latest &&
@@ -48,17 +70,19 @@ static bool fits(const model_check *check, int64_t now, int64_t cost) {
 }
 
 static int64_t allowance(const model_check *check) {
-  return is_window(check) || !check->limit.count ? check->limit.count : check->limit.burst;
+  return is(check, TIDEGATE_BAN)                  ? INT64_MAX / 2
+         : is_bucket(check) && check->limit.count ? check->limit.burst
+                                                  : check->limit.count;
 }
 
 static int64_t least_wait(const model_check *check, int64_t now, int64_t cost) {
   int64_t most = allowance(check);
-  if (check->limit.algorithm == TIDEGATE_GCRA)
+  if (is(check, TIDEGATE_GCRA))
     most = (int64_t)greater(most, check->limit.count);
   if (cost == 0 || cost > most)
     return cost ? TIDEGATE_NEVER : 0;
   int64_t low = 0;
-  for (int64_t high = 8 * HORIZON; low < high;) {
+  for (int64_t high = fits(check, now, cost) ? 0 : 8 * HORIZON; low < high;) {
     int64_t middle = (low + high) / 2;
     if (fits(check, now + middle, cost))
       high = middle;
@@ -80,41 +104,97 @@ static int64_t remaining(const model_check *check, int64_t now) {
   return low;
 }
 
-static void owe(const model_check *check, int64_t now, wide amount) {
-  if (amount != owed(check, now))
-    check->state->full_at = (wide)now * check->limit.count + amount;
+static void owe(const model_check *check, int64_t now, wide amount, int64_t paused_until) {
+  model_state *state = check->state;
+  if (amount == owed(check, now) && paused_until <= greater(state->shut_until, now))
+    return;
+  state->full_at = (wide)now * check->limit.count + amount;
+  state->per = check->limit.count;
+  paused_until = (int64_t)greater(paused_until, state->shut_until);
+  state->shut_until = paused_until > now ? paused_until : 0;
 }
 
-static void take(const model_check *check, int64_t now) {
+/* As if the request came at `turn`. */
+static void take(const model_check *check, int64_t now, int64_t turn, int64_t cost) {
   model_state *state = check->state;
-  if (check->cost == 0)
+  if (cost == 0 || is(check, TIDEGATE_BAN))
     return;
-  if (!is_window(check)) {
-    owe(check, now, owed(check, now) + (wide)check->cost * check->limit.window);
-    return;
+  if (is_bucket(check)) {
+    wide from =
+        greater(owed(check, now), (greater(turn, state->shut_until) - now) * check->limit.count);
+    owe(check, now, from + (wide)cost * check->limit.window, 0);
+  } else if (is(check, TIDEGATE_ROLLING_WINDOW)) {
+    model_roll(check, model_front(state, turn), cost);
+  } else {
+    int64_t window = (int64_t)greater(window_of(check, turn), state->latest);
+    int64_t current = (int64_t)lesser((wide)count_of(state, window) + cost, TIDEGATE_MAX_COUNT);
+    state->previous = slides(check) ? count_of(state, window - 1) : 0;
+    state->current = current;
+    state->latest = window;
+    state->used = true;
   }
-  int64_t window = (int64_t)greater(now / check->limit.window, state->latest);
-  *state = (model_state){
-      .used = true,
-      .latest = window,
-      .current = (int64_t)lesser((wide)count_of(state, window) + check->cost, TIDEGATE_MAX_COUNT),
-      .previous = slides(check) ? count_of(state, window - 1) : 0};
 }
 
 static void adjust(const model_check *check, int64_t now, int64_t charged_at) {
   model_state *state = check->state;
-  if (!is_window(check)) {
+  if (is_bucket(check)) {
     wide ceiling = greater((wide)HORIZON * check->limit.count, owed(check, now));
     wide amount = owed(check, now) + (wide)check->cost * check->limit.window;
-    owe(check, now, lesser(greater(amount, 0), ceiling));
-  } else if (check->cost > 0) {
-    take(check, now);
-  } else if (now / check->limit.window <= state->latest + slides(check)) {
-    if (charged_at / check->limit.window == state->latest)
+    owe(check, now, lesser(greater(amount, 0), ceiling), 0);
+  } else if (check->cost >= 0 || is(check, TIDEGATE_BAN)) {
+    take(check, now, now, check->cost);
+  } else if (is(check, TIDEGATE_ROLLING_WINDOW)) {
+    model_unroll(check, now, charged_at, -check->cost);
+  } else if (window_of(check, now) <= state->latest + slides(check)) {
+    if (window_of(check, charged_at) == state->latest)
       state->current = (int64_t)greater(state->current + check->cost, 0);
-    if (charged_at / check->limit.window == state->latest - 1)
+    if (window_of(check, charged_at) == state->latest - 1)
       state->previous = (int64_t)greater(state->previous + check->cost, 0);
   }
+}
+
+static void age_ban(const model_check *check, int64_t now) {
+  model_state *state = check->state;
+  if (now >= state->shut_until + check->limit.longest_ban)
+    state->level = 0;
+  if (now >= state->count_closes)
+    state->strikes = 0;
+}
+
+static void strike(const model_check *check, int64_t now) {
+  model_state *state = check->state;
+  age_ban(check, now);
+  if (state->strikes++ == 0)
+    state->count_closes = now + check->limit.window;
+  if (state->strikes < check->limit.count)
+    return;
+  state->shut_until =
+      now + (int64_t)lesser((wide)check->limit.window << state->level++, check->limit.longest_ban);
+  state->strikes = 0;
+}
+
+static void pause_until(const model_check *check, int64_t now, int64_t end) {
+  const tidegate_limit *limit = &check->limit;
+  if (is_bucket(check) && limit->count) {
+    owe(check, now,
+        greater(owed(check, now),
+                (wide)(end - now) * limit->count + (wide)(limit->burst - 1) * limit->window),
+        end);
+  } else if (is(check, TIDEGATE_ROLLING_WINDOW) && end > model_front(check->state, now)) {
+    model_roll(check, end, 0);
+  } else if (is(check, TIDEGATE_BAN) && end > check->state->shut_until) {
+    age_ban(check, now);
+    check->state->shut_until = end;
+  }
+}
+
+static void lower(const model_check *check, int64_t now) {
+  if (remaining(check, now) <= check->cost)
+    return;
+  if (is_bucket(check))
+    owe(check, now, (wide)(check->limit.burst - check->cost) * check->limit.window, 0);
+  else
+    take(check, now, now, remaining(check, now) - check->cost);
 }
 
 static bool is_first_of_its_state(const model_check *checks, size_t index) {
@@ -124,44 +204,101 @@ static bool is_first_of_its_state(const model_check *checks, size_t index) {
   return true;
 }
 
+static int64_t queue_of(const model_check *check, int64_t now) {
+  if (!is(check, TIDEGATE_LEAKY_BUCKET) || !check->cost || !check->limit.count)
+    return 0;
+  return (int64_t)greater((owed(check, now) + check->limit.count - 1) / check->limit.count,
+                          check->state->shut_until - now);
+}
+
+static bool has_pushed(const tidegate_call *call, const model_check *checks, size_t count,
+                       size_t item, int64_t now) {
+  bool pushed = false;
+  for (const model_check *check = checks; check < checks + count; check++) {
+    int64_t wait = check->item == item ? least_wait(check, now, check->cost) : 0;
+    if (wait == TIDEGATE_NEVER || (wait && is(check, TIDEGATE_BAN)))
+      return false;
+    pushed |= wait && !(is(check, TIDEGATE_ROLLING_WINDOW) &&
+                        fits(check, model_front(check->state, now), check->cost));
+    pushed |= check->item == item && call->patience == TIDEGATE_QUEUE_WITHIN &&
+              queue_of(check, now) > call->timeout;
+  }
+  return pushed;
+}
+
+static void punish(const tidegate_call *call, const model_check *checks, size_t count,
+                   tidegate_result *result) {
+  model_check struck[TIDEGATE_MAX_CALL_LIMITS];
+  size_t strikes = 0;
+  for (size_t i = 0; i < count; i++)
+    if (is(&checks[i], TIDEGATE_BAN) &&
+        has_pushed(call, checks, count, checks[i].item, result->now))
+      struck[strikes++] = checks[i];
+  for (size_t i = 0; i < strikes; i++) {
+    if (is_first_of_its_state(struck, i))
+      strike(&struck[i], result->now);
+    result->retry_after =
+        (int64_t)greater(result->retry_after, least_wait(&struck[i], result->now, 1));
+  }
+}
+
 static void admit(const tidegate_call *call, const model_check *checks, size_t count,
                   tidegate_result *result) {
   int64_t now = result->now;
   int64_t waits[TIDEGATE_MAX_CALL_LIMITS];
   int64_t turn = 0;
   int64_t queue = 0;
+  int64_t banned_for = 0;
   for (size_t i = 0; i < count; i++) {
     waits[i] = least_wait(&checks[i], now, checks[i].cost);
     turn = (int64_t)greater(turn, waits[i]);
-    if (checks[i].limit.algorithm == TIDEGATE_LEAKY_BUCKET && checks[i].cost &&
-        checks[i].limit.count)
-      queue = (int64_t)greater(queue, owed_rounded_up(&checks[i], now));
+    queue = (int64_t)greater(queue, queue_of(&checks[i], now));
+    banned_for = (int64_t)greater(banned_for, is(&checks[i], TIDEGATE_BAN) ? waits[i] : 0);
   }
   int64_t delay = (int64_t)greater(turn, queue);
   if (call->patience != TIDEGATE_ANY_QUEUE && delay > lesser(call->timeout, HORIZON))
     result->retry_after = delay;
-  else if (call->patience != TIDEGATE_TURN_WITHIN)
-    result->retry_after = turn;
+  else
+    result->retry_after = call->patience == TIDEGATE_TURN_WITHIN ? banned_for : turn;
   result->allowed = result->retry_after == 0;
-  if (!result->allowed)
+  if (!result->allowed) {
+    if (call->operation == TIDEGATE_ACQUIRE && call->patience != TIDEGATE_TURN_WITHIN)
+      punish(call, checks, count, result);
     return;
+  }
   result->delay = delay;
   result->charged_at = now + turn;
   for (size_t i = 0; call->operation == TIDEGATE_ACQUIRE && i < count; i++)
     if (is_first_of_its_state(checks, i))
-      take(&checks[i], waits[i] < turn || is_window(&checks[i]) ? now + turn : now);
+      take(&checks[i], now, waits[i] < turn || !is_bucket(&checks[i]) ? now + turn : now,
+           checks[i].cost);
 }
 
 static void correct(const tidegate_call *call, const model_check *check, int64_t now) {
-  const tidegate_limit *limit = &check->limit;
   if (call->operation == TIDEGATE_RESET)
     *check->state = (model_state){0};
   else if (call->operation == TIDEGATE_ADJUST)
     adjust(check, now, call->charged_at);
-  else if (!is_window(check) && limit->count)
-    owe(check, now,
-        greater(owed(check, now),
-                (wide)call->duration * limit->count + (wide)(limit->burst - 1) * limit->window));
+  else if (call->operation == TIDEGATE_LOWER)
+    lower(check, now);
+  else
+    pause_until(check, now, now + call->duration);
+}
+
+static void describe(const model_check *checks, size_t count, tidegate_result *result) {
+  int64_t now = result->now;
+  for (const model_check *check = checks; check < checks + count; check++) {
+    int64_t left = remaining(check, now);
+    if (left < result->remaining && !is(check, TIDEGATE_BAN)) {
+      result->remaining = left;
+      result->limit = check->limit.count;
+    }
+    result->banned |= is(check, TIDEGATE_BAN) && !left;
+    result->reset_after =
+        (int64_t)greater(result->reset_after, least_wait(check, now, allowance(check)));
+    result->next_after = (int64_t)greater(result->next_after, least_wait(check, now, 1));
+  }
+  result->remaining = result->banned ? 0 : result->remaining;
 }
 
 tidegate_result model_perform(const tidegate_call *call, model_check *checks, size_t count,
@@ -180,18 +317,21 @@ tidegate_result model_perform(const tidegate_call *call, model_check *checks, si
     for (size_t i = 0; i < count; i++)
       if (is_first_of_its_state(checks, i))
         correct(call, &checks[i], now);
-  for (const model_check *check = checks; check < checks + count; check++) {
-    if (remaining(check, now) < result.remaining) {
-      result.remaining = remaining(check, now);
-      result.limit = check->limit.count;
-    }
-    result.reset_after =
-        (int64_t)greater(result.reset_after, least_wait(check, now, allowance(check)));
-  }
+  describe(checks, count, &result);
   return result;
 }
 
+/* A bucket's instant as its microsecond and what that is over by, which is the same under any N. */
+static bool same_instant(const model_state *a, const model_state *b) {
+  if (!a->per || !b->per)
+    return a->per == b->per;
+  wide whole = (a->full_at + a->per - 1) / a->per;
+  return whole * a->per - a->full_at == whole * b->per - b->full_at;
+}
+
 bool model_same(const model_state *a, const model_state *b) {
-  return a->full_at == b->full_at && a->used == b->used && a->latest == b->latest &&
-         a->current == b->current && a->previous == b->previous;
+  return same_instant(a, b) && a->shut_until == b->shut_until && a->used == b->used &&
+         a->latest == b->latest && a->current == b->current && a->previous == b->previous &&
+         a->record_count == b->record_count &&
+         memcmp(a->records, b->records, a->record_count * sizeof *a->records) == 0;
 }

@@ -4,7 +4,7 @@
 #include "conformance/suite.h"
 #include "support/stage.h"
 
-#define RUNS 20
+#define RUNS 24
 #define REQUESTS 80
 
 typedef struct trial {
@@ -37,7 +37,7 @@ static int64_t most_in_a_window(const tidegate_limit *limit, int64_t largest_cos
     return limit->count + limit->burst - 1;
   if (limit->algorithm == TIDEGATE_GCRA || limit->algorithm == TIDEGATE_LEAKY_BUCKET)
     return limit->count + largest_cost - 1;
-  return 2 * limit->count;
+  return limit->algorithm == TIDEGATE_ROLLING_WINDOW ? limit->count : 2 * limit->count;
 }
 
 TEST(no_span_starts_more_than_the_bound) {

@@ -47,12 +47,13 @@ static void compare(int line, char *const *row, tidegate_result result) {
   }
 }
 
-/* Returns the number of rows. */
-static int run_file(const char *path) {
+/* The rows that have the same `case_column` start from an empty store. Returns how many rows there
+ * are. */
+static int run_file(const char *path, int case_column, const char *name) {
   FILE *file = fopen(path, "r");
   require(file, "cannot open %s", path);
   char text[512];
-  char rule[256] = "";
+  char rule[256] = "", present_case[256] = "";
   tidegate_limiter *limiter = NULL;
   int line = 1;
   assert_non_null(fgets(text, sizeof text, file));
@@ -64,10 +65,13 @@ static int run_file(const char *path) {
       row[i] = strsep(&rest, ",\r\n");
       require(row[i], "line %d is short", line);
     }
-    if (strcmp(rule, row[RULE]) != 0) {
-      snprintf(rule, sizeof rule, "%s", row[RULE]);
-      limiter = fresh(rule);
-    }
+    bool is_new_case = strcmp(present_case, row[case_column]) != 0;
+    if (is_new_case)
+      stage_open("");
+    if (is_new_case || strcmp(rule, row[RULE]) != 0)
+      limiter = limiter_named(name, row[RULE]);
+    snprintf(rule, sizeof rule, "%s", row[RULE]);
+    snprintf(present_case, sizeof present_case, "%s", row[case_column]);
     stage.now = microseconds(row[TIME]);
     if (strcmp(row[OPERATION], "reset") == 0)
       assert_ok(tidegate_reset(limiter, row[KEY], strlen(row[KEY])));
@@ -79,14 +83,32 @@ static int run_file(const char *path) {
 }
 
 TEST(decisions) {
-  assert_int_equal(run_file(TESTS_DIRECTORY "/vectors/decisions.csv"), 3264);
+  assert_int_equal(run_file(TESTS_DIRECTORY "/vectors/decisions.csv", RULE, NULL), 3264);
 }
 
 TEST(corrections) {
-  assert_int_equal(run_file(TESTS_DIRECTORY "/vectors/corrections.csv"), 656);
+  assert_int_equal(run_file(TESTS_DIRECTORY "/vectors/corrections.csv", RULE, NULL), 656);
+}
+
+TEST(rolling) {
+  assert_int_equal(run_file(TESTS_DIRECTORY "/vectors/rolling.csv", RULE, NULL), 1359);
+}
+
+TEST(calendar) {
+  assert_int_equal(run_file(TESTS_DIRECTORY "/vectors/calendar.csv", RULE, NULL), 610);
+}
+
+TEST(bans) {
+  assert_int_equal(run_file(TESTS_DIRECTORY "/vectors/bans.csv", RULE, NULL), 723);
+}
+
+TEST(changes) {
+  assert_int_equal(run_file(TESTS_DIRECTORY "/vectors/changes.csv", KEY, "plan"), 648);
 }
 
 int run_vectors(void) {
-  const struct CMUnitTest vectors[] = {cmocka_unit_test(decisions), cmocka_unit_test(corrections)};
+  const struct CMUnitTest vectors[] = {cmocka_unit_test(decisions), cmocka_unit_test(corrections),
+                                       cmocka_unit_test(rolling),   cmocka_unit_test(calendar),
+                                       cmocka_unit_test(bans),      cmocka_unit_test(changes)};
   return cmocka_run_group_tests(vectors, NULL, stage_close);
 }

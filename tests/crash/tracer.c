@@ -8,7 +8,6 @@
 #include <sys/wait.h>
 
 #include "support/children.h"
-#include "support/store_files.h"
 
 static bool run(pid_t writer, enum __ptrace_request how) {
   assert_int_equal(ptrace(how, writer, NULL, NULL), 0);
@@ -21,15 +20,15 @@ static bool run(pid_t writer, enum __ptrace_request how) {
   return true;
 }
 
-pid_t writer_start(const char *url, const char *rule, int64_t now) {
-  char cost[24];
-  char instant[24];
-  snprintf(cost, sizeof cost, "%d", WRITER_COST);
-  snprintf(instant, sizeof instant, "%" PRId64, now);
+pid_t writer_start(const char *url, const char *rule, const char *key, int64_t cost, int64_t now,
+                   int64_t charged_at) {
+  char numbers[3][24];
+  for (int i = 0; i < 3; i++)
+    snprintf(numbers[i], sizeof *numbers, "%" PRId64, (int64_t[]){cost, now, charged_at}[i]);
   pid_t writer = child_start();
   if (!writer) {
     assert_int_equal(ptrace(PTRACE_TRACEME, 0, NULL, NULL), 0);
-    _exit(execl(WRITER, WRITER, url, rule, WRITER_KEY, cost, instant, (char *)NULL));
+    _exit(execl(WRITER, WRITER, url, rule, key, numbers[0], numbers[1], numbers[2], (char *)NULL));
   }
   child_await_stop(writer);
   assert_int_equal(ptrace(PTRACE_SETOPTIONS, writer, NULL, (long)PTRACE_O_TRACESYSGOOD), 0);
@@ -41,20 +40,12 @@ void writer_finish_stage(pid_t writer) {
   assert_false(run(writer, PTRACE_CONT));
 }
 
-/* Not memcmp, which the sanitizers slow down. */
-__attribute__((no_sanitize("address", "thread", "undefined"))) static bool
-differ(const volatile uint64_t *file, const uint64_t *before) {
-  for (size_t i = 0; i < SMALL_BYTES / 8; i++)
-    if (file[i] != before[i])
-      return true;
-  return false;
-}
-
-bool writer_run_to_change(pid_t writer, const void *file) {
-  uint64_t before[SMALL_BYTES / 8];
-  memcpy(before, file, sizeof before);
+bool writer_run_to_change(pid_t writer, const void *file, size_t size) {
+  static char before[1 << 18];
+  assert_true(size <= sizeof before);
+  memcpy(before, file, size);
   while (run(writer, PTRACE_SINGLESTEP))
-    if (differ(file, before))
+    if (memcmp(file, before, size) != 0)
       return true;
   return false;
 }

@@ -7,10 +7,12 @@
 #include <poll.h>
 #include <pthread.h>
 #include <stdarg.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/types.h>
 #include <sys/vfs.h>
+#include <unistd.h>
 
 fault_plan faults;
 
@@ -82,21 +84,28 @@ WRAP(free, void, (void *block)) {
   __real_free(block);
 }
 
+static long pages_of(size_t size) {
+  return ((long)size + getpagesize() - 1) / getpagesize();
+}
+
 WRAP(mmap, void *, (void *at, size_t size, int access, int flags, int file, off_t offset)) {
   if (fails("mmap", ENOMEM))
     return MAP_FAILED;
-  faults.mappings += faults.armed;
+  faults.pages += faults.armed && !(flags & MAP_FIXED) ? pages_of(size) : 0;
   return __real_mmap(at, size, access, flags, file, offset);
 }
 
 WRAP(munmap, int, (void *at, size_t size)) {
-  faults.mappings -= faults.armed;
+  faults.pages -= faults.armed ? pages_of(size) : 0;
   return __real_munmap(at, size);
 }
 
+FALLIBLE(mprotect, int, (void *at, size_t size, int access), (at, size, access), ENOMEM, -1)
 FALLIBLE(madvise, int, (void *at, size_t size, int advice), (at, size, advice), EAGAIN, -1)
 
 /* ---- Files ---- */
+
+static bool is_in_cgroup_file;
 
 /* clang-tidy 14 loses sight of va_start in all but the first file of a run.
  * NOLINTBEGIN(clang-analyzer-valist.Uninitialized) */
@@ -105,7 +114,8 @@ WRAP(open, int, (const char *path, int flags, ...)) {
   va_start(rest, flags);
   int mode = flags & O_CREAT ? va_arg(rest, int) : 0;
   va_end(rest);
-  return fails("open", EMFILE) ? -1 : __real_open(path, flags, mode);
+  is_in_cgroup_file = strstr(path, "cgroup");
+  return fails(is_in_cgroup_file ? "cgroup" : "open", EMFILE) ? -1 : __real_open(path, flags, mode);
 }
 
 WRAP(openat, int, (int directory, const char *path, int flags, ...)) {
@@ -132,7 +142,9 @@ FALLIBLE(fstat, int, (int file, struct stat *about), (file, about), EIO, -1)
 FALLIBLE(fstatfs, int, (int file, struct statfs *about), (file, about), EIO, -1)
 FALLIBLE(readlinkat, ssize_t, (int link, const char *name, char *text, size_t size),
          (link, name, text, size), EIO, -1)
-FALLIBLE(read, ssize_t, (int file, void *bytes, size_t size), (file, bytes, size), EIO, -1)
+WRAP(read, ssize_t, (int file, void *bytes, size_t size)) {
+  return fails(is_in_cgroup_file ? "cgroup" : "read", EIO) ? -1 : __real_read(file, bytes, size);
+}
 FALLIBLE(pread, ssize_t, (int file, void *bytes, size_t size, off_t at), (file, bytes, size, at),
          EIO, -1)
 FALLIBLE(pwrite, ssize_t, (int file, const void *bytes, size_t size, off_t at),

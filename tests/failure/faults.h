@@ -13,7 +13,7 @@ typedef struct fault_plan {
   int calls;
   const char *failed; /* the name of the first call that failed, or NULL */
   int blocks;         /* allocated and not freed */
-  int mappings;
+  long pages;         /* mapped and not unmapped */
 } fault_plan;
 
 extern fault_plan faults;

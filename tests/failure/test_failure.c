@@ -54,6 +54,16 @@ static tidegate_status wait_for_turn(tidegate_limiter *limiter, tidegate_error *
   return tell(tidegate_wait(limiter, "key", 3, 1, TIDEGATE_FOREVER, &result), &result, error);
 }
 
+/* A table that cannot grow goes on in the room that it has. */
+static tidegate_status grow(tidegate_limiter *limiter, tidegate_error *error) {
+  tidegate_status status = acquire(limiter, error);
+  tidegate_result result;
+  for (int i = 0; i < 3000; i++)
+    assert_true(tidegate_acquire(limiter, &i, sizeof i, 1, &result) == TIDEGATE_OK &&
+                result.allowed);
+  return status;
+}
+
 static void ignore_wake(void *context) {
   (void)context;
 }
@@ -149,10 +159,11 @@ static void make_sparse_file(void) {
   make_file();
   char bytes[SMALL_BYTES];
   file_read(PATH, bytes, sizeof bytes);
-  assert_int_equal(truncate(PATH, 0) || truncate(PATH, SMALL_BYTES), 0);
-  for (size_t at = 0; at < SMALL_BYTES; at += 4096)
-    if (memcmp(bytes + at, (char[4096]){0}, 4096) != 0)
-      file_patch(PATH, at, bytes + at, 4096);
+  file_write_sparsely(PATH, bytes, sizeof bytes);
+}
+
+static void make_file_of_version_1(void) {
+  file_copy_fixture(PATH);
 }
 
 static void make_file_with_a_dead_holder(void) {
@@ -191,17 +202,22 @@ static bool try_failing(const scenario *plan, int failing, bool lasting) {
   tidegate_status status = run(plan, &error);
   faults.armed = false;
 
-  /* The one is advice, and the other is tried twice. */
-  bool may_pass = !faults.failed || is_listed(faults.failed, " madvise pthread_atfork ") ||
+  /* Two are only advice, and the third is tried twice. */
+  bool may_pass = !faults.failed || is_listed(faults.failed, " cgroup madvise pthread_atfork ") ||
                   is_listed(faults.failed, plan->survives);
   if (status == TIDEGATE_OK ? !may_pass : !faults.failed || !*error.message)
     fail_msg("call %d, to %s, gave %s", failing, faults.failed, tidegate_status_name(status));
-  if (faults.blocks || faults.mappings || count_descriptors() != descriptors)
-    fail_msg("call %d, to %s, left %d blocks, %d mappings and %d descriptors", failing,
-             faults.failed, faults.blocks, faults.mappings, count_descriptors() - descriptors);
+  if (faults.blocks || faults.pages || count_descriptors() != descriptors)
+    fail_msg("call %d, to %s, left %d blocks, %ld pages and %d descriptors", failing, faults.failed,
+             faults.blocks, faults.pages, count_descriptors() - descriptors);
+  if (plan->prepare == make_file_of_version_1) {
+    if (status != TIDEGATE_OK)
+      assert_fixture_is_whole("shared://" PATH);
+    return faults.failed;
+  }
   if (run(plan, &error) != TIDEGATE_OK)
     fail_msg("call %d, to %s, failed for good: %s", failing, faults.failed, error.message);
-  if (!strncmp(plan->url, "shared", 6) && !plan->options.isolated)
+  if (!strncmp(plan->url, "shared", 6) && !plan->options.isolated && plan->use != grow)
     assert_int_equal(remaining(limiter_on(plan->url, RULE, NULL), "key"), 10 - granted);
   return faults.failed;
 }
@@ -286,10 +302,14 @@ int main(int argc, char **argv) {
            SECOND_TRY, {.one_shot = true}),
       CASE("fork", FILE_URL, fork_and_acquire, make_file, SECOND_TRY "getentropy open mmap "),
       CASE("blocking call", FILE_URL, wait_for_turn, make_file, SECOND_TRY),
+      CASE("growing memory", "memory://?max_memory=1MiB", grow, .survives = " mprotect "),
+      CASE("growing file", "shared://" PATH "?max_memory=1MiB", grow,
+           .survives = " pread fstat open posix_fallocate "),
+      CASE("upgrade", FILE_URL, acquire, make_file_of_version_1, " pread fstat "),
       CASE("waiters", "memory://", queue_and_leave),
       CASE("networks", "memory://", list_networks),
       CASE("carried Redis store", "redis://127.0.0.1:1", exchange_in_an_outage,
-           .options = {.carried = true}),
+           .survives = " calloc malloc ", .options = {.carried = true}),
       SANDBOXED(a_decision_on_a_known_key_makes_no_allocation_and_no_system_call),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -69,7 +69,7 @@ static int try_each_failure(tidegate_limiter *witness, bool lasting) {
     faults = (fault_plan){.armed = true, .failing = failing, .lasting = lasting};
     int granted = use_store(key);
     faults.armed = false;
-    if (faults.blocks || faults.mappings || count_descriptors() > descriptors)
+    if (faults.blocks || faults.pages || count_descriptors() > descriptors)
       fail_msg("a leak when call %d, to %s, failed", failing, faults.failed);
     assert_in_range(PLENTY - await_answer(witness, key).remaining, granted, REQUESTS);
     affected += granted < REQUESTS;

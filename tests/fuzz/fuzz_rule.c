@@ -25,11 +25,11 @@ static void check_round_trip(const tidegate_rule *rule) {
     const tidegate_limit *a = &tidegate_limiter_rule(first)->limits[i];
     const tidegate_limit *b = &tidegate_limiter_rule(second)->limits[i];
     REQUIRE(a->algorithm == b->algorithm && a->count == b->count && a->window == b->window &&
-            a->burst == b->burst);
+            a->burst == b->burst && memcmp(a->room, b->room, sizeof a->room) == 0);
   }
   tidegate_result result;
   REQUIRE(tidegate_reset(first, "", 0) == TIDEGATE_OK);
-  REQUIRE(tidegate_acquire(first, "", 0, 1, &result) == TIDEGATE_OK);
+  REQUIRE(tidegate_hold(first, "", 0, 1, &(tidegate_permit){0}, &result) == TIDEGATE_OK);
   REQUIRE(result.allowed || result.retry_after == TIDEGATE_NEVER);
   tidegate_limiter_close(first);
   tidegate_limiter_close(second);

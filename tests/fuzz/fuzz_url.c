@@ -3,7 +3,7 @@
  * Nothing is opened but anonymous memory: stores are isolated and carried, and the library that is
  * linked has no Redis transport. */
 #include "checks.h"
-#include "limiter/url.h"
+#include "store/url.h"
 
 #define SECRET "hunter2"
 

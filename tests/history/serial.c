@@ -48,11 +48,10 @@ static bool advance(const search *self, position *at, int caller) {
   if (at->done[caller] == EVENTS || !may_go_next(self, at, next))
     return false;
   tg_decision decision;
+  memset(&decision, 0, offsetof(tg_decision, checks));
   decision.operation = next->operation;
-  decision.may_book = false;
   decision.timeout = TIDEGATE_FOREVER;
   decision.argument = TIDEGATE_JUST_NOW;
-  decision.count = 0;
   for (int key = 0; key < KEYS; key++)
     for (size_t i = 0; next->keys >> key & 1 && i < self->limit_count; i++)
       decision.checks[decision.count++] =
@@ -126,7 +125,7 @@ bool is_serial(const history *past, const tidegate_rule *rule) {
   self->past = past;
   self->limit_count = rule->count;
   for (size_t i = 0; i < rule->count; i++)
-    self->limits[i] = tg_limit_prepare(&rule->limits[i]);
+    self->limits[i] = tg_limit_prepare(&rule->limits[i], NULL);
   push_if_new(self, (position){.done = {0}});
   bool found = false;
   while (self->depth && !found) {

@@ -10,6 +10,7 @@
 
 typedef struct recording {
   tidegate_limiter *limiter;
+  tidegate_limiter *flood; /* whose keys keep the table growing */
   atomic_int arrived;
   _Atomic int64_t counter;
   history past;
@@ -70,6 +71,8 @@ static void *make_calls(void *first) {
       events[done].began = began;
       events[done].ended = ended;
     }
+    for (int i = 0; i < 8; i++)
+      tidegate_acquire(common->flood, &(int64_t){began * 8 + i}, 8, 1, &(tidegate_result){0});
     if (draw(&seed, 500) == 0)
       sched_yield();
   }
@@ -96,11 +99,13 @@ static tidegate_rule record(const char *url, const char *text, void (*call)(void
   tidegate_store_options options = {.size = sizeof options, .isolated = true};
   tidegate_store *store = tidegate_store_open_with(url, &options, NULL);
   common->limiter = tidegate_limiter_open(store, text, NULL, NULL);
+  common->flood = tidegate_limiter_open(store, "1/day", NULL, NULL);
   assert_non_null(common->limiter);
   common->arrived = 0;
   call();
   tidegate_rule rule = *tidegate_limiter_rule(common->limiter);
   tidegate_limiter_close(common->limiter);
+  tidegate_limiter_close(common->flood);
   tidegate_store_close(store);
   return rule;
 }
@@ -122,11 +127,11 @@ static void check_histories(const char *url, void (*call)(void)) {
 
 static void threads_on_a_memory_store(void **state) {
   (void)state;
-  check_histories("memory://?max_memory=32KiB", call_from_threads);
+  check_histories("memory://", call_from_threads);
 }
 
 #ifndef TIDEGATE_PORTABLE
-#define SHARED "shared://history?max_memory=32KiB&timeout=30s"
+#define SHARED "shared://history?timeout=30s"
 
 static void call_from_processes(void) {
   pid_t children[CALLERS];

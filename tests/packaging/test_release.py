@@ -102,7 +102,7 @@ def test_the_archive_holds_only_sources(dist, version):
 
 def test_the_package_depends_on_each_library_it_loads(dist, from_package):
     depends = run("dpkg-deb", "--field", only(dist.glob("*.deb")), "Depends")
-    for soname in needed_by(from_package / "libexec/tidegate/tidegate-serve"):
+    for soname in needed_by(from_package / "libexec/tidegate/tidegate"):
         owners = run("dpkg-query", "--search", f"*/{soname}").splitlines()
         assert {owner.partition(":")[0] for owner in owners} & set(re.split("[ ,\n]", depends))
 
@@ -147,14 +147,14 @@ def test_the_man_page_and_completions_are_installed(prefix):
         assert only((prefix / "share").glob(pattern)).stat().st_size
 
 
-def test_the_soname_is_versioned(library, version):
-    soname = f"libtidegate.so.{version.partition('.')[0]}"
+def test_the_soname_is_versioned(library):
+    soname = "libtidegate.so.1"
     assert f"Library soname: [{soname}]" in run("readelf", "-d", library)
     assert library.with_name(soname).exists()
 
 
 def test_the_library_exports_exactly_the_headers_functions(prefix, library):
-    header = "".join(path.read_text() for path in prefix.glob("include/*.h"))
+    header = "".join(path.read_text() for path in prefix.glob("include/**/*.h"))
     declared = set(re.findall(r"^TIDEGATE_API[^(;]*\b(tidegate_\w+)\(", header, re.M))
     assert "tidegate_acquire" in declared
     exported = run("nm", "--dynamic", "--defined-only", "--just-symbols", library)

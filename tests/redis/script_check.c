@@ -1,4 +1,5 @@
-/* Holds decide.lua to tg_decide: redis_script_check SOCKET.
+/* Holds the script to tg_decide, for the limits whose state is three numbers: redis_script_check
+ * SOCKET.
  *
  * Each case puts states into Redis, runs the script, and compares what it stored with what
  * tg_decide would have. Values are drawn so that the two sides of a comparison are often equal or
@@ -15,6 +16,7 @@ enum { CASES = 40000, MOST_CHECKS = 3, SERVER_CLOCK_EVERY = 20 };
 
 static redisContext *server;
 static const tg_redis redis = {.prefix = "", .prefix_length = 0};
+static tg_plan plan = {.store = &(tidegate_store){0}};
 static const tg_key keys[MOST_CHECKS] = {{.tag = 0}, {.tag = 1}, {.tag = 2}};
 static char names[MOST_CHECKS][TG_KEY_SUFFIX_SIZE + 1];
 static int case_number;
@@ -56,34 +58,57 @@ static tg_limit draw_limit(void) {
   tidegate_rule rule = {.count = 1};
   do {
     rule.limits[0] = (tidegate_limit){
-        .algorithm = (tidegate_algorithm)below(TIDEGATE_ALGORITHMS),
+        .algorithm =
+            (tidegate_algorithm)one_of(below(TIDEGATE_ROLLING_WINDOW),
+                                       below(TIDEGATE_ROLLING_WINDOW), TIDEGATE_CALENDAR_QUOTA),
         .count = one_of(below(8), 1 + below(8), below(3000), up_to(TIDEGATE_MAX_COUNT)),
-        .window = one_of(1000, 1000 + below(10), TIDEGATE_SECOND, up_to(TG_MAX_WINDOW)),
+        .window = one_of(1000, 1000 + below(10), TIDEGATE_SECOND, TG_DAY, up_to(TG_MAX_WINDOW)),
         .burst = one_of(0, 0, below(5), up_to(TIDEGATE_MAX_COUNT))};
   } while (tg_limit_fault(&rule, 0));
-  return tg_limit_prepare(rule.limits);
+  return tg_limit_prepare(rule.limits, NULL);
 }
 
 static tg_state draw_state(const tg_limit *limit, int64_t now) {
-  if (below(8) == 0 || (limit->count == 0 && !tg_is_window(limit->algorithm)))
+  if (below(8) == 0 || (limit->count == 0 && limit->family == TG_BUCKET))
     return (tg_state){0};
-  if (tg_is_window(limit->algorithm)) {
+  if (limit->family != TG_BUCKET) {
     int64_t start = tg_window_start(limit, now) + one_of(-2, -1, -1, 0, 0, 0, 1) * limit->window;
     int64_t most = below(8) ? limit->count : TIDEGATE_MAX_COUNT;
     return (tg_state){start + tg_window_life(limit), up_to(most),
-                      tg_window_slides(limit) ? up_to(most) : 0};
+                      limit->family == TG_QUOTA ? limit->window
+                      : tg_window_slides(limit) ? up_to(most)
+                                                : 0};
   }
   tg_span owed = tg_bucket_time_for(limit, up_to(limit->capacity));
   int64_t beyond = one_of(0, 0, 0, 0, 0, -owed.whole, below(2000), TG_HORIZON - owed.whole,
                           TG_HORIZON - 2 * owed.whole);
-  return (tg_state){now + near(owed.whole + beyond),
-                    clamp(one_of(near(owed.slack), up_to(limit->count)), 0, limit->count - 1), 0};
+  tg_bucket bucket = {{near(owed.whole + beyond),
+                       clamp(one_of(near(owed.slack), up_to(limit->count)), 0, limit->count - 1)},
+                      0};
+  bucket.paused = below(4) ? 0 : tg_max(one_of(near(bucket.owed.whole), up_to(TG_HORIZON)), 0);
+  if (below(20) == 0) /* as a greater N left it */
+    bucket.owed.slack = up_to(TIDEGATE_MAX_COUNT);
+  return tg_bucket_state(bucket, now);
+}
+
+static int64_t wait_for(const tg_limit *limit, tg_state state, int64_t now, int64_t cost) {
+  return tg_wait(limit, state, &(tg_records){0}, now, cost);
+}
+
+static tg_state take(const tg_limit *limit, tg_state state, int64_t now, int64_t cost) {
+  return cost ? tg_take(limit, state, &(tg_records){0}, now, now, cost) : state;
+}
+
+static int64_t remaining(const tg_limit *limit, tg_state state, int64_t now) {
+  tidegate_figures figures;
+  tg_describe(limit, state, &(tg_records){0}, now, &figures);
+  return figures.remaining;
 }
 
 /* An instant at or beside one where something changes for the check. */
 static int64_t draw_instant(const tg_check *check, int64_t now) {
   const tg_limit *limit = check->limit;
-  int64_t wait = tg_wait(limit, check->before, now, tg_max(check->cost, 0));
+  int64_t wait = wait_for(limit, check->before, now, tg_max(check->cost, 0));
   int64_t instant = one_of(now, now + tg_min(wait, TG_HORIZON), check->before.until,
                            check->before.until - limit->window, tg_window_start(limit, now));
   return clamp(near(instant), 2 * TG_MAX_WINDOW, TG_LAST_INSTANT);
@@ -91,7 +116,7 @@ static int64_t draw_instant(const tg_check *check, int64_t now) {
 
 static void draw_patience(tg_decision *decision, int64_t now) {
   const tg_check *check = &decision->checks[below((int64_t)decision->count)];
-  int64_t wait = tg_wait(check->limit, check->before, now, check->cost);
+  int64_t wait = wait_for(check->limit, check->before, now, check->cost);
   int64_t queue = tg_queue(check->limit, check->before, now, check->cost);
   decision->may_book = below(2);
   decision->timeout = one_of(TIDEGATE_FOREVER, tg_max(near(one_of(wait, queue)), 0));
@@ -110,11 +135,13 @@ static void draw_correction(tg_decision *decision, int64_t now) {
           one_of(-1, 1) * one_of(decision->checks[i].cost, below(3), decision->checks[i].cost,
                                  up_to(INT64_MAX - 1));
   } else if (decision->operation == TIDEGATE_HAND_BACK) {
+    static tg_booking bookings[MOST_CHECKS];
+    decision->bookings = bookings;
     decision->argument = near(now + below(2));
     for (size_t i = 0; i < decision->count; i++) {
       tg_check *check = &decision->checks[i];
-      check->booked = below(6) ? check->before : draw_state(check->limit, now);
-      check->restore = draw_state(check->limit, now);
+      bookings[i].left = below(6) ? check->before : draw_state(check->limit, now);
+      bookings[i].found = draw_state(check->limit, now);
     }
   }
 }
@@ -123,13 +150,14 @@ static void draw_correction(tg_decision *decision, int64_t now) {
 static int64_t draw_decision(tg_decision *decision, tg_limit *limits, int64_t now, bool may_move) {
   decision->operation = (tidegate_operation)one_of(
       TIDEGATE_ACQUIRE, TIDEGATE_ACQUIRE, TIDEGATE_ACQUIRE, TIDEGATE_ACQUIRE, TIDEGATE_ADJUST,
-      TIDEGATE_ADJUST, TIDEGATE_PAUSE, one_of(TIDEGATE_PEEK, TIDEGATE_RESET), TIDEGATE_HAND_BACK);
+      TIDEGATE_ADJUST, TIDEGATE_PAUSE, one_of(TIDEGATE_PEEK, TIDEGATE_RESET), TIDEGATE_HAND_BACK,
+      TIDEGATE_LOWER);
   decision->count = (size_t)one_of(1, 1, 2, MOST_CHECKS);
   for (size_t i = 0; i < decision->count; i++) {
     limits[i] = i > 0 && below(3) == 0 ? limits[0] : draw_limit();
     tg_check *check = &decision->checks[i];
     *check = (tg_check){.limit = &limits[i], .before = draw_state(&limits[i], now)};
-    int64_t left = tg_remaining(check->limit, check->before, now);
+    int64_t left = remaining(check->limit, check->before, now);
     check->cost = clamp(one_of(1, near(left), up_to(limits[i].most_cost)), 0, limits[i].most_cost);
   }
   if (may_move && below(2))
@@ -155,7 +183,7 @@ static int64_t next_integer(void) {
 }
 
 static void append_state(size_t i, tg_state state) {
-  double numbers[] = {(double)state.until, (double)state.count, (double)state.previous};
+  double numbers[] = {(double)state.until, (double)state.count, (double)state.extra};
   if (state.until == 0)
     redisAppendCommand(server, "DEL %s", names[i]);
   else
@@ -191,12 +219,30 @@ static int64_t server_time(void) {
   return now;
 }
 
-/* Returns the script's time, and replaces each `before` by what it says it found. */
-static int64_t run_script(tg_decision *decision, tg_intent intent, int64_t now, stored *left) {
+static int64_t never_called(void *context) {
+  (void)context;
+  abort();
+}
+
+/* Returns the script's time, and replaces each `before` by what it says it found. `turn` is when
+ * the charge is, or was. */
+static int64_t run_script(tg_intent intent, int64_t now, int64_t turn, stored *left) {
   static bool loaded;
-  tg_run run = {decision, keys, (UINT64_C(1) << decision->count) - 1};
+  static tg_summary summaries[MOST_CHECKS];
+  tg_decision *decision = &plan.decision;
+  plan.clock = (tg_clock){now == TG_SERVER_CLOCK ? NULL : never_called, .reading = now};
+  tg_call call = {&plan,
+                  keys,
+                  summaries,
+                  (UINT64_C(1) << decision->count) - 1,
+                  decision->operation == TIDEGATE_PEEK ? TG_TRY : intent,
+                  {turn, -1},
+                  turn};
+  tg_script script = {.redis = &redis};
   tg_commands commands = {0};
-  tg_script_write(&commands, &redis, &run, intent, now, !loaded);
+  tg_script_add_call(&script, &call);
+  tg_script_write(&script, &commands, !loaded);
+  tg_script_free(&script);
   loaded = true;
   for (size_t i = 0; i < decision->count; i++)
     append_state(i, decision->checks[i].before);
@@ -212,33 +258,33 @@ static int64_t run_script(tg_decision *decision, tg_intent intent, int64_t now, 
   redisReply *reply = next_reply();
   if (reply->type == REDIS_REPLY_ERROR)
     fprintf(stderr, "%s\n", reply->str);
-  tidegate_reply answer = {.kind = TIDEGATE_REPLY_STRING, .text = reply->str, .length = reply->len};
-  require(tg_script_read(&answer, &run, &now));
+  tg_script_reply answer = {reply->str, reply->len};
+  tg_script_outcome outcome;
+  require(tg_script_read_call(&answer, &call, &outcome) && !answer.length && outcome.wanted < 0);
   freeReplyObject(reply);
   for (size_t i = 0; i < decision->count; i++) {
     left[i].expires_at = next_integer();
     left[i].state = next_state();
   }
-  return now;
+  return outcome.now;
 }
 
 /* ---- Checks ---------------------------------------------------------------------------------- */
 
 static void check_on_given_clock(void) {
   tg_limit limits[MOST_CHECKS];
-  tg_decision decision;
   int64_t now = one_of(1800000000 * TIDEGATE_SECOND, TG_LAST_INSTANT) - below(TG_MAX_WINDOW);
-  now = draw_decision(&decision, limits, now, true);
+  now = draw_decision(&plan.decision, limits, now, true);
   tidegate_result result;
-  tg_decide(&decision, now, &result);
+  tg_decide(&plan.decision, now, &result);
   tg_check expected[MOST_CHECKS];
-  memcpy(expected, decision.checks, sizeof expected);
+  memcpy(expected, plan.decision.checks, sizeof expected);
 
   stored left[MOST_CHECKS] = {0};
   int64_t earliest = server_time() / 1000;
-  require(run_script(&decision, TG_COMMIT, now, left) == now);
-  for (size_t i = 0; i < decision.count; i++) {
-    require(tg_state_equal(decision.checks[i].before, expected[i].before));
+  require(run_script(TG_COMMIT, now, result.charged_at, left) == now);
+  for (size_t i = 0; i < plan.decision.count; i++) {
+    require(tg_state_equal(plan.decision.checks[i].before, expected[i].before));
     require(tg_state_equal(left[i].state, expected[i].after));
     int64_t life = (tg_max(expected[i].after.until - now, 0) + TG_DAY) / 1000;
     if (tg_state_equal(expected[i].before, expected[i].after))
@@ -251,22 +297,20 @@ static void check_on_given_clock(void) {
 
 static void check_on_server_clock(void) {
   tg_limit limits[MOST_CHECKS];
-  tg_decision decision;
   int64_t earliest = server_time();
-  draw_decision(&decision, limits, earliest, false);
+  draw_decision(&plan.decision, limits, earliest, false);
+  tidegate_result result;
+  tg_decide(&plan.decision, earliest, &result);
   tg_check given[MOST_CHECKS];
-  memcpy(given, decision.checks, sizeof given);
+  memcpy(given, plan.decision.checks, sizeof given);
   stored left[MOST_CHECKS] = {0};
-  int64_t now = run_script(&decision, TG_COMMIT, TG_SERVER_CLOCK, left);
+  int64_t now = run_script(TG_COMMIT, TG_SERVER_CLOCK, result.charged_at, left);
   int64_t latest = server_time();
   require(now >= earliest && now <= latest);
-  tidegate_result result;
-  tg_decide(&decision, now, &result);
-  for (size_t i = 0; i < decision.count; i++) {
-    const tg_check *check = &decision.checks[i];
-    bool expired = decision.operation == TIDEGATE_HAND_BACK && given[i].before.until == 0 &&
-                   check->booked.until <= now;
-    require(tg_state_equal(check->before, expired ? check->booked : given[i].before));
+  tg_decide(&plan.decision, now, &result);
+  for (size_t i = 0; i < plan.decision.count; i++) {
+    const tg_check *check = &plan.decision.checks[i];
+    require(tg_state_equal(check->before, given[i].before));
     if (tg_state_equal(check->before, check->after)) {
       require(left[i].expires_at < 0);
     } else if (check->after.until > latest) {
@@ -278,7 +322,8 @@ static void check_on_server_clock(void) {
 
 /* When a bucket is full, in ticks. */
 static tg_wide full_at(const tg_limit *limit, tg_state state, int64_t now) {
-  return tg_product(now, limit->count) + tg_bucket_ticks(limit, tg_bucket_owed(limit, state, now));
+  return tg_product(now, limit->count) +
+         tg_bucket_ticks(limit, tg_bucket_at(limit, state, now).owed);
 }
 
 /* A charge is made, another caller's may follow, and the first is undone. The key must have no
@@ -288,27 +333,28 @@ static void check_undo(void) {
   int64_t then = 1800000000 * TIDEGATE_SECOND + below(TG_MAX_WINDOW);
   tg_state start = draw_state(&limit, then);
   int64_t cost = up_to(limit.most_cost), other = up_to(limit.most_cost);
-  if (cost == 0 || tg_wait(&limit, start, then, cost) > 0)
+  if (cost == 0 || wait_for(&limit, start, then, cost) > 0)
     return;
-  tg_state charged = tg_take(&limit, start, then, cost);
+  tg_state charged = take(&limit, start, then, cost);
   int64_t now = then + clamp(one_of(0, near(charged.until - then), below(limit.window),
                                     near(start.until - then)),
                              0, TG_HORIZON);
   int64_t between = then + up_to(now - then);
-  if (tg_wait(&limit, charged, between, other) > 0)
+  if (wait_for(&limit, charged, between, other) > 0)
     other = 0;
-  tg_decision decision = {.operation = TIDEGATE_ACQUIRE, .count = 1};
-  tg_state found = tg_take(&limit, charged, between, other);
-  decision.checks[0] = (tg_check){.limit = &limit, .cost = cost, .before = found, .after = charged};
+  plan.decision = (tg_decision){.operation = TIDEGATE_ACQUIRE, .count = 1};
+  tg_state found = take(&limit, charged, between, other);
+  plan.decision.checks[0] =
+      (tg_check){.limit = &limit, .cost = cost, .before = found, .after = charged};
   stored left[MOST_CHECKS] = {0};
-  run_script(&decision, TG_UNDO, now, left);
+  run_script(TG_UNDO, now, then, left);
 
-  tg_state ideal = tg_take(&limit, start, between, other);
-  if (tg_is_window(limit.algorithm)) {
-    require(tg_remaining(&limit, left->state, now) == tg_remaining(&limit, ideal, now));
+  tg_state ideal = take(&limit, start, between, other);
+  if (limit.family != TG_BUCKET) {
+    require(remaining(&limit, left->state, now) == remaining(&limit, ideal, now));
     return;
   }
-  tg_wide unpaid = tg_bucket_ticks(&limit, tg_bucket_owed(&limit, charged, now));
+  tg_wide unpaid = tg_bucket_ticks(&limit, tg_bucket_at(&limit, charged, now).owed);
   tg_wide price = tg_product(cost, limit.window);
   require(full_at(&limit, left->state, now) >= full_at(&limit, ideal, now));
   require(full_at(&limit, left->state, now) ==
@@ -322,7 +368,7 @@ int main(int count, char **arguments) {
   server = redisConnectUnix(arguments[1]);
   require(server && !server->err);
   for (size_t i = 0; i < MOST_CHECKS; i++)
-    tg_key_format(&keys[i], names[i]);
+    tg_key_format(keys[i].tag, keys[i].digest, names[i]);
   for (case_number = 0; case_number < CASES; case_number++) {
     if (case_number % SERVER_CLOCK_EVERY == 0)
       check_on_server_clock();

@@ -100,7 +100,7 @@ static bool reply_error(const char *text) {
 }
 
 static bool reply_state(double until) {
-  double numbers[] = {NOW, until, 0, 0};
+  double numbers[] = {NOW, -1, 0, until, 0, 0};
   return reply({.kind = TIDEGATE_REPLY_STRING, .text = (char *)numbers, .length = sizeof numbers});
 }
 
@@ -116,16 +116,14 @@ static void open_cluster(size_t count) {
   assert_true(reply(ARRAY(RANGE(0, 16383, ""))));
 }
 
-/* The script's operation, which is the first number of its argument. */
-enum { READS = 0, ACQUIRES = 1, ADJUSTS = 2 };
+/* The script's operation, which is the first byte of its argument. */
+enum { ACQUIRES = 1, READS = 2, ADJUSTS = 3 };
 static void expect_operation(int operation) {
   expect_message("a", "EVALSHA");
-  const char *header = operation == READS ? "\r\n$32\r\n" : "\r\n$80\r\n";
+  const char *header = "\r\n$79\r\n";
   const char *found = memmem(test.message->bytes, test.message->length, header, strlen(header));
   assert_non_null(found);
-  double number;
-  memcpy(&number, found + strlen(header), sizeof number);
-  assert_int_equal((int)number, operation);
+  assert_int_equal(found[strlen(header)], operation);
 }
 
 static void a_url_gives_the_endpoint(void **unused) {
@@ -160,7 +158,6 @@ static void a_bad_url_is_refused_with_its_cause(void **unused) {
       {"redis://a,b", "redis+cluster"},
       {"redis://h/hunter2", "not a number"},
       {"redis://h/1?db=1", "twice"},
-      {"redis+cluster://h/1", "only database 0"},
       {"redis+sentinel://h", "master's name"},
       {"redis+unix://run/redis.sock", "redis+unix:///"},
       {"redis://h?prefix={a}", "braces"},
@@ -342,6 +339,22 @@ static void a_map_that_overlaps_or_is_empty_is_passed_over(void **unused) {
   assert_int_equal(test.notices[TIDEGATE_NOTICE_OUTAGE], 0);
 }
 
+static void a_node_with_no_known_address_fails_only_its_own_keys(void **unused) {
+  (void)unused;
+  open_store("redis+cluster://a");
+  int degraded = 0;
+  for (int i = 0; i < 60; i++) {
+    test.items[0].key = &i;
+    acquire(1);
+    while ((test.message = tidegate_exchange_next(test.exchange, test.now)))
+      assert_true(sent("SLOTS") ? reply(ARRAY(RANGE(0, 5460, "a"), RANGE(5461, 10922, "?"),
+                                              RANGE(10923, 16383, "c")))
+                                : reply_state(0));
+    degraded += finish(TIDEGATE_OK).degraded;
+  }
+  assert_in_range(degraded, 10, 30);
+}
+
 static void sentinels_that_hang_or_name_a_replica_are_passed_over(void **unused) {
   (void)unused;
   open_store("redis+sentinel://a,b,c/main");
@@ -387,6 +400,7 @@ int main(void) {
       TEST(a_denial_in_one_slot_writes_to_no_other),
       TEST(a_charge_is_undone_if_the_other_slot_then_denies_or_fails),
       TEST(a_map_that_overlaps_or_is_empty_is_passed_over),
+      TEST(a_node_with_no_known_address_fails_only_its_own_keys),
       TEST(sentinels_that_hang_or_name_a_replica_are_passed_over),
       TEST(a_carried_store_takes_no_direct_call),
   };

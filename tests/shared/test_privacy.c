@@ -1,11 +1,13 @@
 /* What other users can see of a store, or do to it. */
 #include <errno.h>
 #include <fcntl.h>
+#include <grp.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 
 #include "support/children.h"
@@ -173,6 +175,29 @@ static void users_share_a_file_that_they_may_all_open(void **state) {
   take_as(0, "shared:///dev/shm/team/store", 7);
 }
 
+/* As two containers do, on a volume that anyone can write to. */
+static void users_share_a_public_directory_through_a_group_that_they_name(void **state) {
+  (void)state;
+  const gid_t team = 61003;
+  const uid_t users[] = {NEIGHBOUR, STRANGER};
+  for (size_t i = 0; i < LENGTH(users); i++) {
+    pid_t child = child_start();
+    if (child) {
+      child_finish(child);
+      continue;
+    }
+    assert_int_equal(setgroups(1, &team) || setgid(users[i]) || setuid(users[i]) ||
+                         prctl(PR_SET_DUMPABLE, 1),
+                     0);
+    if (i)
+      assert_refused("shared:///dev/shm/store", TIDEGATE_ERR_SYSTEM, "add ?group=61003 to the URL");
+    _exit(take(limiter_on("shared:///dev/shm/store?group=61003", "3/day", NULL), "key", 2) !=
+          2 - (int)i);
+  }
+  assert_refused("shared:///dev/shm/store?group=61001", TIDEGATE_ERR_SYSTEM, PLANTED);
+  assert_refused("shared:///dev/shm/store?group=staff", TIDEGATE_ERR_URL, "a group's number");
+}
+
 static void keys_are_not_stored_and_each_file_hashes_them_its_own_way(void **state) {
   (void)state;
   static const char key[] = "ada@example.org";
@@ -186,8 +211,8 @@ static void keys_are_not_stored_and_each_file_hashes_them_its_own_way(void **sta
     file_read(i ? "two" : "one", words, sizeof words);
     for (size_t at = 0; at + 5 < sizeof key; at++)
       assert_null(memmem(words, sizeof words, key + at, 5));
-    for (size_t at = 8192 / 8; at < LENGTH(words); at += 4)
-      ids[i] |= words[at];
+    for (size_t group = 0; group < SMALL_GROUPS; group++)
+      ids[i] |= words[(AT_GROUPS + group * GROUP_BYTES + IN_GROUP_INTENT) / 8];
   }
   assert_true(ids[0] && ids[1] && ids[0] != ids[1]);
 }
@@ -205,6 +230,7 @@ int main(int argc, char **argv) {
       SANDBOXED(own_links_are_followed),
       SANDBOXED(a_link_in_proc_leads_into_the_mounts_of_its_process),
       SANDBOXED(users_share_a_file_that_they_may_all_open),
+      SANDBOXED(users_share_a_public_directory_through_a_group_that_they_name),
       SANDBOXED(keys_are_not_stored_and_each_file_hashes_them_its_own_way),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -148,8 +148,7 @@ static void an_isolated_store_takes_memory_only_as_it_is_used(void **state) {
   assert_int_equal(take(limiter, "key", 11), 10);
   struct stat about;
   assert_int_equal(fstat(file, &about), 0);
-  assert_in_range(about.st_size, 15 << 20, 16 << 20);
-  assert_true(about.st_blocks * 512 < about.st_size / 2);
+  assert_in_range(about.st_blocks * 512, 1, 128 << 10);
   tidegate_limiter_close(limiter);
 }
 
@@ -177,16 +176,16 @@ static void a_handle_works_in_children_and_grandchildren(void **state) {
 static void openers_get_the_size_of_the_file(void **state) {
   (void)state;
   tidegate_stats small = stats_of(file_url("sized" SMALL));
-  assert_int_equal(small.bytes, SMALL_BYTES);
+  assert_int_equal(small.bytes, SMALL_BYTES - AT_TABLE);
   assert_int_equal(stats_of(file_url("sized?max_memory=8MiB")).capacity, small.capacity);
-  assert_int_equal(stats_of(file_url("sized")).bytes, SMALL_BYTES);
+  assert_int_equal(stats_of(file_url("sized")).bytes, small.bytes);
 
   uint64_t bytes = stats_of("shared://usual").bytes;
-  assert_in_range(bytes, (16 << 20) - 16384, 16 << 20);
+  assert_in_range(bytes, 1, 128 << 10);
   assert_int_equal(stats_of("shared://usual" SMALL).bytes, bytes);
   struct stat about;
   assert_int_equal(stat("/dev/shm/tidegate-0/usual", &about), 0);
-  assert_int_equal(about.st_size, bytes);
+  assert_int_equal(about.st_size, AT_TABLE + bytes);
   assert_true(about.st_blocks * 512 >= about.st_size);
 }
 

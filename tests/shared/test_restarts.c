@@ -72,7 +72,8 @@ static void a_reboot_leaves_no_lock(void **state) {
 static void a_power_cut_between_pages_loses_no_entry_that_was_written(void **state) {
   (void)state;
   take_in_a_child(file_url("store" SMALL), 4, NULL);
-  file_patch("store", AT_GROUPS, (char[4096]){0}, 4096);
+  for (size_t group = 0; group < SMALL_GROUPS; group++)
+    file_patch("store", AT_GROUPS + group * GROUP_BYTES + IN_GROUP_TAGS, (char[256]){0}, 256);
   file_age_by_a_boot("store");
   assert_remaining(file_url("store"), 20);
 }
@@ -106,54 +107,6 @@ static void another_boot_id_does_not_break_a_live_lock(void **state) {
   assert_remaining(file_url("store"), 23);
 }
 
-/* version-1.store was written at FIXTURE_TIME, and must never be written again. */
-#define FIXTURE_TIME (1700000000 * TIDEGATE_SECOND)
-#define FIXTURE_KEYS 400
-
-static void a_file_of_version_1_reads_back_whole(void **state) {
-  (void)state;
-  static const struct {
-    const char *url, *name, *rule, *key;
-    int64_t remaining, reset_after;
-  } entries[] = {
-      /* 3 units each */
-      {"store", "", "7/minute token_bucket", "a", 4, 25714286},
-      {"store", "", "7/minute leaky_bucket burst 5", "a", 2, 25714286},
-      {"store", "", "7/minute gcra burst 4", "a", 1, 25714286},
-      {"store", "", "7/minute fixed_window", "a", 4, 40000000},
-      /* 6 units a minute earlier, then 1 */
-      {"store", "", "7/minute sliding_window", "a", 2, 40000001},
-      /* 1, 2 and 5 units */
-      {"store", "login", "7/minute fixed_window", "a", 6, 40000000},
-      {"store?prefix=app", "", "7/minute fixed_window", "a", 5, 40000000},
-      {"store", "", "7/minute fixed_window", "", 2, 40000000},
-      /* 10^12 - 1 units, by a writer that died with the entry only in the journal */
-      {"store", "", "1000000000000/minute fixed_window", "unfinished", 1, 40000000},
-  };
-  copy(TESTS_DIRECTORY "/shared/version-1.store", "store");
-  int64_t now = FIXTURE_TIME;
-  tidegate_store_options clocked = {.size = sizeof clocked, .clock = read_instant, .context = &now};
-  for (size_t i = 0; i < LENGTH(entries); i++) {
-    tidegate_store *store = tidegate_store_open_with(file_url(entries[i].url), &clocked, NULL);
-    tidegate_limiter_options named = {.size = sizeof named, .name = entries[i].name};
-    tidegate_limiter *limiter = tidegate_limiter_open(store, entries[i].rule, &named, NULL);
-    tidegate_result result;
-    assert_int_equal(tidegate_peek(limiter, entries[i].key, strlen(entries[i].key), 1, &result),
-                     TIDEGATE_OK);
-    assert_int_equal(result.remaining, entries[i].remaining);
-    assert_int_equal(result.reset_after, entries[i].reset_after);
-    tidegate_stats stats = {.size = sizeof stats};
-    tidegate_store_stats(store, &stats);
-    assert_int_equal(stats.entries, LENGTH(entries) + FIXTURE_KEYS);
-    tidegate_limiter_close(limiter);
-    tidegate_store_close(store);
-  }
-  tidegate_limiter *limiter = limiter_on(file_url("store"), "1000/hour", &now);
-  for (int i = 1; i <= FIXTURE_KEYS; i++)
-    assert_int_equal(remaining(limiter, numbered_key(i)), 1000 - i);
-  tidegate_limiter_close(limiter);
-}
-
 int main(int argc, char **argv) {
   (void)argc;
   sandbox_enter(argv);
@@ -165,7 +118,6 @@ int main(int argc, char **argv) {
       SANDBOXED(a_power_cut_between_pages_loses_no_entry_that_was_written),
       SANDBOXED(a_copy_has_the_state_and_none_of_the_locks),
       SANDBOXED(another_boot_id_does_not_break_a_live_lock),
-      SANDBOXED(a_file_of_version_1_reads_back_whole),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -88,6 +88,58 @@ static void a_stall_is_waited_for_once_and_reported_once(void **state) {
   tidegate_store_close(store);
 }
 
+static void each_of_two_holds_is_waited_for_once(void **state) {
+  (void)state;
+  int outages = 0;
+  tidegate_store_options options = {
+      .size = sizeof options, .notice = count_outage, .context = &outages};
+  tidegate_limiter *limiter = limiter_with("shared://large", RULE, &options);
+  pid_t first = stopped_holder("shared://large", RULE, "key");
+  int other = 0;
+  while (acquire(limiter, numbered_key(other)).degraded)
+    other++;
+  pid_t second = stopped_holder("shared://large", RULE, numbered_key(other));
+  for (int i = 0; i < 20; i++)
+    assert_true(acquire(limiter, i % 2 ? "key" : numbered_key(other)).degraded);
+  assert_int_equal(outages, 2);
+  resume(first);
+  resume(second);
+  tidegate_limiter_close(limiter);
+}
+
+static void a_stall_frees_no_key_that_was_spent(void **state) {
+  (void)state;
+  const char *rules[] = {RULE, "3/day rolling_window", "3/366d fixed_window"};
+  for (size_t i = 0; i < LENGTH(rules); i++) {
+    tidegate_limiter *limiter = limiter_on(HASTY, rules[i], NULL);
+    assert_int_equal(take(limiter, "key", 2), 2);
+    pid_t holder = stopped_holder(PATIENT, rules[i], "key");
+    assert_int_equal(take_degraded(limiter, 5), 1);
+    resume(holder);
+    tidegate_limiter_close(limiter);
+  }
+}
+
+static void a_release_that_meets_a_stall_is_made_afterwards(void **state) {
+  (void)state;
+  tidegate_limiter *limiter = limiter_on(HASTY, "1 concurrent", NULL);
+  tidegate_permit permit, second;
+  tidegate_result result;
+  assert_int_equal(tidegate_hold(limiter, "key", 3, 1, &permit, &result), TIDEGATE_OK);
+  pid_t holder = child_start();
+  if (!holder) {
+    tidegate_store_options options = {.size = sizeof options, .clock = stop_and_read_clock};
+    _exit((int)remaining(limiter_with(PATIENT, "1 concurrent", &options), "key"));
+  }
+  child_await_stop(holder);
+  assert_int_equal(tidegate_hold(limiter, "key", 3, 1, &second, &result), TIDEGATE_OK);
+  assert_true(result.degraded && !result.allowed);
+  assert_int_equal(tidegate_release(limiter, "key", 3, &permit), TIDEGATE_OK);
+  resume(holder);
+  assert_int_equal(remaining(limiter, "key"), 1);
+  tidegate_limiter_close(limiter);
+}
+
 static void keys_under_other_locks_go_on(void **state) {
   (void)state;
   pid_t holder = stopped_holder("shared://large", RULE, "key");
@@ -95,7 +147,7 @@ static void keys_under_other_locks_go_on(void **state) {
   int degraded = 0;
   for (int i = 0; i < 1000; i++)
     degraded += acquire(limiter, numbered_key(i)).degraded;
-  assert_in_range(degraded, 0, 12); /* one in 1,970 is expected */
+  assert_in_range(degraded, 0, 180); /* a new table has eleven locks */
   resume(holder);
   tidegate_limiter_close(limiter);
 }
@@ -269,6 +321,9 @@ int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       SANDBOXED(each_policy_decides_until_the_holder_resumes),
       SANDBOXED(a_stall_is_waited_for_once_and_reported_once),
+      SANDBOXED(each_of_two_holds_is_waited_for_once),
+      SANDBOXED(a_stall_frees_no_key_that_was_spent),
+      SANDBOXED(a_release_that_meets_a_stall_is_made_afterwards),
       SANDBOXED(keys_under_other_locks_go_on),
       SANDBOXED(a_call_that_stalls_charges_nothing_and_keeps_no_lock),
       SANDBOXED(a_one_shot_program_gets_an_error),

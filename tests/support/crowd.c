@@ -13,8 +13,12 @@ person *crowd_join(const tidegate_item *items, size_t item_count, int64_t timeou
   require(count < COUNT_OF(people), "too many waiters");
   person *who = &people[count++];
   *who = (person){0};
-  tidegate_waiter_options options = {
-      .size = sizeof options, .timeout = timeout, .wake = wake, .context = who, .loop = loop};
+  tidegate_waiter_options options = {.size = sizeof options,
+                                     .timeout = timeout,
+                                     .wake = wake,
+                                     .context = who,
+                                     .loop = loop,
+                                     .permit = &who->permit};
   who->waiter = tidegate_waiter_open(items, item_count, &options, stage.now, NULL);
   assert_non_null(who->waiter);
   return who;

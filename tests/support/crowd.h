@@ -13,6 +13,7 @@ typedef struct person {
   int order; /* how many were done before */
   int calls; /* that it made to the store */
   tidegate_result result;
+  tidegate_permit permit;
 } person;
 
 /* Joins the line, and steps no further. */

@@ -120,6 +120,14 @@ void file_patch(const char *path, size_t offset, const void *bytes, size_t size)
   write_at(open(path, O_WRONLY), offset, bytes, size);
 }
 
+void file_write_sparsely(const char *path, const void *bytes, size_t size) {
+  file_write(path, "", 0);
+  assert_int_equal(truncate(path, (off_t)size), 0);
+  for (size_t at = 0; at < size; at++)
+    if (((const char *)bytes)[at])
+      file_patch(path, at, (const char *)bytes + at, 1);
+}
+
 void file_age_by_a_boot(const char *path) {
   file_patch(path, AT_BOOT_ID, "an earlier boot", 15);
   file_patch(path, AT_ANCHOR, &(int64_t){1000 * TIDEGATE_SECOND}, 8);
@@ -132,4 +140,54 @@ int locks_held(const char *path) {
   for (int group = 0; group < SMALL_GROUPS; group++)
     count += words[(AT_GROUPS + group * GROUP_BYTES) / 8] != 0;
   return count;
+}
+
+void file_copy_fixture(const char *path) {
+  char bytes[FIXTURE_BYTES];
+  file_write(path, bytes,
+             file_read(TESTS_DIRECTORY "/shared/version-1.store", bytes, sizeof bytes));
+}
+
+void assert_fixture_is_whole(const char *url) {
+  static const struct {
+    const char *query, *name, *rule, *key;
+    int64_t remaining, reset_after;
+  } entries[] = {
+      /* 3 units each */
+      {"", "", "7/minute token_bucket", "a", 4, 25714286},
+      {"", "", "7/minute leaky_bucket burst 5", "a", 2, 25714286},
+      {"", "", "7/minute gcra burst 4", "a", 1, 25714286},
+      {"", "", "7/minute fixed_window", "a", 4, 40000000},
+      /* 6 units a minute earlier, then 1 */
+      {"", "", "7/minute sliding_window", "a", 2, 40000001},
+      /* 1, 2 and 5 units */
+      {"", "login", "7/minute fixed_window", "a", 6, 40000000},
+      {"?prefix=app", "", "7/minute fixed_window", "a", 5, 40000000},
+      {"", "", "7/minute fixed_window", "", 2, 40000000},
+      /* 10^12 - 1 units, by a writer that died with the entry only in the journal */
+      {"", "", "1000000000000/minute fixed_window", "unfinished", 1, 40000000},
+  };
+  int64_t now = FIXTURE_TIME;
+  tidegate_store_options clocked = {.size = sizeof clocked, .clock = read_instant, .context = &now};
+  for (size_t i = 0; i < LENGTH(entries); i++) {
+    char whole_url[PATH_MAX];
+    snprintf(whole_url, sizeof whole_url, "%s%s", url, entries[i].query);
+    tidegate_store *store = tidegate_store_open_with(whole_url, &clocked, NULL);
+    tidegate_limiter_options named = {.size = sizeof named, .name = entries[i].name};
+    tidegate_limiter *limiter = tidegate_limiter_open(store, entries[i].rule, &named, NULL);
+    tidegate_result result;
+    assert_int_equal(tidegate_peek(limiter, entries[i].key, strlen(entries[i].key), 1, &result),
+                     TIDEGATE_OK);
+    assert_int_equal(result.remaining, entries[i].remaining);
+    assert_int_equal(result.reset_after, entries[i].reset_after);
+    tidegate_stats stats = {.size = sizeof stats};
+    tidegate_store_stats(store, &stats);
+    assert_int_equal(stats.entries, LENGTH(entries) + FIXTURE_KEYS);
+    tidegate_limiter_close(limiter);
+    tidegate_store_close(store);
+  }
+  tidegate_limiter *limiter = limiter_on(url, "1000/hour", &now);
+  for (int i = 1; i <= FIXTURE_KEYS; i++)
+    assert_int_equal(remaining(limiter, numbered_key(i)), 1000 - i);
+  tidegate_limiter_close(limiter);
 }

@@ -10,18 +10,26 @@
  * passing for an outage. */
 #define SMALL "?max_memory=32KiB&timeout=30s"
 #define SMALL_GROUPS 2
-#define SMALL_BYTES 24576
+#define SMALL_BYTES 31424
 
-/* Offsets in the file, taken from docs/shared-store.md and not from the code under test. */
+/* Offsets in the file, taken from docs/formats.md and not from the code under test. */
 enum {
   AT_VERSION = 8,
   AT_READY = 12,
   AT_GROUP_COUNT = 16,
   AT_ANCHOR = 40,
   AT_BOOT_ID = 48,
-  AT_GROUPS = 4096,
-  GROUP_BYTES = 320,
-  IN_GROUP_PENDING = 56
+  AT_CARRIED_UNTIL = 88,
+  AT_TABLE = 128,
+  IN_TABLE_DEPTH = 8,
+  IN_TABLE_SKEW = 16,
+  IN_TABLE_TOP = 72,
+  IN_TABLE_CLASSES = 256,
+  GROUP_BYTES = 8512,
+  AT_GROUPS = AT_TABLE + 5760 + GROUP_BYTES,
+  IN_GROUP_INTENT = 16,
+  IN_GROUP_PENDING = 48,
+  IN_GROUP_TAGS = 64
 };
 
 /* "shared://" and the absolute form of a path in the working directory, which may end in a query.
@@ -57,10 +65,19 @@ pid_t stopped_holder(const char *url, const char *rule, const char *key);
 /* Returns the length, which must not pass `size`. */
 size_t file_read(const char *path, void *bytes, size_t size);
 void file_write(const char *path, const void *bytes, size_t size);
+void file_write_sparsely(const char *path, const void *bytes, size_t size);
 void file_patch(const char *path, size_t offset, const void *bytes, size_t size);
 
 /* Makes a closed store file look as it would after a reboot. */
 void file_age_by_a_boot(const char *path);
+
+/* A file that release 0.1 wrote at FIXTURE_TIME. Keys 1 to FIXTURE_KEYS have taken that many units
+ * of 1000/hour, and there are a few more under other rules. */
+#define FIXTURE_TIME (1700000000 * TIDEGATE_SECOND)
+#define FIXTURE_KEYS 400
+#define FIXTURE_BYTES 24576
+void file_copy_fixture(const char *path);
+void assert_fixture_is_whole(const char *url);
 
 /* How many groups of a small store are locked. */
 int locks_held(const char *path);

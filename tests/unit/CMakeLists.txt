@@ -5,7 +5,7 @@ endforeach()
 
 # A sanitizer or an emulator makes each eviction many times slower.
 if(TIDEGATE_SANITIZE OR CMAKE_CROSSCOMPILING)
-  target_compile_definitions(test_table PRIVATE FLOOD=1600000)
+  target_compile_definitions(test_table PRIVATE FLOOD=300000 SPENT=300000)
 else()
-  target_compile_definitions(test_table PRIVATE FLOOD=10000000)
+  target_compile_definitions(test_table PRIVATE FLOOD=10000000 SPENT=3000000)
 endif()

@@ -33,6 +33,11 @@ static const char *wording_of(const char *cause) {
       {"unknown unit huor", "\"100/huor\": unknown unit \"huor\""},
       {"unexpected word please", "unexpected word \"please\""},
       {"a refill would take over 10 years", "refilling the burst would take over 10 years"},
+      {"a leaky bucket's queue would move the window's starts",
+       "would move a rolling window's starts"},
+      {"a zone needs whole days, weeks, months or years",
+       "needs whole days, weeks, months or years"},
+      {"unknown zone Europe/Atlantis", "unknown zone \"Europe/Atlantis\""},
       {"two limits with one algorithm and window", "the same algorithm and window"}};
   for (size_t i = 0; i < COUNT_OF(wordings); i++)
     if (strcmp(cause, wordings[i][0]) == 0)
@@ -56,7 +61,7 @@ TEST(every_spelling_in_the_vectors) {
       expect_same(text, means);
   }
   fclose(file);
-  assert_int_equal(rows, 66);
+  assert_int_equal(rows, 92);
 }
 
 TEST(text_becomes_the_right_numbers) {
@@ -102,7 +107,7 @@ TEST(more_refusals) {
   expect_refusal("1.500/day", "write 1.5 or 1500");
   expect_refusal("1,00/day", "comma is ambiguous");
   expect_refusal("10/60,100/3600", "join limits with ;");
-  expect_refusal("10M/day", "\"M/day\"");
+  expect_refusal("10X/day", "\"X/day\"");
   expect_refusal("1/s burst", "burst is not a number");
   expect_refusal("1/s burst 1.5", "not a whole number");
   expect_refusal("1/s burst 2 burst 2", "two bursts");
@@ -129,17 +134,17 @@ TEST(durations) {
 
 TEST(limits_given_as_numbers_are_checked) {
   stage_open("");
-  const tidegate_limit bad[] = {{TIDEGATE_GCRA, -1, SECOND, 0},
-                                {TIDEGATE_GCRA, 1, -SECOND, 0},
-                                {TIDEGATE_GCRA, 1, SECOND, -1},
-                                {(tidegate_algorithm)TIDEGATE_ALGORITHMS, 1, SECOND, 0}};
+  const tidegate_limit bad[] = {{TIDEGATE_GCRA, -1, SECOND, .burst = 0},
+                                {TIDEGATE_GCRA, 1, -SECOND, .burst = 0},
+                                {TIDEGATE_GCRA, 1, SECOND, .burst = -1},
+                                {(tidegate_algorithm)99, 1, SECOND, .burst = 0}};
   tidegate_error error;
   for (size_t i = 0; i < COUNT_OF(bad); i++) {
     tidegate_rule rule = {1, {bad[i]}};
     assert_null(tidegate_limiter_open_rule(stage.store, &rule, NULL, &error));
     assert_int_equal(error.status, TIDEGATE_ERR_RULE);
   }
-  assert_null(tidegate_algorithm_name((tidegate_algorithm)TIDEGATE_ALGORITHMS));
+  assert_null(tidegate_algorithm_name((tidegate_algorithm)(TIDEGATE_BAN + 1)));
   assert_null(tidegate_limiter_open_rule(stage.store, &(tidegate_rule){0}, NULL, NULL));
   assert_null(tidegate_limiter_open(stage.store, "1/s", &(tidegate_limiter_options){0}, &error));
   assert_contains(error.message, "size");

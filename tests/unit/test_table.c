@@ -1,6 +1,4 @@
-/* A local table when it is busy or full, and its hot path. */
-#include "core/algorithm.h"
-#include "core/decision.h"
+/* A local table as it grows, and when it is full. */
 #include "core/siphash.h"
 #include "support/stage.h"
 
@@ -23,24 +21,97 @@ static int64_t flood(tidegate_limiter *limiter, int64_t first, int64_t count) {
   return allowed;
 }
 
-TEST(a_million_keys_fit_and_ten_million_free_no_offender) {
-  const int64_t million = 1000000;
+TEST(millions_of_spent_keys_are_all_still_denied) {
   stage_open_live("");
-  tidegate_limiter *limiter = limiter_for("5/hour");
-  assert_int_equal(allowed_of(limiter, "offender", 6), 5);
-  assert_int_equal(flood(limiter, 0, million), million);
-  assert_int_equal(stats().entries, million + 1);
+  tidegate_limiter *limiter = limiter_for("1/day");
+  assert_int_equal(flood(limiter, 0, 1000), 1000);
+  assert_in_range(stats().bytes, 0, 128 << 10);
+  assert_int_equal(flood(limiter, 1000, SPENT - 1000), SPENT - 1000);
+  assert_int_equal(flood(limiter, 0, SPENT), 0);
+  assert_int_equal(stats().entries, SPENT);
   assert_int_equal(stats().evictions, 0);
-  assert_int_equal(flood(limiter, million, FLOOD - million), FLOOD - million);
+}
+
+TEST(a_flood_stays_under_the_cap_and_frees_no_offender) {
+  stage_open_live("max_memory=4MiB");
+  tidegate_limiter *limiter = limiter_for("5/day");
+  assert_int_equal(allowed_of(limiter, "offender", 6), 5);
+  assert_int_equal(flood(limiter, 0, FLOOD), FLOOD);
   assert_false(acquire(limiter, "offender", 1).allowed);
   assert_true(acquire(limiter, "newcomer", 1).allowed);
   assert_int_equal(stats().evictions, FLOOD + 2 - stats().entries);
-  assert_in_range(stats().bytes, 47 << 20, 48 << 20);
+  assert_in_range(stats().bytes, 3 << 20, 4 << 20);
+}
+
+TEST(a_flood_on_one_rule_frees_nobody_under_another) {
+  const char *rules[] = {"5/15min", "5/15min rolling_window", "5/15min; ban 1h"};
+  for (size_t i = 0; i < COUNT_OF(rules); i++) {
+    stage_open("max_memory=1MiB");
+    tidegate_limiter *login = limiter_for(rules[i]);
+    for (int round = 0; round < 6; round++, stage.now += SECOND)
+      assert_int_equal(flood(login, 0, 500), round < 5 ? 500 : 0);
+    assert_int_equal(flood(limiter_for("1/hour; 1/day"), 0, 100000), 100000);
+    assert_true(stats().evictions > 0);
+    assert_int_equal(flood(login, 0, 500), 0);
+  }
+}
+
+TEST(a_full_table_keeps_no_newcomer_out) {
+  const char *rules[] = {"1000/day", "1000/day rolling_window"};
+  for (size_t i = 0; i < COUNT_OF(rules); i++) {
+    stage_open("max_memory=256KiB");
+    tidegate_limiter *login = limiter_for("5/15min"), *daily = limiter_for(rules[i]);
+    flood(login, -20000, 20000);
+    int allowed = 0;
+    for (int64_t request = 0; request < 1500; request++, stage.now += 10) {
+      allowed += acquire(daily, "client", 1).allowed;
+      flood(login, request * 200, 200);
+    }
+    assert_int_equal(allowed, 1000);
+  }
+}
+
+TEST(lists_grow_and_give_their_room_back) {
+  stage_open("");
+  tidegate_limiter *limiter = limiter_for("200/minute rolling_window");
+  uint64_t most = 0;
+  for (int64_t round = 0; round < 6; round++, stage.now += 2 * MINUTE) {
+    for (int i = 0; i < 201; i++, stage.now += 290 * MS)
+      assert_int_equal(flood(limiter, round * 300, 300), i < 200 ? 300 : 0);
+    most = most ? most : 2 * stats().bytes;
+    assert_in_range(stats().bytes, 0, most);
+  }
+  assert_in_range(most / 2 / 300, 0, 4608);
+  assert_int_equal(stats().evictions, 0);
+}
+
+TEST(permits_are_never_evicted_and_none_is_given_without_room) {
+  stage_open(SMALLEST);
+  tidegate_limiter *cap = limiter_for("1 concurrent");
+  int64_t held = 0;
+  static bool is_held[1000];
+  for (int64_t key = 0; key < 1000; key++) {
+    tidegate_result result;
+    assert_ok(tidegate_hold(cap, &key, sizeof key, 1, &(tidegate_permit){0}, &result));
+    held += is_held[key] = result.allowed;
+  }
+  assert_in_range(held, 100, 512);
+  assert_int_equal(flood(limiter_for("1/day"), 0, 5000), 5000);
+  for (int64_t key = 0; key < 1000; key++) {
+    tidegate_result result;
+    assert_ok(tidegate_peek(cap, &key, sizeof key, 0, &result));
+    assert_int_equal(result.remaining, !is_held[key]);
+  }
 }
 
 TEST(the_least_used_go_first_under_any_algorithm) {
-  const char *rules[] = {"5/hour", "5/hour sliding_window", "5/hour fixed_window",
-                         "5/hour gcra burst 5", "5/hour leaky_bucket"};
+  const char *rules[] = {"5/hour",
+                         "5/hour sliding_window",
+                         "5/hour fixed_window",
+                         "5/hour gcra burst 5",
+                         "5/hour leaky_bucket",
+                         "5/hour rolling_window",
+                         "5/month"};
   for (size_t i = 0; i < COUNT_OF(rules); i++) {
     stage_open(SMALLEST);
     tidegate_limiter *limiter = limiter_for(rules[i]);
@@ -53,12 +124,13 @@ TEST(the_least_used_go_first_under_any_algorithm) {
 
 TEST(among_equals_the_soonest_as_new_goes_first) {
   stage_open(SMALLEST);
-  tidegate_limiter *daily = limiter_for("1/day");
-  tidegate_limiter *by_minute = limiter_for("1/minute");
-  assert_int_equal(allowed_of(daily, "k", 1) + allowed_of(by_minute, "k", 1), 2);
-  assert_int_equal(flood(limiter_for("1/hour"), 0, 5000), 5000);
-  assert_false(peek(daily, "k", 1).allowed);
-  assert_true(peek(by_minute, "k", 1).allowed);
+  tidegate_limiter *limiter = limiter_for("1/hour");
+  assert_true(acquire(limiter, "early", 1).allowed);
+  assert_true(book(limiter, "late", 1, 0).allowed && book(limiter, "late", 1, HOUR).allowed);
+  stage.now += SECOND;
+  assert_int_equal(flood(limiter, 0, 5000), 5000);
+  assert_false(peek(limiter, "late", 1).allowed);
+  assert_true(peek(limiter, "early", 1).allowed);
 }
 
 TEST(entries_that_are_as_new_are_reused_without_eviction) {
@@ -86,7 +158,8 @@ TEST(a_call_does_not_evict_its_own_entries) {
 }
 
 TEST(a_clock_that_runs_back_past_a_reclaimed_entry_grants_nothing) {
-  const char *rules[] = {"3/minute", "3/minute fixed_window", "3/minute sliding_window"};
+  const char *rules[] = {"3/minute", "3/minute fixed_window", "3/minute sliding_window",
+                         "3/minute rolling_window"};
   for (size_t i = 0; i < COUNT_OF(rules); i++) {
     stage_open(SMALLEST);
     tidegate_limiter *limiter = limiter_for(rules[i]);
@@ -97,34 +170,6 @@ TEST(a_clock_that_runs_back_past_a_reclaimed_entry_grants_nothing) {
     assert_false(acquire(limiter, "k", 1).allowed);
     stage.now = NOON + 2 * MINUTE;
     assert_true(acquire(limiter, "k", 3).allowed);
-  }
-}
-
-TEST(the_hot_path_is_the_general_one) {
-  const int64_t counts[] = {1, 3, 7, 1000, 3000000007, 999999999989};
-  const int64_t windows[] = {1000, 333333, MINUTE, 366 * DAY};
-  uint64_t seed = 1;
-  for (int run = 0; run < 2000; run++) {
-    tidegate_limit given = {.algorithm = (tidegate_algorithm)(run % TIDEGATE_ALGORITHMS)};
-    given.count = random_of(&seed, counts);
-    given.window = random_of(&seed, windows);
-    tg_limit limit = tg_limit_prepare(&given);
-    tg_decision general = {.timeout = TIDEGATE_FOREVER, .count = 1, .checks = {{.limit = &limit}}};
-    tg_state state = {0};
-    int64_t now = NOON;
-    for (int i = 0; i < 50; i++) {
-      now += random_below(&seed, given.window / 2) - given.window / 8;
-      int64_t cost = random_below(&seed, 2) ? 1 : 1 + random_below(&seed, given.count);
-      general.checks[0].before = state;
-      general.checks[0].cost = cost;
-      tidegate_result a = tg_acquire_one(&limit, &state, now, cost);
-      tidegate_result b;
-      tg_decide(&general, now, &b);
-      assert_true(tg_state_equal(state, general.checks[0].after));
-      assert_true(a.allowed == b.allowed && a.limit == b.limit && a.remaining == b.remaining &&
-                  a.retry_after == b.retry_after && a.reset_after == b.reset_after &&
-                  a.delay == b.delay && a.now == b.now && a.charged_at == b.charged_at);
-    }
   }
 }
 
@@ -146,13 +191,17 @@ TEST(the_hash_is_siphash_1_3) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(a_million_keys_fit_and_ten_million_free_no_offender),
+      cmocka_unit_test(millions_of_spent_keys_are_all_still_denied),
+      cmocka_unit_test(a_flood_stays_under_the_cap_and_frees_no_offender),
+      cmocka_unit_test(a_flood_on_one_rule_frees_nobody_under_another),
+      cmocka_unit_test(a_full_table_keeps_no_newcomer_out),
+      cmocka_unit_test(lists_grow_and_give_their_room_back),
+      cmocka_unit_test(permits_are_never_evicted_and_none_is_given_without_room),
       cmocka_unit_test(the_least_used_go_first_under_any_algorithm),
       cmocka_unit_test(among_equals_the_soonest_as_new_goes_first),
       cmocka_unit_test(entries_that_are_as_new_are_reused_without_eviction),
       cmocka_unit_test(a_call_does_not_evict_its_own_entries),
       cmocka_unit_test(a_clock_that_runs_back_past_a_reclaimed_entry_grants_nothing),
-      cmocka_unit_test(the_hot_path_is_the_general_one),
       cmocka_unit_test(the_hash_is_siphash_1_3)};
   return cmocka_run_group_tests(tests, NULL, stage_close);
 }

@@ -1,4 +1,4 @@
-#include "limiter/url.h"
+#include "store/url.h"
 #include "support/check.h"
 
 TEST(bad_urls_name_their_fault) {
@@ -32,9 +32,28 @@ TEST(the_url_sets_the_size) {
   tidegate_store *store = tidegate_store_open_with("MEMORY://?max_memory=1MiB", &options, NULL);
   tidegate_stats stats = {.size = sizeof stats};
   assert_ok(tidegate_store_stats(store, &stats));
-  assert_int_equal(stats.bytes, 1 << 20);
+  assert_in_range(stats.max_bytes, (1 << 20) - 8512, 1 << 20);
   assert_false(tidegate_store_is_remote(store));
   tidegate_store_close(store);
+}
+
+/* As a program that was built against another release would give them. */
+TEST(options_may_be_shorter_or_longer) {
+  struct {
+    tidegate_store_options known;
+    int64_t later;
+  } options = {{.size = offsetof(tidegate_store_options, max_memory), .max_memory = 1}, 0};
+  for (int longer = 0; longer < 2; longer++) {
+    tidegate_store *store = tidegate_store_open_with("memory://", &options.known, NULL);
+    tidegate_stats stats = {.size = offsetof(tidegate_stats, capacity), .capacity = 7};
+    assert_ok(tidegate_store_stats(store, &stats));
+    assert_true(stats.bytes > 0 && stats.capacity == 7);
+    tidegate_store_close(store);
+    options.known = (tidegate_store_options){.size = sizeof options};
+  }
+  options.later = 1;
+  assert_null(tidegate_store_open_with("memory://", &options.known, NULL));
+  assert_null(tidegate_store_open_with("memory://", &(tidegate_store_options){0}, NULL));
 }
 
 TEST(parts_are_decoded) {
@@ -76,6 +95,7 @@ TEST(passwords_are_never_shown) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(bad_urls_name_their_fault), cmocka_unit_test(the_url_sets_the_size),
-      cmocka_unit_test(parts_are_decoded), cmocka_unit_test(passwords_are_never_shown)};
+      cmocka_unit_test(options_may_be_shorter_or_longer), cmocka_unit_test(parts_are_decoded),
+      cmocka_unit_test(passwords_are_never_shown)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

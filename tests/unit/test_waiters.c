@@ -203,15 +203,27 @@ TEST(one_users_wait_does_not_hold_up_a_shared_rule) {
   tidegate_limiter *user = emptied("1/minute");
   tidegate_limiter *global = limiter_for("100/second");
   const person *slow =
-      crowd_join((tidegate_item[]){{user, "k", 1, 1}, {global, "k", 1, 1}}, 2, FOREVER, NULL);
+      crowd_join((tidegate_item[]){{user, "k", 1, 1}, {global, "all", 3, 1}}, 2, FOREVER, NULL);
   crowd_run(NOON, 1);
   const person *other =
-      crowd_join((tidegate_item[]){{user, "j", 1, 1}, {global, "k", 1, 1}}, 2, FOREVER, NULL);
-  const person *single = crowd_wait(global, 1, FOREVER);
+      crowd_join((tidegate_item[]){{user, "j", 1, 1}, {global, "all", 3, 1}}, 2, FOREVER, NULL);
+  const person *single = crowd_join(&(tidegate_item){global, "all", 3, 1}, 1, FOREVER, NULL);
   crowd_run(NOON + HOUR, 1);
   expect_start(other, 0);
   expect_start(single, 0);
   expect_start(slow, MINUTE);
+}
+
+TEST(items_with_one_key_book_together_and_pass_their_turn_on) {
+  tidegate_limiter *tokens = emptied("1000/10s"), *calls = limiter_for("100/second");
+  tidegate_item items[] = {{calls, "k", 1, 1}, {tokens, "k", 1, 500}};
+  person *first = crowd_join(items, 2, FOREVER, NULL);
+  const person *second = crowd_join(items, 2, FOREVER, NULL);
+  crowd_run(NOON + SECOND, 1);
+  assert_int_equal(book(tokens, "k", 100, HOUR).delay, 5 * SECOND); /* as another process would */
+  crowd_give_up(first);
+  crowd_run(NOON + HOUR, 1);
+  expect_start(second, 5 * SECOND);
 }
 
 /* With any mix of costs, timeouts and cancellations, everyone is answered in time and in order,
@@ -269,6 +281,7 @@ int main(void) {
       WAITER_TEST(several_items_keep_their_place),
       WAITER_TEST(several_items_are_not_starved_by_one),
       WAITER_TEST(one_users_wait_does_not_hold_up_a_shared_rule),
+      WAITER_TEST(items_with_one_key_book_together_and_pass_their_turn_on),
       WAITER_TEST(random_crowds_keep_every_promise)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -262,7 +262,9 @@ class _Visit(EnvironVisit):
         if on_denied := self.limiter._on_denied:
             response: HttpResponseBase = await runner.call(on_denied, (self._request, denial), {})
             return response
-        return HttpResponse(denial.result.problem, status=429, content_type=PROBLEM_TYPE)
+        return HttpResponse(
+            denial.result.problem, status=denial.result.status, content_type=PROBLEM_TYPE
+        )
 
     async def respond(self, response: HttpResponseBase, runner: Runner) -> HttpResponseBase:
         if response.status_code >= 400 and not self.authenticated:

@@ -42,7 +42,7 @@ class _Denied(RateLimitExceeded, TooManyRequests):  # type: ignore[misc]
 
     def get_response(self, environ: Any = None, scope: Any = None) -> Response:
         if self.on_denied is None:
-            return Response(self.result.problem, 429, content_type=PROBLEM_TYPE)
+            return Response(self.result.problem, self.result.status, content_type=PROBLEM_TYPE)
         answer = run_sync(_RUNNER.call(self.on_denied, (flask.request, self), {}))
         return current_app.make_response(answer)
 
@@ -170,6 +170,7 @@ class _Visit(EnvironVisit):
 
     def exceeded(self, result: AcquireResult) -> RateLimitExceeded:
         denial = _Denied(result)
+        denial.code = result.status
         denial.on_denied = self.limiter._on_denied
         return denial
 

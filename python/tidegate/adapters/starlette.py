@@ -299,7 +299,9 @@ class _Visit(Visit):
             if not callable(response):
                 raise TypeError(f"{name_of(handler)} must return a Response, not {response!r}")
         else:
-            response = Response(denial.result.problem, 429, media_type=PROBLEM_TYPE)
+            response = Response(
+                denial.result.problem, denial.result.status, media_type=PROBLEM_TYPE
+            )
         if self.http:
             await response(self.scope, self.next_receive, send)
         else:

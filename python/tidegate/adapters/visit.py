@@ -179,9 +179,8 @@ class Visit(Ledger, ABC):
         if route.plain:  # as most are, so that only the key is left to work out
             charges: dict[Limit, Any] = {}
             for limit in route.early:
-                terms = limit.terms
-                rule = self.rules.get(limit.policy, terms.rule, terms.algorithm)
-                charges[limit] = rule, self.client()[1], terms.cost
+                terms: Any = limit.terms
+                charges[limit] = self.rules.get(limit, terms.rule), self.client()[1], terms.cost
             await self.take(charges, False, self.default_timeout, runner)
         elif route.early:
             await self.charge(route.early, runner, (self.request(),), {})

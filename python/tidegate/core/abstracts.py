@@ -22,11 +22,12 @@ class Algorithm(_native.Limiter):
         rule: str | tuple[int, Duration, int | None],
         algorithm: str,
         name: str | None,
+        generic: bool = False,
     ) -> None:
         self._storage = as_storage(storage)
         self._name = name or None
         self._remote = self._storage.remote
-        super().__init__(self._storage, rule, algorithm, name)
+        super().__init__(self._storage, rule, algorithm, name, generic)
 
     @property
     def storage(self) -> Storage:

@@ -1,4 +1,4 @@
-"""The five algorithms, given as numbers or as rule text."""
+"""The algorithms, given as numbers or as rule text."""
 
 from enum import StrEnum
 from typing import ClassVar
@@ -16,6 +16,7 @@ __all__ = [
     "FixedWindowAlgorithm",
     "GCRAAlgorithm",
     "LeakyBucketAlgorithm",
+    "RollingWindowAlgorithm",
     "Rule",
     "SlidingWindowAlgorithm",
     "TokenBucketAlgorithm",
@@ -33,6 +34,7 @@ class AlgorithmType(StrEnum):
     FIXED_WINDOW = "fixed_window"
     GCRA = "gcra"
     LEAKY_BUCKET = "leaky_bucket"
+    ROLLING_WINDOW = "rolling_window"
 
 
 def check_rule(rule: str, algorithm: AlgorithmType | str = AlgorithmType.TOKEN_BUCKET) -> str:
@@ -83,7 +85,7 @@ class _OneLimit(Algorithm):
 
     @property
     def burst(self) -> int | None:
-        """None for the two window algorithms, which take no burst."""
+        """None for the window algorithms, which take no burst."""
         return self._first_limit[2] or None
 
 
@@ -115,3 +117,9 @@ class SlidingWindowAlgorithm(_OneLimit):
     """Counts the current window, plus the share of the previous one that is still in view."""
 
     algorithm = AlgorithmType.SLIDING_WINDOW
+
+
+class RollingWindowAlgorithm(_OneLimit):
+    """Never allows more than `limit` units in any span of `window`."""
+
+    algorithm = AlgorithmType.ROLLING_WINDOW

@@ -14,7 +14,11 @@ async def perform(
     outcome = _native.perform(operation, items, argument)
     if isinstance(outcome, AcquireResult):
         return outcome
-    await outcome.storage._carry(outcome)
+    try:
+        await outcome.storage._carry(outcome)
+    except BaseException:
+        outcome.close()  # at once, since it may have taken a permit
+        raise
     return outcome.finish()
 
 

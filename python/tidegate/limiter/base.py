@@ -52,7 +52,8 @@ class BaseLimiter(ABC):
         if texts := [rule for rule in rules if isinstance(rule, str)]:
             rules = ["; ".join(texts), *(rule for rule in rules if not isinstance(rule, str))]
         self._defaults = tuple(
-            Limit(self._terms(rule, {"name": self._unique("default")})) for rule in rules
+            Limit(self._terms(rule, {"name": self._unique("default")}), "", isinstance(rule, str))
+            for rule in rules
         )
         self._named["default"] = list(self._defaults)
 
@@ -65,7 +66,7 @@ class BaseLimiter(ABC):
         algorithm: for the limits in the rule that name none.
         block: wait for a turn instead of being denied.
         timeout: the longest wait, with `block` or in a leaky bucket's queue.
-        name: limits with the same name and rule share their state.
+        name: limits with the same name, algorithm and window share their state.
         shadow: log what would be denied, and let it through.
         only_failures: refund a call that succeeds. A function says which outcomes are failures.
         methods: the HTTP methods to which the limit applies.
@@ -172,7 +173,11 @@ class BaseLimiter(ABC):
             for declared_as, limit in declared:
                 if declared_as == name and limit.terms == terms:
                     return limit
-            limit = Limit(terms, "" if terms.name else self._unique(name))
+            # Another limiter's decorator beneath has given the same function the same names.
+            taken = {limit.name for limit in limits_on(function, None)}
+            while (place := "" if terms.name else self._unique(name)) in taken:
+                pass
+            limit = Limit(terms, place)
             declared.append((name, limit))
             return limit
 
@@ -196,6 +201,6 @@ class BaseLimiter(ABC):
                 raise TypeError(f"the rule of {limit.name} is a function: say which with rule=")
             if key is None and terms.key_func:
                 raise TypeError(f"{limit.name} has a key_func: say which key")
-            state = rules.get(limit.policy, text, terms.algorithm), self._state_key(limit, key)
+            state = rules.get(limit, text), self._state_key(limit, key)
             items[state] = (*state, terms.cost if isinstance(terms.cost, int) else 1)
         return list(items.values())

@@ -17,6 +17,8 @@ class RateLimitExceeded(Exception):
         """Whether the allowance was that of the client whose request it ends."""
         if isinstance(result, str):
             message, result = result, AcquireResult(False, 0, 0, retry_after)
+        elif result.status == 503:
+            message = "the rate limit cannot be checked: its store is out of reach"
         elif math.isinf(result.retry_after):
             message = "rate limit exceeded: this call can never fit"
         else:

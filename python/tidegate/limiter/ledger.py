@@ -8,8 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from tidegate._native import ACQUIRE, ADJUST, BOOK, MAX_KEY
-from tidegate.core.abstracts import AcquireResult
-from tidegate.core.algorithms import Rule
+from tidegate.core.abstracts import AcquireResult, Algorithm
 from tidegate.core.types import Item, Key
 from tidegate.limiter.errors import RateLimitExceeded
 from tidegate.limiter.runners import Runner
@@ -63,12 +62,12 @@ class Ledger:
 
     async def rule_for(
         self, limit: Limit, runner: Runner, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> Rule | None:
+    ) -> Algorithm | None:
         terms, rule = limit.terms, limit.terms.rule
         if terms.exempt_when and await runner.call(terms.exempt_when, args, kwargs):
             return None
         text = rule if isinstance(rule, str) else await runner.call(rule, args, kwargs)
-        return None if text is None else self.rules.get(limit.policy, text, terms.algorithm)
+        return None if text is None else self.rules.get(limit, text)
 
     async def price(
         self, limit: Limit, runner: Runner, args: Sequence[Any], kwargs: Mapping[str, Any]

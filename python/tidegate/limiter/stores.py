@@ -10,9 +10,10 @@ from collections.abc import Callable
 from typing import ClassVar, TypeAlias
 from weakref import WeakSet
 
-from tidegate.core.algorithms import AlgorithmType, Rule
+from tidegate.core.abstracts import Algorithm
 from tidegate.core.storage import Storage, as_storage
 from tidegate.limiter.default_store import App, is_under_unittest, open_default
+from tidegate.limiter.terms import Limit
 
 _CACHED_RULES = 4096
 _LOGGERS = ("tidegate", "uvicorn.error", "gunicorn.error", "hypercorn.error")
@@ -35,7 +36,7 @@ class Rules:
 
     def __init__(self, chosen: Storage | str | None, app: App) -> None:
         self.chosen, self.app = chosen, app
-        self.get = functools.lru_cache(_CACHED_RULES)(self._open_rule)
+        self._opened = functools.lru_cache(_CACHED_RULES)(self._open_rule)
         self._lock = threading.Lock()
         self._storage, covered = self._open_store()
         self._used = False
@@ -50,7 +51,7 @@ class Rules:
         """Give every app the store that `stand_in` has for its own. Returns the one before."""
         before, Rules._stand_in = Rules._stand_in, stand_in
         for rules in list(Rules._all):
-            rules.get.cache_clear()
+            rules._opened.cache_clear()
         return before
 
     @property
@@ -63,6 +64,9 @@ class Rules:
                 self._storage, _ = self._open_store()
             self._used = True
             return self._storage
+
+    def get(self, limit: Limit, text: str) -> Algorithm:
+        return self._opened(limit.policy, text, limit.terms.algorithm, limit.generic)
 
     def clear(self) -> None:
         if self.chosen and not Rules._stand_in and not _is_memory(self.storage):
@@ -82,8 +86,8 @@ class Rules:
         covered = "this process" if _is_memory(storage) else "all who open it"
         return storage, f"{storage.url}, for {covered}"
 
-    def _open_rule(self, name: str, text: str, algorithm: AlgorithmType | str) -> Rule:
-        return Rule(self.storage, text, algorithm=algorithm, name=name)
+    def _open_rule(self, name: str, text: str, algorithm: str, generic: bool) -> Algorithm:
+        return Algorithm(self.storage, text, algorithm, name, generic)
 
 
 def _is_memory(storage: Storage) -> bool:

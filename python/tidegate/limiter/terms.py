@@ -97,10 +97,11 @@ class Limit:
     Clients see the policy in the headers, so a name that was taken from the code is hashed.
     """
 
-    __slots__ = ("fixed", "late", "name", "plain", "policy", "terms", "timeout")
+    __slots__ = ("fixed", "generic", "late", "name", "plain", "policy", "terms", "timeout")
 
-    def __init__(self, terms: Terms, place: str = "") -> None:
+    def __init__(self, terms: Terms, place: str = "", generic: bool = False) -> None:
         self.terms = terms
+        self.generic = generic  # as the name of default limits is, which every app's have
         self.name = terms.name or place
         self.policy = terms.name or _digest(place)
         self.timeout = None if terms.timeout is None else check_timeout(terms.timeout)

@@ -24,8 +24,9 @@ class Mark(NamedTuple):
 
 
 def mark_of(function: object, limiter: object) -> Mark | None:
+    """A `limiter` of None stands for any."""
     mark = getattr(function, MARK, None)
-    if isinstance(mark, Mark) and mark.wrapper is function and mark.limiter is limiter:
+    if isinstance(mark, Mark) and mark.wrapper is function and limiter in (None, mark.limiter):
         return mark
     return None
 

@@ -1,6 +1,6 @@
 /* For builds without hiredis and OpenSSL, in which only a carried store can open. */
 #include "core/error.h"
-#include "redis/transport/transport.h"
+#include "redis/carrier.h"
 
 tidegate_status tg_transport_open(tg_redis *redis, tidegate_error *error) {
   (void)redis;

@@ -23,7 +23,7 @@ tg_connection *tg_connection_open(const tg_destination *destination,
                                 .tls = tls,
                                 .destination = *destination,
                                 .next_choice_at = TIDEGATE_FOREVER,
-                                .stream = {.socket = -1},
+                                .stream = {.socket.number = -1},
                                 .reader = reader};
   return connection;
 }
@@ -106,7 +106,7 @@ static tg_progress connect_somewhere(tg_connection *connection, int64_t now) {
   const tg_destination *destination = &connection->destination;
   for (;; connection->choice++) {
     bool last = connection->choice + 1 == destination->count;
-    if (connection->stream.socket < 0)
+    if (connection->stream.socket.number < 0)
       connection->next_choice_at =
           last ? TIDEGATE_FOREVER
                : now + connection->endpoint->connect_timeout / (int64_t)destination->count;

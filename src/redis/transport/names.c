@@ -7,18 +7,18 @@
 #include <sys/un.h>
 
 #include "core/error.h"
-#include "redis/lock.h"
+#include "os/fork.h"
 
 #define LEAST_REST TIDEGATE_SECOND
 /* A resolver that hangs is given this many times as long a rest. */
 enum { REST_FACTOR = 10 };
 
-struct tg_name {
-  tg_name *next;
+typedef struct tg_name {
+  struct tg_name *next;
   tg_destination destination;
   int failure; /* getaddrinfo's last */
   int64_t rests_until;
-};
+} tg_name;
 
 static int look_up(tg_destination *destination, int flags) {
   char port[8];
@@ -46,24 +46,25 @@ static void name_socket(tg_destination *destination) {
   destination->count = 1;
 }
 
-static tg_name *find_or_add(tg_name **names, const tg_location *address) {
-  for (tg_name *name = *names; name; name = name->next)
+static tg_name *find_or_add(tg_names *names, const tg_location *address) {
+  for (tg_name *name = names->first; name; name = name->next)
     if (tg_location_is(&name->destination.address, address->host, address->port))
       return name;
   tg_name *name = malloc(sizeof *name);
   if (name) {
-    *name = (tg_name){.next = *names, .destination.address = *address, .rests_until = INT64_MIN};
-    *names = name;
+    *name =
+        (tg_name){.next = names->first, .destination.address = *address, .rests_until = INT64_MIN};
+    names->first = name;
   }
   return name;
 }
 
 /* Returns why `known` has no choices, if it has none. */
-static int recall(tg_name **names, tg_destination *known, int64_t now) {
-  tg_redis_lock();
+static int recall(tg_names *names, tg_destination *known, int64_t now) {
+  tg_mutex_lock(&names->mutex);
   tg_name *name = find_or_add(names, &known->address);
   if (!name) {
-    tg_redis_unlock();
+    tg_mutex_unlock(&names->mutex);
     return EAI_MEMORY;
   }
   *known = name->destination;
@@ -72,22 +73,22 @@ static int recall(tg_name **names, tg_destination *known, int64_t now) {
   /* Other threads use the last answer meanwhile, if there has been one. */
   if (due && (known->count > 0 || failure))
     name->rests_until = now + REST_FACTOR * LEAST_REST;
-  tg_redis_unlock();
+  tg_mutex_unlock(&names->mutex);
   if (!due)
     return failure;
 
   failure = look_up(known, 0);
   int64_t end = tidegate_steady_now();
-  tg_redis_lock();
+  tg_mutex_lock(&names->mutex);
   if (!failure)
     name->destination = *known;
   name->failure = failure;
   name->rests_until = end + LEAST_REST + REST_FACTOR * (end - now);
-  tg_redis_unlock();
+  tg_mutex_unlock(&names->mutex);
   return failure;
 }
 
-bool tg_names_resolve(tg_name **names, tg_destination *destination, int64_t now,
+bool tg_names_resolve(tg_names *names, tg_destination *destination, int64_t now,
                       tidegate_error *fault) {
   if (destination->address.port == 0) {
     name_socket(destination);
@@ -103,10 +104,9 @@ bool tg_names_resolve(tg_name **names, tg_destination *destination, int64_t now,
   return destination->count > 0;
 }
 
-void tg_names_free(tg_name *names) {
-  while (names) {
-    tg_name *next = names->next;
-    free(names);
-    names = next;
+void tg_names_free(tg_names *names) {
+  for (tg_name *name = names->first, *next; name; name = next) {
+    next = name->next;
+    free(name);
   }
 }

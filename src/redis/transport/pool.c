@@ -3,8 +3,7 @@
 #include <string.h>
 
 #include "core/error.h"
-#include "redis/lock.h"
-#include "redis/transport/names.h"
+#include "os/fork.h"
 
 /* Beyond this, a connection is checked before it is trusted with a command that cannot be sent
  * again. In steady use the check would only be one more system call. */
@@ -14,7 +13,9 @@
 
 tidegate_status tg_pool_open(tg_pool *pool, const tidegate_endpoint *endpoint,
                              tidegate_error *error) {
-  *pool = (tg_pool){.endpoint = endpoint};
+  *pool = (tg_pool){.endpoint = endpoint,
+                    .mutex = PTHREAD_MUTEX_INITIALIZER,
+                    .names.mutex = PTHREAD_MUTEX_INITIALIZER};
   return endpoint->tls ? tg_tls_open(&pool->tls, endpoint, error) : TIDEGATE_OK;
 }
 
@@ -28,7 +29,7 @@ static void close_all(tg_connection *list) {
 
 void tg_pool_close(tg_pool *pool) {
   close_all(pool->idle);
-  tg_names_free(pool->names);
+  tg_names_free(&pool->names);
   tg_tls_close(&pool->tls);
 }
 
@@ -42,10 +43,10 @@ static void move(tg_connection **link, tg_connection **list) {
 
 static tg_connection *take_idle(tg_pool *pool, const tidegate_message *message, int64_t now) {
   tg_connection *taken = NULL, *expired = NULL, **best = NULL;
-  tg_redis_lock();
+  tg_mutex_lock(&pool->mutex);
   for (tg_connection **link = &pool->idle; *link;) {
     const tg_connection *each = *link;
-    if (each->process != tg_redis_process() || now - each->idle_since > LONGEST_IDLE) {
+    if (each->process != tg_fork_generation() || now - each->idle_since > LONGEST_IDLE) {
       move(link, &expired);
       continue;
     }
@@ -57,7 +58,7 @@ static tg_connection *take_idle(tg_pool *pool, const tidegate_message *message, 
   }
   if (best)
     move(best, &taken);
-  tg_redis_unlock();
+  tg_mutex_unlock(&pool->mutex);
   close_all(expired);
   return taken;
 }
@@ -66,8 +67,9 @@ tg_connection *tg_pool_take(tg_pool *pool, const tidegate_message *message, int6
                             tidegate_error *fault) {
   tg_connection *connection;
   while ((connection = take_idle(pool, message, now))) {
-    if (connection->stage != TG_READY || now - connection->idle_since < TRUSTED_IDLE ||
-        tg_connection_is_quiet(connection))
+    if (tg_descriptor_is_ours(&connection->stream.socket) &&
+        (connection->stage != TG_READY || now - connection->idle_since < TRUSTED_IDLE ||
+         tg_connection_is_quiet(connection)))
       return connection;
     tg_connection_close(connection);
   }
@@ -78,7 +80,7 @@ tg_connection *tg_pool_take(tg_pool *pool, const tidegate_message *message, int6
     return NULL;
   connection = tg_connection_open(&destination, pool->endpoint, &pool->tls);
   if (connection)
-    connection->process = tg_redis_process();
+    connection->process = tg_fork_generation();
   else
     tg_fail_plainly(fault, TIDEGATE_ERR_MEMORY);
   return connection;
@@ -86,22 +88,22 @@ tg_connection *tg_pool_take(tg_pool *pool, const tidegate_message *message, int6
 
 void tg_pool_put(tg_pool *pool, tg_connection *connection, int64_t now) {
   connection->idle_since = now;
-  tg_redis_lock();
+  tg_mutex_lock(&pool->mutex);
   connection->next = pool->idle;
   pool->idle = connection;
-  tg_redis_unlock();
+  tg_mutex_unlock(&pool->mutex);
 }
 
 void tg_pool_discard(tg_pool *pool, tg_connection *connection) {
   const tg_location *address = &connection->destination.address;
   connection->next = NULL;
-  tg_redis_lock();
+  tg_mutex_lock(&pool->mutex);
   for (tg_connection **link = &pool->idle; *link;) {
     if (tg_location_is(&(*link)->destination.address, address->host, address->port))
       move(link, &connection);
     else
       link = &(*link)->next;
   }
-  tg_redis_unlock();
+  tg_mutex_unlock(&pool->mutex);
   close_all(connection);
 }

@@ -2,13 +2,14 @@
 #ifndef TG_REDIS_TRANSPORT_POOL_H
 #define TG_REDIS_TRANSPORT_POOL_H
 
-#include "redis/transport/connection.h"
+#include "redis/transport/names.h"
 
 typedef struct tg_pool {
   const tidegate_endpoint *endpoint;
   tg_tls tls;
+  pthread_mutex_t mutex;
   tg_connection *idle; /* the most recently used first */
-  struct tg_name *names;
+  tg_names names;
 } tg_pool;
 
 /* Call tg_pool_close even if it fails. */

@@ -4,15 +4,16 @@
 #define TG_REDIS_TRANSPORT_PROBER_H
 
 #include "redis/backend.h"
-#include "redis/transport/flight.h"
+#include "redis/transport/pipeline.h"
 
-/* All zeros is an idle one. */
+/* All zeros, but for the mutex, is an idle one. */
 typedef struct tg_prober {
+  pthread_mutex_t mutex;
   bool busy; /* a thread has the rest to itself */
   unsigned process;
   int64_t tended_at;
-  tg_parcel parcel; /* its exchange is the probe, or NULL */
-  tg_flight flight;
+  tg_request request; /* its exchange is the probe, or NULL */
+  tg_pipeline pipeline;
 } tg_prober;
 
 /* Waits for the probe for at most `patience`, or for a small part of the time since the last call

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "core/error.h"
-#include "redis/lock.h"
+#include "os/fork.h"
 
 static bool must_wait(void) {
   return errno == EAGAIN || errno == EWOULDBLOCK || errno == EINTR;
@@ -33,7 +33,7 @@ static tg_progress fail_with(tg_stream *stream, int number) {
 /* OpenSSL's own socket BIO uses write(), which raises SIGPIPE. */
 static int bio_write(BIO *bio, const char *bytes, int length) {
   tg_stream *stream = BIO_get_data(bio);
-  ssize_t count = send(stream->socket, bytes, (size_t)length, MSG_NOSIGNAL);
+  ssize_t count = send(stream->socket.number, bytes, (size_t)length, MSG_NOSIGNAL);
   stream->socket_error = count < 0 ? errno : 0;
   BIO_clear_retry_flags(bio);
   if (count < 0 && must_wait())
@@ -43,7 +43,7 @@ static int bio_write(BIO *bio, const char *bytes, int length) {
 
 static int bio_read(BIO *bio, char *bytes, int length) {
   tg_stream *stream = BIO_get_data(bio);
-  ssize_t count = recv(stream->socket, bytes, (size_t)length, 0);
+  ssize_t count = recv(stream->socket.number, bytes, (size_t)length, 0);
   stream->socket_error = count < 0 ? errno : 0;
   BIO_clear_retry_flags(bio);
   if (count < 0 && must_wait())
@@ -69,9 +69,9 @@ static tidegate_status refuse_file(tidegate_error *error, const char *option, co
   return TIDEGATE_ERR_CONFIGURATION;
 }
 
-/* Ends with tg_redis_allow_fork. */
+/* Ends with tg_fork_allow. */
 static void enter_openssl(void) {
-  tg_redis_hold_off_fork();
+  tg_fork_hold_off();
   ERR_clear_error();
 }
 
@@ -109,15 +109,15 @@ static tidegate_status set_up_tls(tg_tls *tls, const tidegate_endpoint *endpoint
 tidegate_status tg_tls_open(tg_tls *tls, const tidegate_endpoint *endpoint, tidegate_error *error) {
   enter_openssl();
   tidegate_status status = set_up_tls(tls, endpoint, error);
-  tg_redis_allow_fork();
+  tg_fork_allow();
   return status;
 }
 
 void tg_tls_close(tg_tls *tls) {
-  tg_redis_hold_off_fork();
+  tg_fork_hold_off();
   SSL_CTX_free(tls->context);
   BIO_meth_free(tls->method);
-  tg_redis_allow_fork();
+  tg_fork_allow();
 }
 
 /* Whether the two sides cannot agree, as opposed to the connection having broken. */
@@ -184,7 +184,7 @@ tg_progress tg_stream_secure(tg_stream *stream, const tg_tls *tls, const char *h
   tg_progress progress = stream->tls || start_tls(stream, tls, host)
                              ? tls_progress(stream, SSL_connect(stream->tls))
                              : fail_with(stream, ENOMEM);
-  tg_redis_allow_fork();
+  tg_fork_allow();
   return progress;
 }
 
@@ -204,16 +204,17 @@ static int open_socket(int family) {
 }
 
 tg_progress tg_stream_connect(tg_stream *stream, const tg_socket_address *address) {
-  if (stream->socket < 0) {
-    stream->socket = open_socket(address->bytes.ss_family);
-    if (stream->socket < 0)
+  if (stream->socket.number < 0) {
+    int opened = open_socket(address->bytes.ss_family);
+    if (opened < 0 || !tg_descriptor_keep(&stream->socket, opened))
       return fail_with(stream, errno);
     if (address->bytes.ss_family != AF_UNIX) {
       int on = 1;
-      setsockopt(stream->socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-      setsockopt(stream->socket, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
+      setsockopt(stream->socket.number, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+      setsockopt(stream->socket.number, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
     }
-    if (connect(stream->socket, (const struct sockaddr *)&address->bytes, address->length) == 0)
+    if (connect(stream->socket.number, (const struct sockaddr *)&address->bytes, address->length) ==
+        0)
       return TG_DONE;
     if (errno == EACCES && address->bytes.ss_family == AF_UNIX) {
       tg_error_set(&stream->fault, TIDEGATE_ERR_CONFIGURATION, "this user may not use the socket");
@@ -227,7 +228,7 @@ tg_progress tg_stream_connect(tg_stream *stream, const tg_socket_address *addres
     return TG_WAITING;
   int number = 0;
   socklen_t length = sizeof number;
-  if (getsockopt(stream->socket, SOL_SOCKET, SO_ERROR, &number, &length) != 0)
+  if (getsockopt(stream->socket.number, SOL_SOCKET, SO_ERROR, &number, &length) != 0)
     number = errno;
   return number ? fail_with(stream, number) : TG_DONE;
 }
@@ -244,34 +245,32 @@ static tg_progress socket_progress(tg_stream *stream, ssize_t result, short even
 
 tg_progress tg_stream_write(tg_stream *stream, const char *bytes, size_t length, size_t *count) {
   if (!stream->tls)
-    return socket_progress(stream, send(stream->socket, bytes, length, MSG_NOSIGNAL), POLLOUT,
-                           count);
+    return socket_progress(stream, send(stream->socket.number, bytes, length, MSG_NOSIGNAL),
+                           POLLOUT, count);
   enter_openssl();
   tg_progress progress = tls_progress(stream, SSL_write_ex(stream->tls, bytes, length, count));
-  tg_redis_allow_fork();
+  tg_fork_allow();
   return progress;
 }
 
 tg_progress tg_stream_read(tg_stream *stream, char *bytes, size_t length, size_t *count) {
   if (!stream->tls)
-    return socket_progress(stream, recv(stream->socket, bytes, length, 0), POLLIN, count);
+    return socket_progress(stream, recv(stream->socket.number, bytes, length, 0), POLLIN, count);
   enter_openssl();
   tg_progress progress = tls_progress(stream, SSL_read_ex(stream->tls, bytes, length, count));
-  tg_redis_allow_fork();
+  tg_fork_allow();
   return progress;
 }
 
 void tg_stream_close(tg_stream *stream) {
-  tg_redis_hold_off_fork();
+  tg_fork_hold_off();
   SSL_free(stream->tls);
-  tg_redis_allow_fork();
+  tg_fork_allow();
   stream->tls = NULL;
-  if (stream->socket >= 0)
-    close(stream->socket);
-  stream->socket = -1;
+  tg_descriptor_close(&stream->socket);
 }
 
 bool tg_stream_is_ready(const tg_stream *stream, int milliseconds) {
-  return poll(&(struct pollfd){.fd = stream->socket, .events = stream->events}, 1, milliseconds) >
-         0;
+  return poll(&(struct pollfd){.fd = stream->socket.number, .events = stream->events}, 1,
+              milliseconds) > 0;
 }

@@ -6,6 +6,8 @@
 #include <sys/socket.h>
 #include <tidegate.h>
 
+#include "os/descriptor.h"
+
 typedef enum tg_progress { TG_DONE, TG_WAITING, TG_FAILED } tg_progress;
 
 typedef struct tg_socket_address {
@@ -22,7 +24,7 @@ typedef struct tg_tls {
 
 /* Must not move while it is open. */
 typedef struct tg_stream {
-  int socket;   /* -1 when closed */
+  tg_descriptor socket;
   short events; /* what to poll for, after TG_WAITING */
   SSL *tls;
   int socket_error;     /* the errno behind a TLS failure, or 0 */

@@ -1,4 +1,4 @@
-#include "redis/transport/transport.h"
+#include "redis/carrier.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -6,7 +6,7 @@
 #include <time.h>
 
 #include "core/error.h"
-#include "redis/lock.h"
+#include "os/fork.h"
 #include "redis/transport/prober.h"
 #include "redis/transport/sweep.h"
 
@@ -34,7 +34,8 @@ tidegate_status tg_transport_open(tg_redis *redis, tidegate_error *error) {
   tg_transport *transport = redis->transport = calloc(1, sizeof *transport);
   if (!transport)
     return tg_fail_plainly(error, TIDEGATE_ERR_MEMORY);
-  transport->opener = tg_redis_process();
+  transport->prober.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+  transport->opener = tg_fork_generation();
   tidegate_status status = tg_pool_open(&transport->pool, &redis->settings.endpoint, error);
   if (status == TIDEGATE_OK && !redis->store->options.one_shot)
     status = try_settings(redis, error);
@@ -46,9 +47,13 @@ void tg_transport_close(tg_redis *redis) {
   tg_transport *transport = redis->transport;
   if (!transport)
     return;
+  if (tg_backlog_unsent(&redis->backlog)) {
+    tg_servers_request_probe(redis->servers);
+    tg_prober_tend(&transport->prober, redis, &transport->pool, redis->store->timeout);
+  }
   tg_prober_close(&transport->prober);
   if (transport->opened && redis->store->options.isolated &&
-      transport->opener == tg_redis_process())
+      transport->opener == tg_fork_generation())
     tg_sweep(redis, &transport->pool);
   tg_pool_close(&transport->pool);
   free(transport);
@@ -58,47 +63,48 @@ static bool same_server(const tidegate_message *a, const tidegate_message *b) {
   return a->port == b->port && a->to_sentinel == b->to_sentinel && strcmp(a->host, b->host) == 0;
 }
 
-/* Puts each parcel on the flight to its server, in order. Returns how many flights there are. */
-static size_t board(tg_parcel *parcels, size_t count, tg_flight *flights) {
-  size_t flight_count = 0;
-  for (tg_parcel *parcel = parcels + count; parcel-- > parcels;) {
+/* Puts each request on the pipeline to its server, in order. Returns how many pipelines there are.
+ */
+static size_t group_by_server(tg_request *requests, size_t count, tg_pipeline *pipelines) {
+  size_t pipeline_count = 0;
+  for (tg_request *request = requests + count; request-- > requests;) {
     size_t i = 0;
-    while (i < flight_count && !same_server(flights[i].parcels->message, parcel->message))
+    while (i < pipeline_count && !same_server(pipelines[i].requests->message, request->message))
       i++;
-    if (i == flight_count)
-      flights[flight_count++].parcels = NULL;
-    parcel->next = flights[i].parcels;
-    flights[i].parcels = parcel;
+    if (i == pipeline_count)
+      pipelines[pipeline_count++].requests = NULL;
+    request->next = pipelines[i].requests;
+    pipelines[i].requests = request;
   }
-  return flight_count;
+  return pipeline_count;
 }
 
 static void carry(tg_redis *redis, tidegate_exchange *const *exchanges, size_t count) {
   tg_pool *pool = &redis->transport->pool;
   int64_t now = tg_prober_tend(&redis->transport->prober, redis, pool, 0);
   for (;;) {
-    tg_parcel parcels[TG_PIPELINE];
-    size_t parcel_count = 0;
+    tg_request requests[TG_PIPELINE];
+    size_t request_count = 0;
     int64_t delay = 0;
     for (size_t i = 0; i < count; i++) {
       const tidegate_message *message = tidegate_exchange_next(exchanges[i], now);
       if (message) {
-        parcels[parcel_count++] = (tg_parcel){.exchange = exchanges[i], .message = message};
+        requests[request_count++] = (tg_request){.exchange = exchanges[i], .message = message};
         delay = message->delay > delay ? message->delay : delay;
       }
     }
-    if (parcel_count == 0)
+    if (request_count == 0)
       return;
     if (delay > 0) {
       nanosleep(&(struct timespec){delay / TIDEGATE_SECOND, delay % TIDEGATE_SECOND * 1000}, NULL);
       now = tidegate_steady_now();
     }
 
-    tg_flight flights[TG_PIPELINE];
-    size_t flight_count = board(parcels, parcel_count, flights);
-    for (size_t i = 0; i < flight_count; i++)
-      tg_flight_start(&flights[i], pool, now);
-    while (tg_flights_advance(flights, flight_count, pool, TIDEGATE_FOREVER, &now))
+    tg_pipeline pipelines[TG_PIPELINE];
+    size_t pipeline_count = group_by_server(requests, request_count, pipelines);
+    for (size_t i = 0; i < pipeline_count; i++)
+      tg_pipeline_start(&pipelines[i], pool, now);
+    while (tg_pipelines_advance(pipelines, pipeline_count, pool, TIDEGATE_FOREVER, &now))
       continue;
   }
 }

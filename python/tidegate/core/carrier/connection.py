@@ -50,14 +50,27 @@ class Connection:
 
     def __init__(self, sock: socket.socket) -> None:
         self.sock = sock
+        self._inode = os.fstat(sock.fileno()).st_ino
         sock.setblocking(False)
         self.unsent = b""
         self._used_at = time.monotonic()
         # An error reply becomes a str, and any other string is bytes.
         self._reader = hiredis.Reader(replyError=str)  # type: ignore[arg-type]
 
-    def __del__(self) -> None:
-        self.sock.close()
+    def _is_ours(self) -> bool:
+        """A daemon may close every descriptor, and the number may then come to be another's."""
+        try:
+            return os.fstat(self.sock.fileno()).st_ino == self._inode
+        except OSError:
+            return False
+
+    def close(self) -> None:
+        if self._is_ours():
+            self.sock.close()
+        else:
+            self.sock.detach()
+
+    __del__ = close
 
     def connect(self, address: Any, timer: Timer, share: int) -> None:
         code = self.sock.connect_ex(address)
@@ -119,6 +132,8 @@ class Connection:
     def is_sound(self) -> bool:
         """For one that owes no reply: whether it can be trusted with a command."""
         unasked: list[object] = []
+        if not self._is_ours():
+            return False
         with suppress(OSError):
             self.receive(unasked)
             return not unasked and time.monotonic() - self._used_at < _LONGEST_IDLE

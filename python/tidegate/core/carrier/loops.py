@@ -129,7 +129,7 @@ class _Pipeline:
             self.connection = None
             self._loop.remove_reader(connection.sock)
             self._loop.remove_writer(connection.sock)
-            connection.sock.close()
+            connection.close()
 
 
 class LoopCarrier:
@@ -152,9 +152,9 @@ class LoopCarrier:
                     )
                 if not pipeline.connection:
                     await pipeline.settled.wait()
-                began = pipeline.clock
+                began, sent = pipeline.clock, pipeline.connection is not None
                 replies, failure = await pipeline.send(payload, count, timeout)
-                if not report(exchange, replies, failure):
+                if not report(exchange, replies, failure, sent):
                     pipeline.fail(ConnectionError("it gave an answer that ends the connection"))
                 timed_out = isinstance(failure, TimeoutError)
                 spent += delay + (timeout if timed_out else pipeline.clock - began)

@@ -95,8 +95,12 @@ class Pool:
         return list(self._found)
 
 
-def report(exchange: Exchange, replies: list[object], failure: BaseException | None) -> bool:
+def report(
+    exchange: Exchange, replies: list[object], failure: BaseException | None, sent: bool
+) -> bool:
     """Tell the exchange how its message fared. False says to close the connection."""
+    if not sent:
+        exchange.unsent()
     if isinstance(failure, _Refusal):
         replies = [str(failure)]
     if not all(map(exchange.reply, replies)):

@@ -5,6 +5,7 @@ import os
 import weakref
 from contextlib import suppress
 
+from tidegate.core.carrier.backlog import Backlog
 from tidegate.core.carrier.loops import LoopCarrier
 from tidegate.core.carrier.pool import Pool
 from tidegate.core.carrier.settings import Accesses, Address
@@ -24,6 +25,7 @@ class Carriers:
 
         self.pid = os.getpid()
         self.threads = ThreadCarrier(pool_for)
+        self.backlog = Backlog()
         self._pools, self._pool_for = pools, pool_for
         self._loops: dict[asyncio.AbstractEventLoop, LoopCarrier] = {}
         weakref.finalize(self, _close_soon, self._loops, self.pid).atexit = False

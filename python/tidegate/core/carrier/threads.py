@@ -35,7 +35,7 @@ class ThreadCarrier:
                     connection.ask(payload, count, replies, timer)
                 except OSError as error:
                     failure = error.with_traceback(None)
-                if report(exchange, replies, failure) and connection:
+                if report(exchange, replies, failure, connection is not None) and connection:
                     pool.idle.append(connection)
                 else:
                     pool.idle.clear()  # they would fail in turn

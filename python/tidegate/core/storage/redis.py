@@ -86,6 +86,11 @@ class RedisStorage(Storage):
             carriers.threads.probe(probe)
         return carriers
 
+    def _catch_up(self) -> None:
+        """The extension calls this when Redis has missed something."""
+        if self._carriers.pid == os.getpid():
+            self._carriers.backlog.tend(self)
+
     def _carry_sync(self, exchange: _native.Exchange, wait_to_connect: bool = False) -> None:
         self._set_out().threads.carry(exchange, wait_to_connect)
 

@@ -1,0 +1,66 @@
+/* Client addresses, and HTTP answers. Include <tidegate.h> for this. */
+#ifndef TIDEGATE_HTTP_H
+#define TIDEGATE_HTTP_H
+
+#define TIDEGATE_ADDRESS_SIZE 64
+
+/* Turns an address into a key such as "203.0.113.7" or "2001:db8::/64". Drops a port, brackets and
+ * a zone, reads an IPv4-mapped address as IPv4, and groups IPv6 by `ipv6_prefix` bits, where 0
+ * means 64. Fails with ERR_ADDRESS. */
+TIDEGATE_API tidegate_status tidegate_address_key(const char *address, size_t length,
+                                                  int ipv6_prefix, char key[TIDEGATE_ADDRESS_SIZE]);
+
+/* A list of addresses and CIDR ranges, for trusted proxies and exemptions. */
+typedef struct tidegate_networks tidegate_networks;
+
+TIDEGATE_API tidegate_networks *tidegate_networks_open(const char *const *ranges, size_t count,
+                                                       tidegate_error *error);
+TIDEGATE_API bool tidegate_networks_contain(const tidegate_networks *networks, const char *address);
+TIDEGATE_API void tidegate_networks_close(tidegate_networks *networks);
+
+/* The trusted_proxies setting. It is unset while `trusted` is NULL and `hops` is 0. */
+typedef struct tidegate_proxy_options {
+  size_t size;
+  const tidegate_networks *trusted; /* besides loopback and Unix sockets. May be empty */
+  int hops;                         /* or: how many proxies there are, counting the peer */
+  int ipv6_prefix;
+} tidegate_proxy_options;
+
+typedef struct tidegate_client {
+  char address[TIDEGATE_ADDRESS_SIZE]; /* the whole address, to match against ranges */
+  char key[TIDEGATE_ADDRESS_SIZE];
+} tidegate_client;
+
+/* Finds who sent a request. `peer` is the connection's address: NULL, "" or a path for a Unix
+ * socket. A peer that is some other name stands for itself. `forwarded_for` is NULL, or every
+ * X-Forwarded-For header joined by commas. It is read from the right, for as long as the hop that
+ * wrote it is trusted. With the setting unset, fails with ERR_PROXY if that ends at a private
+ * address and the header names a further hop. */
+TIDEGATE_API tidegate_status tidegate_client_find(const char *peer, const char *forwarded_for,
+                                                  const tidegate_proxy_options *options,
+                                                  tidegate_client *client, tidegate_error *error);
+
+/* ---- HTTP answers ---------------------------------------------------------------------------- */
+
+typedef struct tidegate_header {
+  const char *name;
+  const char *value; /* printable ASCII */
+} tidegate_header;
+
+/* Points into itself, so do not copy it. */
+typedef struct tidegate_answer {
+  int status; /* 200 or 429. 403 for a block, and 503 for a denial by on_failure=deny */
+  size_t header_count;
+  tidegate_header headers[12]; /* a denial's include Retry-After, unless never, and Content-Type */
+  const char *body;            /* application/problem+json for a denial, else "" */
+  char storage[TIDEGATE_MAX_CALL_LIMITS * 384];
+} tidegate_answer;
+
+/* Formats the result of a call on `items`, whose keys are not read. `figures` may be NULL if there
+ * is one limit in all. A policy is named after its limiter, or "default". */
+TIDEGATE_API tidegate_status tidegate_answer_format(const tidegate_item *items, size_t count,
+                                                    const tidegate_result *result,
+                                                    const tidegate_figures *figures,
+                                                    tidegate_answer *answer);
+
+#endif

@@ -1,0 +1,15 @@
+/* The `backend` of a memory or shared store. */
+#ifndef TG_LOCAL_BACKEND_H
+#define TG_LOCAL_BACKEND_H
+
+#include "store/store.h"
+
+typedef struct tg_local {
+  tg_table table;
+  bool is_present; /* the table's presence is open */
+  atomic_bool told_of_eviction;
+  /* Releases that met a stopped holder's lock, and the process that made them. */
+  _Atomic(struct tg_late_release *) late_releases;
+} tg_local;
+
+#endif

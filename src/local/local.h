@@ -1,0 +1,29 @@
+/* The memory and shared stores, which differ only in where their table lies. */
+#ifndef TG_LOCAL_LOCAL_H
+#define TG_LOCAL_LOCAL_H
+
+#include "store/store.h"
+#include "store/url.h"
+
+#define TG_MIN_MEMORY ((size_t)32 << 10)
+#define TG_MAX_MEMORY ((size_t)1 << 40)
+
+/* `store->options.max_memory` is 0 for the default. */
+tidegate_status tg_memory_open(tidegate_store *store, tg_url *url, tidegate_error *error);
+tidegate_status tg_shared_open(tidegate_store *store, tg_url *url, tidegate_error *error);
+
+/* Gives the store a table with no memory. Closing the store frees whatever that gets. */
+tidegate_status tg_local_begin(tidegate_store *store, tidegate_error *error);
+
+/* Once the table is attached. */
+tidegate_status tg_local_join(tidegate_store *store, tidegate_error *error);
+
+/* The bytes to which a new table may grow. `room` is its file system's size, or SIZE_MAX. */
+size_t tg_local_cap(const tidegate_store *store, size_t room);
+
+tidegate_status tg_local_clear(tidegate_store *store, tidegate_error *error);
+
+/* Gives the limiter the hot path, if it can use that. */
+void tg_local_choose_path(tidegate_limiter *limiter);
+
+#endif

@@ -1,0 +1,50 @@
+-- An instant or a duration is a pair, which stands for whole - slack / n.
+local function bucket(action, value, at, n, whole, slack, other, other_slack)
+  local full, full_slack, extra = unpack_numbers('<ddd', value)
+  local pause = 0
+  if extra % 2 == 1 then
+    pause = full - (extra - 1) / 2
+  elseif extra > 0 then
+    full, pause = full - (extra - 2) / 2, full
+  end
+  if full <= at then full, full_slack = at, 0 elseif full_slack >= n then full_slack = n - 1 end
+  if pause <= now then pause = 0 end
+
+  if action == WAIT then
+    return max(full - other + (other_slack > full_slack and 1 or 0), pause, now) - now, full - now
+  end
+  local left_out, old_pause = 0, pause
+  if action == PAUSE or action == LOWER then
+    if action == PAUSE and other > 0 then pause = max(pause, now + other) end
+    if action == LOWER and (pause > 0 or full - other + (other_slack > full_slack and 1 or 0) > now) then
+      return
+    end
+    whole = now + whole
+    if whole < full or (whole == full and slack >= full_slack) then whole, slack = full, full_slack end
+  else
+    if action == TAKE and pause >= full then full, full_slack = pause, 0 end
+    if action == REFUND then
+      -- A charge may be partly paid off already, and that part was never felt.
+      if other - now < whole or (other - now == whole and other_slack > slack) then
+        whole, slack = other - now, other_slack
+      end
+      if whole <= 0 then return end
+      whole, slack = -whole, -slack
+    end
+    whole, slack = full + whole, full_slack + slack
+    if slack >= n then
+      whole, slack = whole - 1, slack - n
+    elseif slack < 0 then
+      whole, slack = whole + 1, slack + n
+    end
+    if (action == CHARGE or action == ADD) and whole > now + other then
+      if full > now + other then return nil, whole - full end
+      whole, slack, left_out = now + other, 0, whole - now - other
+    end
+    if whole <= now then whole, slack = now, 0 end
+  end
+  if whole == full and slack == full_slack and pause == old_pause then return nil, left_out end
+  if pause == 0 or whole - pause > 4 * 3660 * 86400e6 then return pack('<ddd', whole, slack, 0), left_out end
+  extra = whole >= pause and 2 * (whole - pause) + 1 or 2 * (pause - whole) + 2
+  return pack('<ddd', max(whole, pause), slack, extra), left_out
+end

@@ -1,0 +1,140 @@
+-- Each ARGV is one call, which takes the next KEYS. Nothing but a cap is written until all the calls
+-- are decided, so an error leaves the rest as it was.
+local ADMIT, TRY, CORRECT, HAND_BACK, RESET, PROBE = 1, 2, 3, 4, 5, 6
+local BUCKET, ROLLING, CAP, BAN = 1, 4, 5, 6
+local NEVER = 11
+local IS_LEAKY, HAS_OLD_KEY = 1, 2
+local DAY = 86400e6
+local families = {bucket, window, quota, rolling, cap, ban}
+
+local time = redis.call('TIME')
+local server_now = time[1] * 1e6 + time[2]
+local milliseconds = (server_now - server_now % 1000) / 1000
+local stored = redis.call('MGET', unpack(KEYS))
+local changed, lives, reply, next_key = {}, {}, {}, 1
+local clock_is_ours
+
+-- A check's family, action, item and flags, then its six numbers.
+local CHECK = '<BBBBdddddd'
+local function check_at(i)
+  return 52 * i - 24
+end
+
+local function change(name, value, outlast)
+  changed[name] = value
+  local expiry = max(unpack_numbers('<d', value), outlast or 0)
+  -- Keys expire by the server's clock, and the caller's may stand still or go back.
+  lives[name] = expiry > 0 and (clock_is_ours and expiry or server_now + max(expiry - now, 0) + DAY)
+end
+
+-- The turn, and nothing if that is too far off. A denial gives the items that have pushed.
+local function find_turn(call, count, values, waits, longest_wait, longest_queue)
+  local turn, pushers = 0, nil
+  for i = 1, count do
+    local family, action, item, flags, n, a, b, c, d, e = unpack_numbers(CHECK, call, check_at(i))
+    local wait, queue, fits_at_front = 0, 0, false
+    if action == NEVER then
+      wait = math.huge
+    elseif action == TAKE and family == CAP then
+      wait = values[i] < n and 0 or 1
+    elseif action == TAKE then
+      wait, queue, fits_at_front = families[family](WAIT, values[i], now, n, a, b, c, d, e)
+    end
+    if wait > (family < CAP and longest_wait or 0) or (flags % 2 == IS_LEAKY and queue > longest_queue) then
+      pushers = pushers or {}
+      if action == NEVER or family == BAN then
+        pushers[item] = false
+      elseif family ~= CAP and not fits_at_front and pushers[item] == nil then
+        pushers[item] = true
+      end
+    end
+    waits[i], turn = wait, max(turn, wait)
+  end
+  return pushers and 0 or turn, pushers
+end
+
+local function decide(call)
+  local operation, count, strikes, given_now, bound, longest_queue = unpack_numbers('<BBBddd', call)
+  clock_is_ours, wanted = given_now == -1, nil
+  now = clock_is_ours and server_now or given_now
+  local names, values, afters, waits, outlasts = {}, {}, {}, {}, nil
+  for i = 1, count do
+    local family, _, _, flags = call:byte(check_at(i), check_at(i) + 3)
+    local name = KEYS[next_key]
+    local value = changed[name] or stored[next_key]
+    if flags >= HAS_OLD_KEY then
+      next_key = next_key + 1
+      local old = stored[next_key]
+      if old and #old == #NEW then
+        value, outlasts = value or old, outlasts or {}
+        outlasts[i] = operation ~= RESET and unpack_numbers('<d', old) or nil
+        if operation == RESET then change(KEYS[next_key], NEW) end
+      end
+    end
+    if operation == RESET then change(name, NEW) end
+    if family == CAP then
+      value = operation == RESET and 0 or cap(WAIT, name, milliseconds)
+    elseif not value or (family < ROLLING and #value ~= #NEW) or #value < #NEW then
+      value = NEW
+    end
+    names[i], values[i], next_key = name, value, next_key + 1
+  end
+
+  local turn, pushers, outcome = 0, nil, 0
+  if operation <= TRY then turn, pushers = find_turn(call, count, values, waits, bound, longest_queue) end
+  local acts = operation == CORRECT or (operation == ADMIT and not pushers) or (operation == HAND_BACK and now < bound)
+  for i = 1, (acts or (pushers and strikes == 1)) and count or 0 do
+    local family, action, item, _, n, a, b, c, d, e = unpack_numbers(CHECK, call, check_at(i))
+    if pushers then
+      if family == BAN and pushers[item] then afters[i] = ban(STRIKE, values[i], now, n, a, b) end
+    elseif action == RESTORE and family ~= ROLLING then
+      -- A short limit's key can expire while the turn waits in a leaky bucket's queue.
+      afters[i] = values[i] == NEW and n <= now and NEW or values[i] == pack('<ddd', n, a, b) and pack('<ddd', c, d, e)
+    elseif action > 0 and family ~= CAP and (family ~= BAN or action == PAUSE) then
+      -- The bucket that sets the turn is charged from its own exact instant.
+      local at = family == BUCKET and waits[i] == turn and now or now + turn
+      afters[i], outcome = families[family](action, values[i], at, n, a, b, c, d, e)
+    end
+    if action == RESTORE and not afters[i] then acts = false end
+  end
+  if wanted or (operation == HAND_BACK and not acts) then acts, afters = false, {} end
+
+  reply[#reply + 1] = pack('<ddd', now, wanted or -1, operation == HAND_BACK and (acts and 0 or 1) or outcome or 0)
+  local longest = count > 1 and {}
+  for i = 1, count do
+    local family, value, after = call:byte(check_at(i)), values[i], afters[i]
+    -- Of the checks that reach one state, the one that leaves it owing longest writes it.
+    if after and after ~= value then
+      local expiry = longest and unpack_numbers('<d', after)
+      if not longest or expiry > (longest[names[i]] or -1) then
+        change(names[i], after, outlasts and outlasts[i])
+        if longest then longest[names[i]] = expiry end
+      end
+    end
+    if family == CAP then
+      local _, action, _, _, _, ttl, id_high, id_low = unpack_numbers(CHECK, call, check_at(i))
+      after = acts and action > 0 and cap(action, names[i], milliseconds, ttl, id_high, id_low)
+      value = pack('<d', operation > TRY and after or value)
+    elseif family == ROLLING then
+      local _, _, _, _, _, width, units, _, _, own_n = unpack_numbers(CHECK, call, check_at(i))
+      value = operation == RESET and NEW or operation > TRY and after or value
+      value = rolling(SUM_UP, value, now + turn, own_n, width, operation > TRY and 1 or units)
+      value = string.char(#value / 16 - 1) .. value
+    elseif family == BAN and #value ~= 40 then
+      value = NEW .. NEW:sub(9)
+    end
+    reply[#reply + 1] = value
+  end
+  -- Writes nothing, but is refused by a server that is full or read-only.
+  if operation == PROBE then redis.call('SETRANGE', names[1], '0', '') end
+end
+
+for i = 1, #ARGV do decide(ARGV[i]) end
+for name, value in pairs(changed) do
+  if lives[name] then
+    redis.call('SET', name, value, 'PXAT', string.format('%.0f', math.ceil(lives[name] / 1000)))
+  else
+    redis.call('DEL', name)
+  end
+end
+return table.concat(reply)

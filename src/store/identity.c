@@ -1,0 +1,50 @@
+#include "store/identity.h"
+
+static unsigned char *put_word(unsigned char *at, int64_t word) {
+  tg_store_word(at, (uint64_t)word);
+  return at + sizeof word;
+}
+
+/* Of all the limits but the ban, in any order. */
+static int64_t rule_digest(const tidegate_limiter *limiter) {
+  uint64_t digest = 0;
+  unsigned char identity[TG_MAX_IDENTITY];
+  for (size_t i = 0; i < limiter->rule.count; i++)
+    if (limiter->limits[i].family != TG_BAN)
+      digest += tg_siphash(&(tg_secret){{0}}, identity,
+                           tg_limiter_identity(limiter, i, TG_PRESENT_IDENTITY, identity));
+  return (int64_t)digest;
+}
+
+size_t tg_limiter_identity(const tidegate_limiter *limiter, size_t index, tg_identity_form form,
+                           unsigned char identity[TG_MAX_IDENTITY]) {
+  const tidegate_limit *limit = &limiter->rule.limits[index];
+  tg_family family = limiter->limits[index].family;
+  bool has_numbers = !*limiter->name || (limiter->name_is_generic && family != TG_WINDOW) ||
+                     (form == TG_VERSION1_IDENTITY && family == TG_BUCKET);
+  unsigned char *at =
+      put_word(put_word(identity, limit->algorithm), has_numbers ? limit->count : 0);
+  switch (family) {
+  case TG_BUCKET:
+  case TG_WINDOW:
+  case TG_ROLLING:
+  case TG_CAP:
+    at = put_word(put_word(at, limiter->limits[index].window), has_numbers ? limit->burst : 0);
+    break;
+  case TG_QUOTA:
+    at = put_word(put_word(at, limit->calendar.months ? 0 : limit->window), limit->calendar.months);
+    if (form != TG_CLASS_IDENTITY)
+      at = (unsigned char *)stpcpy((char *)put_word(at, limit->calendar.anchor),
+                                   limit->calendar.zone) +
+           1;
+    break;
+  case TG_BAN:
+    if (has_numbers)
+      at =
+          put_word(put_word(put_word(at, limit->window), limit->longest_ban), rule_digest(limiter));
+    break;
+  }
+  size_t name = strlen(limiter->name);
+  memcpy(at, limiter->name, name);
+  return (size_t)(at - identity) + name;
+}

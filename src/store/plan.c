@@ -1,0 +1,227 @@
+#include "store/plan.h"
+
+#include "core/error.h"
+#include "core/sized.h"
+
+_Static_assert(sizeof(tg_turn) == sizeof(tidegate_turn) &&
+                   sizeof(tg_permit) == sizeof(tidegate_permit),
+               "a public struct has the wrong size");
+
+static tidegate_status refuse(tidegate_error *error, const char *fault) {
+  return tg_fail(error, TIDEGATE_ERR_ARGUMENT, "%s", fault);
+}
+
+static tidegate_status check_item(const tg_plan *plan, const tidegate_item *item,
+                                  tidegate_error *error) {
+  const tidegate_call *call = &plan->call;
+  const tidegate_limiter *limiter = item->limiter;
+  if (!limiter || (!item->key && item->key_length))
+    return refuse(error, limiter ? "the key is missing" : "the limiter is missing");
+  if (limiter->store != call->items->limiter->store)
+    return refuse(error, "the items of one call must be on one store");
+  if (item->key_length > TIDEGATE_MAX_KEY)
+    return tg_fail_plainly(error, TIDEGATE_ERR_KEY);
+  if (item->cost < 0 && call->operation != TIDEGATE_ADJUST)
+    return tg_fail_plainly(error, TIDEGATE_ERR_COST);
+  if (item->cost < 0 && call->charged_at == TIDEGATE_JUST_NOW &&
+      tg_limiter_has(limiter, TG_ROLLING))
+    return tg_fail_plainly(error, TIDEGATE_ERR_REFUND);
+  if (plan->limit_count + limiter->rule.count > TIDEGATE_MAX_CALL_LIMITS)
+    return refuse(error, "one call may check at most 64 limits");
+  if (call->operation == TIDEGATE_PAUSE &&
+      !(limiter->families & (1U << TG_BUCKET | 1U << TG_ROLLING | 1U << TG_BAN)))
+    return tg_fail_plainly(error, TIDEGATE_ERR_NO_BUCKET);
+  return TIDEGATE_OK;
+}
+
+static void add_checks(tg_plan *plan, size_t item) {
+  const tidegate_limiter *limiter = plan->call.items[item].limiter;
+  const tg_permit *permit = &plan->permit;
+  for (size_t i = 0; i < limiter->rule.count; i++) {
+    size_t position = plan->limit_count++;
+    bool is_cap = limiter->limits[i].family == TG_CAP;
+    int64_t cost =
+        is_cap && plan->call.no_permit ? 0 : tg_max(plan->call.items[item].cost, -INT64_MAX);
+    if (tg_plan_is_for_permit(plan)) {
+      cost = 1;
+      if (!is_cap || !permit->id || (permit->caps && !(permit->caps >> position & 1)))
+        continue;
+    } else if (is_cap && cost && plan->call.operation == TIDEGATE_ACQUIRE) {
+      plan->permit.caps |= UINT64_C(1) << position;
+    }
+    tg_check *check = &plan->decision.checks[plan->decision.count++];
+    check->limit = &limiter->limits[i];
+    check->cost = cost;
+    check->item = (uint8_t)item;
+    check->index = (uint8_t)i;
+    check->position = (uint8_t)position;
+    check->has_no_room = check->is_settled = false;
+  }
+}
+
+static bool same_key(const tidegate_item *a, const tidegate_item *b) {
+  return a->key_length == b->key_length &&
+         (a->key_length == 0 || memcmp(a->key, b->key, a->key_length) == 0);
+}
+
+bool tg_items_have_one_key(const tidegate_item *items, size_t count) {
+  for (size_t i = 1; i < count; i++)
+    if (!same_key(items, &items[i]))
+      return false;
+  return true;
+}
+
+static bool same_state(const tidegate_item *items, const tg_check *a, const tg_check *b) {
+  const tidegate_limiter *one = items[a->item].limiter, *other = items[b->item].limiter;
+  return one->seeds[a->index].present == other->seeds[b->index].present &&
+         strcmp(one->name, other->name) == 0 && same_key(&items[a->item], &items[b->item]);
+}
+
+static void add_shared_costs(tg_plan *plan) {
+  const tidegate_item *items = plan->call.items;
+  tg_check *checks = plan->decision.checks, *end = checks + plan->decision.count;
+  for (tg_check *check = checks; check < end; check++)
+    for (const tg_check *other = checks; check->limit->family != TG_CAP && other < end; other++)
+      if (other->item != check->item && same_state(items, check, other))
+        check->cost = tg_add_saturating(check->cost, items[other->item].cost);
+}
+
+static tidegate_status set_patience(const tidegate_call *call, tg_decision *decision,
+                                    tidegate_error *error) {
+  decision->may_book = call->patience == TIDEGATE_TURN_WITHIN;
+  decision->may_strike =
+      call->operation == TIDEGATE_ACQUIRE && !decision->may_book && !call->no_strike;
+  if (call->patience == TIDEGATE_ANY_QUEUE)
+    return TIDEGATE_OK;
+  if (call->patience != TIDEGATE_QUEUE_WITHIN && call->patience != TIDEGATE_TURN_WITHIN)
+    return refuse(error, "the patience is unknown");
+  if (call->timeout < 0)
+    return tg_fail_plainly(error, TIDEGATE_ERR_TIMEOUT);
+  if (decision->may_book && !tg_items_have_one_key(call->items, call->count))
+    return refuse(error, "items book a turn together only if they have the same key");
+  decision->timeout = call->timeout;
+  return TIDEGATE_OK;
+}
+
+static tidegate_status set_turn(const tg_turn *given, tg_decision *decision,
+                                tidegate_error *error) {
+  static const tg_booking none[TIDEGATE_MAX_CALL_LIMITS];
+  if (!given || (given->count && given->count != (int64_t)decision->count))
+    return refuse(error, "the turn is missing, or was booked under another rule");
+  /* A spent turn came at time 0, so it always lapses. */
+  decision->argument = given->count ? given->comes_at : 0;
+  decision->bookings = given->count ? given->bookings : none;
+  return TIDEGATE_OK;
+}
+
+static tidegate_status set_arguments(tg_plan *plan, tidegate_error *error) {
+  const tidegate_call *call = &plan->call;
+  tg_decision *decision = &plan->decision;
+  switch (call->operation) {
+  case TIDEGATE_ACQUIRE:
+  case TIDEGATE_PEEK:
+    if (plan->permit.caps && !call->permit)
+      return tg_fail_plainly(error, TIDEGATE_ERR_PERMIT);
+    return set_patience(call, decision, error);
+  case TIDEGATE_RESET:
+  case TIDEGATE_LOWER:
+    return TIDEGATE_OK;
+  case TIDEGATE_ADJUST:
+    if (call->charged_at < TIDEGATE_JUST_NOW || call->charged_at > TG_LAST_INSTANT + TG_HORIZON)
+      return tg_fail(error, TIDEGATE_ERR_INSTANT, "charged_at is not between 1970 and 2200");
+    decision->argument = call->charged_at;
+    return TIDEGATE_OK;
+  case TIDEGATE_PAUSE:
+    if (call->duration < 0 || call->duration > TG_HORIZON)
+      return tg_fail_plainly(error, TIDEGATE_ERR_DURATION);
+    decision->argument = call->duration;
+    return TIDEGATE_OK;
+  case TIDEGATE_HAND_BACK:
+    return set_turn((const tg_turn *)call->turn, decision, error);
+  case TIDEGATE_RELEASE:
+  case TIDEGATE_RENEW:
+    decision->epoch = plan->permit.epoch;
+    return call->permit ? TIDEGATE_OK : refuse(error, "the permit is missing");
+  }
+  return refuse(error, "the operation is unknown");
+}
+
+static tg_permit given_permit(const tg_plan *plan) {
+  const tg_permit *given = (const tg_permit *)plan->call.permit;
+  bool is_ours = tg_plan_is_for_permit(plan) && given &&
+                 (!given->process || given->process == tg_fork_generation() + UINT64_C(1));
+  return is_ours ? *given : (tg_permit){0};
+}
+
+tidegate_status tg_plan_make(const tidegate_call *call, tg_plan *plan, tidegate_error *error) {
+  if (!call || !tg_sized_read(&plan->call, sizeof plan->call, call))
+    return refuse(error, "the call is missing, or its size is not set");
+  call = &plan->call;
+  if (!call->items || call->count == 0)
+    return refuse(error, "the call has no items");
+  plan->permit = given_permit(plan);
+  plan->limit_count = 0;
+  tg_decision *decision = &plan->decision;
+  memset(decision, 0, offsetof(tg_decision, checks));
+  decision->operation = call->operation;
+  decision->timeout = TIDEGATE_FOREVER;
+  for (size_t i = 0; i < call->count; i++) {
+    tidegate_status status = check_item(plan, &call->items[i], error);
+    if (status != TIDEGATE_OK)
+      return status;
+    add_checks(plan, i);
+  }
+  plan->store = call->items->limiter->store;
+  plan->clock = tg_store_clock(plan->store);
+  if (call->count > 1 && call->operation != TIDEGATE_LOWER)
+    add_shared_costs(plan);
+  return set_arguments(plan, error);
+}
+
+static void write_turn(const tg_decision *decision, const tidegate_result *result, tg_turn *turn) {
+  bool taken = decision->operation == TIDEGATE_ACQUIRE && result->allowed;
+  turn->count = taken ? (int64_t)decision->count : 0;
+  turn->comes_at = result->now + result->delay;
+  turn->charged_at = result->charged_at;
+  turn->degraded = result->degraded;
+  for (size_t i = 0; taken && i < decision->count; i++) {
+    turn->bookings[i] = tg_booking_of(&decision->checks[i]);
+    turn->costs[i] = decision->checks[i].cost;
+  }
+}
+
+static void write_permit(const tg_plan *plan, const tidegate_result *result, tg_permit *permit) {
+  if (plan->call.operation == TIDEGATE_ACQUIRE && plan->permit.caps && result->allowed) {
+    *permit = plan->permit;
+    permit->id += !permit->id;
+    permit->process = tg_fork_generation() + UINT64_C(1);
+  } else if (plan->call.operation == TIDEGATE_ACQUIRE || plan->call.operation == TIDEGATE_RELEASE) {
+    *permit = (tg_permit){0};
+  }
+}
+
+tidegate_status tg_plan_finish(const tg_plan *plan, tidegate_status status,
+                               tidegate_result *result) {
+  const tidegate_call *call = &plan->call;
+  const tg_decision *decision = &plan->decision;
+  if (status != TIDEGATE_OK) {
+    *result = (tidegate_result){0};
+    return status;
+  }
+  if (call->turn)
+    write_turn(decision, result, (tg_turn *)call->turn);
+  if (call->permit)
+    write_permit(plan, result, (tg_permit *)call->permit);
+  for (size_t i = 0; call->figures && !tg_plan_is_for_permit(plan) && i < decision->count; i++)
+    call->figures[i] = decision->checks[i].figures;
+  if (call->operation == TIDEGATE_RELEASE && decision->count)
+    plan->store->released(plan, result);
+  return TIDEGATE_OK;
+}
+
+tidegate_status tg_plan_perform(tg_plan *plan, tidegate_result *result, tidegate_error *error) {
+  *result = (tidegate_result){.allowed = true};
+  return tg_plan_finish(
+      plan, plan->decision.count ? plan->store->kind->decide(plan, result, error) : TIDEGATE_OK,
+      result);
+}

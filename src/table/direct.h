@@ -1,0 +1,33 @@
+/* The hot path: a plain acquire under one limit that has no list. It gives the results of
+ * tg_table_decide, and leaves anything unusual to that. */
+#ifndef TG_TABLE_DIRECT_H
+#define TG_TABLE_DIRECT_H
+
+#include "core/limit.h"
+#include "table/time.h"
+
+typedef struct tg_direct tg_direct;
+
+/* The arguments are checked. */
+typedef tidegate_status tg_acquire_function(const tg_direct *direct, const void *key,
+                                            size_t key_length, int64_t cost,
+                                            tidegate_result *result);
+
+struct tg_direct {
+  tg_acquire_function *acquire;
+  tg_table *table;
+  uint64_t seed; /* an entry's id is this xor the hash of its key */
+  tg_limit limit;
+  uint32_t class_tag;
+  tg_clock clock;
+  tidegate_status (*acquire_batch)(const tg_direct *direct, const tidegate_request *requests,
+                                   size_t count, tidegate_result *results);
+  /* The owner's way to the general path. `clock` has any reading that was taken already. */
+  tidegate_status (*acquire_generally)(const tg_direct *direct, const tidegate_request *request,
+                                       const tg_clock *clock, tidegate_result *result);
+};
+
+/* Given the rest, sets `acquire` and `acquire_batch`, unless the limit has no hot path. */
+void tg_direct_choose(tg_direct *direct);
+
+#endif

@@ -1,0 +1,34 @@
+/* A table's locks, which survive their holders' deaths. */
+#ifndef TG_TABLE_LOCK_H
+#define TG_TABLE_LOCK_H
+
+#include "table/table.h"
+
+typedef enum tg_lock_outcome {
+  TG_LOCKED,
+  TG_STALLED,      /* a live holder kept the lock past the timeout */
+  TG_STILL_STALLED /* the same hold as before, so it was not waited for again */
+} tg_lock_outcome;
+
+TG_INLINE bool tg_try_lock(const tg_table *table, tg_word *lock) {
+  uint64_t nobody = 0;
+  return atomic_compare_exchange_strong_explicit(lock, &nobody, table->presence.id,
+                                                 memory_order_acquire, memory_order_relaxed);
+}
+
+TG_INLINE void tg_unlock(tg_word *lock) {
+  atomic_store_explicit(lock, 0, memory_order_release);
+}
+
+/* Waits some microseconds for a lock that tg_try_lock did not get. */
+bool tg_group_spin(const tg_table *table, tg_group *group);
+
+tg_lock_outcome tg_group_lock(tg_table *table, tg_group *group);
+
+/* Locks the group that an id belongs to. */
+tg_lock_outcome tg_place_lock(tg_table *table, tg_place *place);
+
+/* Takes the header's `rebuilder`. Without `waits`, a live holder is a stall at once. */
+tg_lock_outcome tg_rebuilder_lock(tg_table *table, bool waits);
+
+#endif

@@ -1,0 +1,29 @@
+/* Finding room in a group: among what is as new, by growing, or at last by evicting. */
+#ifndef TG_TABLE_ROOM_H
+#define TG_TABLE_ROOM_H
+
+#include "table/lock.h"
+#include "table/rebuild.h"
+
+/* A slot for a new entry that costs nothing to take, or -1. */
+int tg_place_vacancy(tg_place place, const tg_want *want);
+
+typedef struct tg_room {
+  enum {
+    TG_ROOM_AT_SLOT,
+    TG_ROOM_MOVED, /* entries or their records have moved, so start again */
+    TG_ROOM_NONE,  /* all that the group holds has a better claim */
+    TG_ROOM_STALLED
+  } kind;
+  int slot;
+  tg_lock_outcome stall;
+  bool has_evicted;
+} tg_room;
+
+tg_room tg_place_make_room(tg_table *table, tg_place place, const tg_want *want);
+
+/* A small table has few locks. This splits a group whose lock is often waited for, and says so. */
+#define TG_OFTEN_CONTENDED 4
+bool tg_place_spread(tg_table *table, tg_place place, const tg_want *want);
+
+#endif
