@@ -32,7 +32,7 @@ TARGETS = {
     "c-shared": Target("C, shared store", "at most", 1.4, "x the memory store's time"),
     "c-tail": Target("99.99th percentile while a million keys churn", "at most", 50, "µs"),
     "memory-million": Target("Memory for 1,000,000 keys", "at most", 48, "MiB"),
-    "memory-thousand": Target("Memory for 1,000 keys", "at most", 6, "MiB"),
+    "memory-thousand": Target("Memory for 1,000 keys", "at most", 0.25, "MiB"),
     "python-async": Target("Python `await acquire`", "at least", 8, "x drogue"),
     "python-sync": Target("Python `acquire_sync`", "at least", 10, "x the fastest peer"),
     "web": Target("A FastAPI route with the decorator", "at least", 0.9, "x the bare route"),

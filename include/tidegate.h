@@ -51,7 +51,8 @@ TIDEGATE_API const char *tidegate_version(void);
   X(TIDEGATE_ERR_DURATION, "the duration is not between 0 and 3660 days")                          \
   X(TIDEGATE_ERR_INSTANT, "the time is not between the years 1970 and 2200")                       \
   X(TIDEGATE_ERR_RULE, "the rule is not valid")                                                    \
-  X(TIDEGATE_ERR_NO_BUCKET, "pause needs a bucket, a rolling window or a ban")                     \
+  X(TIDEGATE_ERR_NO_BUCKET,                                                                        \
+    "pause needs a token_bucket, leaky_bucket, gcra, rolling_window or ban")                       \
   X(TIDEGATE_ERR_URL, "the store URL is not valid")                                                \
   X(TIDEGATE_ERR_ADDRESS, "not an IP address or range")                                            \
   X(TIDEGATE_ERR_PROXY, "the request came through a proxy that is not in trusted_proxies")         \
@@ -101,15 +102,13 @@ TIDEGATE_API const char *tidegate_algorithm_name(tidegate_algorithm algorithm);
 
 typedef struct tidegate_calendar {
   int64_t months; /* in a period. If 0, the period is `window`, in whole days */
-  int64_t
-      anchor;    /* the start of some period, as an instant would be written if the zone were UTC */
-  char zone[64]; /* an IANA name, or "" for UTC */
+  int64_t anchor; /* the start of some period, in the zone's time, written as if that were UTC */
+  char zone[64];  /* an IANA name, or "" for UTC */
 } tidegate_calendar;
 
 typedef struct tidegate_limit {
   tidegate_algorithm algorithm;
-  int64_t
-      count; /* units per window: 0 to 10^12. A cap's permits, or the strikes that start a ban */
+  int64_t count;  /* units per window: 0 to 10^12. A cap's permits, or a ban's strikes */
   int64_t window; /* 1 ms to 366 days, and nominal for months. A first ban's length. 0 for a cap */
   int64_t burst;  /* buckets only. 0 is the default: `count`, or 1 for GCRA */
   union {
@@ -206,6 +205,11 @@ TIDEGATE_API const char *tidegate_store_url(const tidegate_store *store);
 
 /* Whether calls cross the network, and so may take as long as the store's timeout. */
 TIDEGATE_API bool tidegate_store_is_remote(const tidegate_store *store);
+
+/* Does what would otherwise wait for the next call, such as bringing Redis the charges that it
+ * missed in an outage. A program that may fall idle calls this a few times a second. It takes as
+ * long as a call may. */
+TIDEGATE_API void tidegate_store_tend(tidegate_store *store);
 
 /* Makes every key of a memory or shared store as new, under any prefix. */
 TIDEGATE_API tidegate_status tidegate_store_clear(tidegate_store *store, tidegate_error *error);

@@ -14,6 +14,7 @@ LIMIT, WINDOW, SPAN = 5, 10, 40
 ARRIVALS = [7 + i * 0.4 for i in range(7)] + [10.2 + i * 0.4 for i in range(5)] + [*range(23, 34)]
 ALGORITHMS = {
     "token_bucket": tidegate.TokenBucketAlgorithm,
+    "rolling_window": tidegate.RollingWindowAlgorithm,
     "sliding_window": tidegate.SlidingWindowAlgorithm,
     "fixed_window": tidegate.FixedWindowAlgorithm,
     "gcra": tidegate.GCRAAlgorithm,

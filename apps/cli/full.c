@@ -1,4 +1,4 @@
-/* The programs that bin/tidegate hands over to go no further. */
+/* The program that bin/tidegate hands over to goes no further. */
 #include "cli/program.h"
 
 bool cli_program_start(int argc, char **argv) {

@@ -8,7 +8,7 @@ static const char help[] =
     "Usage: tidegate pause KEY DURATION (--limit RULE | --config FILE --rule NAME) [OPTION...]\n"
     "\n"
     "Lets nothing new through on KEY for DURATION, in any process, then resumes with no\n"
-    "burst. The rule needs a token_bucket, leaky_bucket or gcra limit.\n"
+    "burst. The rule needs a bucket, gcra, a rolling window or a ban.\n"
     "\n"
     "Options:\n" CLI_TARGET_HELP CLI_STYLE_HELP "\n"
     "Examples:\n"

@@ -1,4 +1,4 @@
-/* What differs between the programs: lean.c is in bin/tidegate, and full.c in the others. */
+/* What differs between the programs: lean.c is in bin/tidegate, and full.c in the other. */
 #ifndef CLI_PROGRAM_H
 #define CLI_PROGRAM_H
 

@@ -23,7 +23,7 @@ static const char help[] =
     "Options:\n"
     "  --limit RULE    the limit on each client, such as 10/minute\n"
     "  --config FILE   try the rules of a server's configuration, and report by rule\n"
-    "  --compare       run all five algorithms side by side\n"
+    "  --compare       run all six algorithms side by side\n"
     "  --json          print the report as JSON\n"
     "  --decisions     print each request's decision as CSV, and no report\n"
     "  --html OUT      also write a self-contained page with charts\n"

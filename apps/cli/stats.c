@@ -26,9 +26,9 @@ static void print_json(const char *url, const tidegate_stats *stats) {
   fputs("{\"store\":\"", stdout);
   for (const unsigned char *c = (const unsigned char *)url; *c; c++)
     printf(*c < ' ' || *c > '~' || *c == '"' || *c == '\\' ? "%%%02X" : "%c", *c);
-  printf("\",\"bytes\":%" PRIu64 ",\"capacity\":%" PRIu64 ",\"entries\":%" PRIu64
-         ",\"evictions\":%" PRIu64 "}\n",
-         stats->bytes, stats->capacity, stats->entries, stats->evictions);
+  printf("\",\"bytes\":%" PRIu64 ",\"max_bytes\":%" PRIu64 ",\"capacity\":%" PRIu64
+         ",\"entries\":%" PRIu64 ",\"evictions\":%" PRIu64 "}\n",
+         stats->bytes, stats->max_bytes, stats->capacity, stats->entries, stats->evictions);
 }
 
 static void print_table(const char *url, const tidegate_stats *stats) {
@@ -36,10 +36,12 @@ static void print_table(const char *url, const tidegate_stats *stats) {
   app_safe_text(safe_url, sizeof safe_url, url, strlen(url));
   printf("store      %s\n"
          "bytes      %" PRIu64 "\n"
+         "max_bytes  %" PRIu64 "\n"
          "capacity   %" PRIu64 "\n"
          "entries    %" PRIu64 "\n"
          "evictions  %" PRIu64 "\n",
-         safe_url, stats->bytes, stats->capacity, stats->entries, stats->evictions);
+         safe_url, stats->bytes, stats->max_bytes, stats->capacity, stats->entries,
+         stats->evictions);
 }
 
 static int show(tidegate_store *store, bool json) {

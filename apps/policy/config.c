@@ -222,7 +222,10 @@ config *config_from_limit(const char *limit, config_error *error) {
   config_rule *rule = start(&in) ? reader_allocate(&in, 1, sizeof *rule) : NULL;
   if (!rule)
     return finish(&in, false);
-  *rule = (config_rule){.name = "default", .part_count = 1, .parts = {{CONFIG_KEY_IP, NULL}}};
+  *rule = (config_rule){.name = "default",
+                        .name_is_generic = true,
+                        .part_count = 1,
+                        .parts = {{CONFIG_KEY_IP, NULL}}};
   in.settings->rules = rule;
   in.settings->rule_count = 1;
   tidegate_error cause;

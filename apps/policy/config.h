@@ -64,6 +64,7 @@ typedef struct config_rule {
   size_t override_count;
   config_override *overrides; /* sorted by key */
   bool shadow;
+  bool name_is_generic; /* as in tidegate_limiter_options */
 } config_rule;
 
 typedef struct config {

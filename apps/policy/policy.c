@@ -25,7 +25,8 @@ static tidegate_status fail(tidegate_error *error, tidegate_status status, const
 
 static bool open_rule(policy *rules, const config_rule *rule, tidegate_store *store,
                       tidegate_error *error) {
-  tidegate_limiter_options options = {.size = sizeof options, .name = rule->name};
+  tidegate_limiter_options options = {
+      .size = sizeof options, .name = rule->name, .name_is_generic = rule->name_is_generic};
   for (size_t i = 0; i <= rule->override_count; i++) {
     tidegate_limiter *limiter =
         i == 0 ? tidegate_limiter_open_rule(store, &rule->limit, &options, error)

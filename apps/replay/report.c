@@ -156,8 +156,11 @@ tidegate_rule replay_report_rule(const replay_report *report, size_t run, tidega
     return rule;
   tidegate_algorithm algorithm = (tidegate_algorithm)run;
   for (size_t i = 0; i < rule.count; i++) {
+    if (rule.limits[i].algorithm >= TIDEGATE_ALGORITHMS)
+      continue;
     rule.limits[i].algorithm = algorithm;
-    if (algorithm == TIDEGATE_SLIDING_WINDOW || algorithm == TIDEGATE_FIXED_WINDOW)
+    if (algorithm == TIDEGATE_SLIDING_WINDOW || algorithm == TIDEGATE_FIXED_WINDOW ||
+        algorithm == TIDEGATE_ROLLING_WINDOW)
       rule.limits[i].burst = 0;
   }
   return rule;

@@ -1,4 +1,5 @@
-/* The figures of a replay. A run is one pass over the traffic, and --compare makes five. */
+/* The figures of a replay. A run is one pass over the traffic, and --compare makes one for each
+ * algorithm. */
 #ifndef REPLAY_REPORT_H
 #define REPLAY_REPORT_H
 

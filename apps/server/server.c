@@ -5,12 +5,14 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/time.h>
 
 #include "common/store.h"
 #include "http.h"
 
 #define DEFAULT_LISTEN "127.0.0.1:8429"
 #define DEFAULT_STORE "memory://"
+#define TEND_INTERVAL 250000 /* microseconds */
 
 typedef struct process {
   const server_options *options;
@@ -81,18 +83,23 @@ static void handle_signals(void *context) {
   process *self = context;
   app_say("listening on %s, with the store %s", self->server.listener.name,
           tidegate_store_url(self->server.store));
+  setitimer(ITIMER_REAL, &(struct itimerval){{0, TEND_INTERVAL}, {0, TEND_INTERVAL}}, NULL);
   int number;
-  while (sigwait(&self->signals, &number) == 0 && number == SIGHUP)
-    reload(self);
+  while (sigwait(&self->signals, &number) == 0 && (number == SIGHUP || number == SIGALRM))
+    if (number == SIGHUP)
+      reload(self);
+    else
+      tidegate_store_tend(self->server.store);
   log_say("stopping, once the requests in hand are answered");
   /* A second SIGTERM or SIGINT now ends the process at once. */
   sigdelset(&self->signals, SIGHUP);
+  sigdelset(&self->signals, SIGALRM);
   pthread_sigmask(SIG_UNBLOCK, &self->signals, NULL);
 }
 
 /* Threads inherit the mask, so these reach only sigwait. An ignored signal need not reach it. */
 static void block_signals(sigset_t *signals) {
-  static const int handled[] = {SIGHUP, SIGTERM, SIGINT};
+  static const int handled[] = {SIGHUP, SIGALRM, SIGTERM, SIGINT};
   sigemptyset(signals);
   for (size_t i = 0; i < sizeof handled / sizeof *handled; i++)
     sigaddset(signals, handled[i]);

@@ -185,6 +185,11 @@ bool tidegate_store_is_remote(const tidegate_store *store) {
   return store && store->kind->remote;
 }
 
+void tidegate_store_tend(tidegate_store *store) {
+  for (; store; store = store->options.fallback)
+    store->kind->tend(store);
+}
+
 tidegate_status tidegate_store_clear(tidegate_store *store, tidegate_error *error) {
   if (!store || !store->table)
     return tg_fail(error, TIDEGATE_ERR_ARGUMENT, "only a memory or shared store can be cleared");

@@ -69,8 +69,11 @@ static void close_local(tidegate_store *store) {
   free(local);
 }
 
-static const tg_store_kind kind = {
-    .decide = decide, .acquire_batch = acquire_each, .count = count, .close = close_local};
+static const tg_store_kind kind = {.decide = decide,
+                                   .acquire_batch = acquire_each,
+                                   .tend = tg_local_make_late_releases,
+                                   .count = count,
+                                   .close = close_local};
 
 tidegate_status tg_local_begin(tidegate_store *store, tidegate_error *error) {
   tg_local *local = calloc(1, sizeof *local);

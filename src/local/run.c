@@ -93,6 +93,11 @@ __attribute__((noinline)) static void make_late_releases(tg_local *local, const 
   }
 }
 
+void tg_local_make_late_releases(tidegate_store *store) {
+  tg_clock clock = tg_store_clock(store);
+  make_late_releases(store->backend, &clock);
+}
+
 void tg_local_drop_late_releases(tidegate_store *store) {
   make_late_releases(store->backend, NULL);
 }

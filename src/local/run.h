@@ -17,6 +17,7 @@ void tg_local_glance(tg_plan *plan, unsigned depth);
 /* Frees the plan's permit in the table that counts it, if any: now, or with a later call. */
 tidegate_status tg_local_release(tg_plan *plan, tidegate_result *result, tidegate_error *error);
 
+void tg_local_make_late_releases(tidegate_store *store);
 void tg_local_drop_late_releases(tidegate_store *store);
 
 /* Fails with ERR_UNAVAILABLE, and tells of a new stall. */

@@ -7,11 +7,12 @@
  *              LOWER        the least to owe, and the most that is owed if there is more to take
  *   window   N, W, how long a count matters, the units, and when they were charged
  *   quota    N, the units, and then the edges of two periods, or for REFUND when they were charged
- *   rolling  N, W, the units, and when they were charged or the pause's duration. N again comes
- * last cap      N, the milliseconds for which a permit lasts, and the halves of its id ban      the
- * strikes, the first and the longest ban, and the pause's duration To LOWER, the units are those to
- * leave. To ADD, N is the most to reach. To RESTORE, the numbers are the state that was left and
- * the one that was found, except for a rolling window. */
+ *   rolling  N, W, the units, when they were charged or the pause's duration, 0, and N again
+ *   cap      N, the milliseconds for which a permit lasts, and the halves of its id
+ *   ban      the strikes, the first and the longest ban, and the pause's duration
+ *
+ * To LOWER, the units are those to leave. To ADD, N is the most to reach. To RESTORE, the numbers
+ * are the state that was left and the one that was found, except for a rolling window. */
 #include "redis/arguments.h"
 
 #include "core/bucket.h"

@@ -13,6 +13,9 @@ tidegate_status tg_transport_open(tg_redis *redis, tidegate_error *error);
 /* Carries exchanges until they have no more to send, with one pipeline to each server. */
 void tg_transport_carry(tg_redis *redis, tidegate_exchange *const *exchanges, size_t count);
 
+/* Carries a probe that is due or under way, for up to the store's timeout. */
+void tg_transport_probe(tg_redis *redis);
+
 void tg_transport_close(tg_redis *redis);
 
 #endif

@@ -33,6 +33,7 @@ static const struct {
   const char *meaning; /* or NULL, if the server's words say it well */
 } misconfigurations[] = {
     {"NOAUTH", "the server wants a password"},
+    {"Protocol error: unauthenticated", "the server wants a password"},
     {"WRONGPASS", "the user name or password is wrong"},
     {"without any password configured", "the URL has a password, but the server has none"},
     {"NOPERM", NULL},

@@ -58,6 +58,12 @@ static tidegate_status acquire_batch(tidegate_limiter *limiter, const tidegate_r
   return status;
 }
 
+static void tend(tidegate_store *store) {
+  tg_redis *redis = store->backend;
+  if (redis->transport && tg_backlog_unsent(&redis->backlog))
+    tg_transport_probe(redis);
+}
+
 static void count(tidegate_store *store, tidegate_stats *stats) {
   stats->unsent = tg_backlog_unsent(&tg_redis_of(store)->backlog);
 }
@@ -72,6 +78,7 @@ static void close_backend(tidegate_store *store) {
 
 static const tg_store_kind kind = {.decide = decide,
                                    .acquire_batch = acquire_batch,
+                                   .tend = tend,
                                    .count = count,
                                    .close = close_backend,
                                    .remote = true};

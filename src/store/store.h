@@ -15,6 +15,7 @@ typedef struct tg_store_kind {
   /* tidegate_acquire_batch, with its arguments checked and every result set to a denial. */
   tidegate_status (*acquire_batch)(tidegate_limiter *limiter, const tidegate_request *requests,
                                    size_t count, tidegate_result *results);
+  void (*tend)(tidegate_store *store);
   /* Adds its own figures. */
   void (*count)(tidegate_store *store, tidegate_stats *stats);
   /* Frees `backend`. */

@@ -88,7 +88,7 @@ void tg_group_write_list(tg_group *group, int slot, uint64_t rank, int64_t count
 }
 
 unsigned tg_list_slots_for(uint32_t records) {
-  size_t bytes = (records + (size_t)tg_min(records / 2 + 1, 24)) * TG_RECORD_SIZE;
+  size_t bytes = (records + (size_t)tg_min(records / 2 + 1, 16)) * TG_RECORD_SIZE;
   return (unsigned)tg_min((int64_t)((bytes + sizeof(tg_entry) - 1) / sizeof(tg_entry)), UINT8_MAX);
 }
 

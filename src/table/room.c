@@ -3,7 +3,7 @@
 #include "table/holders.h"
 
 enum {
-  /* A group that keeps more slots than this is split, and otherwise only cleaned. */
+  /* A group that keeps more slots than this is split, unless a few long lists take them. */
   MOST_KEPT = 200,
   /* What a table that cannot grow frees besides, so that it need not rebuild at every call. */
   SPARE_SLOTS = 8,
@@ -149,7 +149,8 @@ tg_room tg_place_make_room(tg_table *table, tg_place place, const tg_want *want)
   tg_want gracious = with_grace(group, want);
   want = &gracious;
   tg_survey survey = tg_group_survey(group, want);
-  bool splits = survey.entries + survey.lists > MOST_KEPT;
+  bool splits = survey.entries < TG_NEAR_SLOTS ? tg_survey_slack(survey) < 0
+                                               : survey.entries + survey.lists > MOST_KEPT;
   if ((splits && (survey.entries < 2 || !tg_table_may_grow(table, place.node))) ||
       !try_rebuild(table, place, want, splits, &room))
     make_room_within(table, place, want, survey, &room);

@@ -139,7 +139,9 @@ def test_stats_counts_entries(tidegate):
         tidegate("acquire", key, "--limit", "1/hour; 5/day")
     stats = tidegate.json("stats")
     assert (stats["entries"], stats["evictions"]) == (6, 0)
-    assert 0 < stats["capacity"] * 32 <= stats["bytes"] <= 16 << 20
+    assert (
+        0 < stats["bytes"] <= 256 << 10 < stats["capacity"] * 32 <= stats["max_bytes"] <= 256 << 20
+    )
     table = dict(line.split(None, 1) for line in tidegate("stats").stdout.splitlines())
     assert table == {name: str(value) for name, value in stats.items()}
 

@@ -5,13 +5,13 @@ import struct
 
 import pytest
 
-HOLDER = 2**61 + 1
+HOLDER = 2**55 + 1
 KEY = ("k", "--limit", "5/hour")
 
 
 @pytest.fixture
 def holder(tidegate, tmp_path, monkeypatch):
-    """Takes every lock, as docs/shared-store.md lays them out. Closing the file is its death."""
+    """Takes every lock, as docs/formats.md lays them out. Closing the file is its death."""
     path = tmp_path / "store"
     monkeypatch.setenv("TIDEGATE_STORE", f"shared://{path}?max_memory=32KiB")
     assert tidegate.json("acquire", *KEY)["remaining"] == 4
@@ -20,9 +20,9 @@ def holder(tidegate, tmp_path, monkeypatch):
             fcntl.fcntl(
                 file, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", fcntl.F_RDLCK, 0, byte, 1, 0)
             )
-        (groups,) = struct.unpack_from("Q", file.read(24), 16)
-        for group in range(groups):
-            file.seek(4096 + 320 * group)
+        (roots,) = struct.unpack_from("I", file.read(132), 128)
+        for page in range(1, 1 + roots):
+            file.seek(128 + 5760 + 8512 * page)
             file.write(struct.pack("Q", HOLDER))
         yield file
 

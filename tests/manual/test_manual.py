@@ -43,7 +43,7 @@ def test_the_readme_shows_the_c_example_that_is_run(root):
 
 
 def test_the_c_page_names_real_functions(root):
-    header = (root / "include/tidegate.h").read_text()
+    header = "".join(path.read_text() for path in root.glob("include/**/*.h"))
     names = set(re.findall(r"`(tidegate_\w+)`", (root / "docs/c.md").read_text()))
     assert {name for name in names if not re.search(rf"\b{name}\b", header)} == set()
 
@@ -51,7 +51,7 @@ def test_the_c_page_names_real_functions(root):
 def test_the_pictures_are_what_the_library_decides(root, tmp_path):
     subprocess.run([sys.executable, root / "scripts/draw_algorithms.py", tmp_path], check=True)
     drawn = {path.name: path.read_text() for path in tmp_path.glob("*.svg")}
-    assert len(drawn) == 5
+    assert len(drawn) == 6
     assert drawn == {name: (root / "docs/images" / name).read_text() for name in drawn}
 
 

@@ -85,6 +85,7 @@ class Load:
         assert not self.errors
 
     def charged(self):
+        wait_until(lambda: not self.rule.storage.stats()["unsent"], "the backlog to be sent")
         result = wait_until(lambda: (r := self.rule.peek_sync("key")).degraded is False and r, "it")
         return PLENTY - result.remaining
 
@@ -124,7 +125,7 @@ def test_a_full_memory_under_load(server):
         load.wait_for(healthy=False)
         server.call("CONFIG", "SET", "maxmemory", 0)
         load.wait_for(healthy=True)
-    assert load.answered == load.charged() < load.calls
+    assert load.answered < load.charged() == load.calls
 
 
 @pytest.mark.parametrize("kill", [True, False])
@@ -171,7 +172,7 @@ def test_a_hung_server_is_waited_for_once(server, call, caplog):
     wait_for_redis(call, rule)
     wait_until(lambda: len(caplog.records) == 2, "the notice of recovery")
     # The one call that was sent ran once, and its late reply answered no other.
-    assert call(rule, "acquire", "key").remaining == PLENTY - 2
+    assert call(rule, "acquire", "key").remaining == PLENTY - 52
 
 
 @pytest.mark.parametrize("layout", [Server, Sentinel, Cluster])
@@ -201,7 +202,48 @@ def test_a_crowd_waits_once_for_a_hung_server(server):
     with server.stalled(), ThreadPoolExecutor(200) as threads:
         assert all(result.degraded for result in threads.map(rule.acquire_sync, ["key"] * 400))
     wait_until(lambda: not rule.peek_sync("key").degraded, "Redis to answer")
-    assert PLENTY - rule.peek_sync("key").remaining <= 32
+    assert 400 - 32 <= PLENTY - rule.peek_sync("key").remaining <= 400
+
+
+@pytest.mark.parametrize("limit", ["1000/30d fixed_window", "1000/30d rolling_window", "1000/30d"])
+def test_a_key_that_was_spent_stays_so_in_a_stall(server, call, limit):
+    rule = Rule(server.url, limit)
+    assert call(rule, "acquire", "key", 1000)
+    with server.stalled():
+        results = [call(rule, "acquire", key) for key in ("key", "other")]
+    assert [(each.allowed, each.degraded) for each in results] == [(False, True), (True, True)]
+
+
+def test_a_pause_by_another_host_holds_in_a_stall(server, call):
+    here, there = (Rule(RedisStorage(server.url), "100/minute") for _ in "ab")
+    call(there, "pause", "key", 600)
+    assert not call(here, "acquire", "key")
+    with server.stalled():
+        assert call(here, "acquire", "key").retry_after > 500
+
+
+def test_what_is_adjusted_in_a_stall_reaches_redis_with_no_further_call(server, call):
+    here, there = (Rule(RedisStorage(server.url), COUNTER) for _ in "ab")
+    with server.stalled():
+        assert call(here, "peek", "key").degraded
+        assert call(here, "adjust", "key", 900).degraded
+    wait_until(lambda: there.peek_sync("key").remaining == PLENTY - 900, "the charge")
+
+
+def test_a_degraded_charge_that_is_refunded_later_leaves_redis_as_it_was(server, call):
+    rule = Rule(RedisStorage(server.url), COUNTER)
+    call(rule, "acquire", "key", 5)
+    with server.stalled():
+        assert call(rule, "peek", "key").degraded
+        charge = call(rule, "acquire", "key")
+    wait_for_redis(call, rule)
+    assert call(rule, "adjust", "key", -1, charge).remaining == PLENTY - 5
+
+
+def test_prefixes_stay_apart_in_a_fallback_that_they_share(call):
+    local, url = MemoryStorage(), f"redis://{HOST}:{free_port()}"
+    rules = [Rule(RedisStorage(url, prefix, fallback=local), "1/day") for prefix in ("a:", "b:")]
+    assert [call(rule, "acquire", "key").allowed for rule in rules * 2] == [1, 1, 0, 0]
 
 
 def test_a_resolver_that_hangs_is_an_outage_unless_it_has_answered_before(

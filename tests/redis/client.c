@@ -70,9 +70,10 @@ static tidegate_limiter *open_limiter(const char *rule) {
   return limiter;
 }
 
-/* OPERATION, then RULE KEY COST for each item. The last acquire can be handed back. */
+/* OPERATION, then RULE KEY COST for each item. The last acquire can be handed back, or released. */
 static void perform(char **fields, size_t count) {
   static tidegate_turn turn;
+  static tidegate_permit permit;
   tidegate_item items[MOST_ITEMS];
   tidegate_call call = {.size = sizeof call,
                         .operation = (tidegate_operation)number(fields[0]),
@@ -81,6 +82,7 @@ static void perform(char **fields, size_t count) {
                         .duration = TIDEGATE_SECOND};
   if (call.operation == TIDEGATE_ACQUIRE || call.operation == TIDEGATE_HAND_BACK)
     call.turn = &turn;
+  call.permit = &permit;
   for (char **item = fields + 1; item + 3 <= fields + count; item += 3)
     items[call.count++] =
         (tidegate_item){open_limiter(item[0]), item[1], strlen(item[1]), number(item[2])};
@@ -229,9 +231,10 @@ static void obey(char *line) {
   } else if (strcmp(command, "fork") == 0) {
     fork_and_call(fields);
   } else if (strcmp(command, "stats") == 0) {
+    tidegate_store_tend(store);
     tidegate_stats stats = {.size = sizeof stats};
     tidegate_store_stats(store, &stats);
-    printf("{\"degraded\": %" PRIu64 "}\n", stats.degraded);
+    printf("{\"degraded\": %" PRIu64 ", \"unsent\": %" PRIu64 "}\n", stats.degraded, stats.unsent);
   } else {
     if (strcmp(command, "start_load") == 0)
       start_load(fields, count);

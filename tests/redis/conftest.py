@@ -10,7 +10,7 @@ import pytest
 
 from support.redis_servers import HOST, Certificates, Cluster, Server, wait_until
 
-OPERATIONS = ["acquire", "peek", "reset", "adjust", "pause", "hand_back"]
+OPERATIONS = ["acquire", "peek", "reset", "adjust", "pause", "hand_back", "release", "renew"]
 
 
 class Client:

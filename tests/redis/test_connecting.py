@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from support.redis_servers import Certificates, Sentinel, Server, wait_until
+from support.installs import from_conda_forge
+from support.redis_servers import Certificates, Cluster, Sentinel, Server, wait_until
 
 OK, WRONG = "TIDEGATE_OK", "TIDEGATE_ERR_CONFIGURATION"
 COMMANDS = "+eval +evalsha +time +mget +set +del +setrange"
@@ -198,3 +199,52 @@ def test_an_eviction_policy_is_warned_of_once(connect, server, flags):
     assert works(client) and works(client)
     assert client.noticed == ["warning"]
     assert "volatile-lru" in client.notices[0].message
+
+
+def test_a_cap_names_the_command_that_an_older_acl_refuses(connect, server):
+    server.call("ACL", "SETUSER", "app", "on", ">secret", "~*", *COMMANDS.split())
+    client = connect(f"redis://app:secret@{server.address}")
+    refused = client.acquire("2 concurrent; 5/day")
+    assert refused.status == WRONG and "refuses ZCOUNT" in refused.message
+    assert client.acquire("5/day").remaining == 4
+    for rule in "5/day rolling_window; ban 1h", "5/month in Asia/Tokyo":
+        assert client.acquire(rule).remaining == 4
+    assert client.noticed == []
+
+
+@pytest.mark.parametrize("scheme", ["redis", "redis+cluster"])
+def test_one_address_whose_keys_must_share_a_slot_and_that_refuses_cluster(
+    connect, tmp_path, scheme
+):
+    with Server(tmp_path, "cluster-enabled yes") as server:
+        server.call("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+        wait_until(lambda: server.info("CLUSTER", "INFO")["cluster_state"] == "ok", "the slots")
+        server.call("ACL", "SETUSER", "app", "on", ">secret", "~*", "+@all", "-cluster")
+        client = connect(f"{scheme}://app:secret@{server.address}", timeout=None)
+        both = [client.acquire("1/day", "user", 1, "9/day", "all", 1) for _ in range(2)]
+        assert [(each.allowed, each.degraded) for each in both] == [(1, 0), (0, 0)]
+        assert client.acquire("9/day", "all").remaining == 7
+        assert client.noticed == []
+
+
+def test_a_node_with_no_known_address_fails_only_its_own_keys(connect, tmp_path):
+    with Cluster(tmp_path, "cluster-preferred-endpoint-type hostname") as cluster:
+        for server in cluster.servers[:2]:
+            server.call("CONFIG", "SET", "cluster-announce-hostname", "localhost")
+
+        def hosts():
+            ranges = sorted(cluster.servers[0].call("CLUSTER", "SLOTS"))
+            return [node[0] for _, _, node in ranges]
+
+        wait_until(lambda: hosts() == [b"localhost", b"localhost", b"?"], "the names")
+        client = connect(f"redis+cluster://{cluster.servers[0].address}", timeout=None)
+        degraded = [client.acquire("5/day", key).degraded for key in range(300)]
+        assert 50 < sum(degraded) < 150
+
+
+def test_a_database_in_a_valkey_cluster(connect, tmp_path, monkeypatch):
+    program = from_conda_forge("valkey-server >=9,<10") / "valkey-server"
+    monkeypatch.setenv("TIDEGATE_REDIS_SERVER", str(program))
+    with Cluster(tmp_path, "cluster-databases 4") as cluster:
+        clients = [connect(f"{cluster.url}{db}") for db in ("", "/2", "?db=2")]
+        assert [client.acquire("5/366d").remaining for client in clients] == [4, 4, 3]

@@ -9,7 +9,14 @@ import pytest
 
 from support.redis_servers import wait_until
 
-ALGORITHMS = ["token_bucket", "sliding_window", "fixed_window", "gcra", "leaky_bucket"]
+ALGORITHMS = [
+    "token_bucket",
+    "sliding_window",
+    "fixed_window",
+    "gcra",
+    "leaky_bucket",
+    "rolling_window",
+]
 DAY = 86400 * 10**6
 
 
@@ -150,7 +157,8 @@ def test_hosts_whose_clocks_differ_share_one_allowance(connect, server):
     answers = [client.acquire("3/hour") for client in (on_time, ahead, on_time, ahead)]
     assert [answer.allowed for answer in answers] == [True, True, True, False]
     server.stop()
-    assert ahead.acquire("3/hour").now - answers[-1].now > 3500 * 10**6
+    degraded = ahead.acquire("3/hour")
+    assert not degraded.allowed and degraded.now - answers[-1].now < 60 * 10**6
 
 
 def test_a_batch_is_decided_in_order(connect, any_layout):

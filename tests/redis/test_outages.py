@@ -21,6 +21,7 @@ SECOND = 10**6
 
 
 def charged(client, keys=1):
+    wait_until(lambda: not client.ask("stats").unsent, "the backlog to be sent")
     answers = [client.peek(METER, key) for key in range(keys)]
     assert not any(answer.degraded for answer in answers)
     return sum(PLENTY - answer.remaining for answer in answers)
@@ -41,9 +42,9 @@ def stop_load(client):
 
 
 def assert_charged_once(client, load, keys=1):
-    """Only a call that was under way as an outage began may have been charged unawares."""
-    unaware = THREADS * client.noticed.count("outage")
-    assert load.allowed <= charged(client, keys) <= load.allowed + unaware
+    """Only a call that was under way as an outage began may be missing."""
+    admitted, unsure = load.allowed + load.degraded, THREADS * client.noticed.count("outage")
+    assert admitted - unsure <= charged(client, keys) <= admitted
 
 
 def keys_by_server(client, cluster):
@@ -59,6 +60,10 @@ def keys_by_server(client, cluster):
             return [found[server] for server in cluster.servers]
 
 
+def test_the_backlog(build, server):
+    subprocess.run([build / "bin" / "redis_backlog_check", server.socket_path], check=True)
+
+
 def test_a_stalled_server_is_waited_for_once(connect, server):
     client = connect(server.url, timeout="1s")
     with server.stalled():
@@ -66,7 +71,7 @@ def test_a_stalled_server_is_waited_for_once(connect, server):
         assert first.degraded and SECOND <= first.took < 3 * SECOND
         end = time.monotonic() + 1.5
         while time.monotonic() < end:
-            later = client.acquire("5/day")
+            later = client.peek("5/day")
             assert later.degraded and later.took < SECOND / 2
             time.sleep(0.02)
     client.await_server()
@@ -91,12 +96,15 @@ def test_a_server_killed_and_restarted_under_load(connect, request, layout):
     client = connect(server.url)
     start_load(client)
     for _ in range(3):
+        earlier = client.ask("load").degraded
         server.stop()
         client.await_more("degraded")
-        before = client.ask("load").allowed
+        before = client.ask("load")
         server.start()
         client.await_more("allowed")
-    assert stop_load(client).allowed - before == charged(client)
+    load = stop_load(client)
+    since = load.allowed - before.allowed + load.degraded - before.degraded
+    assert since + 200 - THREADS <= charged(client) <= since + before.degraded - earlier
     assert client.noticed == ["outage", "recovered"] * 3
 
 
@@ -146,7 +154,8 @@ def test_a_server_that_refuses_writes_under_load(connect, server, cause):
     time.sleep(0.6)
     assert int(server.info()["total_connections_received"]) - probes < 100
     server.call(*REFUSALS[cause][1])
-    assert stop_load(client).allowed == charged(client)
+    load = stop_load(client)
+    assert load.allowed + load.degraded == charged(client)
     assert client.noticed == ["outage", "recovered"]
     assert cause in client.notices[0].message
 
@@ -261,7 +270,7 @@ def test_one_stalled_node_degrades_only_its_own_keys(connect, cluster):
         assert [client.acquire(METER, key).degraded for key in keys] == [True, False, False]
         assert client.acquire(METER, keys[1], 1, METER, keys[0], 1).degraded
         assert client.acquire(METER, keys[0], 1, METER, keys[1], 1).degraded
-        assert client.peek(METER, keys[1]).remaining == PLENTY - 1
+        assert client.peek(METER, keys[1]).remaining == PLENTY - 3
         # The stalled node is also the first that a newcomer asks for the map.
         newcomer = connect(cluster.url, "one_shot", connect_timeout="1s")
         assert newcomer.acquire(METER, keys[2]).remaining == PLENTY - 2
@@ -325,7 +334,7 @@ def test_a_cluster_failover_under_load(connect, certificates, tmp_path):
         for key in range(20):
             client.await_server(key)
         load = stop_load(client)
-        assert charged(client, 20) <= load.allowed + THREADS * client.noticed.count("outage")
+        assert charged(client, 20) <= load.allowed + load.degraded
         assert client.noticed[-1] == "recovered"
 
 
@@ -342,7 +351,7 @@ def test_a_sentinel_failover_under_load(connect, tmp_path, kill):
             seconds=7,
         )
         load = stop_load(client)
-        assert 0 < charged(client) <= load.allowed + THREADS * client.noticed.count("outage")
+        assert 0 < charged(client) <= load.allowed + load.degraded
         assert client.noticed[-1:] in ([], ["recovered"])
 
 

@@ -8,7 +8,14 @@ from fractions import Fraction
 
 import pytest
 
-ALGORITHMS = ["token_bucket", "sliding_window", "fixed_window", "gcra", "leaky_bucket"]
+ALGORITHMS = [
+    "token_bucket",
+    "sliding_window",
+    "fixed_window",
+    "gcra",
+    "leaky_bucket",
+    "rolling_window",
+]
 
 
 def random_trace(seed, length=400):
@@ -93,9 +100,9 @@ def test_the_report_sums_up_the_decisions(replay, seed):
 def test_compare_replaces_the_algorithm_and_keeps_a_burst_for_the_buckets(replay):
     trace = "time,key\n" + "0,a\n" * 20
     for limit, allowed in [
-        ("10/minute gcra", [10, 10, 10, 1, 10]),
-        ("10/minute burst 3", [3, 10, 10, 3, 3]),
-        ("10/minute burst 10", [10, 10, 10, 10, 10]),
+        ("10/minute gcra", [10, 10, 10, 1, 10, 10]),
+        ("10/minute burst 3", [3, 10, 10, 3, 3, 10]),
+        ("10/minute burst 10", [10] * 6),
     ]:
         assert [run["allowed"] for run in replay.json(trace, "--compare", limit=limit)] == allowed
 

@@ -50,7 +50,7 @@ def test_overrides_apply_under_every_algorithm(replay):
     log = api_call("partner-secret") * 5 + api_call("other-secret", "203.0.113.8") * 5
     reports = replay.json(log, *CONFIG, "--compare")
     # In a leaky bucket the partner's third would wait 40 s, which is past the timeout.
-    assert [r["allowed"] for r in reports if r["rule"] == "api"] == [4, 4, 4, 2, 3]
+    assert [r["allowed"] for r in reports if r["rule"] == "api"] == [4, 4, 4, 2, 3, 4]
 
 
 def test_no_output_holds_a_credential(replay, tmp_path):

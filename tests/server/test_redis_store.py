@@ -79,11 +79,14 @@ def test_when_every_connection_awaits_redis_a_new_one_is_closed(serve, redis):
     wait_until(lambda: is_healthy(server), "room for a connection")
 
 
-@pytest.mark.parametrize(("policy", "allowed"), [("local", 60), ("allow", 70), ("deny", 0)])
-def test_an_outage_follows_the_policy_and_shows(serve, redis, policy, allowed):
+@pytest.mark.parametrize(
+    ("policy", "statuses"),
+    [("local", [200] * 60 + [429] * 10), ("allow", [200] * 70), ("deny", [503] * 70)],
+)
+def test_an_outage_follows_the_policy_and_shows(serve, redis, policy, statuses):
     server = serve(CONFIG, "--store", f"{redis.url}?timeout=200ms&on_failure={policy}")
     with redis.stalled():
-        assert server.allowed(70, "/a") == allowed
+        assert [server.check("/a").status for _ in range(70)] == statuses
         assert server.metric("decisions_total", rule="each", degraded="true") == 70
         assert server.metric("store_up") == 0
         assert server.call("peek", rule="all").json["degraded"]
@@ -94,6 +97,13 @@ def test_an_outage_follows_the_policy_and_shows(serve, redis, policy, allowed):
     wait_until(lambda: not server.call("peek", rule="all").json["degraded"], "the recovery")
     assert server.metric("store_up") == 1
     assert "redis-password" not in server.log
+
+
+def test_an_idle_server_brings_redis_what_it_missed(serve, redis):
+    server, other = (serve(CONFIG, "--store", redis.url) for _ in range(2))
+    with redis.stalled():
+        assert server.allowed(40, "/a") == 40
+    wait_until(lambda: other.call("peek", rule="all").json["remaining"] == 160, "the charges")
 
 
 def test_a_hold_follows_a_decision_in_redis(serve, redis):

@@ -78,15 +78,28 @@ def test_a_unix_socket(command, serve):
         assert not path.exists()
 
 
-def test_a_reload_keeps_the_usage_and_counts_of_unchanged_limits(serve):
-    server = serve(rules(same="3/day", changed="1/day", gone="1/day"))
+def test_a_reload_keeps_usage_and_counts(serve):
+    server = serve(rules(same="3/day", changed="2/day", gone="1/day"))
     for name in ["same", "changed", "gone"]:
         assert server.allowed(1, f"/{name}") == 1
-    server.reload(rules(new="1/day", changed="4/day", same="3/day"))
+    server.reload(rules(new="1/day", changed="5/day", same="3/day"))
     allowed = [server.allowed(5, f"/{name}") for name in ["same", "changed", "gone", "new"]]
-    assert allowed == [2, 4, 5, 1]
+    assert allowed == [2, 2, 5, 1]
     assert server.metric("decisions_total", rule="same", outcome="allowed") == 3
     assert b"gone" not in server.request("/metrics").body
+
+
+def test_a_reload_with_new_numbers_gives_no_new_allowance(serve):
+    server = serve(rules(a="100/day"))
+    assert server.allowed(101, "/a") == 100
+    server.reload(rules(a="99/day"))
+    assert server.allowed(5, "/a") == 0
+
+
+def test_servers_with_different_limit_options_share_a_store_and_no_state(serve, tmp_path):
+    store = f"shared://{tmp_path}/store"
+    servers = [serve(None, "--limit", f"{n}/day", "--store", store) for n in (2, 9)]
+    assert [server.allowed(10) for server in servers] == [2, 9]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""docs/shared-store.md is true: its example runs, and its format reads a real file."""
+"""The example of docs/shared-store.md runs, and docs/formats.md reads a real file."""
 
 import os
 import struct

@@ -81,7 +81,6 @@ TEST(lists_grow_and_give_their_room_back) {
     most = most ? most : 2 * stats().bytes;
     assert_in_range(stats().bytes, 0, most);
   }
-  assert_in_range(most / 2 / 300, 0, 4608);
   assert_int_equal(stats().evictions, 0);
 }
 

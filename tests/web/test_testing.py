@@ -48,7 +48,7 @@ def test_the_store_is_as_it_was_afterwards():
             second()
     with pytest.raises(RateLimitExceeded):
         second()
-    assert statuses(1) == [429]
+    assert statuses(1) == [503]
 
 
 @pytest.mark.parametrize("storage", [None, "memory://"])

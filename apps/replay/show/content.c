@@ -180,7 +180,8 @@ replay_table replay_table_outcomes(const replay_report *report) {
 
 replay_table replay_table_hardest_hit(const replay_report *report, const replay_section *section,
                                       size_t most_rows) {
-  static const char *const short_names[] = {"token", "sliding", "fixed", "gcra", "leaky"};
+  static const char *const short_names[TIDEGATE_ALGORITHMS] = {"token", "slide", "fixed",
+                                                               "gcra",  "leaky", "roll"};
   const replay_scope *scope = section->scope;
   bool compare = report->run_count > 1;
   replay_table table = {.labels = 1};

@@ -15,6 +15,7 @@ static const char *const habits[TIDEGATE_ALGORITHMS] = {
     [TIDEGATE_FIXED_WINDOW] = "Counts by the clock, so twice the limit can pass at a boundary.",
     [TIDEGATE_GCRA] = "Denies requests that come too close together, unless given a burst.",
     [TIDEGATE_LEAKY_BUCKET] = "Accepts a burst, and delays it so that it starts at an even pace.",
+    [TIDEGATE_ROLLING_WINDOW] = "Lets a burst through, and never more than the limit in any span.",
 };
 
 static void write_text(FILE *out, const char *text) {
@@ -200,7 +201,7 @@ static void write_section(FILE *out, const replay_report *report, const replay_s
 static void write_outcomes(FILE *out, const replay_report *report) {
   fprintf(out, "<h2>%s</h2>",
           report->traffic->settings ? "By rule"
-          : report->run_count > 1   ? "The five algorithms"
+          : report->run_count > 1   ? "The algorithms"
                                     : "Outcome");
   write_table(out, "outcomes", replay_table_outcomes(report));
   write_element(out, "p", "small", replay_say_legend(report).text);

@@ -12,6 +12,10 @@ void tg_transport_carry(tg_redis *redis, tidegate_exchange *const *exchanges, si
   (void)redis, (void)exchanges, (void)count;
 }
 
+void tg_transport_probe(tg_redis *redis) {
+  (void)redis;
+}
+
 void tg_transport_close(tg_redis *redis) {
   (void)redis;
 }

@@ -17,11 +17,17 @@ typedef struct tg_transport {
   bool opened;
 } tg_transport;
 
+void tg_transport_probe(tg_redis *redis) {
+  int state;
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
+  tg_prober_tend(&redis->transport->prober, redis, &redis->transport->pool, redis->store->timeout);
+  pthread_setcancelstate(state, &state);
+}
+
 /* So that a wrong password stops a program as it starts. A server that is down does not. */
 static tidegate_status try_settings(tg_redis *redis, tidegate_error *error) {
-  tg_transport *transport = redis->transport;
   tg_servers_request_probe(redis->servers);
-  tg_prober_tend(&transport->prober, redis, &transport->pool, redis->store->timeout);
+  tg_transport_probe(redis);
   tg_location owner;
   tidegate_error fault;
   if (tg_servers_route(redis->servers, 0, &owner, &fault) == TG_ROUTE_CLOSED &&
@@ -49,7 +55,7 @@ void tg_transport_close(tg_redis *redis) {
     return;
   if (tg_backlog_unsent(&redis->backlog)) {
     tg_servers_request_probe(redis->servers);
-    tg_prober_tend(&transport->prober, redis, &transport->pool, redis->store->timeout);
+    tg_transport_probe(redis);
   }
   tg_prober_close(&transport->prober);
   if (transport->opened && redis->store->options.isolated &&
