@@ -14,18 +14,22 @@ add_library(tidegate_objects OBJECT
   limiter/app.c limiter/calls.c limiter/limiter.c limiter/line.c limiter/store.c
   limiter/wait.c limiter/waiter.c limiter/waiter_answers.c
   limiter/waiter_permits.c limiter/waiter_steps.c
-  local/local.c local/memory.c local/outage.c local/run.c local/shared.c
+  local/local.c local/memory.c local/outage.c local/run.c local/several.c
+  local/shared.c
   os/descriptor.c os/fork.c os/os.c os/presence.c os/quick_clock.c os/region.c
   rule/format.c rule/parse.c rule/scan.c rule/zones.c
   store/identity.c store/plan.c store/url.c
-  table/classes.c table/decide.c table/direct.c table/entry.c table/holders.c table/lock.c
-  table/rebuild.c table/repair.c table/room.c table/table.c table/time.c table/version1.c
+  table/classes.c table/decide.c table/direct.c table/entry.c table/holders.c table/lane.c
+  table/lock.c  table/rebuild.c table/repair.c table/room.c table/table.c table/time.c table/version1.c
   table/whole.c)
 if(NOT TIDEGATE_PORTABLE)
   target_sources(tidegate_objects PRIVATE
     local/file_header.c os/app_files.c os/proc.c os/store_file.c)
 endif()
 target_link_libraries(tidegate_objects PRIVATE tidegate_internal)
+# Pairing the words of a state in vector registers only lengthens a decision's critical path.
+set_source_files_properties(table/direct.c table/lane.c local/several.c PROPERTIES
+                            COMPILE_OPTIONS -fno-tree-slp-vectorize)
 
 add_library(tidegate SHARED $<TARGET_OBJECTS:tidegate_objects>)
 add_library(tidegate_static STATIC $<TARGET_OBJECTS:tidegate_objects>)

@@ -205,17 +205,8 @@ static tg_state correct(const tg_decision *decision, tg_check *check, int64_t no
 void tg_decision_sum_up(const tg_decision *decision, tidegate_result *result) {
   result->remaining = INT64_MAX;
   for (const tg_check *check = decision->checks; check < decision->checks + decision->count;
-       check++) {
-    if (check->limit->family == TG_BAN) {
-      result->banned |= check->figures.reset_after > 0;
-    } else if (check->figures.remaining < result->remaining) {
-      result->remaining = check->figures.remaining;
-      result->limit = check->limit->count;
-      result->used = check->figures.used;
-    }
-    result->reset_after = tg_max(result->reset_after, check->figures.reset_after);
-    result->next_after = tg_max(result->next_after, check->figures.next_after);
-  }
+       check++)
+    tg_result_include(result, check->limit->family, check->limit->count, &check->figures);
   if (result->banned)
     result->remaining = 0;
 }

@@ -42,6 +42,21 @@ typedef struct tg_decision {
 /* Sets each check's `after` and `figures`, and the result. `now` must be a valid instant. */
 void tg_decide(tg_decision *decision, int64_t now, tidegate_result *result);
 
+/* Takes one limit's figures into the members of a result that describe the state. `remaining`
+ * starts as INT64_MAX, and must be made 0 at the end if `banned` is set. */
+TG_INLINE void tg_result_include(tidegate_result *result, tg_family family, int64_t count,
+                                 const tidegate_figures *figures) {
+  if (family == TG_BAN) {
+    result->banned |= figures->reset_after > 0;
+  } else if (figures->remaining < result->remaining) {
+    result->remaining = figures->remaining;
+    result->limit = count;
+    result->used = figures->used;
+  }
+  result->reset_after = tg_max(result->reset_after, figures->reset_after);
+  result->next_after = tg_max(result->next_after, figures->next_after);
+}
+
 /* Sums up the checks' figures in the members of the result that describe the state. */
 void tg_decision_sum_up(const tg_decision *decision, tidegate_result *result);
 

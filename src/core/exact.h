@@ -15,7 +15,8 @@ TG_INLINE tg_wide tg_product(int64_t a, int64_t b) {
   return (tg_wide)(uint64_t)a * (uint64_t)b;
 }
 
-__attribute__((cold)) int64_t tg_scale_wide(int64_t a, int64_t b, int64_t offset, int64_t divisor);
+__attribute__((cold, const)) int64_t tg_scale_wide(int64_t a, int64_t b, int64_t offset,
+                                                   int64_t divisor);
 
 /* floor((a * b + offset) / divisor), or INT64_MAX if that is more. `offset` alone may be negative,
  * but not the sum. Ordinary rules never leave 64 bits. */

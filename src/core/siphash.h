@@ -36,10 +36,7 @@ TG_INLINE uint64_t tg_sip_tail(const unsigned char *bytes, size_t length) {
   size_t extra = length % 8;
   if (length >= 8) /* two shifts, since one of 64 bits is undefined */
     return tg_load_word(bytes + length - 8) >> 8 >> (56 - 8 * extra);
-  uint64_t tail = 0;
-  for (size_t i = 0; i < extra; i++)
-    tail |= (uint64_t)bytes[i] << 8 * i;
-  return tail;
+  return tg_load_short(bytes, length);
 }
 
 TG_INLINE uint64_t tg_siphash(const tg_secret *secret, const void *data, size_t length) {

@@ -68,9 +68,9 @@ static bool take_offset(const char **at, int64_t *offset) {
 static bool take_change(const char **at, tg_zone_change *change) {
   if (!take(at, ','))
     return false;
-  *change = (tg_zone_change){.form = take(at, 'M')   ? 'M'
-                                     : take(at, 'J') ? 'J'
-                                                     : 0,
+  *change = (tg_zone_change){.form = (char)(take(at, 'M')   ? 'M'
+                                            : take(at, 'J') ? 'J'
+                                                            : 0),
                              .time = 2 * HOUR};
   bool dated = change->form == 'M' ? take_number(at, 1, 12, &change->month) && take(at, '.') &&
                                          take_number(at, 1, 5, &change->week) && take(at, '.') &&

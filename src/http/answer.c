@@ -62,7 +62,7 @@ static void give_ordinal(policy *policies, policy *item) {
 
 /* A ban is no policy of its own. It leaves nothing of its rule's rate limits. */
 static void apply_ban(const tidegate_figures *ban, policy *item) {
-  if (!ban || !ban->reset_after || item->limit->algorithm == TIDEGATE_CAP)
+  if (!ban->reset_after || item->limit->algorithm == TIDEGATE_CAP)
     return;
   item->figures.denied |= ban->denied;
   item->figures.remaining = 0;
@@ -74,12 +74,12 @@ static size_t list_policies(const tidegate_item *items, size_t count,
   policy *next = policies;
   for (const tidegate_item *item = items; item < items + count; item++) {
     const tidegate_rule *rule = &item->limiter->rule;
-    const tidegate_figures *ban = NULL;
+    tidegate_figures ban = {0};
     policy *first = next;
     for (const tidegate_limit *limit = rule->limits; limit < rule->limits + rule->count;
          limit++, figures++) {
       if (limit->algorithm == TIDEGATE_BAN) {
-        ban = figures;
+        ban = *figures;
         continue;
       }
       set_name(next, item->limiter->name);
@@ -88,7 +88,7 @@ static size_t list_policies(const tidegate_item *items, size_t count,
       give_ordinal(policies, next++);
     }
     for (; first < next; first++)
-      apply_ban(ban, first);
+      apply_ban(&ban, first);
   }
   return (size_t)(next - policies);
 }

@@ -3,24 +3,47 @@
 
 #include "core/error.h"
 #include "core/exact.h"
+#include "local/several.h"
 #include "store/plan.h"
 
-tidegate_status tidegate_perform(const tidegate_call *call, tidegate_result *result,
-                                 tidegate_error *error) {
+/* `clock` is NULL, or has any reading that was taken already. */
+__attribute__((noinline)) static tidegate_status perform_generally(const tidegate_call *call,
+                                                                   const tg_clock *clock,
+                                                                   tidegate_result *result,
+                                                                   tidegate_error *error) {
   if (!result)
     return tg_fail(error, TIDEGATE_ERR_ARGUMENT, "the result is missing");
   *result = (tidegate_result){0};
   tg_plan plan;
   tidegate_status status = tg_plan_make(call, &plan, error);
+  if (clock)
+    plan.clock = *clock;
   return status == TIDEGATE_OK ? tg_plan_perform(&plan, result, error) : status;
 }
 
-static tidegate_status perform_one(tidegate_call call, tidegate_item item,
-                                   tidegate_result *result) {
+TG_INLINE tidegate_status perform(const tidegate_call *call, tidegate_result *result,
+                                  tidegate_error *error) {
+  if (!call || call->size != sizeof *call || call->operation != TIDEGATE_ACQUIRE || call->turn ||
+      (call->patience != TIDEGATE_ANY_QUEUE && call->patience != TIDEGATE_QUEUE_WITHIN) ||
+      !call->count || !call->items || !call->items->limiter ||
+      !call->items->limiter->store->table || !result)
+    return perform_generally(call, NULL, result, error);
+  tg_clock clock = tg_store_clock(call->items->limiter->store);
+  return tg_several_acquire(call, &clock, result) ? TIDEGATE_OK
+                                                  : perform_generally(call, &clock, result, error);
+}
+
+tidegate_status tidegate_perform(const tidegate_call *call, tidegate_result *result,
+                                 tidegate_error *error) {
+  return perform(call, result, error);
+}
+
+TG_INLINE tidegate_status perform_one(tidegate_call call, tidegate_item item,
+                                      tidegate_result *result) {
   call.size = sizeof call;
   call.items = &item;
   call.count = 1;
-  return tidegate_perform(&call, result, NULL);
+  return perform(&call, result, NULL);
 }
 
 TG_INLINE tidegate_status check_request(const void *key, size_t key_length, int64_t cost) {
@@ -41,10 +64,10 @@ __attribute__((noinline)) static tidegate_status acquire_generally(tidegate_limi
 
 tidegate_status tidegate_acquire(tidegate_limiter *limiter, const void *key, size_t key_length,
                                  int64_t cost, tidegate_result *result) {
-  if (limiter && limiter->direct.acquire && result &&
-      check_request(key, key_length, cost) == TIDEGATE_OK)
-    return limiter->direct.acquire(&limiter->direct, key, key_length, cost, result);
-  return acquire_generally(limiter, key, key_length, cost, result);
+  if (TG_RARELY(!limiter) || TG_RARELY(!limiter->direct.acquire) || TG_RARELY(!result) ||
+      TG_RARELY(!key) || TG_RARELY(key_length > TIDEGATE_MAX_KEY))
+    return acquire_generally(limiter, key, key_length, cost, result);
+  return limiter->direct.acquire(&limiter->direct, key, key_length, cost, result);
 }
 
 tidegate_status tidegate_acquire_batch(tidegate_limiter *limiter, const tidegate_request *requests,
@@ -71,7 +94,7 @@ tidegate_status tidegate_acquire_all(const tidegate_item *items, size_t count,
                                      tidegate_result *result) {
   tidegate_call call = {
       .size = sizeof call, .operation = TIDEGATE_ACQUIRE, .items = items, .count = count};
-  return tidegate_perform(&call, result, NULL);
+  return perform(&call, result, NULL);
 }
 
 tidegate_status tidegate_peek(tidegate_limiter *limiter, const void *key, size_t key_length,
@@ -127,9 +150,15 @@ tidegate_status tidegate_hold(tidegate_limiter *limiter, const void *key, size_t
 
 tidegate_status tidegate_release(tidegate_limiter *limiter, const void *key, size_t key_length,
                                  tidegate_permit *permit) {
+  tidegate_item item = {limiter, key, key_length, 0};
   tidegate_result result;
-  return perform_one((tidegate_call){.operation = TIDEGATE_RELEASE, .permit = permit},
-                     (tidegate_item){limiter, key, key_length, 0}, &result);
+  bool was_waited_for = permit && ((const tg_permit *)permit)->was_waited_for;
+  if (!limiter || !limiter->store->table || !permit || !key || key_length > TIDEGATE_MAX_KEY ||
+      !tg_several_release(&item, permit, &result.remaining))
+    return perform_one((tidegate_call){.operation = TIDEGATE_RELEASE, .permit = permit}, item,
+                       &result);
+  limiter->store->released(&item, 1, was_waited_for, result.remaining);
+  return TIDEGATE_OK;
 }
 
 tidegate_status tidegate_renew(tidegate_limiter *limiter, const void *key, size_t key_length,

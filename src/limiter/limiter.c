@@ -40,6 +40,7 @@ static void set_seeds(tidegate_limiter *limiter, uint64_t scope) {
 static tidegate_status set_limits(tidegate_limiter *limiter, const tidegate_rule *rule,
                                   tidegate_error *error) {
   limiter->rule.count = rule->count;
+  limiter->most_cost = INT64_MAX;
   for (size_t i = 0; i < rule->count; i++) {
     const tidegate_limit *limit = &rule->limits[i];
     const tg_zone *zone = NULL;
@@ -51,6 +52,7 @@ static tidegate_status set_limits(tidegate_limiter *limiter, const tidegate_rule
     limiter->rule.limits[i] = *limit;
     limiter->rule.limits[i].burst = tg_limit_burst(limit);
     limiter->limits[i] = tg_limit_prepare(limit, zone);
+    limiter->most_cost = tg_min(limiter->most_cost, limiter->limits[i].most_cost);
     limiter->families |= 1U << limiter->limits[i].family;
   }
   return TIDEGATE_OK;

@@ -79,7 +79,8 @@ struct tidegate_waiter {
 /* How many of the process's waiters want a permit. */
 extern atomic_size_t tg_permit_seekers;
 
-void tg_permit_released(const tg_plan *plan, const tidegate_result *result);
+void tg_permit_released(const tidegate_item *items, size_t count, bool was_waited_for,
+                        int64_t remaining);
 
 /* All that follows needs the line's lock. */
 

@@ -32,14 +32,15 @@ static void consider_courtesy(uint64_t line_id) {
   COURTESY_OF(line_id).since = now;
 }
 
-void tg_permit_released(const tg_plan *plan, const tidegate_result *result) {
+void tg_permit_released(const tidegate_item *items, size_t count, bool was_waited_for,
+                        int64_t remaining) {
   tg_member visitor = {0};
-  if ((!plan->permit.was_waited_for && !tg_permit_seekers) ||
-      tg_line_id(plan->call.items, plan->call.count, &visitor.line_id, NULL) != TIDEGATE_OK)
+  if ((!was_waited_for && !tg_permit_seekers) ||
+      tg_line_id(items, count, &visitor.line_id, NULL) != TIDEGATE_OK)
     return;
-  const tg_table *table = plan->store->table;
+  const tg_table *table = items->limiter->store->table;
   tg_line_lock(&visitor);
-  if (result->remaining <= 1 && !(table && table->region.file.number < 0))
+  if (remaining <= 1 && !(table && table->region.file.number < 0))
     consider_courtesy(visitor.line_id);
   tg_member *at = tg_line_first(visitor.line_id);
   while (at && !lacks_permit(waiter_of(at)))

@@ -12,4 +12,9 @@ typedef struct tg_local {
   _Atomic(struct tg_late_release *) late_releases;
 } tg_local;
 
+static inline bool tg_local_has_late_releases(const tidegate_store *store) {
+  return atomic_load_explicit(&((const tg_local *)store->backend)->late_releases,
+                              memory_order_relaxed);
+}
+
 #endif

@@ -6,6 +6,7 @@
 #include "local/backend.h"
 #include "local/outage.h"
 #include "local/run.h"
+#include "local/several.h"
 #include "os/proc.h"
 #include "table/whole.h"
 
@@ -33,6 +34,7 @@ static tidegate_status acquire_generally(const tg_direct *direct, const tidegate
   tg_plan plan;
   tidegate_status status = tg_plan_make(&call, &plan, NULL);
   plan.clock = *clock;
+  *result = (tidegate_result){0};
   return status == TIDEGATE_OK ? tg_plan_perform(&plan, result, NULL) : status;
 }
 
@@ -43,6 +45,8 @@ void tg_local_choose_path(tidegate_limiter *limiter) {
                                 .class_tag = limiter->seeds->class_tag,
                                 .clock = tg_store_clock(limiter->store),
                                 .acquire_generally = acquire_generally};
+  if (limiter->store->table)
+    limiter->direct.acquire = tg_several_acquire_one;
   if (limiter->store->table && limiter->rule.count == 1)
     tg_direct_choose(&limiter->direct);
 }
@@ -51,7 +55,8 @@ static tidegate_status acquire_each(tidegate_limiter *limiter, const tidegate_re
                                     size_t count, tidegate_result *results) {
   tidegate_status status = TIDEGATE_OK;
   for (size_t i = 0; i < count && status == TIDEGATE_OK; i++)
-    status = acquire_generally(&limiter->direct, &requests[i], &limiter->direct.clock, &results[i]);
+    status = tg_several_acquire_one(&limiter->direct, requests[i].key, requests[i].key_length,
+                                    requests[i].cost, &results[i]);
   return status;
 }
 

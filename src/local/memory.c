@@ -14,6 +14,12 @@ tidegate_status tg_memory_open(tidegate_store *store, tg_url *url, tidegate_erro
     return status;
 
   tg_table *table = store->table;
+  /* The system gives few random bytes at a time. */
+  for (uint64_t i = 0, word; i < sizeof table->aes_key / sizeof word; i++) {
+    word = tg_siphash(&table->secret, &i, sizeof i);
+    memcpy((char *)&table->aes_key + i * sizeof word, &word, sizeof word);
+  }
+  table->aes_below = tg_aes_is_there() ? TG_AES_MOST + 1 : 0;
   size_t cap = tg_local_cap(store, SIZE_MAX);
   if (!tg_region_map(&table->region, cap) ||
       !tg_region_back(&table->region, 0, tg_table_first_size(cap)))

@@ -30,7 +30,7 @@ static void find_targets(const tg_plan *plan, unsigned depth, tg_target *targets
     const tidegate_item *item = &plan->call.items[checks[i].item];
     const tidegate_limiter *limiter = limiter_at(item->limiter, depth);
     if (i == 0 || checks[i].item != checks[i - 1].item)
-      hash = tg_siphash(&limiter->store->table->secret, item->key, item->key_length);
+      hash = tg_table_hash(limiter->store->table, item->key, item->key_length);
     const tg_seeds *seeds = &limiter->seeds[checks[i].index];
     targets[i] = (tg_target){hash ^ seeds->present, seeds->version1 ? hash ^ seeds->version1 : 0,
                              seeds->class_tag};
@@ -107,7 +107,7 @@ void tg_local_drop_late_releases(tidegate_store *store) {
 static tidegate_status run(const tidegate_store *store, tg_job *job, tidegate_result *result,
                            tidegate_error *error) {
   tg_local *local = store->backend;
-  if (TG_RARELY(atomic_load_explicit(&local->late_releases, memory_order_relaxed)))
+  if (TG_RARELY(tg_local_has_late_releases(store)))
     make_late_releases(local, &job->clock);
   tidegate_status status = tg_table_decide(&local->table, job, result);
   if (TG_RARELY(job->has_evicted))

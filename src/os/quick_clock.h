@@ -40,7 +40,7 @@ TG_INLINE bool tg_quick_clock_get(const tg_quick_clock *clock, uint64_t counter,
   uint64_t rate = atomic_load_explicit(&clock->rate, memory_order_acquire);
   *now = (int64_t)(atomic_load_explicit(&clock->microseconds, memory_order_acquire) +
                    (ticks * rate >> 32));
-  return ticks < TG_QUICK_SPAN && rate &&
+  return !TG_RARELY(ticks >= TG_QUICK_SPAN) && !TG_RARELY(!rate) &&
          atomic_load_explicit(&clock->version, memory_order_relaxed) == (version & ~UINT64_C(1));
 }
 

@@ -74,6 +74,7 @@ void tg_region_make_huge(const tg_region *region, size_t offset) {
   (void)region, (void)offset;
 #else
   madvise(region->memory + offset, TG_HUGE_PAGE, MADV_HUGEPAGE);
+  (void)*(volatile char *)(region->memory + offset); /* a range with no page in it is refused */
   madvise(region->memory + offset, TG_HUGE_PAGE, MADV_COLLAPSE);
 #endif
 }

@@ -48,7 +48,7 @@ static tg_arguments for_spans(const tg_limit *limit, uint8_t action, tg_span fir
 static tg_arguments for_bucket(const tg_limit *limit, const request *asked) {
   int64_t spare = limit->capacity - asked->units;
   if (!limit->count || (asked->action == LOWER && spare <= 0))
-    return (tg_arguments){NOTHING};
+    return (tg_arguments){.action = NOTHING};
   switch (asked->action) {
   case TAKE:
     return for_spans(limit, TAKE, time_for(limit, asked->units), time_for(limit, tg_max(spare, 0)));

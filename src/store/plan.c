@@ -149,7 +149,7 @@ static tidegate_status set_arguments(tg_plan *plan, tidegate_error *error) {
 static tg_permit given_permit(const tg_plan *plan) {
   const tg_permit *given = (const tg_permit *)plan->call.permit;
   bool is_ours = tg_plan_is_for_permit(plan) && given &&
-                 (!given->process || given->process == tg_fork_generation() + UINT64_C(1));
+                 (!given->process || given->process == tg_permit_process());
   return is_ours ? *given : (tg_permit){0};
 }
 
@@ -194,7 +194,7 @@ static void write_permit(const tg_plan *plan, const tidegate_result *result, tg_
   if (plan->call.operation == TIDEGATE_ACQUIRE && plan->permit.caps && result->allowed) {
     *permit = plan->permit;
     permit->id += !permit->id;
-    permit->process = tg_fork_generation() + UINT64_C(1);
+    permit->process = tg_permit_process();
   } else if (plan->call.operation == TIDEGATE_ACQUIRE || plan->call.operation == TIDEGATE_RELEASE) {
     *permit = (tg_permit){0};
   }
@@ -215,7 +215,7 @@ tidegate_status tg_plan_finish(const tg_plan *plan, tidegate_status status,
   for (size_t i = 0; call->figures && !tg_plan_is_for_permit(plan) && i < decision->count; i++)
     call->figures[i] = decision->checks[i].figures;
   if (call->operation == TIDEGATE_RELEASE && decision->count)
-    plan->store->released(plan, result);
+    plan->store->released(call->items, call->count, plan->permit.was_waited_for, result->remaining);
   return TIDEGATE_OK;
 }
 

@@ -8,7 +8,7 @@
 /* What a tidegate_permit holds. */
 typedef struct tg_permit {
   uint64_t id;
-  uint64_t process; /* the fork generation plus one. 0 for any process */
+  uint64_t process; /* tg_permit_process, or 0 for any */
   uint64_t caps;    /* a bit for the position of each that it is under. 0 for all */
   uint64_t table;   /* 1 if the store's own table counts it, 2 if its fallback's, and so on. Or 0 */
   int64_t epoch;    /* that table's */
@@ -16,6 +16,10 @@ typedef struct tg_permit {
   uint64_t was_waited_for;
   uint64_t unused;
 } __attribute__((may_alias)) tg_permit;
+
+static inline uint64_t tg_permit_process(void) {
+  return tg_fork_generation() + UINT64_C(1);
+}
 
 /* What a tidegate_turn holds. */
 typedef struct tg_turn {

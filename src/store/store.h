@@ -39,7 +39,8 @@ struct tidegate_store {
   char *url;
   char *prefix; /* a local store's, or NULL. Under each prefix, state is apart from all others' */
   /* Lets those who wait for a permit know that one is free. */
-  void (*released)(const tg_plan *plan, const tidegate_result *result);
+  void (*released)(const tidegate_item *items, size_t count, bool was_waited_for,
+                   int64_t remaining);
   atomic_size_t references;
   _Atomic uint64_t degraded;
 };
@@ -55,6 +56,7 @@ struct tidegate_limiter {
   tg_direct direct; /* first, so that it is its limiter. Its functions are NULL if there is none */
   tidegate_store *store;
   bool name_is_generic;
+  int64_t most_cost; /* that can fit under all the limits */
   unsigned families; /* a bit for each that the rule has */
   tg_limit limits[TIDEGATE_MAX_LIMITS];
   tg_seeds seeds[TIDEGATE_MAX_LIMITS];

@@ -7,7 +7,7 @@ static uint64_t mark_of(uint32_t tag) {
   return tag >> 8 | 1;
 }
 
-static int find(const tg_table *table, uint32_t tag) {
+int tg_class_find(const tg_table *table, uint32_t tag) {
   for (unsigned step = 0; step < PROBES; step++) {
     unsigned class = (tag + step) % TG_CLASSES;
     uint64_t word = tg_word_get(&table->header->classes[class].word);
@@ -33,7 +33,7 @@ static unsigned least_used(const tg_table *table, uint32_t tag) {
 
 unsigned tg_class_claim(tg_table *table, uint32_t tag) {
   for (;;) {
-    int found = find(table, tag);
+    int found = tg_class_find(table, tag);
     if (found >= 0)
       return (unsigned)found;
     unsigned class = least_used(table, tag);
@@ -50,7 +50,7 @@ unsigned tg_class_claim(tg_table *table, uint32_t tag) {
 }
 
 int64_t tg_class_forgotten(const tg_table *table, uint32_t tag, tg_time time) {
-  int class = find(table, tag);
+  int class = tg_class_find(table, tag);
   uint64_t stored = class < 0 ? 0 : tg_word_get(&table->header->classes[class].forgotten);
   return (int64_t)(stored & TG_UNTIL_MASK) - time.bias;
 }

@@ -5,7 +5,8 @@
 
 #include "table/time.h"
 
-#define TG_CLASS_TAG_SHIFT 40
+/* The limit's class, or -1. */
+int tg_class_find(const tg_table *table, uint32_t tag);
 
 /* Gives the limit a class if it has none. */
 unsigned tg_class_claim(tg_table *table, uint32_t tag);

@@ -251,7 +251,7 @@ static void write_check(const attempt *self, size_t i) {
 static progress decide_locked(attempt *self, tidegate_result *result) {
   tg_decision *decision = self->job->decision;
   for (size_t i = 0; i < self->count; i++) {
-    if (TG_RARELY(self->places[i].group->contended >= TG_OFTEN_CONTENDED)) {
+    if (TG_RARELY(tg_group_is_contended(self->places[i].group))) {
       tg_want want = want_of(self, i);
       if (tg_place_spread(self->table, self->places[i], &want))
         return START_AGAIN;
@@ -259,7 +259,7 @@ static progress decide_locked(attempt *self, tidegate_result *result) {
   }
   decision->holder = (int64_t)self->table->presence.id;
   if (decision->operation != TIDEGATE_RELEASE)
-    decision->epoch = (int64_t)tg_word_get(&self->table->header->epoch) & TG_UNITS_MASK;
+    decision->epoch = tg_table_epoch(self->table);
   self->replaced = 0;
   for (size_t i = 0; i < self->count; i++)
     read_check(self, i);

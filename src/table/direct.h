@@ -8,7 +8,7 @@
 
 typedef struct tg_direct tg_direct;
 
-/* The arguments are checked. */
+/* The arguments are checked, apart from the cost. */
 typedef tidegate_status tg_acquire_function(const tg_direct *direct, const void *key,
                                             size_t key_length, int64_t cost,
                                             tidegate_result *result);
@@ -22,12 +22,14 @@ struct tg_direct {
   tg_clock clock;
   tidegate_status (*acquire_batch)(const tg_direct *direct, const tidegate_request *requests,
                                    size_t count, tidegate_result *results);
+  tidegate_status (*decide_entry)(const tg_direct *direct, tg_group *group, tg_entry *entry,
+                                  const tg_time *time, int64_t cost, tidegate_result *result);
   /* The owner's way to the general path. `clock` has any reading that was taken already. */
   tidegate_status (*acquire_generally)(const tg_direct *direct, const tidegate_request *request,
                                        const tg_clock *clock, tidegate_result *result);
 };
 
-/* Given the rest, sets `acquire` and `acquire_batch`, unless the limit has no hot path. */
+/* Given the rest, sets the other functions, unless the limit has no hot path. */
 void tg_direct_choose(tg_direct *direct);
 
 #endif

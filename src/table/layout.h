@@ -54,7 +54,7 @@ typedef struct tg_group {
    * from a dead holder finishes it. */
   tg_entry intent;
   _Atomic uint16_t pending;
-  uint16_t contended; /* how often the lock had to be waited for */
+  _Atomic uint16_t contended; /* rises when the lock is found taken */
   uint32_t unused;
 
   /* A rebuild replaces everything from here on. */
@@ -68,6 +68,7 @@ typedef struct tg_group {
 } tg_group;
 
 /* The entries of one limit. `word` has a tag of 24 bits above the count of slots that they take. */
+#define TG_CLASS_TAG_SHIFT 40
 typedef struct tg_class {
   tg_word word;
   /* Every entry that a supplied clock dropped for being as new was so by this instant. It matters

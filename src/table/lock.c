@@ -32,10 +32,7 @@ static bool spin(const tg_table *table, tg_word *lock) {
 }
 
 bool tg_group_spin(const tg_table *table, tg_group *group) {
-  bool locked = spin(table, &group->owner);
-  if (locked)
-    group->contended++;
-  return locked;
+  return spin(table, &group->owner);
 }
 
 /* The exchange picks one of the waiters who saw the same death. */
@@ -77,7 +74,7 @@ static tg_lock_outcome wait_for(tg_table *table, tg_word *lock) {
 }
 
 tg_lock_outcome tg_group_lock(tg_table *table, tg_group *group) {
-  if (tg_try_lock(table, &group->owner) || tg_group_spin(table, group))
+  if (tg_group_try_lock(table, group) || tg_group_spin(table, group))
     return TG_LOCKED;
   tg_lock_outcome outcome = wait_for(table, &group->owner);
   if (outcome == TG_LOCKED)

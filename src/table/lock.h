@@ -20,6 +20,14 @@ TG_INLINE void tg_unlock(tg_word *lock) {
   atomic_store_explicit(lock, 0, memory_order_release);
 }
 
+TG_INLINE bool tg_group_try_lock(const tg_table *table, tg_group *group) {
+  if (!TG_RARELY(!tg_try_lock(table, &group->owner)))
+    return true;
+  uint16_t seen = atomic_load_explicit(&group->contended, memory_order_relaxed);
+  atomic_store_explicit(&group->contended, (uint16_t)(seen + 1), memory_order_relaxed);
+  return false;
+}
+
 /* Waits some microseconds for a lock that tg_try_lock did not get. */
 bool tg_group_spin(const tg_table *table, tg_group *group);
 

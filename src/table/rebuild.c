@@ -73,7 +73,7 @@ static void put(tg_group *group, unsigned homes, const tg_entry *entry) {
 
 /* `changes` gains each class's change in slots. */
 static void lay_out(const tg_group *from, tg_group *to, tg_want want, half part,
-                    int16_t changes[TG_CLASSES]) {
+                    int changes[TG_CLASSES]) {
   tg_survey survey = survey_half(from, &want, part);
   if (tg_survey_slack(survey) < 0) {
     want.list_slots = 0;
@@ -92,7 +92,7 @@ static void lay_out(const tg_group *from, tg_group *to, tg_want want, half part,
     slots = (unsigned)tg_min(slots, to->heap - to->heap_used); /* less only after damage */
     if (had || slots)
       entry = tg_entry_move_list(from, entry, to, slots);
-    changes[tg_entry_class(&entry)] += (int16_t)((int)slots - (int)had);
+    changes[tg_entry_class(&entry)] += (int)slots - (int)had;
     put(to, homes, &entry);
   }
 }
@@ -101,7 +101,7 @@ static void lay_out(const tg_group *from, tg_group *to, tg_want want, half part,
 static void replace(tg_table *table, tg_place place, const tg_want *want, uint32_t sibling) {
   tg_header *header = table->header;
   tg_group *group = place.group, *scratch = &table->pages[TG_SCRATCH_PAGE];
-  int16_t changes[TG_CLASSES] = {0};
+  int changes[TG_CLASSES] = {0};
   half part = {sibling ? table : NULL, place.node.depth + 1, 0};
   lay_out(group, scratch, *want, part, changes);
   if (sibling) {
@@ -116,7 +116,7 @@ static void replace(tg_table *table, tg_place place, const tg_want *want, uint32
     if (want->time.is_supplied)
       tg_class_drop(table, entry, want->time);
     else
-      changes[tg_entry_class(entry)] -= (int16_t)(1 + tg_entry_list_slots(entry));
+      changes[tg_entry_class(entry)] -= 1 + (int)tg_entry_list_slots(entry);
   }
   header->page = (uint32_t)(group - table->pages);
   header->sibling = sibling;

@@ -7,7 +7,7 @@ enum {
   MOST_KEPT = 200,
   /* What a table that cannot grow frees besides, so that it need not rebuild at every call. */
   SPARE_SLOTS = 8,
-  DEEPEST_SPREAD = 6
+  SPREAD_REST = 256 /* collisions, after which a group that was not split is looked at again */
 };
 
 static int first_empty(tg_place place) {
@@ -158,12 +158,14 @@ tg_room tg_place_make_room(tg_table *table, tg_place place, const tg_want *want)
 }
 
 bool tg_place_spread(tg_table *table, tg_place place, const tg_want *want) {
-  place.group->contended = 0;
-  if (place.group->used < 2 || place.node.depth >= DEEPEST_SPREAD ||
+  atomic_store_explicit(&place.group->contended, (uint16_t)-SPREAD_REST, memory_order_relaxed);
+  if (place.group->used < 2 || place.node.depth >= TG_HINT_DEPTH ||
       table->page_count > table->most_pages / 8 || tg_rebuilder_lock(table, false) != TG_LOCKED)
     return false;
   tg_want gracious = with_grace(place.group, want);
   bool split = tg_group_split(table, place, &gracious);
   tg_unlock(&table->header->rebuilder);
+  if (split)
+    atomic_store_explicit(&place.group->contended, 0, memory_order_relaxed);
   return split;
 }

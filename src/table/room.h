@@ -22,8 +22,11 @@ typedef struct tg_room {
 
 tg_room tg_place_make_room(tg_table *table, tg_place place, const tg_want *want);
 
-/* A small table has few locks. This splits a group whose lock is often waited for, and says so. */
-#define TG_OFTEN_CONTENDED 4
+/* A small table has few locks. tg_place_spread splits a group that is contended, and says so. */
+TG_INLINE bool tg_group_is_contended(const tg_group *group) {
+  return (int16_t)atomic_load_explicit(&group->contended, memory_order_relaxed) > 0;
+}
+
 bool tg_place_spread(tg_table *table, tg_place place, const tg_want *want);
 
 #endif

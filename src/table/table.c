@@ -1,6 +1,6 @@
 #include "table/table.h"
 
-enum { FULL_HOMES = TG_GROUP_SLOTS / 8 - 1 };
+enum { FULL_HOMES = TG_GROUP_SLOTS / 8 - 1, LARGE_SLOTS = 10000 };
 
 static uint32_t pages_within(size_t bytes) {
   return (uint32_t)((bytes - sizeof(tg_header)) / sizeof(tg_group));
@@ -74,10 +74,20 @@ static void raise_to(_Atomic uint32_t *known, uint32_t value) {
     continue;
 }
 
+static uint64_t slots_in_use(const tg_header *header) {
+  uint64_t slots = 0;
+  for (const tg_class *class = header->classes; class < header->classes + TG_CLASSES; class ++)
+    slots += tg_word_get(&class->word) % (UINT64_C(1) << TG_CLASS_TAG_SHIFT);
+  return slots;
+}
+
 void tg_table_refresh(tg_table *table) {
   const tg_header *header = table->header;
   uint32_t depth = header->depth; /* first, since a level's pages are counted before it is */
-  raise_to(&table->page_count, (uint32_t)tg_min(header->pages, table->most_pages));
+  uint32_t pages = (uint32_t)tg_min(header->pages, table->most_pages);
+  if (pages > table->page_count)
+    table->is_large = slots_in_use(header) > LARGE_SLOTS;
+  raise_to(&table->page_count, pages);
   for (uint32_t next = table->depth + 1;
        next <= depth && has_level(header, table->roots, next, table->page_count); next++) {
     if (next >= TG_SHALLOW_LEVELS)
@@ -102,6 +112,9 @@ tg_place tg_table_locate(tg_table *table, uint64_t id) {
   while (!(word = sound_word(table, node)) && node.depth)
     node = (tg_node){node.depth - 1, node.index / 2};
   word = word ? word : (1 + node.index) << TG_PAGE_SHIFT | FULL_HOMES;
+  _Atomic uint32_t *hint = &table->hints[tg_node_index(table, id, TG_HINT_DEPTH)];
+  if (!tg_table_is_large(table) && atomic_load_explicit(hint, memory_order_relaxed) != word)
+    atomic_store_explicit(hint, word, memory_order_relaxed);
   return (tg_place){id, &table->pages[word >> TG_PAGE_SHIFT], word, node};
 }
 

@@ -2,6 +2,7 @@
 #ifndef TG_TABLE_TABLE_H
 #define TG_TABLE_TABLE_H
 
+#include "core/aes.h"
 #include "core/siphash.h"
 #include "os/presence.h"
 #include "os/quick_clock.h"
@@ -9,13 +10,20 @@
 #include "table/layout.h"
 #include "table/version1.h"
 
+#define TG_HINT_DEPTH 8
+
 typedef struct tg_table {
+  tg_aes_key aes_key;
+  /* Keys shorter than this are hashed by AES. It is 0 for a file, which another machine may open.
+   */
+  size_t aes_below;
   tg_secret secret;
   tg_header *header;
   tg_group *pages;
   uint64_t roots;
   /* The header's, as far as this process has checked them. */
   _Atomic uint32_t depth, page_count;
+  atomic_bool is_large;
   int64_t anchor;            /* the table's steady time less this process's steady clock */
   _Atomic int64_t next_look; /* at the system clock, in steady time */
   tg_quick_clock clock;
@@ -31,6 +39,9 @@ typedef struct tg_table {
   tg_word living[256]; /* holders of permits that were alive a moment ago */
   tg_version1 version1;
   tg_region region;
+  /* For a table that is not large: the directory's word as it was last seen, for each node at
+   * TG_HINT_DEPTH. It spares the tuned paths a walk whose length they could not predict. */
+  _Atomic uint32_t hints[TG_MOST_ROOTS << TG_HINT_DEPTH];
 } tg_table;
 
 /* How much of the region a new table of at most `bytes` needs backed, from its start. */
@@ -60,6 +71,16 @@ TG_INLINE uint64_t tg_word_get(const tg_word *word) {
 
 TG_INLINE void tg_word_set(tg_word *word, uint64_t value) {
   atomic_store_explicit(word, value, memory_order_relaxed);
+}
+
+TG_INLINE int64_t tg_table_epoch(const tg_table *table) {
+  return (int64_t)(tg_word_get(&table->header->epoch) % (UINT64_C(1) << TG_HEAD_SHIFT));
+}
+
+/* An entry's id is this xor its limit's seed. */
+TG_INLINE uint64_t tg_table_hash(const tg_table *table, const void *key, size_t length) {
+  return length < table->aes_below ? tg_aes(&table->aes_key, key, length)
+                                   : tg_siphash(&table->secret, key, length);
 }
 
 /* ---- Where an id belongs ---- */
@@ -93,10 +114,11 @@ TG_INLINE bool tg_word_is_known(const tg_table *table, uint32_t word) {
 TG_INLINE uint32_t tg_table_guess(const tg_table *table, uint64_t id) {
   uint32_t depth = atomic_load_explicit(&table->depth, memory_order_acquire);
   tg_node node = {depth, tg_node_index(table, id, depth)};
-  uint32_t word;
-  while (!(word = atomic_load_explicit(tg_node_word(table, node), memory_order_acquire)) &&
-         node.depth)
+  uint32_t word = atomic_load_explicit(tg_node_word(table, node), memory_order_acquire);
+  while (TG_RARELY(!word) && node.depth) {
     node = (tg_node){node.depth - 1, node.index / 2};
+    word = atomic_load_explicit(tg_node_word(table, node), memory_order_acquire);
+  }
   return word;
 }
 
@@ -129,14 +151,36 @@ TG_INLINE uint8_t tg_tag(uint64_t id) {
   return (uint8_t)(tag + (tag == 0));
 }
 
+/* The group is valid only if the word tg_word_is_known. */
+TG_INLINE tg_place tg_table_place(const tg_table *table, uint64_t id, uint32_t word) {
+  return (tg_place){.id = id, .group = &table->pages[word >> TG_PAGE_SHIFT], .word = word};
+}
+
+/* Whether its entries outgrow a processor's nearer caches. */
+TG_INLINE bool tg_table_is_large(const tg_table *table) {
+  return atomic_load_explicit(&table->is_large, memory_order_relaxed);
+}
+
 TG_INLINE void tg_place_prefetch(tg_place place) {
-  unsigned home = tg_home(place.id, place.word);
-  __builtin_prefetch(place.group, 1);
-  __builtin_prefetch(&place.group->tags[home]);
-  __builtin_prefetch(&place.group->entries[home], 1);
+  const tg_entry *home = &place.group->entries[tg_home(place.id, place.word)];
+  __builtin_prefetch(home, 1);
   /* One entry in three is not at home when a group is two thirds full. */
-  __builtin_prefetch(&place.group->entries[home + 2], 1);
-  __builtin_prefetch(&place.group->entries[home + 4], 1);
+  __builtin_prefetch(home + 2, 1);
+  __builtin_prefetch(home + 4, 1);
+  __builtin_prefetch(&place.group->tags[tg_home(place.id, place.word)]);
+  __builtin_prefetch(place.group, 1);
+}
+
+/* The quickest guess, which starts to fetch the place from memory. tg_table_locate improves it. */
+TG_INLINE tg_place tg_table_guess_place(const tg_table *table, uint64_t id) {
+  if (!tg_table_is_large(table))
+    return tg_table_place(
+        table, id,
+        atomic_load_explicit(&table->hints[tg_node_index(table, id, TG_HINT_DEPTH)],
+                             memory_order_relaxed));
+  tg_place place = tg_table_place(table, id, tg_table_guess(table, id));
+  tg_place_prefetch(place);
+  return place;
 }
 
 #endif

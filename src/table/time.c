@@ -27,7 +27,5 @@ tg_time tg_table_time(tg_table *table, tg_clock *clock, uint64_t latest) {
     return (tg_time){steady + clock->offset, TG_ORIGIN, 0, false};
   if (steady >= atomic_load_explicit(&table->next_look, memory_order_relaxed))
     follow_system_clock(table, steady);
-  steady = tg_not_before(latest, steady);
-  int64_t skew = tg_table_skew(table);
-  return (tg_time){steady + skew, TG_ORIGIN - skew, steady, false};
+  return tg_table_time_at(table, tg_not_before(latest, steady));
 }

@@ -43,6 +43,23 @@ TG_INLINE int64_t tg_table_skew(const tg_table *table) {
   return atomic_load_explicit(&table->header->skew, memory_order_relaxed);
 }
 
+/* The steady time, unless it is time for tg_table_time to look at the real clocks. */
+TG_INLINE bool tg_table_steady_quickly(const tg_table *table, int64_t *steady) {
+#ifdef TG_HAS_COUNTER
+  bool is_known = tg_quick_clock_get(&table->clock, __builtin_ia32_rdtsc(), steady);
+  *steady += table->anchor;
+  return is_known;
+#else
+  *steady = tg_table_steady(table);
+  return *steady < atomic_load_explicit(&table->next_look, memory_order_relaxed);
+#endif
+}
+
+TG_INLINE tg_time tg_table_time_at(const tg_table *table, int64_t steady) {
+  int64_t skew = tg_table_skew(table);
+  return (tg_time){steady + skew, TG_ORIGIN - skew, steady, false};
+}
+
 /* `steady`, or the last write's stamp if a quick reading put that just after it. A stamp that is
  * further ahead is damage. */
 TG_INLINE int64_t tg_not_before(uint64_t stamp, int64_t steady) {
