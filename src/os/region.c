@@ -8,6 +8,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#ifndef MADV_POPULATE_READ
+#define MADV_POPULATE_READ 22
+#endif
 #ifndef MADV_COLLAPSE
 #define MADV_COLLAPSE 25 /* Linux 6.1 */
 #endif
@@ -74,7 +77,7 @@ void tg_region_make_huge(const tg_region *region, size_t offset) {
   (void)region, (void)offset;
 #else
   madvise(region->memory + offset, TG_HUGE_PAGE, MADV_HUGEPAGE);
-  (void)*(volatile char *)(region->memory + offset); /* a range with no page in it is refused */
+  madvise(region->memory + offset, 1, MADV_POPULATE_READ); /* a range with no page is refused */
   madvise(region->memory + offset, TG_HUGE_PAGE, MADV_COLLAPSE);
 #endif
 }

@@ -114,7 +114,7 @@ tg_place tg_table_locate(tg_table *table, uint64_t id) {
   word = word ? word : (1 + node.index) << TG_PAGE_SHIFT | FULL_HOMES;
   _Atomic uint32_t *hint = &table->hints[tg_node_index(table, id, TG_HINT_DEPTH)];
   if (!tg_table_is_large(table) && atomic_load_explicit(hint, memory_order_relaxed) != word)
-    atomic_store_explicit(hint, word, memory_order_relaxed);
+    atomic_store_explicit(hint, word, memory_order_release);
   return (tg_place){id, &table->pages[word >> TG_PAGE_SHIFT], word, node};
 }
 

@@ -177,7 +177,7 @@ TG_INLINE tg_place tg_table_guess_place(const tg_table *table, uint64_t id) {
     return tg_table_place(
         table, id,
         atomic_load_explicit(&table->hints[tg_node_index(table, id, TG_HINT_DEPTH)],
-                             memory_order_relaxed));
+                             memory_order_acquire));
   tg_place place = tg_table_place(table, id, tg_table_guess(table, id));
   tg_place_prefetch(place);
   return place;

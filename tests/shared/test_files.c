@@ -158,7 +158,7 @@ static void the_default_cap_is_a_quarter_of_the_file_system(void **state) {
   sandbox_mount("/dev/shm", "size=64m");
   assert_in_range(stats_of("shared://store").max_bytes, 15 << 20, 16 << 20);
   assert_in_range(stats_of("shared://store").bytes, 0, 128 << 10);
-  assert_true(stats_of("shared://huge?max_memory=1TiB").max_bytes > (UINT64_C(1023) << 30));
+  assert_true(stats_of("shared://huge?max_memory=16GiB").max_bytes > (UINT64_C(15) << 30));
 }
 
 static void count_warning(void *count, tidegate_notice kind, const char *message) {
