@@ -6,5 +6,5 @@ function(example name expected)
 endfunction()
 
 example(acquire "^allowed=1 remaining=99\n$")
-example(login "^200 for 203.0.113.7\n200 for 203.0.113.7\n429 for .*Retry-After: 30\n")
+example(login "^200 for 203.0.113.7\n200 for 203.0.113.7\n429 for .*Retry-After: 60\n")
 example(pace "^call 1 used 100 tokens\n.*call 3 used 300 tokens\n$")

@@ -8,6 +8,7 @@ add_library(_native MODULE
   extension/exchange.c
   extension/limiter.c
   extension/module.c
+  extension/permit.c
   extension/result.c
   extension/store.c
   extension/waiter.c)

@@ -40,7 +40,8 @@ int main(void) {
   tidegate_error error;
   tidegate_store_options options = {.size = sizeof options, .clock = noon};
   tidegate_store *store = tidegate_store_open_with("memory://", &options, &error);
-  tidegate_limiter *each = store ? open_named(store, "login", "2/minute", &error) : NULL;
+  tidegate_limiter *each =
+      store ? open_named(store, "login", "2/minute rolling_window", &error) : NULL;
   tidegate_limiter *all = each ? open_named(store, "site", "100/second", &error) : NULL;
   bool failed = !all;
   for (int attempt = 0; attempt < 3 && !failed; attempt++)

@@ -8,6 +8,7 @@ typedef struct exchange_object {
   int64_t began;  /* when the first message was asked for, or 0 */
   bool carried;   /* there is no more to send */
   item_list list; /* empty for a probe, or a waiter's call */
+  PyObject *permit;
   tidegate_figures *figures;
 } exchange_object;
 
@@ -32,13 +33,14 @@ static PyObject *exchange_start(exchange_object *self, const tidegate_call *call
   return NULL;
 }
 
-PyObject *exchange_for_items(tidegate_call call, item_list *list) {
+PyObject *exchange_for_items(tidegate_call call, item_list *list, PyObject *permit) {
   exchange_object *self = exchange_new(list->store);
   if (!self) {
     items_release(list);
     return NULL;
   }
   self->list = *list;
+  self->permit = Py_NewRef(permit);
   self->figures = PyMem_Calloc(list->limit_count, sizeof *self->figures);
   if (!self->figures) {
     Py_DECREF(self);
@@ -108,6 +110,7 @@ static int exchange_traverse(PyObject *object, visitproc visit, void *arg) {
   Py_VISIT(Py_TYPE(object));
   Py_VISIT(self->store);
   Py_VISIT(self->list.store);
+  Py_VISIT(self->permit);
   return 0;
 }
 
@@ -115,6 +118,7 @@ static void exchange_dealloc(PyObject *object) {
   exchange_object *self = (exchange_object *)object;
   PyObject_GC_UnTrack(object);
   exchange_end(self);
+  Py_XDECREF(self->permit);
   items_release(&self->list);
   PyMem_Free(self->figures);
   Py_XDECREF((PyObject *)self->store);
@@ -216,7 +220,7 @@ static PyObject *exchange_finish(PyObject *object, PyObject *Py_UNUSED(args)) {
   tidegate_result result;
   tidegate_error error;
   tidegate_status status = exchange_settle(object, &result, &error);
-  if (!store_log_notices(self->store))
+  if (!send_wakes(self->store->state) || !store_log_notices(self->store))
     return NULL;
   if (status != TIDEGATE_OK)
     return raise_error(&error);
@@ -227,7 +231,8 @@ static PyObject *exchange_finish(PyObject *object, PyObject *Py_UNUSED(args)) {
 static PyObject *exchange_close(PyObject *object, PyObject *Py_UNUSED(args)) {
   exchange_object *self = (exchange_object *)object;
   exchange_end(self);
-  return store_log_notices(self->store) ? Py_NewRef(Py_None) : NULL;
+  return send_wakes(self->store->state) && store_log_notices(self->store) ? Py_NewRef(Py_None)
+                                                                          : NULL;
 }
 
 static PyObject *exchange_storage(PyObject *object, void *Py_UNUSED(closure)) {

@@ -66,6 +66,25 @@ PyObject *check_rule(PyObject *Py_UNUSED(module), PyObject *args) {
   return rule_text(&rule);
 }
 
+static PyObject *kinds_in(const tidegate_rule *rule) {
+  PyObject *kinds = PyTuple_New((Py_ssize_t)rule->count);
+  for (size_t i = 0; kinds && i < rule->count; i++) {
+    PyObject *name = PyUnicode_FromString(tidegate_algorithm_name(rule->limits[i].algorithm));
+    if (!name || PyTuple_SetItem(kinds, (Py_ssize_t)i, name) < 0)
+      Py_CLEAR(kinds);
+  }
+  return kinds;
+}
+
+PyObject *kinds_in_rule(PyObject *Py_UNUSED(module), PyObject *args) {
+  PyObject *text, *algorithm;
+  tidegate_rule rule;
+  return PyArg_ParseTuple(args, "UO:kinds_in_rule", &text, &algorithm) &&
+                 read_rule(text, algorithm, &rule)
+             ? kinds_in(&rule)
+             : NULL;
+}
+
 static void policy_free(policy *self) {
   tidegate_limiter_close(self->limiter);
   Py_XDECREF(self->name);
@@ -235,8 +254,14 @@ static PyObject *limiter_first_limit(PyObject *object, void *Py_UNUSED(closure))
                        (long long)limit->burst);
 }
 
+static PyObject *limiter_kinds(PyObject *object, void *Py_UNUSED(closure)) {
+  limiter_object *self = (limiter_object *)object;
+  return limiter_is_open(self) ? kinds_in(tidegate_limiter_rule(self->limiter)) : NULL;
+}
+
 static PyGetSetDef properties[] = {
     {"rule", limiter_rule, NULL, "The rule, as text that parses back to it.", NULL},
+    {"_kinds", limiter_kinds, NULL, NULL, NULL},
     {"_first_limit", limiter_first_limit, NULL, NULL, NULL},
     {0},
 };

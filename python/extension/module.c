@@ -20,6 +20,8 @@ static PyObject *raise_message(tidegate_status status, const char *message) {
   case TIDEGATE_ERR_PROXY:
     class_name = "UntrustedProxyError";
     break;
+  case TIDEGATE_ERR_PERMIT:
+    return PyErr_Format(PyExc_ValueError, "%s: use hold, hold_all or the decorator", message);
   default:
     return PyErr_Format(PyExc_ValueError, "%s", message);
   }
@@ -58,14 +60,17 @@ static int fill_module(PyObject *module) {
       [STORE_TYPE] = &store_spec,       [LIMITER_TYPE] = &limiter_spec,
       [RESULT_TYPE] = &result_spec,     [WAITER_TYPE] = &waiter_spec,
       [EXCHANGE_TYPE] = &exchange_spec, [NETWORKS_TYPE] = &networks_spec,
+      [PERMIT_TYPE] = &permit_spec,
   };
   static const struct {
     const char *name;
     int value;
   } constants[] = {
-      {"MAX_KEY", TIDEGATE_MAX_KEY}, {"ACQUIRE", TIDEGATE_ACQUIRE}, {"PEEK", TIDEGATE_PEEK},
-      {"RESET", TIDEGATE_RESET},     {"ADJUST", TIDEGATE_ADJUST},   {"PAUSE", TIDEGATE_PAUSE},
-      {"BOOK", OPERATION_BOOK},
+      {"MAX_KEY", TIDEGATE_MAX_KEY}, {"ACQUIRE", TIDEGATE_ACQUIRE},
+      {"PEEK", TIDEGATE_PEEK},       {"RESET", TIDEGATE_RESET},
+      {"ADJUST", TIDEGATE_ADJUST},   {"PAUSE", TIDEGATE_PAUSE},
+      {"BOOK", OPERATION_BOOK},      {"PREFLIGHT", OPERATION_PREFLIGHT},
+      {"RELEASE", TIDEGATE_RELEASE}, {"RENEW", TIDEGATE_RENEW},
   };
   module_state *state = PyModule_GetState(module);
   for (int i = 0; i < TYPE_COUNT; i++) {
@@ -104,6 +109,7 @@ static void free_module(void *module) {
 static PyMethodDef functions[] = {
     {"perform", AS_METHOD(perform), METH_FASTCALL, NULL},
     {"check_rule", check_rule, METH_VARARGS, NULL},
+    {"kinds_in_rule", kinds_in_rule, METH_VARARGS, NULL},
     {"check_timeout", check_timeout, METH_O, NULL},
     {"_restore_result", restore_result, METH_VARARGS, NULL},
     {"address_key", AS_METHOD(address_key), METH_VARARGS | METH_KEYWORDS,

@@ -34,6 +34,7 @@ enum {
   WAITER_TYPE,
   EXCHANGE_TYPE,
   NETWORKS_TYPE,
+  PERMIT_TYPE,
   FIGURES_TYPE,
   TYPE_COUNT
 };
@@ -132,6 +133,7 @@ extern PyType_Spec limiter_spec;
 
 bool limiter_is_open(const limiter_object *self);
 PyObject *check_rule(PyObject *module, PyObject *args);
+PyObject *kinds_in_rule(PyObject *module, PyObject *args);
 
 /* ---- result.c, answer.c ---------------------------------------------------------------------- */
 
@@ -156,10 +158,23 @@ PyObject *result_asgi_headers(PyObject *self, void *unused);
 PyObject *result_problem(PyObject *self, void *unused);
 PyObject *result_limits(PyObject *self, void *unused);
 
+/* ---- permit.c -------------------------------------------------------------------------------- */
+
+typedef struct permit_object {
+  PyObject ob_base;
+  tidegate_permit permit;
+} permit_object;
+
+extern PyType_Spec permit_spec;
+
+/* None gives NULL. Keep a reference to `value` while the library may use the permit. */
+bool read_permit(module_state *state, PyObject *value, tidegate_permit **permit);
+
 /* ---- call.c ---------------------------------------------------------------------------------- */
 
-/* The library's operations, and ACQUIRE with TIDEGATE_TURN_WITHIN. */
-enum { OPERATION_BOOK = -1 };
+/* Besides the library's operations: ACQUIRE with TIDEGATE_TURN_WITHIN, and ACQUIRE for a CORS
+ * preflight, which takes no permit and counts no strike. */
+enum { OPERATION_BOOK = -1, OPERATION_PREFLIGHT = -2 };
 
 /* A call's items, with the references that keep their pointers valid. */
 typedef struct item_list {
@@ -182,7 +197,7 @@ PyObject *perform(PyObject *module, PyObject *const *args, Py_ssize_t count);
 extern PyType_Spec exchange_spec;
 
 /* Starts a call on Redis. It takes over `list`, even if it fails. */
-PyObject *exchange_for_items(tidegate_call call, item_list *list);
+PyObject *exchange_for_items(tidegate_call call, item_list *list, PyObject *permit);
 
 /* Starts a waiter's call. End it with exchange_settle before the waiter is next used. */
 PyObject *exchange_for_waiter(store_object *store, const tidegate_call *call);
@@ -198,6 +213,10 @@ PyObject *store_endpoint(PyObject *store, void *unused);
 
 extern PyType_Spec waiter_spec;
 extern PyType_Spec networks_spec;
+
+/* Follows every use of a waiter, and every release of a permit. Returns false if an exception is
+ * set, including one that was set before. */
+bool send_wakes(module_state *state);
 
 PyObject *address_key(PyObject *module, PyObject *args, PyObject *keywords);
 PyObject *find_client(PyObject *module, PyObject *const *args, Py_ssize_t count);

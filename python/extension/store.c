@@ -162,6 +162,10 @@ static PyObject *store_url(PyObject *object, void *Py_UNUSED(closure)) {
   return store_is_open(self) ? PyUnicode_FromFormat("%s", tidegate_store_url(self->store)) : NULL;
 }
 
+static PyObject *store_permit_ttl(PyObject *object, void *Py_UNUSED(closure)) {
+  return seconds_from(tidegate_store_permit_ttl(((store_object *)object)->store));
+}
+
 static PyObject *store_stats(PyObject *object, PyObject *Py_UNUSED(args)) {
   store_object *self = (store_object *)object;
   if (!store_is_open(self) || !store_read_clock(self))
@@ -187,6 +191,7 @@ static PyObject *store_clear(PyObject *object, PyObject *Py_UNUSED(args)) {
 
 static PyGetSetDef properties[] = {
     {"url", store_url, NULL, "The store's URL, without its password.", NULL},
+    {"_permit_ttl", store_permit_ttl, NULL, NULL, NULL},
     {"_endpoint", store_endpoint, NULL, NULL, NULL},
     {0},
 };

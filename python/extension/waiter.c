@@ -10,6 +10,7 @@ typedef struct waiter_object {
   size_t limit_count;
   tidegate_figures *figures;
   PyObject *exchange; /* the call under way, if any */
+  PyObject *permit;   /* or None */
   PyObject *wake;
   bool woken; /* it is in the module's list of those to wake */
   struct waiter_object *next_woken;
@@ -28,9 +29,10 @@ static void note_wake(void *context) {
   state->last_woken = self;
 }
 
-/* Follows every use of a waiter. A lost wake would strand a line, so one that Ctrl-C interrupts is
- * sent again. Returns false if an exception is set, including one that was set before. */
-static bool send_wakes(module_state *state) {
+/* A lost wake would strand a line, so one that Ctrl-C interrupts is sent again. */
+bool send_wakes(module_state *state) {
+  if (!state->first_woken)
+    return !PyErr_Occurred();
   PyObject *type, *value, *traceback;
   PyErr_Fetch(&type, &value, &traceback);
   while (state->first_woken) {
@@ -62,6 +64,8 @@ static bool join_line(waiter_object *self, const item_list *list, int64_t timeou
                                      .context = self,
                                      .loop = loop,
                                      .figures = self->figures};
+  if (!read_permit(self->store->state, self->permit, &options.permit))
+    return false;
   tidegate_error error;
   self->waiter =
       tidegate_waiter_open(list->items, list->count, &options, tidegate_steady_now(), &error);
@@ -71,10 +75,10 @@ static bool join_line(waiter_object *self, const item_list *list, int64_t timeou
 }
 
 static PyObject *waiter_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
-  PyObject *items, *timeout_object, *wake, *loop;
+  PyObject *items, *timeout_object, *wake, *loop, *permit;
   int64_t timeout;
   item_list list;
-  if (!PyArg_ParseTuple(args, "OOOO:Waiter", &items, &timeout_object, &wake, &loop) ||
+  if (!PyArg_ParseTuple(args, "OOOOO:Waiter", &items, &timeout_object, &wake, &loop, &permit) ||
       !read_timeout(timeout_object, "timeout", &timeout) ||
       !items_read(PyType_GetModuleState(type), items, false, &list))
     return NULL;
@@ -84,6 +88,7 @@ static PyObject *waiter_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
     self->policies = Py_NewRef(list.policies);
     self->limit_count = list.limit_count;
     self->wake = Py_NewRef(wake);
+    self->permit = Py_NewRef(permit);
     if (!join_line(self, &list, timeout, loop == Py_None ? NULL : loop))
       Py_CLEAR(self);
   }
@@ -199,6 +204,7 @@ static int waiter_traverse(PyObject *object, visitproc visit, void *arg) {
   Py_VISIT(self->store);
   Py_VISIT(self->exchange);
   Py_VISIT(self->wake);
+  Py_VISIT(self->permit);
   return 0;
 }
 
@@ -209,6 +215,7 @@ static void waiter_dealloc(PyObject *object) {
     waiter_finalize(object);
   PyMem_Free(self->figures);
   Py_XDECREF(self->wake);
+  Py_XDECREF(self->permit);
   Py_XDECREF(self->policies);
   Py_XDECREF((PyObject *)self->store);
   free_object(object);

@@ -14,6 +14,7 @@ from tidegate.core.algorithms import (
 )
 from tidegate.core.calls import acquire_all, acquire_all_sync
 from tidegate.core.errors import BackendFailure, ConfigurationError, StoreUnavailable
+from tidegate.core.holding import Held, hold_all, hold_all_sync
 from tidegate.core.storage import MemoryStorage, RedisStorage, SharedStorage, Storage, open_storage
 from tidegate.limiter import Limiter, RateLimitExceeded, SetupError
 
@@ -27,6 +28,7 @@ __all__ = [
     "ConfigurationError",
     "FixedWindowAlgorithm",
     "GCRAAlgorithm",
+    "Held",
     "LeakyBucketAlgorithm",
     "LimitFigures",
     "Limiter",
@@ -43,5 +45,7 @@ __all__ = [
     "TokenBucketAlgorithm",
     "acquire_all",
     "acquire_all_sync",
+    "hold_all",
+    "hold_all_sync",
     "open_storage",
 ]

@@ -11,7 +11,10 @@ PEEK: Final[int]
 RESET: Final[int]
 ADJUST: Final[int]
 PAUSE: Final[int]
+RELEASE: Final[int]
+RENEW: Final[int]
 BOOK: Final[int]
+PREFLIGHT: Final[int]
 
 @final
 class LimitFigures(tuple[Any, ...]):
@@ -94,6 +97,8 @@ class Store:
     def url(self) -> str: ...
     @property
     def _endpoint(self) -> dict[str, Any]: ...
+    @property
+    def _permit_ttl(self) -> float: ...
     def stats(self) -> dict[str, int]: ...
     def _clear(self) -> None: ...
     def _open_probe(self) -> Exchange | None: ...
@@ -110,10 +115,18 @@ class Limiter:
     @property
     def rule(self) -> str: ...
     @property
+    def _kinds(self) -> tuple[str, ...]: ...
+    @property
     def _first_limit(self) -> tuple[int, float, int]: ...
     def acquire_sync(
         self, key: Key, cost: int = 1, block: bool = False, timeout: Duration | None = None
     ) -> AcquireResult: ...
+
+class Permit:
+    """The room for a tidegate_permit. It is true while it holds one."""
+
+    def __bool__(self) -> bool: ...
+    def twin(self) -> Permit: ...
 
 @type_check_only
 class _RemoteStore(Protocol):
@@ -146,6 +159,7 @@ class Waiter:
         timeout: Duration | None,
         wake: Callable[[], object],
         loop: object,
+        permit: Permit | None,
         /,
     ) -> Self: ...
     def next(self) -> AcquireResult | Exchange | float: ...
@@ -168,7 +182,14 @@ def find_client(
     /,
 ) -> tuple[str, str]: ...
 def check_rule(rule: str, algorithm: str, /) -> str: ...
+def kinds_in_rule(rule: str, algorithm: str, /) -> tuple[str, ...]:
+    """Each limit's algorithm, or "calendar", "concurrent" or "ban"."""
+
 def perform(
-    operation: int, items: Sequence[Item], argument: Duration | AcquireResult | None, /
+    operation: int,
+    items: Sequence[Item],
+    argument: Duration | AcquireResult | None,
+    permit: Permit | None,
+    /,
 ) -> AcquireResult | Exchange: ...
 def check_timeout(timeout: Duration, /) -> float: ...

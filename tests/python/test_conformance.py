@@ -50,7 +50,7 @@ def decide(call, rule, row):
     return call(rule, operation, key, int(amount))
 
 
-@pytest.mark.parametrize("name", ["decisions", "corrections"])
+@pytest.mark.parametrize("name", ["decisions", "corrections", "rolling", "calendar", "bans"])
 def test_vectors(root, name, new_storage, clock, call):
     with open(root / f"tests/vectors/{name}.csv", newline="") as file:
         rows = list(csv.DictReader(file))

@@ -68,6 +68,13 @@ def test_plans_weights_and_logins(section):
         asyncio.run(variables["pardon"](kits.CLIENT))
 
 
+def test_caps_quotas_and_true_costs(section):
+    variables = section("web.md", "Caps, quotas and true costs")
+    client = TestClient(variables["app"], client=(kits.CLIENT, 40000))
+    assert [client.get("/complete?prompt=a+b").text for _ in range(3)] == ["ab"] * 3
+    assert variables["limiter"].peek_sync("tokens", kits.CLIENT).limits[0].used == 6
+
+
 def test_migrated_apps(section):
     assert admitted(TestClient(section("migrating.md", "From slowapi")["app"]).get, "/items/1") == 5
     client = section("migrating.md", "From Flask-Limiter")["app"].test_client()

@@ -1,10 +1,10 @@
 """Limits for Django and Django REST framework."""
 
+import asyncio
 import functools
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from contextvars import ContextVar
 from typing import Any, Unpack
 
 from tidegate.adapters import require
@@ -25,11 +25,12 @@ from tidegate.adapters.outcome import Reply
 from tidegate.adapters.visit import PROBLEM_TYPE, Route
 from tidegate.adapters.web import Settings, WebLimiter, handler_of, is_a
 from tidegate.adapters.wsgi import EnvironVisit
+from tidegate.core.errors import RateLimitExceeded
+from tidegate.core.runners import Runner, SyncRunner, is_awaitable, run_sync
 from tidegate.core.types import Item
 from tidegate.limiter.default_store import is_under_test, next_app
-from tidegate.limiter.errors import RateLimitExceeded
-from tidegate.limiter.runners import Runner, SyncRunner, is_awaitable, run_sync
 from tidegate.limiter.stores import Rules
+from tidegate.limiter.streams import AsyncStream, Stream
 from tidegate.limiter.terms import Limit, Options, RuleSource, Terms
 from tidegate.limiter.wrapping import Args, Function, Kwargs, is_async, layers, limits_on, name_of
 
@@ -67,8 +68,6 @@ class Limiter(WebLimiter):
 
     def __init__(self, **settings: Unpack[Settings]) -> None:
         super().__init__(**settings)
-        self._visits: ContextVar[_Visit | None] = ContextVar("tidegate", default=None)
-        self._find_visit = self._visits.get
         self._app = next_app()
         self._by_name: defaultdict[tuple[str, str], dict[Limit, None]] = defaultdict(dict)
         user_logged_in.connect(self._note_login)
@@ -96,7 +95,7 @@ class Limiter(WebLimiter):
                 # REST framework asks the remaining throttles even after one has refused.
                 if not visit.throttled:
                     try:
-                        run_sync(visit.reach(visit.attach(terms), _SYNC, request, True))
+                        run_sync(visit.reach(visit.attach(terms), _SYNC, request))
                     except RateLimitExceeded:
                         visit.throttled = True
                 return not visit.throttled
@@ -107,7 +106,7 @@ class Limiter(WebLimiter):
         return Throttle
 
     def _note_login(self, signal: object, **_: object) -> None:
-        if visit := self._visits.get():
+        if isinstance(visit := self._visits.get(), _Visit):
             visit.logged_in = signal is user_logged_in
 
     def _current_rules(self) -> Rules:
@@ -292,15 +291,32 @@ class _Middleware:
 
     async def _serve(self, request: HttpRequest) -> HttpResponseBase:
         visit = _Visit(self.limiter, self.rules, request)
-        token = self.visits.set(visit)
+        token, streams = self.visits.set(visit), False
         try:
             answer = self.get_response(request)
-            return await visit.respond(await answer if self.is_async else answer, self.runner)
+            response = await visit.respond(await answer if self.is_async else answer, self.runner)
+            streams = self._follow_stream(response, visit)
+            return response
+        except asyncio.CancelledError:
+            if visit.holding:  # the client has hung up, but a sync view carries on in its thread
+                await sync_to_async(lambda: None)()
+            raise
         finally:
             self.visits.reset(token)
+            if visit.holding and not streams:
+                await visit.release(self.runner)
+
+    def _follow_stream(self, response: Any, visit: _Visit) -> bool:
+        # The server may have a quicker way with a file.
+        is_work = visit.holding or not getattr(response, "file_to_stream", None)
+        if not (response.streaming and visit.limits and is_work):
+            return False
+        kind = AsyncStream if response.is_async else Stream
+        response.streaming_content = kind(response.streaming_content, visit, self.visits)
+        return True
 
     async def _admit(self, *_: object) -> HttpResponseBase | None:
-        if visit := self.visits.get():
+        if isinstance(visit := self.visits.get(), _Visit):
             try:
                 await visit.enter(self.runner)
             except RateLimitExceeded as denial:
@@ -312,6 +328,6 @@ class _Middleware:
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponseBase | None:
         visit = self.visits.get()
-        if visit and (denial := visit.adopt(error)):
+        if isinstance(visit, _Visit) and (denial := visit.adopt(error)):
             return run_sync(visit.refusal(denial, _SYNC))
         return None

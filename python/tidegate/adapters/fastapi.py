@@ -10,7 +10,8 @@ from starlette.routing import BaseRoute
 
 from tidegate.adapters import require
 from tidegate.adapters.web import WebLimiter
-from tidegate.limiter.errors import RateLimitExceeded
+from tidegate.core.errors import RateLimitExceeded
+from tidegate.limiter.tab import Tab
 from tidegate.limiter.terms import Limit, Options, RuleSource
 from tidegate.limiter.wrapping import Function
 
@@ -35,7 +36,7 @@ class Limiter(starlette.Limiter):
 
         async def charge(connection: HTTPConnection) -> None:
             visit = self._visit()
-            await visit.reach(visit.attach(terms), self._async_runner, connection, True)
+            await visit.reach(visit.attach(terms), self._async_runner, connection)
 
         return charge
 
@@ -49,11 +50,11 @@ class Limiter(starlette.Limiter):
 
         # These are charged by a last dependency. It is given the request that has read the body,
         # and it waits in the event loop even if the endpoint runs in a thread.
-        async def charge(connection: HTTPConnection) -> Exception | None:
+        async def charge(connection: HTTPConnection) -> Exception | Tab | None:
             visit = self._visit()
-            own, unreached = visit.is_own(late, connection), visit.unreached
+            tab, unreached = self._tab_for(late, connection), visit.unreached
             try:
-                await visit.reach(late, self._async_runner, connection, own)
+                await visit.reach(late, self._async_runner, connection, tab)
             except RateLimitExceeded:
                 raise
             except Exception as error:
@@ -61,7 +62,9 @@ class Limiter(starlette.Limiter):
                 visit.unreached = unreached
                 return error
             visit.prepaid += late
-            return None
+            if tab:
+                visit.holding += tab.holding  # in case the function is not called after all
+            return tab
 
         name = f"_tidegate_{len(signature.parameters)}"
         last = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=Depends(charge))

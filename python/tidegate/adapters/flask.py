@@ -14,13 +14,14 @@ from werkzeug.exceptions import TooManyRequests
 from tidegate.adapters import require
 from tidegate.adapters.clients import Peer, peer_in_environ
 from tidegate.adapters.outcome import Reply
-from tidegate.adapters.visit import PROBLEM_TYPE, Route
+from tidegate.adapters.visit import PROBLEM_TYPE, Route, Visit
 from tidegate.adapters.web import Settings, WebLimiter, handler_of, is_a
 from tidegate.adapters.wsgi import EnvironVisit
 from tidegate.core.abstracts import AcquireResult
-from tidegate.limiter.errors import RateLimitExceeded
-from tidegate.limiter.runners import SyncRunner, run_sync
+from tidegate.core.errors import RateLimitExceeded
+from tidegate.core.runners import SyncRunner, run_sync
 from tidegate.limiter.stores import Rules
+from tidegate.limiter.streams import Stream
 from tidegate.limiter.terms import Terms
 
 __all__ = ["Limiter", "RateLimitExceeded"]
@@ -70,6 +71,7 @@ class Limiter(WebLimiter):
         if self._key not in app.extensions:
             app.before_request(self._before)
             app.after_request(self._after)
+            app.teardown_request(self._teardown)
             app.extensions[self._key] = self._attach()
             # An error handler for the exception would displace those that the app has.
             handle = app.handle_user_exception
@@ -94,7 +96,17 @@ class Limiter(WebLimiter):
             answer = visit.denial if handled else current_app.handle_user_exception(visit.denial)
             response = current_app.make_response(answer)  # type: ignore[arg-type]
         run_sync(visit.add_headers(response, _RUNNER))
+        # An error page only looks like a stream, and the server may have a quicker way with a file.
+        is_work = response.status_code < 400 and (visit.holding or not response.direct_passthrough)
+        if visit.limits and is_work and response.is_streamed:
+            response.response = Stream(response.response, visit, self._visits)
+            visit.streams = True
         return response
+
+    def _teardown(self, error: BaseException | None) -> None:
+        visit = flask.request.environ.get(self._key)
+        if visit and visit.holding and not visit.streams:
+            run_sync(visit.release(_RUNNER))
 
     def _decorate(self, target: Any, terms: Terms) -> Any:
         if isinstance(target, Flask):
@@ -106,15 +118,15 @@ class Limiter(WebLimiter):
         def charge() -> None:
             visit = self._visit()
             if not _answers_itself():
-                run_sync(visit.reach(visit.attach(terms), _RUNNER, None, True))
+                run_sync(visit.reach(visit.attach(terms), _RUNNER, None))
             elif visit.is_preflight():
                 visit.unreached += visit.attach(terms)
 
         return target
 
-    def _visit_in_request(self) -> _Visit | None:
+    def _visit_in_request(self) -> Visit | None:
         if not flask.has_request_context():
-            return None
+            return self._visits.get()  # in a streamed response
         environ = flask.request.environ
         if self._key not in environ and (rules := current_app.extensions.get(self._key)):
             self._rules = rules
@@ -129,6 +141,8 @@ class Limiter(WebLimiter):
 
 
 class _Visit(EnvironVisit):
+    streams = False
+
     def __init__(self, limiter: Limiter, rules: Rules) -> None:
         self.manner, self.rules, self.method = limiter._manner, rules, flask.request.method
         self.limiter, self.environ = limiter, flask.request.environ

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from types import CodeType, FrameType
 from weakref import WeakSet
 
-from tidegate.limiter.errors import SetupError
+from tidegate.core.errors import SetupError
 from tidegate.limiter.wrapping import layers, name_of
 
 _LINES = "_tidegate_lines"

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextvars import ContextVar
 from functools import partial
 from typing import Any, TypeVar, Unpack
 
@@ -21,9 +20,10 @@ from tidegate.adapters.clients import Peer, peer_in_scope
 from tidegate.adapters.outcome import Reply
 from tidegate.adapters.visit import PROBLEM_TYPE, Route, Visit
 from tidegate.adapters.web import Settings, WebLimiter, handler_of, is_a
-from tidegate.limiter.errors import RateLimitExceeded, SetupError
-from tidegate.limiter.runners import Runner, SyncRunner
+from tidegate.core.errors import RateLimitExceeded, SetupError
+from tidegate.core.runners import ASYNC, SyncRunner
 from tidegate.limiter.stores import Rules
+from tidegate.limiter.tab import Tab
 from tidegate.limiter.terms import Options, RuleSource, Terms
 from tidegate.limiter.wrapping import Args, Kwargs, name_of
 
@@ -42,8 +42,7 @@ _BEGINNINGS = {
     "websocket.accept": 101,
     "websocket.close": 403,
 }
-
-_RUNNER = Runner()
+_ENDINGS = {"http.response.body", "websocket.http.response.body", "websocket.close"}
 
 
 class Limiter(WebLimiter):
@@ -55,8 +54,6 @@ class Limiter(WebLimiter):
         if not isinstance(app, Starlette | None):
             raise TypeError(f"the first argument of Limiter is the app, not {app!r}")
         super().__init__(**settings)
-        self._visits: ContextVar[Visit | None] = ContextVar("tidegate", default=None)
-        self._find_visit = self._visits.get
         if app is not None:
             self.init_app(app)
 
@@ -76,6 +73,8 @@ class Limiter(WebLimiter):
         if options.get("only_failures") or options.get("methods"):
             raise TypeError("only_failures and methods do not apply to messages")
         terms = self._terms(rule, options)
+        if "concurrent" in terms.kinds:
+            raise ValueError("a message has no end to release a cap: use limit for connections")
         terms.per_message = True
         return self._decorator(terms)
 
@@ -168,6 +167,8 @@ class _Middleware:
         finally:
             limiter._visits.reset(token)
             scope[_VISIT] = outer
+            if visit.holding:
+                await visit.release(ASYNC)
 
 
 class _Gate:
@@ -184,12 +185,12 @@ class _Gate:
         try:
             for visit in visits:
                 visit.scope, visit.gate = scope, self
-                await visit.enter(_RUNNER)
+                await visit.enter(ASYNC)
             entered = True
             await self.next(scope, receive, send)
         except RateLimitExceeded as error:  # before a mounted app can turn it into a 500
             for visit in () if entered else visits:
-                await visit.undo(_RUNNER)
+                await visit.undo(ASYNC)
             own = [visit for visit in visits if visit.denial is error] or visits
             if not (own and await own[-1].answer(error, send)):
                 raise
@@ -252,24 +253,28 @@ class _Visit(Visit):
             if self.denial or self.unreached or self.forgives or not self.route:
                 status = message.get("status") or _BEGINNINGS[message["type"]]
                 reply = Reply(status, partial(_header, headers))
-                if not await self.finish(reply, _RUNNER) and self.denial:
+                if not await self.finish(reply, ASYNC) and self.denial:
                     await self.refuse(self.denial, self.send)
                     self.next_send = _discard
                     return
             self.begun = True
-            result = await self.report(_RUNNER)
+            result = await self.report(ASYNC)
             if result is not None and message["type"] != "websocket.close":
                 ours = dict(result.asgi_headers)
                 for name, _ in headers:
                     ours.pop(name.lower(), None)
                 message["headers"] = [*headers, *ours.items()]
+        # Before the end is sent, or the client's next request might find the cap still full.
+        if self.holding and message["type"] in _ENDINGS and not message.get("more_body"):
+            await self.release(ASYNC)
         await self.next_send(message)
 
     async def receive(self) -> Message:
         message = await self.next_receive()
         if self.per_message and message["type"] == "websocket.receive":
             try:
-                await self.charge_apart(self.per_message, _RUNNER, None)
+                await self.charge_apart(self.per_message, ASYNC, None, tab := Tab())
+                tab.abandon()
             except RateLimitExceeded as denial:
                 await self.refuse(denial, self.send)
                 self.next_send = _discard
@@ -295,7 +300,7 @@ class _Visit(Visit):
             return
         handler = self.middleware.root.exception_handlers.get(RateLimitExceeded)
         if handler := handler or self.middleware.limiter._on_denied:
-            response = await _RUNNER.call(handler, (self.request(), denial), {})
+            response = await ASYNC.call(handler, (self.request(), denial), {})
             if not callable(response):
                 raise TypeError(f"{name_of(handler)} must return a Response, not {response!r}")
         else:

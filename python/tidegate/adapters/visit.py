@@ -6,16 +6,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from ipaddress import IPv4Address, IPv6Address
 from typing import Any, NamedTuple
 
-from tidegate._native import PEEK
+from tidegate._native import ACQUIRE, PEEK
 from tidegate.adapters.clients import Clients, Peer
 from tidegate.adapters.outcome import Reply, is_form, shows_form_again
 from tidegate.core.abstracts import AcquireResult
 from tidegate.core.addresses import Networks
-from tidegate.core.errors import BackendFailure, UntrustedProxyError
+from tidegate.core.errors import BackendFailure, RateLimitExceeded, UntrustedProxyError
+from tidegate.core.runners import Runner
 from tidegate.core.types import Item, Key
-from tidegate.limiter.errors import RateLimitExceeded
 from tidegate.limiter.ledger import Ledger
-from tidegate.limiter.runners import Runner
+from tidegate.limiter.tab import Tab
 from tidegate.limiter.terms import Computed, Limit, Terms
 
 logger = logging.getLogger("tidegate")
@@ -57,7 +57,10 @@ class Route:
 
 
 class Visit(Ledger, ABC):
-    """An adapter calls `enter` when it knows the route, and `finish` when it has a response."""
+    """An adapter calls `enter` when it knows the route, and `finish` when it has a response.
+
+    It calls `release` when the response has ended.
+    """
 
     default_timeout = 30.0
 
@@ -74,7 +77,6 @@ class Visit(Ledger, ABC):
     _attached = 0
     _finishing = False
     _restated = False
-    _as_preflight = False
 
     manner: Manner
     method: str
@@ -148,14 +150,14 @@ class Visit(Ledger, ABC):
         if limit.terms.methods and self.method not in limit.terms.methods:
             return None
         try:
-            if not self._as_preflight:
+            if not self.as_preflight:
                 return await super().price(limit, runner, args, kwargs)
             rule = await self.rule_for(limit, runner, args, kwargs)
             return None if rule is None else (rule, b"\xfe" + self.client()[1].encode(), 1)
         except (UntrustedProxyError, BackendFailure):
             raise
         except Exception:
-            if not (self._finishing or self._as_preflight):
+            if not (self._finishing or self.as_preflight):
                 raise
             logger.debug("%s cannot be worked out for this request", limit.name, exc_info=True)
             return None
@@ -166,6 +168,7 @@ class Visit(Ledger, ABC):
             return
         self._searched = True  # so that a search that fails is not made again
         route = self.route = self.find_route()
+        self.limits += route.early
         if self.method == "OPTIONS" and self.is_preflight():
             self.unreached = route.prepaid + route.late
             await self.charge_as_preflight(route.defaults, runner)
@@ -181,18 +184,18 @@ class Visit(Ledger, ABC):
             for limit in route.early:
                 terms: Any = limit.terms
                 charges[limit] = self.rules.get(limit, terms.rule), self.client()[1], terms.cost
-            await self.take(charges, False, self.default_timeout, runner)
-        elif route.early:
+            await self.take(charges, ACQUIRE, self.default_timeout, runner, self)
+        else:
             await self.charge(route.early, runner, (self.request(),), {})
 
     async def charge_as_preflight(self, limits: tuple[Limit, ...], runner: Runner) -> None:
         """On an allowance of its own, so that a page's requests do not cost double."""
-        self._as_preflight = True
+        self.as_preflight = True
         try:
             if limits and not await self._is_exempt(runner):
                 await self.charge(limits, runner, (self.request(),), {})
         finally:
-            self._as_preflight = False
+            self.as_preflight = False
 
     async def _is_exempt(self, runner: Runner) -> bool:
         if self._exempt is None:
@@ -217,29 +220,37 @@ class Visit(Ledger, ABC):
         return self.route is not None and limits[0] in self.route.own
 
     async def reach(
-        self, limits: tuple[Limit, ...], runner: Runner, request: Any, own: bool
+        self, limits: tuple[Limit, ...], runner: Runner, request: Any, tab: Tab | None = None
     ) -> None:
         """Charge limits at the place where they stand.
 
-        If they are the endpoint's `own`, a denial refunds the whole request. Otherwise they guard
-        something that the endpoint has called, so the endpoint's work has begun and stays charged.
+        If they are the endpoint's own, a denial refunds the whole request. Otherwise they guard a
+        call with a `tab` of its own, so the endpoint's work has begun and stays charged.
         """
         self.unreached = tuple(limit for limit in self.unreached if limit not in limits)
+        messages = tuple(limit for limit in limits if limit.terms.per_message)
+        limits = tuple(limit for limit in limits if not limit.terms.per_message)
+        (tab or self).limits += limits
         if await self._is_exempt(runner):
             return
-        self.per_message += tuple(limit for limit in limits if limit.terms.per_message)
-        limits = tuple(limit for limit in limits if not limit.terms.per_message)
-        if own:
-            await self.charge(limits, runner, (self.request() if request is None else request,), {})
+        self.per_message += messages
+        if tab:
+            await self.charge_apart(limits, runner, request, tab)
         else:
-            await self.charge_apart(limits, runner, request)
+            await self.charge(limits, runner, (self.request() if request is None else request,), {})
 
-    async def charge_apart(self, limits: tuple[Limit, ...], runner: Runner, request: Any) -> None:
+    async def charge_apart(
+        self, limits: tuple[Limit, ...], runner: Runner, request: Any, tab: Tab
+    ) -> None:
         """For what may happen any number of times in one visit, such as a message."""
-        self.waited = 0.0
-        args = (self.request() if request is None else request,)
-        await self.charge(limits, runner, args, {}, keep=len(self.paid))
-        self.paid = self.paid[:_MOST_REPORTED]
+        before, args = len(tab.paid), (self.request() if request is None else request,)
+        try:
+            await self.charge(limits, runner, args, {}, tab)
+        except BaseException:
+            tab.abandon()
+            raise
+        if len(self.paid) < _MOST_REPORTED:
+            self.paid += tab.paid[before:]
 
     def attach(self, terms: Terms) -> tuple[Limit]:
         """Terms that serve many routes, such as a router's, as a limit of this one."""
@@ -273,7 +284,7 @@ class Visit(Ledger, ABC):
             if self.unreached and self.is_preflight():
                 await self.charge_as_preflight(self.unreached, runner)
             elif self.unreached and reply.status >= 400:
-                await self.reach(self.unreached, runner, None, True)
+                await self.reach(self.unreached, runner, None)
         except RateLimitExceeded:
             return False
         finally:
@@ -289,11 +300,11 @@ class Visit(Ledger, ABC):
         if not self.manner.headers:
             return None
         if len(self.paid) == 1 and not (self.forgives or self.observes):
-            return self.paid[0][0]
+            return self.paid[0].result
         items = {
             (rule, key, 0): None
-            for _, charges in self.paid
-            for limit, (rule, key, _) in charges.items()
+            for payment in self.paid
+            for limit, (rule, key, _) in payment.charges.items()
             if not limit.terms.shadow
         }
         return await runner.perform(PEEK, [*items][:_MOST_REPORTED]) if items else None

@@ -4,6 +4,7 @@ import inspect
 import logging
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from contextvars import ContextVar
 from ipaddress import IPv4Address, IPv6Address
 from typing import Any, ClassVar, TypedDict, TypeVar, Unpack
 
@@ -11,14 +12,16 @@ from tidegate.adapters.clients import Clients, ranges
 from tidegate.adapters.placement import Placements
 from tidegate.adapters.visit import Manner, Route, Visit, stand_in_key
 from tidegate.core.algorithms import AlgorithmType
+from tidegate.core.errors import RateLimitExceeded, SetupError
+from tidegate.core.runners import ASYNC, Runner, run_sync
 from tidegate.core.storage import Storage
 from tidegate.core.types import Item, Key
 from tidegate.limiter.base import BaseLimiter
 from tidegate.limiter.default_store import caller, is_under_test, next_app
-from tidegate.limiter.errors import RateLimitExceeded, SetupError
 from tidegate.limiter.ledger import fitted
-from tidegate.limiter.runners import Runner, run_sync
-from tidegate.limiter.stores import Rules, choose_store
+from tidegate.limiter.stores import Rules
+from tidegate.limiter.streams import Stream, guard_async_generator, within
+from tidegate.limiter.tab import Tab
 from tidegate.limiter.terms import (
     Computed,
     Limit,
@@ -33,7 +36,6 @@ from tidegate.limiter.wrapping import (
     Args,
     Function,
     Kwargs,
-    guard_async_generator,
     is_async,
     layers,
     limits_on,
@@ -79,7 +81,7 @@ class WebLimiter(BaseLimiter):
     _dispatch: ClassVar[str] = "dispatch"
     """The method through which a class-based view takes every request."""
     _how_to_attach: ClassVar[str] = "pass the app to Limiter(app) or limiter.init_app(app)"
-    _async_runner: ClassVar[Runner] = Runner()
+    _async_runner: ClassVar[Runner] = ASYNC
     _sync_runner: ClassVar[Runner]
     _find_visit: Callable[[], Visit | None]
 
@@ -88,12 +90,14 @@ class WebLimiter(BaseLimiter):
             known = ", ".join(Settings.__annotations__)
             raise TypeError(f"a Limiter has no setting {unknown[0]!r}; the settings are {known}")
         super().__init__(
+            settings.get("storage"),
             settings.get("default_limits", ()),
             settings.get("key_func"),
             settings.get("algorithm", AlgorithmType.TOKEN_BUCKET),
             settings.get("shadow", False),
         )
-        self._chosen = choose_store(settings.get("storage"))
+        self._visits: ContextVar[Visit | None] = ContextVar("tidegate", default=None)
+        self._find_visit = self._visits.get
         self._rules: Rules | None = None
         self._placements = Placements()
         # By identity, as not every endpoint can be hashed. The entry keeps the identities in use.
@@ -243,41 +247,68 @@ class WebLimiter(BaseLimiter):
     def _limits_on(self, part: object, view_class: object) -> tuple[Limit, ...]:
         return limits_on(part, self)
 
+    def _present_tab(self) -> Tab | None:
+        return self._tabs.get() or self._find_visit()
+
+    def _tab_for(self, limits: tuple[Limit, ...], request: Any) -> Tab | None:
+        """None for limits that stand on the endpoint, and so go on the visit's."""
+        if self._visit().is_own(limits, request):
+            return None
+        tab = Tab()
+        tab.outer = self._present_tab()
+        return tab
+
     def _guard(self, function: Function, limits: tuple[Limit, ...], added: str = "") -> Function:
-        """`added` is a keyword argument for the wrapper alone: an error to raise, or None."""
+        """`added` is a keyword argument for the wrapper alone: an error, a tab, or None."""
+        present = self._tabs
+
+        def begin(kwargs: Kwargs) -> tuple[tuple[Limit, ...], Tab | None]:
+            tab = kwargs.pop(added, None) if added else None
+            if isinstance(tab, Exception):
+                raise tab
+            return self._visit().due(limits), tab
 
         async def reach(
-            visit: Visit, due: tuple[Limit, ...], runner: Runner, args: Args, kwargs: Kwargs
-        ) -> None:
+            due: tuple[Limit, ...], tab: Tab | None, runner: Runner, args: Args, kwargs: Kwargs
+        ) -> Tab | None:
             request = self._request_among(args, kwargs)
-            await visit.reach(due, runner, request, visit.is_own(due, request))
+            tab = tab or self._tab_for(due, request)
+            await self._visit().reach(due, runner, request, tab)
+            return tab
 
-        async def admit(args: Args, kwargs: Kwargs) -> None:
-            if added and (error := kwargs.pop(added, None)):
-                raise error
-            visit = self._visit()
-            if due := visit.due(limits):
-                await reach(visit, due, self._async_runner, args, kwargs)
+        async def admit(args: Args, kwargs: Kwargs) -> Tab | None:
+            due, tab = begin(kwargs)
+            return await reach(due, tab, self._async_runner, args, kwargs) if due else tab
 
         async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
             visit = self._find_visit()
             if visit and visit.prepaid == limits and not added:  # as is usual
                 visit.prepaid = ()
-            else:
-                await admit(args, kwargs)
+            elif tab := await admit(args, kwargs):
+                try:
+                    return await within(function(*args, **kwargs), tab, present)
+                finally:
+                    await tab.release(self._async_runner)
             return await function(*args, **kwargs)
 
         # Also for a generator, which must be charged while the response can still be a 429.
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if added and (error := kwargs.pop(added, None)):
-                raise error
-            visit = self._visit()
-            if due := visit.due(limits):
-                run_sync(reach(visit, due, self._sync_runner, args, kwargs))
-            return function(*args, **kwargs)
+            due, tab = begin(kwargs)
+            if due:
+                tab = run_sync(reach(due, tab, self._sync_runner, args, kwargs))
+            if not tab:
+                return function(*args, **kwargs)
+            token, value = present.set(tab), None
+            try:
+                value = function(*args, **kwargs)
+            finally:
+                present.reset(token)
+                if not inspect.isgenerator(value):
+                    run_sync(tab.release(self._sync_runner))
+            return Stream(value, tab, present) if inspect.isgenerator(value) else value
 
         if inspect.isasyncgenfunction(function):
-            return guard_async_generator(function, admit)
+            return guard_async_generator(function, admit, present)
         return async_wrapper if self._is_async(function) else wrapper
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tidegate.adapters.visit import Visit
-from tidegate.limiter.runners import Runner
+from tidegate.core.runners import Runner
 
 
 class EnvironVisit(Visit):

@@ -1,8 +1,11 @@
 """The calls that every algorithm and rule answers."""
 
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+
 from tidegate import _native
 from tidegate._native import AcquireResult
 from tidegate.core.calls import acquire_all, acquire_all_sync, perform, perform_sync
+from tidegate.core.holding import Held, hold_all, hold_all_sync
 from tidegate.core.storage import Storage, as_storage
 from tidegate.core.types import Duration, Key
 
@@ -28,6 +31,7 @@ class Algorithm(_native.Limiter):
         self._name = name or None
         self._remote = self._storage.remote
         super().__init__(self._storage, rule, algorithm, name, generic)
+        self._has_cap = "concurrent" in self._kinds
 
     @property
     def storage(self) -> Storage:
@@ -54,6 +58,21 @@ class Algorithm(_native.Limiter):
     ) -> AcquireResult:
         """The extension's `acquire_sync` comes here with a call that may sleep or do I/O."""
         return acquire_all_sync(((self, key, cost),), block, timeout)
+
+    def hold(
+        self, key: Key, cost: int = 1, block: bool = False, timeout: Duration | None = None
+    ) -> AbstractAsyncContextManager[Held]:
+        """Run an `async with` block under the rule, or raise RateLimitExceeded.
+
+        A cap's permit lasts as long as the block. `timeout` is the longest wait, with `block` or in
+        a leaky bucket's queue.
+        """
+        return hold_all(((self, key, cost),), block, timeout)
+
+    def hold_sync(
+        self, key: Key, cost: int = 1, block: bool = False, timeout: Duration | None = None
+    ) -> AbstractContextManager[Held]:
+        return hold_all_sync(((self, key, cost),), block, timeout)
 
     async def peek(self, key: Key, cost: int = 1) -> AcquireResult:
         """Say whether `acquire` would be allowed, and report the state as it stands."""
@@ -82,7 +101,7 @@ class Algorithm(_native.Limiter):
         """Charge `delta` more units, or refund them if it is negative. Never denies.
 
         `charged_at` is the result of the first charge, or its Unix time. A window limit takes a
-        refund only off the window of that charge.
+        refund only off the window of that charge, and a rolling window needs to be told.
         """
         return await perform(_native.ADJUST, ((self, key, delta),), charged_at)
 

@@ -3,15 +3,18 @@
 from collections.abc import Sequence
 
 from tidegate import _native
-from tidegate._native import AcquireResult
+from tidegate._native import AcquireResult, Permit
 from tidegate.core.types import Duration, Item
 from tidegate.core.waiting import wait, wait_sync
 
 
 async def perform(
-    operation: int, items: Sequence[Item], argument: Duration | AcquireResult | None = None
+    operation: int,
+    items: Sequence[Item],
+    argument: Duration | AcquireResult | None = None,
+    permit: Permit | None = None,
 ) -> AcquireResult:
-    outcome = _native.perform(operation, items, argument)
+    outcome = _native.perform(operation, items, argument, permit)
     if isinstance(outcome, AcquireResult):
         return outcome
     try:
@@ -23,12 +26,19 @@ async def perform(
 
 
 def perform_sync(
-    operation: int, items: Sequence[Item], argument: Duration | AcquireResult | None = None
+    operation: int,
+    items: Sequence[Item],
+    argument: Duration | AcquireResult | None = None,
+    permit: Permit | None = None,
 ) -> AcquireResult:
-    outcome = _native.perform(operation, items, argument)
+    outcome = _native.perform(operation, items, argument, permit)
     if isinstance(outcome, AcquireResult):
         return outcome
-    outcome.storage._carry_sync(outcome)
+    try:
+        outcome.storage._carry_sync(outcome)
+    except BaseException:
+        outcome.close()
+        raise
     return outcome.finish()
 
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from functools import lru_cache, partial
 
-from tidegate._native import AcquireResult, Exchange, Waiter
+from tidegate._native import AcquireResult, Exchange, Permit, Waiter
 from tidegate.core.loops import asyncio_loop, in_trio_thread
 from tidegate.core.types import Duration, Item
 
@@ -17,9 +17,11 @@ from tidegate.core.types import Duration, Item
 _LONGEST_SLEEP = 3600.0
 
 
-def wait_sync(items: Sequence[Item], timeout: Duration | None) -> AcquireResult:
+def wait_sync(
+    items: Sequence[Item], timeout: Duration | None, permit: Permit | None = None
+) -> AcquireResult:
     wakes: queue.SimpleQueue[None] = queue.SimpleQueue()
-    waiter = Waiter(items, timeout, partial(wakes.put, None), None)
+    waiter = Waiter(items, timeout, partial(wakes.put, None), None, permit)
     try:
         while not isinstance(step := waiter.next(), AcquireResult):
             if isinstance(step, Exchange):
@@ -60,11 +62,13 @@ class _Alarm:
             timer.cancel()
 
 
-async def wait(items: Sequence[Item], timeout: Duration | None) -> AcquireResult:
+async def wait(
+    items: Sequence[Item], timeout: Duration | None, permit: Permit | None = None
+) -> AcquireResult:
     if not (loop := asyncio_loop()):
-        return await in_trio_thread(wait_sync, items, timeout)
+        return await in_trio_thread(wait_sync, items, timeout, permit)
     alarm = _Alarm(loop)
-    waiter = Waiter(items, timeout, alarm.wake, loop)
+    waiter = Waiter(items, timeout, alarm.wake, loop, permit)
     call: asyncio.Task[None] | None = None
     try:
         while not isinstance(step := waiter.next(), AcquireResult):

@@ -1,6 +1,6 @@
 """`@limiter.limit(...)` for plain functions, and what the web adapters share with it."""
 
-from tidegate.limiter.errors import RateLimitExceeded, SetupError
+from tidegate.core.errors import RateLimitExceeded, SetupError
 from tidegate.limiter.functions import Limiter
 
 __all__ = ["Limiter", "RateLimitExceeded", "SetupError"]

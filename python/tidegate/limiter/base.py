@@ -1,10 +1,12 @@
 """Declaring limits, naming their state, and looking at it: the same for functions and endpoints."""
 
 import functools
+import sys
 import threading
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from typing import Any, TypeVar, Unpack, cast
 from weakref import WeakKeyDictionary
 
@@ -12,9 +14,13 @@ from tidegate._native import PEEK
 from tidegate.core.abstracts import AcquireResult
 from tidegate.core.algorithms import AlgorithmType
 from tidegate.core.calls import perform, perform_sync
+from tidegate.core.errors import SetupError
+from tidegate.core.holding import check_cost
+from tidegate.core.runners import ASYNC, SYNC, Runner, run_sync
 from tidegate.core.storage import Storage
 from tidegate.core.types import Item, Key
-from tidegate.limiter.stores import Rules
+from tidegate.limiter.stores import Rules, check_store_lasts, choose_store
+from tidegate.limiter.tab import Tab
 from tidegate.limiter.terms import (
     Computed,
     Limit,
@@ -32,6 +38,7 @@ F = TypeVar("F")
 class BaseLimiter(ABC):
     def __init__(
         self,
+        storage: Storage | str | None,
         default_limits: RuleSource | Iterable[RuleSource],
         key_func: Computed[Key | None] | None,
         algorithm: AlgorithmType | str,
@@ -41,6 +48,8 @@ class BaseLimiter(ABC):
         check_flag("shadow", shadow)
         self._inherited = Options(key_func=key_func, algorithm=AlgorithmType(algorithm))
         self._shadow = shadow
+        self._chosen = choose_store(storage)
+        self._tabs: ContextVar[Tab | None] = ContextVar("tidegate", default=None)
         self._lock = threading.Lock()
         self._names: Counter[str] = Counter()
         self._named: dict[str, list[Limit]] = {}
@@ -72,6 +81,33 @@ class BaseLimiter(ABC):
         methods: the HTTP methods to which the limit applies.
         """
         return self._decorator(self._terms(rule, options))
+
+    async def settle(self, cost: int, name: str | None = None) -> None:
+        """Give the present call's true cost, so that the difference is charged or refunded.
+
+        It is for the limits of that `name`, or else for those that were given a `cost`, or else
+        for all but the default limits. It also works from inside a streamed response.
+        """
+        await self._settle(cost, name, ASYNC)
+
+    def settle_sync(self, cost: int, name: str | None = None) -> None:
+        run_sync(self._settle(cost, name, SYNC))
+
+    async def _settle(self, cost: int, name: str | None, runner: Runner) -> None:
+        check_cost(cost)
+        if (tab := self._present_tab()) is None:
+            raise SetupError("settle must be called from inside a call that this limiter limits")
+        if name is None:
+            own = [limit for limit in tab.limits if limit not in self._defaults] or tab.limits
+            await tab.set_cost([each for each in own if each.terms.has_cost] or own, cost, runner)
+            return
+        while not (named := [limit for limit in tab.limits if limit.terms.name == name]):
+            if (tab := tab.outer) is None:
+                raise ValueError(f"the present call has no limit named {name!r}")
+        await tab.set_cost(named, cost, runner)
+
+    def _present_tab(self) -> Tab | None:
+        return self._tabs.get()
 
     async def peek(
         self, target: object, key: Any = None, *, rule: str | None = None
@@ -125,6 +161,10 @@ class BaseLimiter(ABC):
             raise TypeError(f"a limit has no option {unknown[0]!r}; the options are {known}")
         terms = Terms(rule, **(self._inherited | options))
         terms.shadow |= self._shadow
+        terms.has_cost = "cost" in options
+        # A test runner may yet start, and then the first use of the rule decides.
+        if self._chosen is None and "unittest" not in sys.modules:
+            check_store_lasts(terms.rule, terms.kinds)
         if terms.name:
             named = self._named.setdefault(terms.name, [])
             if all(limit.terms != terms for limit in named):

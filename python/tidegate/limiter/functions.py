@@ -5,27 +5,23 @@ from collections.abc import Iterable
 from typing import Any, Never
 
 from tidegate.core.algorithms import AlgorithmType
+from tidegate.core.errors import RateLimitExceeded
+from tidegate.core.runners import ASYNC, SYNC, Runner, run_sync
 from tidegate.core.storage import Storage
 from tidegate.core.types import Key
 from tidegate.limiter.base import BaseLimiter
 from tidegate.limiter.default_store import next_app
-from tidegate.limiter.errors import RateLimitExceeded
 from tidegate.limiter.ledger import Ledger, fitted
-from tidegate.limiter.runners import Runner, SyncRunner, run_sync
-from tidegate.limiter.stores import Rules, choose_store
+from tidegate.limiter.stores import Rules
+from tidegate.limiter.streams import guard_async_generator, guard_generator, within
 from tidegate.limiter.terms import Computed, Limit, Options, RuleSource, Terms
 from tidegate.limiter.wrapping import (
     Args,
     Function,
     Kwargs,
-    guard_async_generator,
-    guard_generator,
     is_async,
     limits_on,
 )
-
-_ASYNC = Runner()
-_SYNC = SyncRunner()
 
 
 class Limiter(BaseLimiter):
@@ -50,8 +46,8 @@ class Limiter(BaseLimiter):
                 "tidegate.Limiter is for plain functions, and takes only keywords: for an app, "
                 "import Limiter from tidegate.adapters.fastapi, .starlette, .flask or .django"
             )
-        super().__init__(default_limits, key_func, algorithm, shadow)
-        self._rules = Rules(choose_store(storage), next_app())
+        super().__init__(storage, default_limits, key_func, algorithm, shadow)
+        self._rules = Rules(self._chosen, next_app())
 
     def _current_rules(self) -> Rules:
         return self._rules
@@ -73,14 +69,20 @@ class Limiter(BaseLimiter):
         for limit in limits:
             limit.terms.check_functions(_required_parameters(function), exact=False)
 
-        async def admit(args: Args, kwargs: Kwargs, runner: Runner = _ASYNC) -> Ledger:
+        present = self._tabs
+
+        async def admit(args: Args, kwargs: Kwargs, runner: Runner = ASYNC) -> Ledger:
             ledger = Ledger()
-            ledger.rules = self._rules
-            await ledger.charge(limits, runner, args, kwargs)
+            ledger.rules, ledger.limits, ledger.outer = self._rules, limits, present.get()
+            try:
+                await ledger.charge(limits, runner, args, kwargs)
+            except BaseException:
+                ledger.abandon()
+                raise
             return ledger
 
         def admit_sync(args: Args, kwargs: Kwargs) -> Ledger:
-            return run_sync(admit(args, kwargs, _SYNC))
+            return run_sync(admit(args, kwargs, SYNC))
 
         def denied_beneath(denial: RateLimitExceeded) -> bool:
             """By a limit of the same stack, with some other decorator in between."""
@@ -89,33 +91,41 @@ class Limiter(BaseLimiter):
         async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
             ledger = await admit(args, kwargs)
             try:
-                value = await function(*args, **kwargs)
+                value = await within(function(*args, **kwargs), ledger, present)
             except RateLimitExceeded as denial:
                 if denied_beneath(denial):
-                    await ledger.undo(_ASYNC)
+                    await ledger.undo(ASYNC)
                 raise
+            finally:
+                if ledger.holding:
+                    await ledger.release(ASYNC)
             if forgives:
-                await ledger.forgive(value, False, _ASYNC)
+                await ledger.forgive(value, False, ASYNC)
             return value
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             ledger = admit_sync(args, kwargs)
+            token = present.set(ledger)
             try:
                 value = function(*args, **kwargs)
             except RateLimitExceeded as denial:
                 if denied_beneath(denial):
-                    run_sync(ledger.undo(_SYNC))
+                    run_sync(ledger.undo(SYNC))
                 raise
+            finally:
+                present.reset(token)
+                if ledger.holding:
+                    run_sync(ledger.release(SYNC))
             if forgives:
-                run_sync(ledger.forgive(value, False, _SYNC))
+                run_sync(ledger.forgive(value, False, SYNC))
             return value
 
         if inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function):
             if forgives:
                 raise TypeError("only_failures cannot judge a generator, which has no one outcome")
             if inspect.isgeneratorfunction(function):
-                return guard_generator(function, admit_sync)
-            return guard_async_generator(function, admit)
+                return guard_generator(function, admit_sync, present)
+            return guard_async_generator(function, admit, present)
         return async_wrapper if is_async(function) else wrapper
 
 

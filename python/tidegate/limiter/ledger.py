@@ -1,4 +1,4 @@
-"""What one call or request has been charged."""
+"""Charging one call or request to its limits."""
 
 import hashlib
 import logging
@@ -7,12 +7,14 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-from tidegate._native import ACQUIRE, ADJUST, BOOK, MAX_KEY
+from tidegate._native import ACQUIRE, BOOK, MAX_KEY, PREFLIGHT
 from tidegate.core.abstracts import AcquireResult, Algorithm
+from tidegate.core.errors import RateLimitExceeded
+from tidegate.core.holding import WAIT
+from tidegate.core.runners import Runner
 from tidegate.core.types import Item, Key
-from tidegate.limiter.errors import RateLimitExceeded
-from tidegate.limiter.runners import Runner
 from tidegate.limiter.stores import Rules
+from tidegate.limiter.tab import Payment, Tab
 from tidegate.limiter.terms import Limit
 
 logger = logging.getLogger("tidegate")
@@ -27,19 +29,16 @@ def fitted(key: Key) -> Key:
     return key
 
 
-class Ledger:
+class Ledger(Tab):
     """Limits that are charged together go to the store as one call, which is all or nothing.
 
-    Where that takes several calls, the ledger remembers the earlier ones so as to refund them.
+    Where that takes several calls, a later denial refunds the earlier ones.
     """
 
     default_timeout: ClassVar[float] = math.inf
 
-    # Defaults live on the class, which keeps a ledger cheap to make.
-    paid: tuple[tuple[AcquireResult, dict[Limit, Item]], ...] = ()
     denial: RateLimitExceeded | None = None
-    waited = 0.0
-    forgives = observes = False
+    forgives = observes = as_preflight = False
 
     rules: Rules
 
@@ -85,12 +84,13 @@ class Ledger:
         runner: Runner,
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
-        keep: int = 0,
+        tab: Tab | None = None,
     ) -> None:
-        """Return once the call may start, or raise RateLimitExceeded.
+        """Return once the call may start, or refund the whole tab and raise RateLimitExceeded.
 
-        A denial refunds all but the first `keep` entries of `paid`.
+        A `tab` other than the ledger's own is for a call within this one.
         """
+        tab = tab or self
         prompt: dict[Limit, Item] = {}
         blocking: dict[Limit, Item] = {}
         shadow: list[Limit] = []
@@ -100,86 +100,68 @@ class Ledger:
             if limit.terms.shadow:
                 shadow.append(limit)
             elif item := await self.price(limit, runner, args, kwargs):
-                (blocking if limit.terms.block else prompt)[limit] = item
+                (blocking if limit.terms.block and not self.as_preflight else prompt)[limit] = item
 
-        before = len(self.paid)
+        before = len(tab.paid)
         try:
             if prompt:
-                await self.take(prompt, False, self._patience(prompt), runner)
+                await self.take(prompt, self._operation(), self._patience(prompt, tab), runner, tab)
             if blocking:
-                await self.take(blocking, True, self._patience(blocking), runner)
+                await self.take(blocking, WAIT, self._patience(blocking, tab), runner, tab)
         except RateLimitExceeded:
-            await self.undo(runner, keep)
+            await tab.undo(runner)
             raise
         except BaseException:
             # A caller who gives up waiting has not used the limits that let it through. A place in
             # a leaky bucket's queue lapses instead: a refund would give two calls the same turn.
-            if len(self.paid) > before and not self.paid[before][0].delay:
-                await self.undo(runner, before)
+            if len(tab.paid) > before and not tab.paid[before].result.delay:
+                await tab.undo(runner, before)
             raise
         if shadow:
             try:
                 priced = {each: await self.price(each, runner, args, kwargs) for each in shadow}
                 if charges := {limit: item for limit, item in priced.items() if item}:
-                    await self._observe(charges, runner)
+                    await self._observe(charges, runner, tab)
             except Exception:  # a trial must not be what fails the call
                 logger.exception("shadow limit %s would have failed %s", shadow[0].name, self.who())
 
-    def _patience(self, charges: dict[Limit, Item]) -> float | None:
+    def _operation(self) -> int:
+        return PREFLIGHT if self.as_preflight else ACQUIRE
+
+    def _patience(self, charges: dict[Limit, Item], tab: Tab) -> float | None:
         """How much longer the call may be held. None is as long as it takes."""
         timeouts = [limit.timeout for limit in charges if limit.timeout is not None]
         timeout = min(timeouts) if timeouts else self.default_timeout
-        return None if timeout == math.inf else max(0.0, timeout - self.waited)
+        return None if timeout == math.inf else max(0.0, timeout - tab.waited)
 
     async def take(
-        self, charges: dict[Limit, Item], block: bool, patience: float | None, runner: Runner
+        self,
+        charges: dict[Limit, Item],
+        operation: int,
+        patience: float | None,
+        runner: Runner,
+        tab: Tab,
     ) -> None:
-        items = tuple(charges.values())
-        if block:
-            began = time.monotonic()
-            result = await runner.wait(items, patience)
-            self.waited += time.monotonic() - began
-        else:
-            result = await runner.perform(ACQUIRE, items, patience)
-        if not result:
-            raise self.deny(result)
-        self.paid += ((result, charges),)
-        if result.delay:
-            self.waited += result.delay
-            await runner.sleep(result.delay)
+        payment = Payment(charges)
+        began = time.monotonic() if operation == WAIT else 0.0
+        if not await payment._take(operation, patience, runner):
+            raise self.deny(payment.result)
+        tab.add(payment)
+        if operation == WAIT:
+            tab.waited += time.monotonic() - began
+        if delay := payment.result.delay:
+            tab.waited += delay
+            await runner.sleep(delay)
 
-    async def _observe(self, charges: dict[Limit, Item], runner: Runner) -> None:
+    async def _observe(self, charges: dict[Limit, Item], runner: Runner, tab: Tab) -> None:
         self.observes = True
-        books = [limit.terms.block for limit in charges] == [True]
-        items = tuple(charges.values())
-        result = await runner.perform(BOOK if books else ACQUIRE, items, self._patience(charges))
-        if result:
-            self.paid += ((result, charges),)
+        books = [limit.terms.block for limit in charges] == [True] and not self.as_preflight
+        payment = Payment(charges)
+        if await payment._take(
+            BOOK if books else self._operation(), self._patience(charges, tab), runner
+        ):
+            tab.add(payment)
         else:
-            denied = {figures.name for figures in result.limits if figures.denied}
+            denied = {figures.name for figures in payment.result.limits if figures.denied}
             names = sorted({limit.name for limit in charges if limit.policy in denied})
             logger.warning("shadow limit %s would have denied %s", ", ".join(names), self.who())
-
-    async def undo(self, runner: Runner, keep: int = 0) -> None:
-        undone, self.paid = self.paid[keep:], self.paid[:keep]
-        for result, charges in undone:
-            await _refund([*charges.values()], result, runner)
-
-    async def forgive(self, outcome: Any, failed: bool, runner: Runner) -> None:
-        """Refund the limits that count only failures, unless `outcome` is one.
-
-        `failed` says whether it is, for the limits that bring no test of their own.
-        """
-        for result, charges in self.paid:
-            succeeded = [
-                item
-                for limit, item in charges.items()
-                if (test := limit.terms.only_failures)
-                and not (await runner.call(test, (outcome,), {}) if callable(test) else failed)
-            ]
-            if succeeded:
-                await _refund(succeeded, result, runner)
-
-
-async def _refund(items: list[Item], result: AcquireResult, runner: Runner) -> None:
-    await runner.perform(ADJUST, [(rule, key, -cost) for rule, key, cost in items], result)

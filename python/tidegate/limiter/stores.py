@@ -11,8 +11,9 @@ from typing import ClassVar, TypeAlias
 from weakref import WeakSet
 
 from tidegate.core.abstracts import Algorithm
+from tidegate.core.errors import SetupError
 from tidegate.core.storage import Storage, as_storage
-from tidegate.limiter.default_store import App, is_under_unittest, open_default
+from tidegate.limiter.default_store import App, is_under_test, is_under_unittest, open_default
 from tidegate.limiter.terms import Limit
 
 _CACHED_RULES = 4096
@@ -26,6 +27,16 @@ def choose_store(storage: Storage | str | None) -> Storage | str | None:
     if storage is not None and not isinstance(storage, Storage | str):
         raise TypeError(f"storage must be a Storage or a URL, not {type(storage).__name__}")
     return (os.environ.get("TIDEGATE_STORE") or None) if storage is None else storage
+
+
+def check_store_lasts(rule: object, kinds: tuple[str, ...]) -> None:
+    """For a rule on the default store."""
+    if "calendar" in kinds and not (Rules._stand_in or is_under_test()):
+        raise SetupError(
+            f"{rule!r} has a calendar quota, which a restart would erase from the default store: "
+            "name a store with storage= or TIDEGATE_STORE, such as shared:///var/lib/app/limits "
+            "or redis://localhost"
+        )
 
 
 class Rules:
@@ -87,7 +98,10 @@ class Rules:
         return storage, f"{storage.url}, for {covered}"
 
     def _open_rule(self, name: str, text: str, algorithm: str, generic: bool) -> Algorithm:
-        return Algorithm(self.storage, text, algorithm, name, generic)
+        rule = Algorithm(self.storage, text, algorithm, name, generic)
+        if self.chosen is None:
+            check_store_lasts(text, rule._kinds)
+        return rule
 
 
 def _is_memory(storage: Storage) -> bool:

@@ -5,12 +5,12 @@ import hashlib
 import inspect
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http import HTTPMethod
 from typing import Any, TypeAlias, TypedDict, TypeVar
 
-from tidegate._native import check_timeout
-from tidegate.core.algorithms import AlgorithmType, check_rule
+from tidegate._native import check_timeout, kinds_in_rule
+from tidegate.core.algorithms import AlgorithmType
 from tidegate.core.types import Duration, Key
 
 T = TypeVar("T")
@@ -51,10 +51,13 @@ class Terms:
     only_failures: bool | Callable[[Any], bool] = False
     methods: Collection[str] | None = None
     per_message: bool = False
+    has_cost: bool = field(default=False, compare=False)
+    kinds: tuple[str, ...] = field(default=(), compare=False)
+    """Of the limits in the rule, unless that is a function."""
 
     def __post_init__(self) -> None:
         if isinstance(self.rule, str):
-            check_rule(self.rule, self.algorithm)
+            self.kinds = kinds_in_rule(self.rule, self.algorithm)
         elif callable(self.rule):
             AlgorithmType(self.algorithm)
         else:

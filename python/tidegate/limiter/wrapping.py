@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 from tidegate.limiter.terms import Limit
@@ -67,37 +67,3 @@ def name_of(thing: Any) -> str:
         path = thing.__name__  # a generated function or class that was renamed
     module = "__main__" if thing.__module__ == "__mp_main__" else thing.__module__
     return f"{module}.{path}"
-
-
-def guard_generator(function: Function, admit: Callable[[Args, Kwargs], object]) -> Function:
-    def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        admit(args, kwargs)
-        return (yield from function(*args, **kwargs))
-
-    return wrapper
-
-
-def guard_async_generator(
-    function: Function, admit: Callable[[Args, Kwargs], Coroutine[Any, Any, object]]
-) -> Function:
-    async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        await admit(args, kwargs)
-        # What `yield from` does for a sync generator.
-        inner = function(*args, **kwargs)
-        step = inner.asend(None)
-        while True:
-            try:
-                value = await step
-            except StopAsyncIteration:
-                return
-            try:
-                sent = yield value
-            except GeneratorExit:
-                await inner.aclose()
-                raise
-            except BaseException as error:
-                step = inner.athrow(error)
-            else:
-                step = inner.asend(sent)
-
-    return wrapper

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal
 from urllib.parse import quote
 
 from tidegate import _native
+from tidegate.core.carrier.renewals import Renewable
 from tidegate.core.carrier.settings import Accesses, describe_client, describe_endpoint
 from tidegate.core.loops import asyncio_loop, in_trio_thread
 from tidegate.core.storage.base import Clock, Storage
@@ -68,7 +69,7 @@ class RedisStorage(Storage):
                 "a Redis store needs hiredis, which tidegate's `redis` extra installs",
                 name="hiredis",
             ) from error
-        return Carriers(self._accesses, self._endpoint["connect_timeout"])
+        return Carriers(self._accesses, self._endpoint["connect_timeout"], self._permit_ttl)
 
     def with_fallback(self, fallback: Storage) -> Storage:
         url, client, clock, isolated = self._opened_with
@@ -91,6 +92,9 @@ class RedisStorage(Storage):
         if self._carriers.pid == os.getpid():
             self._carriers.backlog.tend(self)
 
+    def _keep(self, permit: Renewable) -> None:
+        self._carriers.renewals.add(permit)
+
     def _carry_sync(self, exchange: _native.Exchange, wait_to_connect: bool = False) -> None:
         self._set_out().threads.carry(exchange, wait_to_connect)
 
@@ -102,7 +106,7 @@ class RedisStorage(Storage):
 
     def _greeting(self) -> _native.Exchange:
         limiter = _native.Limiter(self, "1/second", "token_bucket", None)
-        exchange = _native.perform(_native.PEEK, ((limiter, "", 1),), None)
+        exchange = _native.perform(_native.PEEK, ((limiter, "", 1),), None, None)
         assert isinstance(exchange, _native.Exchange)
         return exchange
 

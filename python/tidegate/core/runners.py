@@ -72,6 +72,10 @@ class SyncRunner(Runner):
         return self._run_async(finish)
 
 
+ASYNC = Runner()
+SYNC = SyncRunner()
+
+
 def run_sync(work: Coroutine[Any, Any, T]) -> T:
     """Run to its end a coroutine that awaits only a SyncRunner."""
     try:
