@@ -10,8 +10,9 @@ add_subdirectory(replay)
 add_subdirectory(server)
 
 add_library(tidegate_shell OBJECT
-            cli/main.c cli/default_store.c cli/report.c cli/target.c cli/wait.c
-            cli/acquire.c cli/pace.c cli/pause.c cli/peek.c cli/reset.c cli/run.c cli/stats.c)
+            cli/main.c cli/child.c cli/default_store.c cli/report.c cli/target.c cli/wait.c
+            cli/acquire.c cli/adjust.c cli/pace.c cli/pause.c cli/peek.c cli/reset.c cli/run.c
+            cli/stats.c)
 target_link_libraries(tidegate_shell PUBLIC tidegate_common)
 
 add_executable(tidegate_full cli/full.c cli/configured.c cli/check_config.c cli/replay.c cli/serve.c)

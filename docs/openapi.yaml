@@ -16,6 +16,26 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Result"}
         default: {$ref: "#/components/responses/Problem"}
+  /v1/renew:
+    post:
+      operationId: renew
+      summary: Keep a permit from lapsing
+      description: Call it every third of `permit_ttl`. A permit that had lapsed counts again.
+      security: [{}, {token: []}]
+      requestBody: {$ref: "#/components/requestBodies/Permit"}
+      responses:
+        "200": {$ref: "#/components/responses/Permit"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/release:
+    post:
+      operationId: release
+      summary: Free a permit
+      description: Releasing twice or late frees nobody else's.
+      security: [{}, {token: []}]
+      requestBody: {$ref: "#/components/requestBodies/Permit"}
+      responses:
+        "200": {$ref: "#/components/responses/Permit"}
+        default: {$ref: "#/components/responses/Problem"}
   /v1/peek:
     post:
       operationId: peek
@@ -78,7 +98,7 @@ paths:
     post:
       operationId: pause
       summary: Let nothing through for a while
-      description: The rule must have a token_bucket, leaky_bucket or gcra limit.
+      description: The rule must have a bucket, gcra, a rolling window or a ban.
       security: [{token: []}]
       requestBody:
         required: true
@@ -162,7 +182,32 @@ components:
               key: {$ref: "#/components/schemas/Key"}
               cost: {type: integer, format: int64, minimum: 0, default: 1}
           example: {rule: api, key: customer-7, cost: 5}
+    Permit:
+      required: true
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            required: [permit]
+            properties:
+              rule: {$ref: "#/components/schemas/Rule"}
+              key: {$ref: "#/components/schemas/Key"}
+              permit: {$ref: "#/components/schemas/Permit"}
+          example: {rule: jobs, key: customer-7, permit: 5f0c2e7d9a41b386}
   responses:
+    Permit:
+      description: Done. After `renew`, it repeats the permit.
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            required: [degraded]
+            properties:
+              degraded: {type: boolean, description: Redis is out of reach.}
+              permit: {$ref: "#/components/schemas/Permit"}
+              permit_ttl: {type: number, format: double}
     Result:
       description: The result, whether allowed or not.
       content:
@@ -182,11 +227,16 @@ components:
     Key:
       type: string
       description: Up to 64 KiB. Required unless the rule's key is global.
+    Permit:
+      type: string
+      pattern: "^[0-9a-f]{16}$"
+      description: A place under a rule's cap. An allowed acquire gives it.
     Result:
       type: object
       additionalProperties: false
       required:
-        [allowed, limit, remaining, retry_after, reset_after, delay, charged_at, degraded, shadow_denied]
+        [allowed, limit, remaining, retry_after, reset_after, delay, charged_at, degraded, banned,
+         shadow_denied]
       properties:
         allowed: {type: boolean}
         limit: {type: integer, format: int64, description: The count of the tightest limit.}
@@ -202,6 +252,9 @@ components:
         delay: {type: number, format: double, description: Seconds to wait before the work.}
         charged_at: {type: number, format: double, description: "Unix seconds, for adjust."}
         degraded: {type: boolean, description: The outage policy decided.}
+        banned: {type: boolean, description: The key is under a ban.}
+        permit: {$ref: "#/components/schemas/Permit"}
+        permit_ttl: {type: number, format: double, description: Seconds until the permit lapses.}
         shadow_denied: {type: boolean, description: A shadow rule would have denied this.}
     Problem:
       type: object

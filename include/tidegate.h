@@ -364,7 +364,8 @@ TIDEGATE_API tidegate_status tidegate_wait_all(const tidegate_item *items, size_
 /* A place under each cap of a call. All zeros is none. Keep one copy, which a forked child neither
  * holds nor releases. A local store frees the permits of a process that has died. */
 typedef struct tidegate_permit {
-  /* On Redis, a permit that has only this set stands for the same one in any process. */
+  /* A permit that has only this set stands for the same one in any process on Redis. To a local
+   * store it is one that has lapsed, which renewing takes again. */
   uint64_t id;
   uint64_t opaque[7];
 } tidegate_permit;
@@ -436,6 +437,7 @@ typedef struct tidegate_call {
   tidegate_permit *permit;   /* written by ACQUIRE unless NULL, and used by RELEASE and RENEW */
   bool no_strike;            /* a denial does not count towards a ban */
   bool no_permit;            /* caps are left out */
+  bool lets_lapse; /* a RELEASE does not tell Redis, since another process may be renewing it */
 } tidegate_call;
 
 TIDEGATE_API tidegate_status tidegate_perform(const tidegate_call *call, tidegate_result *result,

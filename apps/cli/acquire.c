@@ -36,7 +36,8 @@ int cli_acquire(int argc, char **argv) {
     return cli_call_once(&target, (tidegate_call){.operation = TIDEGATE_ACQUIRE}, "allowed", style);
 
   tidegate_result result;
-  bool decided = cli_target_open(&target) && cli_wait(&target, timeout, !style.quiet, &result);
+  bool decided =
+      cli_target_open(&target) && cli_wait(&target, timeout, !style.quiet, NULL, &result);
   cli_target_close(&target);
   return decided ? cli_report("allowed", &result, style) : APP_ERROR;
 }

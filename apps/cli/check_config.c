@@ -40,6 +40,8 @@ static void print_rule(const config_rule *rule) {
   print_list(", path ", &rule->paths);
   for (size_t i = 0; i < rule->header_count; i++)
     printf(", header %s", rule->headers[i].name);
+  if (rule->never_matches)
+    printf(", only by name");
   if (rule->override_count > 0)
     printf(", %zu override%s", rule->override_count, rule->override_count == 1 ? "" : "s");
   puts(rule->shadow ? ", shadow" : "");
@@ -56,7 +58,8 @@ int cli_check_config(int argc, char **argv) {
   config *settings = config_read(path, &error);
   if (!settings)
     return app_error("%s", error.message);
-  bool valid = config_check_store(settings, path, &error);
+  bool valid =
+      config_check_for_server(settings, path, &error) && config_check_store(settings, path, &error);
   for (size_t i = 0; valid && i < settings->rule_count; i++)
     print_rule(&settings->rules[i]);
   config_free(settings);

@@ -6,6 +6,7 @@
 int cli_acquire(int argc, char **argv);
 int cli_peek(int argc, char **argv);
 int cli_reset(int argc, char **argv);
+int cli_adjust(int argc, char **argv);
 int cli_pause(int argc, char **argv);
 int cli_stats(int argc, char **argv);
 int cli_run(int argc, char **argv);

@@ -19,6 +19,7 @@ static const struct command {
     {"pace", cli_pace, "copy lines from input to output at a rate"},
     {"peek", cli_peek, "show a key's allowance"},
     {"reset", cli_reset, "give a key its whole allowance back"},
+    {"adjust", cli_adjust, "charge or refund a cost that was known only afterwards"},
     {"pause", cli_pause, "let nothing through on a key for a time"},
     {"stats", cli_stats, "show how full a store is"},
     {"replay", cli_replay, "show what a rule would have done to logged traffic"},

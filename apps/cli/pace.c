@@ -70,7 +70,7 @@ static int read_more(lines *input) {
 /* Under on_failure=deny an outage holds the lines back, and loses none. */
 static int wait_and_pass_line(const cli_target *target, lines *input) {
   tidegate_result result;
-  while (cli_wait(target, TIDEGATE_FOREVER, false, &result)) {
+  while (cli_wait(target, TIDEGATE_FOREVER, false, NULL, &result)) {
     if (result.allowed)
       return write_up_to(input, line_end(input, input->start));
     if (!result.degraded || result.retry_after == TIDEGATE_NEVER) {

@@ -18,7 +18,8 @@ static const char help[] =
     "hit. A FILE may be gzipped, and - is standard input. It may be:\n"
     "  - an access log in the Common or Combined format of Apache and nginx\n"
     "  - a JSON access log of Caddy or Traefik\n"
-    "  - a CSV trace with the columns time and key, and optionally cost and timeout\n"
+    "  - a CSV trace with the columns time and key, and optionally cost, timeout\n"
+    "    and duration\n"
     "\n"
     "Options:\n"
     "  --limit RULE    the limit on each client, such as 10/minute\n"
@@ -32,7 +33,7 @@ static const char help[] =
     "Examples:\n"
     "  tidegate replay access.log --limit 10/minute --compare\n"
     "  tidegate replay access.log* --limit '5/second; 1000/hour' --html report.html\n"
-    "  grep 'POST /login' access.log | tidegate replay - --limit 5/minute\n"
+    "  grep 'POST /login' access.log | tidegate replay - --limit '5/15min rolling_window'\n"
     "  tidegate replay calls.csv --limit '60/minute gcra' --decisions > decided.csv\n"
     "  tidegate replay access.log --config limits.yaml\n";
 
@@ -108,8 +109,7 @@ static int replay(const arguments *given, replay_traffic *traffic) {
     read = replay_input_read_path(&input, given->paths[i]);
 
   int status = APP_ERROR;
-  if (read) {
-    replay_traffic_finish(traffic, input.tick, &notes);
+  if (read && replay_traffic_finish(traffic, input.tick, &notes)) {
     replay_report report;
     replay_report_start(&report, traffic, given->compare);
     report.unreadable = input.unreadable;

@@ -11,7 +11,7 @@ static const char help[] =
     "\n"
     "Options:\n" CLI_TARGET_HELP CLI_STYLE_HELP "\n"
     "Examples:\n"
-    "  tidegate reset alice --limit 5/minute --name login --store shared://app\n"
+    "  tidegate reset alice --limit 100/hour --name api --store shared://app\n"
     "  tidegate reset 203.0.113.7 --config limits.yaml --rule login\n";
 
 int cli_reset(int argc, char **argv) {
@@ -33,5 +33,7 @@ int cli_reset(int argc, char **argv) {
   cli_target_close(&target);
   if (!done)
     return APP_ERROR;
-  return cli_report(before.reset_after ? "reset" : "nothing to reset", &after, style);
+  return cli_report(before.reset_after || before.remaining < after.remaining ? "reset"
+                                                                             : "nothing to reset",
+                    &after, style);
 }

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "cli/child.h"
 #include "cli/commands.h"
 #include "cli/report.h"
 #include "cli/wait.h"
@@ -20,14 +21,16 @@ static const char help[] =
     "\n"
     "Waits for a turn on KEY, then becomes COMMAND, with no shell between. The exit status is\n"
     "the command's, or 124 if denied, 125 on error, 126 if the command cannot be run, 127 if it\n"
-    "is not found.\n"
+    "is not found. Under a cap, the permit lasts until the command ends.\n"
     "\n"
     "Options:\n" CLI_TARGET_HELP "  --cost N       how many units to take (default 1)\n"
     "  --timeout D    be denied unless the turn is within D, such as 30s or 2m\n"
+    "  --refund-on-failure  give the units back unless the command exits with 0\n"
     "  --quiet        print only errors\n"
     "\n"
     "Examples:\n"
     "  xargs -P8 -n1 tidegate run github --limit '5000/hour gcra' -- curl -sO < urls.txt\n"
+    "  tidegate run encode --limit '3 concurrent' -- ffmpeg -i in.mov out.mp4\n"
     "  tidegate run backup --limit '1/day fixed_window' --timeout 0 --quiet -- ./backup.sh\n";
 
 /* These give 0, or the errno with which execvp is sure to fail. */
@@ -74,39 +77,82 @@ static char **find_command(const app_operands *operands) {
   return NULL;
 }
 
+typedef struct job {
+  cli_target target;
+  char **command;
+  tidegate_permit permit;
+  tidegate_result result;
+} job;
+
+static int become(void *context) {
+  char **command = ((job *)context)->command;
+  execvp(command[0], command);
+  return refuse_command(command[0], errno);
+}
+
+static void perform(job *self, tidegate_operation operation) {
+  tidegate_call call = {
+      .operation = operation, .permit = &self->permit, .charged_at = self->result.charged_at};
+  cli_target_perform(&self->target, call, &(tidegate_result){0});
+}
+
+static void renew(void *context) {
+  tidegate_store_tend(((job *)context)->target.store);
+  perform(context, TIDEGATE_RENEW);
+}
+
+/* Returns the command's wait status, or -1 after printing an error. */
+static int see_through(job *self, bool refunds) {
+  int64_t interval = tidegate_store_permit_ttl(self->target.store) / 3;
+  int status = cli_child_run(&(cli_child){become, renew, self, interval});
+  if (status < 0)
+    app_say("cannot start a process: %s", strerror(errno));
+  tidegate_store_tend(self->target.store);
+  if (status < 0 || (refunds && status != 0)) {
+    self->target.item.cost *= -1;
+    perform(self, TIDEGATE_ADJUST);
+    self->target.item.cost = 0;
+  }
+  perform(self, TIDEGATE_RELEASE);
+  return status;
+}
+
 int cli_run(int argc, char **argv) {
-  cli_target target = {0};
+  job self = {0};
   const char *timeout_text = NULL;
-  bool quiet = false;
-  const app_option options[] = {CLI_TARGET_OPTIONS(target),
-                                {"cost", .value = &target.cost},
-                                {"timeout", .value = &timeout_text},
-                                {"quiet", .flag = &quiet},
-                                {0}};
+  bool quiet = false, refunds = false;
+  const app_option options[] = {
+      CLI_TARGET_OPTIONS(self.target),     {"cost", .value = &self.target.cost},
+      {"timeout", .value = &timeout_text}, {"refund-on-failure", .flag = &refunds},
+      {"quiet", .flag = &quiet},           {0}};
   app_operands operands;
   if (!app_parse(argc, argv, options, help, &operands))
     return operands.status == APP_DONE ? APP_DONE : RUN_FAILED;
-  char **command = find_command(&operands);
+  char **command = self.command = find_command(&operands);
   int64_t timeout = TIDEGATE_FOREVER;
   if (!command || (timeout_text && !app_read_duration("--timeout", timeout_text, &timeout)))
     return RUN_FAILED;
-  target.key = operands.items[0];
+  self.target.key = operands.items[0];
 
   /* A mistyped command should cost neither the wait nor the units. */
   int fault = command_fault(command[0]);
   if (fault)
     return refuse_command(command[0], fault);
 
-  tidegate_result result;
-  bool decided = cli_target_open(&target) && cli_wait(&target, timeout, !quiet, &result);
-  cli_target_close(&target);
-  if (!decided)
-    return RUN_FAILED;
-  if (!result.allowed) {
-    if (!quiet)
-      app_say("%s", cli_denial_words(&result).text);
-    return RUN_DENIED;
+  int status = RUN_FAILED, wait_status = -1;
+  if (cli_target_open(&self.target) &&
+      cli_wait(&self.target, timeout, !quiet, &self.permit, &self.result)) {
+    if (!self.result.allowed) {
+      if (!quiet)
+        app_say("%s", cli_denial_words(&self.result).text);
+      status = RUN_DENIED;
+    } else if (self.permit.id || refunds) {
+      wait_status = see_through(&self, refunds);
+    } else {
+      cli_target_close(&self.target);
+      return become(&self);
+    }
   }
-  execvp(command[0], command);
-  return refuse_command(command[0], errno);
+  cli_target_close(&self.target);
+  return wait_status < 0 ? status : cli_child_imitate(wait_status);
 }

@@ -96,6 +96,13 @@ bool cli_target_open(cli_target *target) {
   return target->key ? open_limit(target) : open_chosen_store(target);
 }
 
+void cli_say_failure(const tidegate_error *error) {
+  app_say("%s%s", error->message,
+          error->status == TIDEGATE_ERR_PERMIT   ? ": use 'tidegate run'"
+          : error->status == TIDEGATE_ERR_REFUND ? ": give --charged-at"
+                                                 : "");
+}
+
 bool cli_target_perform(const cli_target *target, tidegate_call call, tidegate_result *result) {
   call.size = sizeof call;
   if (!call.items) {
@@ -104,8 +111,10 @@ bool cli_target_perform(const cli_target *target, tidegate_call call, tidegate_r
   }
   tidegate_error error;
   bool done = tidegate_perform(&call, result, &error) == TIDEGATE_OK;
-  if (!done || outage.message[0])
-    app_say("%s", done ? outage.message : error.message);
+  if (!done)
+    cli_say_failure(&error);
+  else if (outage.message[0])
+    app_say("%s", outage.message);
   outage.message[0] = '\0';
   return done;
 }

@@ -44,6 +44,8 @@ bool cli_target_open_configured(cli_target *target);
 /* Carries out `call` on the target's item, unless it has items of its own. */
 bool cli_target_perform(const cli_target *target, tidegate_call call, tidegate_result *result);
 
+void cli_say_failure(const tidegate_error *error);
+
 void cli_target_close(cli_target *target);
 
 /* Opens the target, carries out `call`, reports as cli_report does, and closes the target. */

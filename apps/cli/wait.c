@@ -56,7 +56,7 @@ static double turns_in(const cli_target *target, double span) {
   const tidegate_rule *rule = tidegate_limiter_rule(target->item.limiter);
   double rate = INFINITY;
   for (const tidegate_limit *limit = rule->limits; limit < rule->limits + rule->count; limit++)
-    if ((double)limit->count / (double)limit->window < rate)
+    if (limit->algorithm < TIDEGATE_CAP && (double)limit->count / (double)limit->window < rate)
       rate = (double)limit->count / (double)limit->window;
   return span * rate / (double)target->item.cost;
 }
@@ -122,14 +122,15 @@ static void never_woken(void *context) {
   (void)context;
 }
 
-bool cli_wait(const cli_target *target, int64_t timeout, bool announce, tidegate_result *result) {
+bool cli_wait(const cli_target *target, int64_t timeout, bool announce, tidegate_permit *permit,
+              tidegate_result *result) {
   tidegate_waiter_options options = {
-      .size = sizeof options, .timeout = timeout, .wake = never_woken};
+      .size = sizeof options, .timeout = timeout, .wake = never_woken, .permit = permit};
   tidegate_error error;
   tidegate_waiter *waiter =
       tidegate_waiter_open(&target->item, 1, &options, tidegate_steady_now(), &error);
   if (!waiter) {
-    app_say("%s", error.message);
+    cli_say_failure(&error);
     return false;
   }
 
@@ -141,6 +142,12 @@ bool cli_wait(const cli_target *target, int64_t timeout, bool announce, tidegate
   sigprocmask(SIG_BLOCK, &ending, &mask);
   bool answered = drive(target, waiter, &mask, announce, result);
   tidegate_waiter_close(waiter);
+  if (permit && permit->id) {
+    doze_catching_signals(0, &mask);
+    if (caught)
+      cli_target_perform(target, (tidegate_call){.operation = TIDEGATE_RELEASE, .permit = permit},
+                         result);
+  }
   sigprocmask(SIG_SETMASK, &mask, NULL);
 
   if (caught) {

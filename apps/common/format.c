@@ -17,6 +17,14 @@ app_word app_seconds(int64_t microseconds, const char *never) {
   return word;
 }
 
+bool app_microseconds(double seconds, int64_t *microseconds) {
+  if (!(seconds >= 0 && seconds <= 1e11))
+    return false;
+  int64_t whole = (int64_t)seconds;
+  *microseconds = whole * TIDEGATE_SECOND + (int64_t)((seconds - (double)whole) * 1e6 + 0.5);
+  return true;
+}
+
 app_word app_duration(int64_t microseconds) {
   static const struct {
     int64_t length;
@@ -40,10 +48,11 @@ app_members app_result_members(const tidegate_result *result) {
   app_members members;
   snprintf(members.text, sizeof members.text,
            "\"allowed\":%s,\"remaining\":%" PRId64 ",\"retry_after\":%s,\"reset_after\":%s,"
-           "\"delay\":%s,\"limit\":%" PRId64 ",\"degraded\":%s",
+           "\"delay\":%s,\"limit\":%" PRId64 ",\"degraded\":%s,\"banned\":%s,\"charged_at\":%s",
            result->allowed ? "true" : "false", result->remaining,
            app_seconds(result->retry_after, "null").text,
            app_seconds(result->reset_after, "null").text, app_seconds(result->delay, "null").text,
-           result->limit, result->degraded ? "true" : "false");
+           result->limit, result->degraded ? "true" : "false", result->banned ? "true" : "false",
+           app_seconds(result->charged_at, "null").text);
   return members;
 }

@@ -15,6 +15,9 @@ typedef struct app_word {
 /* Exact decimal seconds, which a double is not, or `never` for TIDEGATE_NEVER. */
 app_word app_seconds(int64_t microseconds, const char *never);
 
+/* False unless they are from 0 to past every bound of the library. */
+bool app_microseconds(double seconds, int64_t *microseconds);
+
 /* Such as "0.6s" or "1h5m", rounded up to the millisecond. The options read it back. */
 app_word app_duration(int64_t microseconds);
 

@@ -1,6 +1,7 @@
 #include "common/options.h"
 
 #include <assert.h>
+#include <ctype.h>
 #include <errno.h>
 #include <getopt.h>
 #include <inttypes.h>
@@ -45,6 +46,14 @@ static int set_option(const app_option *option, const char *value) {
   return APP_DONE;
 }
 
+/* "-" yields operands in their place, whatever POSIXLY_CORRECT says. ":" silences getopt. */
+static int next_argument(int argc, char **argv, const struct option *table) {
+  if (optind >= argc || argv[optind][0] != '-' || !isdigit((unsigned char)argv[optind][1]))
+    return getopt_long(argc, argv, "-:h", table, NULL);
+  optarg = argv[optind++]; /* a negative number */
+  return OPERAND;
+}
+
 bool app_parse(int argc, char **argv, const app_option *options, const char *help,
                app_operands *operands) {
   struct option table[APP_MAX_OPTIONS + 2] = {{"help", no_argument, NULL, 'h'}};
@@ -57,9 +66,8 @@ bool app_parse(int argc, char **argv, const app_option *options, const char *hel
   subcommand = argv[0];
   *operands = (app_operands){.items = argv + 1};
 
-  /* "-" yields operands in their place, whatever POSIXLY_CORRECT says. ":" silences getopt. */
   int at = optind;
-  for (int found; (found = getopt_long(argc, argv, "-:h", table, NULL)) != -1; at = optind) {
+  for (int found; (found = next_argument(argc, argv, table)) != -1; at = optind) {
     if (found == 'h') {
       fputs(help, stdout);
       /* Otherwise a script's `acquire "$key" --limit ...` would pass for the key "-h". */

@@ -230,6 +230,7 @@ config *config_from_limit(const char *limit, config_error *error) {
   in.settings->rule_count = 1;
   tidegate_error cause;
   tidegate_status status = tidegate_rule_parse(limit, TIDEGATE_TOKEN_BUCKET, &rule->limit, &cause);
+  rule->has_cap = status == TIDEGATE_OK && config_has_cap(&rule->limit);
   return finish(&in, status == TIDEGATE_OK || reader_fail(&in, 0, "%s", cause.message));
 }
 
@@ -244,6 +245,18 @@ bool config_check_store(const config *settings, const char *name, config_error *
   tidegate_store_close(store);
   return store || reader_fail(&(reader){.name = name, .error = error}, settings->store_line, "%s",
                               cause.message);
+}
+
+bool config_check_for_server(const config *settings, const char *name, config_error *error) {
+  reader in = {.name = name, .error = error};
+  for (const config_rule *rule = settings->rules; rule < settings->rules + settings->rule_count;
+       rule++)
+    if (rule->has_cap && !rule->never_matches)
+      return reader_fail(&in, rule->line,
+                         "the rule \"%s\" has a cap, but /check never sees a request end. For the "
+                         "JSON calls alone, give it \"match: never\" in a file",
+                         rule->name);
+  return true;
 }
 
 void config_free(config *settings) {

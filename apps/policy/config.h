@@ -63,6 +63,8 @@ typedef struct config_rule {
   tidegate_rule limit;
   size_t override_count;
   config_override *overrides; /* sorted by key */
+  bool never_matches;         /* it is for calls that name it */
+  bool has_cap;               /* in its limit or an override */
   bool shadow;
   bool name_is_generic; /* as in tidegate_limiter_options */
 } config_rule;
@@ -95,6 +97,9 @@ config *config_from_limit(const char *limit, config_error *error);
 /* Reading leaves the store's URL unchecked. This checks it, and connects to nothing. */
 bool config_check_store(const config *settings, const char *name, config_error *error);
 
+/* Refuses what needs to see a request end, which `serve` never does. */
+bool config_check_for_server(const config *settings, const char *name, config_error *error);
+
 /* NULL is allowed. */
 void config_free(config *settings);
 
@@ -109,6 +114,8 @@ config_proxy config_proxy_named(const char *name);
 
 /* As written in a key: "ip", or "header:" with the name to follow. */
 const char *config_source_name(config_source source);
+
+bool config_has_cap(const tidegate_rule *limit);
 
 bool config_token_is_valid(const char *token);
 

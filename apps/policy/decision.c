@@ -1,15 +1,16 @@
 #include "decision.h"
 
 static tidegate_status acquire(const tidegate_item *items, size_t count, int64_t timeout,
-                               tidegate_figures *figures, tidegate_result *result,
-                               tidegate_error *error) {
+                               tidegate_figures *figures, tidegate_permit *permit,
+                               tidegate_result *result, tidegate_error *error) {
   tidegate_call call = {.size = sizeof call,
                         .operation = TIDEGATE_ACQUIRE,
                         .patience = TIDEGATE_QUEUE_WITHIN,
                         .timeout = timeout,
                         .items = items,
                         .count = count,
-                        .figures = figures};
+                        .figures = figures,
+                        .permit = permit};
   return tidegate_perform(&call, result, error);
 }
 
@@ -24,9 +25,10 @@ static void blame(const policy_match *match, policy_decision *decision) {
 tidegate_status policy_decide(const policy_match *match, int64_t timeout, policy_decision *decision,
                               tidegate_error *error) {
   decision->result = (tidegate_result){.allowed = true};
+  decision->permit.id = 0;
   if (match->enforced > 0) {
     tidegate_status status = acquire(match->items, match->enforced, timeout, decision->figures,
-                                     &decision->result, error);
+                                     &decision->permit, &decision->result, error);
     if (status != TIDEGATE_OK)
       return status;
   }
@@ -39,7 +41,7 @@ tidegate_status policy_decide(const policy_match *match, int64_t timeout, policy
   for (size_t i = match->enforced; i < match->count; i++) {
     /* A shadow rule never stops a request, not even by failing. */
     tidegate_result result;
-    if (acquire(&match->items[i], 1, timeout, NULL, &result, NULL) != TIDEGATE_OK) {
+    if (acquire(&match->items[i], 1, timeout, NULL, NULL, &result, NULL) != TIDEGATE_OK) {
       decision->outcomes[i] = POLICY_UNCHARGED;
       continue;
     }

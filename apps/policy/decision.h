@@ -14,6 +14,7 @@ typedef enum policy_outcome {
 
 typedef struct policy_decision {
   tidegate_result result; /* of the enforced rules together. With none, only `allowed` is set */
+  tidegate_permit permit; /* of their caps */
   tidegate_figures figures[TIDEGATE_MAX_CALL_LIMITS]; /* of the enforced items' limits */
   policy_outcome outcomes[TIDEGATE_MAX_CALL_LIMITS];  /* of each item */
 } policy_decision;

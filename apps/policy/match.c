@@ -86,7 +86,7 @@ static bool has_header(const policy_request *request, const config_header *wante
 }
 
 bool match_rule(const config_rule *rule, const policy_request *request, const path_forms *path) {
-  if (!any(&rule->methods, method_matches, request->method) ||
+  if (rule->never_matches || !any(&rule->methods, method_matches, request->method) ||
       !any(&rule->paths, pattern_matches, path) || !any(&rule->hosts, host_matches, request->host))
     return false;
   for (size_t i = 0; i < rule->header_count; i++)

@@ -132,7 +132,9 @@ static bool read_match(reader *in, const yaml_node_t *node, config_rule *rule) {
   enum { METHOD, HOST, PATH, HEADER, FIELDS };
   static const char *const names[] = {"method", "host", "path", "header", NULL};
   const yaml_node_t *fields[FIELDS] = {0};
-  return reader_is_blank(node) ||
+  rule->never_matches = node && node->type == YAML_SCALAR_NODE &&
+                        strcasecmp((const char *)node->data.scalar.value, "never") == 0;
+  return reader_is_blank(node) || rule->never_matches ||
          (reader_fields(in, node, "match", names, fields) &&
           read_alternatives(in, fields[METHOD], "method", check_method, &rule->methods) &&
           read_alternatives(in, fields[HOST], "host", check_host, &rule->hosts) &&
@@ -175,13 +177,25 @@ static bool read_key(reader *in, const yaml_node_t *node, config_rule *rule) {
   return true;
 }
 
-static const char *read_limit(reader *in, const yaml_node_t *node, tidegate_rule *limit) {
+bool config_has_cap(const tidegate_rule *limit) {
+  for (size_t i = 0; i < limit->count; i++)
+    if (limit->limits[i].algorithm == TIDEGATE_CAP)
+      return true;
+  return false;
+}
+
+static const char *read_limit(reader *in, const yaml_node_t *node, config_rule *rule,
+                              tidegate_rule *limit) {
   const char *text = reader_text(in, node, "limit");
   tidegate_error error;
-  if (!text || tidegate_rule_parse(text, TIDEGATE_TOKEN_BUCKET, limit, &error) == TIDEGATE_OK)
-    return text;
-  reader_fail(in, reader_line(node), "%s", error.message);
-  return NULL;
+  if (!text)
+    return NULL;
+  if (tidegate_rule_parse(text, TIDEGATE_TOKEN_BUCKET, limit, &error) != TIDEGATE_OK) {
+    reader_fail(in, reader_line(node), "%s", error.message);
+    return NULL;
+  }
+  rule->has_cap |= config_has_cap(limit);
+  return text;
 }
 
 static bool is_address_key(const char *key, int ipv6_prefix) {
@@ -206,7 +220,7 @@ static const char *address_fault(const config_rule *rule, const char *key, int i
 }
 
 static bool read_override(reader *in, const yaml_node_t *key, const yaml_node_t *value,
-                          const config_rule *rule, config_override *override) {
+                          config_rule *rule, config_override *override) {
   const char *name = reader_text(in, key, "an override's key");
   if (!name)
     return false;
@@ -222,7 +236,7 @@ static bool read_override(reader *in, const yaml_node_t *key, const yaml_node_t 
   if (fault)
     return reader_fail(in, override->line, "%s", fault);
   tidegate_rule limit;
-  override->limit = read_limit(in, value, &limit);
+  override->limit = read_limit(in, value, rule, &limit);
   return override->limit != NULL;
 }
 
@@ -288,7 +302,7 @@ static bool read_rule(reader *in, const yaml_node_t *node, config_rule *rule) {
   if (!fields[NAME] || !fields[LIMIT])
     return reader_fail(in, rule->line, "the rule has no %s", fields[NAME] ? "limit" : "name");
   return read_name(in, fields[NAME], rule) && read_match(in, fields[MATCH], rule) &&
-         read_key(in, fields[KEY], rule) && read_limit(in, fields[LIMIT], &rule->limit) &&
+         read_key(in, fields[KEY], rule) && read_limit(in, fields[LIMIT], rule, &rule->limit) &&
          read_overrides(in, fields[OVERRIDES], rule) && read_shadow(in, fields[SHADOW], rule);
 }
 

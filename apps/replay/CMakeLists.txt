@@ -10,7 +10,8 @@ string(REGEX REPLACE "(..)" "0x\\1," style "${style}")
 file(CONFIGURE OUTPUT page_style.h CONTENT "static const unsigned char page_style[] = {${style}};\n")
 
 add_library(tidegate_replay STATIC
-  client.c format.c gaps.c memory.c notes.c progress.c report.c requests.c run.c set.c traffic.c
+  client.c format.c gaps.c holders.c memory.c notes.c progress.c report.c requests.c run.c set.c
+  traffic.c
   read/access_log.c read/csv_row.c read/entry.c read/input.c read/json_log.c read/lines.c
   read/times.c read/trace.c
   show/charts.c show/content.c show/decisions.c show/json.c show/page.c show/terminal.c)

@@ -61,6 +61,20 @@ app_word replay_period(int64_t microseconds) {
   return word;
 }
 
+app_word replay_amount(uint64_t number, const tidegate_limit *limit) {
+  app_word word = replay_number(number);
+  size_t used = strlen(word.text), left = sizeof word.text - used;
+  int64_t months = limit->algorithm == TIDEGATE_CALENDAR_QUOTA ? limit->calendar.months : 0;
+  if (limit->algorithm == TIDEGATE_CAP)
+    snprintf(word.text + used, left, " at once");
+  else if (months > 1)
+    snprintf(word.text + used, left, "/%" PRId64 " months", months);
+  else
+    snprintf(word.text + used, left, "/%.24s",
+             months ? "month" : replay_period(limit->window).text);
+  return word;
+}
+
 app_word replay_date(int64_t time, const char *pattern) {
   time_t seconds = (time_t)(time / TIDEGATE_SECOND);
   struct tm parts;

@@ -13,6 +13,9 @@ app_word replay_share(uint64_t part, uint64_t whole);       /* 30.7% */
 app_word replay_period(int64_t microseconds);               /* minute; 90s, exactly */
 app_word replay_date(int64_t time, const char *pattern);    /* as by strftime, in UTC */
 
+/* An amount in a limit's terms: 4,775/minute, 20/month or 8 at once. */
+app_word replay_amount(uint64_t number, const tidegate_limit *limit);
+
 /* A time on an axis of that span, as finely as its step needs: 13:05, or Jan 29 13:05. */
 app_word replay_clock(int64_t time, int64_t step, int64_t span);
 

@@ -75,7 +75,7 @@ void replay_gaps_free(replay_gaps *gaps) {
 
 bool replay_gaps_note_clock(const tidegate_rule *rule, int64_t tick, replay_notes *notes) {
   for (const tidegate_limit *limit = rule->limits; limit < rule->limits + rule->count; limit++) {
-    if (tick > 1 && limit->count > limit->window / tick) {
+    if (tick > 1 && limit->algorithm < TIDEGATE_ALGORITHMS && limit->count > limit->window / tick) {
       replay_note(notes,
                   "the input's clock ticks every %s, which is coarser than the interval of "
                   "%" PRId64 "/%s: requests within a tick look simultaneous, so more may be denied "

@@ -60,18 +60,39 @@ static replay_profile *find_profile(const replay_section *section, uint32_t key)
   return NULL;
 }
 
-/* The most units of one key within any span [t, t + window) of a sorted list. `by_key` and
- * `reached_at`, if given, get each key's own peak and the time of the request that reached it. */
+static int64_t units_of(const replay_traffic *traffic, replay_request request, bool is_cap) {
+  int64_t cost = replay_traffic_terms(traffic, request.terms).cost;
+  return is_cap ? cost > 0 : cost;
+}
+
+/* The same requests, at the times they end. */
+static replay_requests ends_of(const replay_traffic *traffic, const replay_requests *list) {
+  replay_requests ends = {0};
+  for (size_t i = 0; i < list->count; i++) {
+    replay_request request = list->items[i];
+    request.time = replay_traffic_end(traffic, request);
+    replay_requests_add(&ends, request);
+  }
+  replay_requests_sort(&ends);
+  return ends;
+}
+
+/* The most units of one key within any span [t, t + window) of a sorted list, or for a cap the most
+ * requests at once. `by_key` and `reached_at`, if given, get each key's own peak and the time of
+ * the request that reached it. */
 static int64_t find_peak(const replay_traffic *traffic, const replay_requests *list, size_t keys,
-                         int64_t window, int64_t *by_key, int64_t *reached_at) {
+                         const tidegate_limit *limit, int64_t *by_key, int64_t *reached_at) {
   __int128 *sums = replay_array(keys, sizeof *sums);
   int64_t peak = 0;
-  const replay_request *oldest = list->items;
-  for (size_t i = 0; i < list->count; i++) {
+  bool is_cap = limit->algorithm == TIDEGATE_CAP;
+  replay_requests ends = is_cap ? ends_of(traffic, list) : *list;
+  for (size_t i = 0, gone = 0; i < list->count; i++) {
     const replay_request *request = &list->items[i];
-    for (; oldest->time <= request->time - window; oldest++)
-      sums[oldest->key] -= replay_traffic_terms(traffic, oldest->terms).cost;
-    __int128 sum = sums[request->key] += replay_traffic_terms(traffic, request->terms).cost;
+    for (; gone < ends.count && ends.items[gone].time <= request->time - limit->window; gone++)
+      sums[ends.items[gone].key] -= units_of(traffic, ends.items[gone], is_cap);
+    __int128 sum = sums[request->key] += units_of(traffic, *request, is_cap);
+    if (is_cap && sum < 1) /* it ends as it starts */
+      sum = units_of(traffic, *request, true);
     int64_t units = sum > INT64_MAX ? INT64_MAX : (int64_t)sum;
     peak = units > peak ? units : peak;
     if (by_key && units > by_key[request->key]) {
@@ -79,6 +100,8 @@ static int64_t find_peak(const replay_traffic *traffic, const replay_requests *l
       reached_at[request->key] = request->time;
     }
   }
+  if (is_cap)
+    replay_requests_free(&ends);
   free(sums);
   return peak;
 }
@@ -92,7 +115,7 @@ static void choose_profiles(replay_section *section, const int64_t *reached_at) 
   section->profile_count = busiest.count;
   section->profiles = replay_array(busiest.count, sizeof *section->profiles);
 
-  int64_t window = scope->rule.limits->window;
+  int64_t window = scope->rule.limits->window ? scope->rule.limits->window : 10 * TIDEGATE_SECOND;
   for (size_t i = 0; i < busiest.count; i++) {
     replay_profile *profile = &section->profiles[i];
     profile->key = busiest.keys[i];
@@ -119,8 +142,8 @@ static void measure_offered(const replay_traffic *traffic, replay_section *secti
     section->requests_by_key[list->items[i].key]++;
 
   int64_t *reached_at = replay_array(keys, sizeof *reached_at);
-  for (size_t i = 0; i < scope->rule.count; i++)
-    section->peaks[i] = find_peak(traffic, list, keys, scope->rule.limits[i].window,
+  for (size_t i = 0; i < replay_peak_count(&scope->rule); i++)
+    section->peaks[i] = find_peak(traffic, list, keys, &scope->rule.limits[i],
                                   i == 0 ? section->peak_by_key : NULL, reached_at);
   choose_profiles(section, reached_at);
   free(reached_at);
@@ -186,9 +209,9 @@ static void measure_starts(const replay_traffic *traffic, replay_section *sectio
   tally->allowed = tally->starts.count;
   if (tally->delayed)
     replay_requests_sort(&tally->starts);
-  for (size_t i = 0; i < tally->rule.count; i++)
+  for (size_t i = 0; i < replay_peak_count(&tally->rule); i++)
     tally->peaks[i] = find_peak(traffic, &tally->starts, section->scope->keys.count,
-                                tally->rule.limits[i].window, NULL, NULL);
+                                &tally->rule.limits[i], NULL, NULL);
   for (size_t i = 0; i < tally->starts.count; i++) {
     replay_profile *profile = find_profile(section, tally->starts.items[i].key);
     if (profile)

@@ -64,6 +64,11 @@ typedef struct replay_report {
 /* Measures the traffic as it was offered. With `compare`, run i uses algorithm i throughout. */
 void replay_report_start(replay_report *report, const replay_traffic *traffic, bool compare);
 
+/* Each limit has a peak but a ban, which comes last. */
+static inline size_t replay_peak_count(const tidegate_rule *rule) {
+  return rule->count - (rule->count && rule->limits[rule->count - 1].algorithm == TIDEGATE_BAN);
+}
+
 /* `rule` as that run applies it. */
 tidegate_rule replay_report_rule(const replay_report *report, size_t run, tidegate_rule rule);
 

@@ -6,11 +6,13 @@
 #include "common/message.h"
 #include "common/store.h"
 #include "policy/decision.h"
+#include "replay/holders.h"
 #include "replay/progress.h"
 #include "replay/show/decisions.h"
 
 /* Well over what an entry needs, so that no part of the table fills up by chance. */
-#define BYTES_PER_ENTRY 80
+#define BYTES_PER_ENTRY 160
+#define BYTES_PER_RECORD 128
 #define LEAST_BYTES (1 << 20)
 
 #define BATCH 64
@@ -24,6 +26,7 @@ typedef struct run {
   tidegate_store *store;
   tidegate_limiter **limiters; /* the rule's one, or one for each of replay_traffic.limiters */
   size_t limiter_count;
+  replay_holders holders;
   tidegate_error error;
 } run;
 
@@ -37,11 +40,11 @@ static void tell_warnings(void *context, tidegate_notice kind, const char *messa
     app_store_notice(context, kind, message);
 }
 
-static tidegate_store *open_store(const char *url, size_t entries, int64_t *now) {
+static tidegate_store *open_store(const char *url, size_t bytes, int64_t *now) {
   tidegate_store_options options = {.clock = read_clock,
                                     .notice = tell_warnings,
                                     .context = now,
-                                    .max_memory = LEAST_BYTES + BYTES_PER_ENTRY * entries,
+                                    .max_memory = LEAST_BYTES + bytes,
                                     .one_shot = true,
                                     .isolated = true};
   return app_store_open(url, &options);
@@ -54,14 +57,16 @@ bool replay_check_store(const char *url) {
   return store != NULL;
 }
 
-static size_t count_entries(const replay_traffic *traffic) {
-  size_t entries = 0;
+/* A store takes only as much of this as it needs. */
+static size_t most_bytes(const replay_traffic *traffic) {
+  size_t bytes = 0;
   for (const replay_scope *scope = traffic->scopes; scope < traffic->scopes + traffic->scope_count;
        scope++) {
     size_t overridden = scope->source ? scope->source->override_count : 0;
-    entries += scope->keys.count * scope->rule.count + overridden * TIDEGATE_MAX_LIMITS;
+    bytes += (scope->keys.count * BYTES_PER_ENTRY + scope->requests.count * BYTES_PER_RECORD) *
+             (overridden ? TIDEGATE_MAX_LIMITS : scope->rule.count);
   }
-  return entries;
+  return bytes;
 }
 
 static bool open_limiters(run *pass) {
@@ -104,6 +109,13 @@ static void record(run *pass, replay_request request, const replay_verdict *verd
     replay_decisions_row(pass->decisions, pass->report, pass->index, request, verdict);
 }
 
+static void hold(run *pass, replay_request request, const tidegate_item *items, size_t count,
+                 const tidegate_permit *permit, int64_t delay) {
+  request.time += delay;
+  replay_holders_add(&pass->holders, replay_traffic_end(pass->report->traffic, request), items,
+                     count, permit);
+}
+
 static bool decide_one(run *pass, replay_request request, tidegate_result *result) {
   const replay_traffic *traffic = pass->report->traffic;
   replay_bytes key = replay_set_get(&traffic->scopes->keys, request.key);
@@ -115,8 +127,12 @@ static bool decide_one(run *pass, replay_request request, tidegate_result *resul
                         .patience = waits ? TIDEGATE_TURN_WITHIN : TIDEGATE_ANY_QUEUE,
                         .timeout = waits ? terms.timeout : 0,
                         .items = &item,
-                        .count = 1};
-  return tidegate_perform(&call, result, &pass->error) == TIDEGATE_OK;
+                        .count = 1,
+                        .permit = &(tidegate_permit){0}};
+  if (tidegate_perform(&call, result, &pass->error) != TIDEGATE_OK)
+    return false;
+  hold(pass, request, &item, 1, call.permit, result->delay);
+  return true;
 }
 
 /* Decides the first request, and with it those that can share its reading of the clock: a batch
@@ -128,7 +144,7 @@ static size_t decide_by_rule(run *pass, const replay_request *requests, size_t m
   size_t count = 0;
   for (; count < most && requests[count].time == pass->now; count++) {
     replay_terms terms = replay_traffic_terms(traffic, requests[count].terms);
-    if (terms.timeout != REPLAY_NO_WAITING)
+    if (terms.timeout != REPLAY_NO_WAITING || traffic->has_cap)
       break;
     replay_bytes key = replay_set_get(&traffic->scopes->keys, requests[count].key);
     __builtin_prefetch(key.data);
@@ -178,6 +194,7 @@ static bool decide_charges(run *pass, replay_request request, const replay_charg
   if (policy_decide(&match, traffic->settings->timeout, decision, &pass->error) != TIDEGATE_OK ||
       !is_real(pass, &decision->result))
     return false;
+  hold(pass, request, match.items, count, &decision->permit, decision->result.delay);
 
   ruled->denier_count = 0;
   for (size_t i = 0; i < count; i++) {
@@ -223,6 +240,8 @@ static bool decide_all(run *pass) {
     const replay_request *next = &list->items[done];
     size_t left = list->count - done;
     pass->now = next->time;
+    if (!replay_holders_advance(&pass->holders, pass->store, pass->now, &pass->error))
+      return false;
     size_t count = traffic->settings ? decide_by_policy(pass, *next)
                                      : decide_by_rule(pass, next, left < BATCH ? left : BATCH);
     if (!count)
@@ -242,7 +261,7 @@ static bool kept_every_key(run *pass) {
 }
 
 static bool make_run(run *pass, const char *url) {
-  pass->store = open_store(url, count_entries(pass->report->traffic), &pass->now);
+  pass->store = open_store(url, most_bytes(pass->report->traffic), &pass->now);
   if (!pass->store)
     return false;
   bool done = open_limiters(pass) && decide_all(pass) && kept_every_key(pass);
@@ -252,6 +271,7 @@ static bool make_run(run *pass, const char *url) {
             tidegate_algorithm_name((tidegate_algorithm)pass->index), pass->error.message);
   else if (!done)
     app_say("%s", pass->error.message);
+  replay_holders_free(&pass->holders);
   for (size_t i = 0; i < pass->limiter_count; i++)
     tidegate_limiter_close(pass->limiters[i]);
   free(pass->limiters);

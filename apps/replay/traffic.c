@@ -18,18 +18,38 @@ static void start(replay_traffic *traffic, size_t scope_count) {
   replay_set_add(&traffic->terms, &usual_terms, sizeof usual_terms);
 }
 
+static tidegate_rule with_ban_last(tidegate_rule rule) {
+  for (size_t i = 0; i + 1 < rule.count; i++) {
+    tidegate_limit limit = rule.limits[i];
+    if (limit.algorithm == TIDEGATE_BAN) {
+      rule.limits[i] = rule.limits[i + 1];
+      rule.limits[i + 1] = limit;
+    }
+  }
+  return rule;
+}
+
+static int64_t duration_of(replay_traffic *traffic, const replay_entry *entry) {
+  bool is_known = entry->duration != REPLAY_NO_DURATION;
+  traffic->without_duration += traffic->has_cap && !is_known;
+  return traffic->has_cap && is_known ? entry->duration : 0;
+}
+
 void replay_traffic_for_rule(replay_traffic *traffic, const tidegate_rule *rule) {
   start(traffic, 1);
-  traffic->scopes->rule = *rule;
+  traffic->scopes->rule = with_ban_last(*rule);
+  traffic->has_cap = config_has_cap(rule);
   traffic->pending_text = replay_array(TIDEGATE_MAX_KEY, 1);
 }
 
 bool replay_traffic_for_policy(replay_traffic *traffic, const config *settings) {
   start(traffic, 1 + settings->rule_count);
   traffic->settings = settings;
-  for (size_t i = 0; i < settings->rule_count; i++)
-    traffic->scopes[1 + i] =
-        (replay_scope){.rule = settings->rules[i].limit, .source = &settings->rules[i]};
+  for (size_t i = 0; i < settings->rule_count; i++) {
+    const config_rule *rule = &settings->rules[i];
+    traffic->scopes[1 + i] = (replay_scope){.rule = with_ban_last(rule->limit), .source = rule};
+    traffic->has_cap |= rule->has_cap && !rule->never_matches;
+  }
 
   /* Matching needs limiters now, but the real store can be sized only when all has been read. */
   tidegate_store *store = app_store_open("memory://", NULL);
@@ -66,8 +86,8 @@ static bool add_to_rule(replay_traffic *traffic, const replay_entry *entry, repl
   traffic->pending_length += key.length;
 
   replay_request request = {.time = entry->time};
-  replay_terms terms = {entry->cost, entry->timeout};
-  if (terms.cost != usual_terms.cost || terms.timeout != usual_terms.timeout)
+  replay_terms terms = {entry->cost, entry->timeout, duration_of(traffic, entry)};
+  if (memcmp(&terms, &usual_terms, sizeof terms) != 0)
     request.terms = replay_set_add(&traffic->terms, &terms, sizeof terms);
   replay_requests_add(&traffic->scopes->requests, request);
   return true;
@@ -124,7 +144,7 @@ static bool add_to_policy(replay_traffic *traffic, const replay_entry *entry, re
     replay_terms terms;
     replay_charge charges[TIDEGATE_MAX_CALL_LIMITS];
   } asked;
-  asked.terms = (replay_terms){entry->cost, REPLAY_NO_WAITING};
+  asked.terms = (replay_terms){entry->cost, REPLAY_NO_WAITING, duration_of(traffic, entry)};
   replay_scope *whole = traffic->scopes;
   uint32_t key = replay_set_add(&whole->keys, client.key, strlen(client.key));
   for (size_t i = 0; i < match->count; i++)
@@ -144,7 +164,7 @@ bool replay_traffic_add(void *context, const replay_entry *entry, replay_cause *
   return (traffic->settings ? add_to_policy : add_to_rule)(traffic, entry, cause);
 }
 
-void replay_traffic_finish(replay_traffic *traffic, int64_t tick, replay_notes *notes) {
+bool replay_traffic_finish(replay_traffic *traffic, int64_t tick, replay_notes *notes) {
   number_pending_keys(traffic);
   bool coarse = false;
   for (size_t i = 0; i < traffic->scope_count; i++) {
@@ -157,6 +177,16 @@ void replay_traffic_finish(replay_traffic *traffic, int64_t tick, replay_notes *
   replay_gaps_note_span(all->items[0].time, all->items[all->count - 1].time, notes);
   if (traffic->settings)
     replay_gaps_note(&traffic->gaps, traffic->settings, notes);
+  static const char remedy[] = "give a trace a duration column, or use a log with request times";
+  if (traffic->without_duration == all->count && traffic->scopes->rule.count == 1) {
+    app_say("a cap needs to know how long requests last, and the input has no durations: %s",
+            remedy);
+    return false;
+  }
+  if (traffic->without_duration)
+    replay_note(notes, "there is no duration for %s, which therefore fill no cap: %s",
+                replay_counted(traffic->without_duration, "request").text, remedy);
+  return true;
 }
 
 size_t replay_traffic_charges(const replay_traffic *traffic, uint32_t terms,

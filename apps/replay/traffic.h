@@ -11,7 +11,7 @@
 
 /* The part of the traffic that one rule sees, under that rule's keys. */
 typedef struct replay_scope {
-  tidegate_rule rule;        /* of no limits, for the whole of a policy's traffic */
+  tidegate_rule rule; /* with any ban last. Of no limits, for the whole of a policy's traffic */
   const config_rule *source; /* NULL for the whole traffic */
   replay_set keys;
   replay_requests requests;
@@ -22,6 +22,7 @@ typedef struct replay_scope {
 /* What a request asks for. In the set, its charges follow it. */
 typedef struct replay_terms {
   int64_t cost, timeout;
+  int64_t duration; /* 0 unless there is a cap */
 } replay_terms;
 
 /* One of a policy's rules that a request meets. */
@@ -41,6 +42,8 @@ typedef struct replay_traffic {
   replay_scope *scopes;
   size_t scope_count;
   replay_set terms; /* so that a request need only hold an id */
+  bool has_cap;
+  uint64_t without_duration; /* requests, if it has */
 
   /* For a rule only: the keys of the last requests, which have no ids yet. */
   replay_bytes pending[REPLAY_SET_BATCH];
@@ -68,13 +71,18 @@ bool replay_traffic_for_policy(replay_traffic *traffic, const config *settings);
 bool replay_traffic_add(void *context, const replay_entry *entry, replay_cause *cause);
 
 /* Puts the requests in order, and notes where the input falls short of what the rules need. `tick`
- * is that of the input's clock. */
-void replay_traffic_finish(replay_traffic *traffic, int64_t tick, replay_notes *notes);
+ * is that of the input's clock. Returns false after printing that there is nothing to go by. */
+bool replay_traffic_finish(replay_traffic *traffic, int64_t tick, replay_notes *notes);
 
 static inline replay_terms replay_traffic_terms(const replay_traffic *traffic, uint32_t id) {
   replay_terms terms;
   memcpy(&terms, replay_set_get(&traffic->terms, id).data, sizeof terms);
   return terms;
+}
+
+static inline int64_t replay_traffic_end(const replay_traffic *traffic, replay_request request) {
+  int64_t duration = replay_traffic_terms(traffic, request.terms).duration;
+  return duration > INT64_MAX - request.time ? INT64_MAX : request.time + duration;
 }
 
 /* Returns how many there are. Those of shadow rules come last. */

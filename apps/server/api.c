@@ -1,12 +1,14 @@
 /* /v1/: the limiter's calls as JSON, for programs. */
+#include <inttypes.h>
 #include <jansson.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "common/format.h"
 #include "endpoints.h"
 #include "guard.h"
 
-#define MAX_SECONDS 1e11 /* past every bound of the library, and safe to turn into microseconds */
+#define PERMIT_DIGITS 16
 #define BAD_REQUEST(...) request_refuse(self, MHD_HTTP_BAD_REQUEST, __VA_ARGS__)
 
 typedef struct operation {
@@ -17,9 +19,10 @@ typedef struct operation {
 } operation;
 
 static const operation operations[] = {
-    {"acquire", TIDEGATE_ACQUIRE, false, NULL},  {"peek", TIDEGATE_PEEK, false, NULL},
-    {"reset", TIDEGATE_RESET, true, NULL},       {"adjust", TIDEGATE_ADJUST, true, "charged_at"},
-    {"pause", TIDEGATE_PAUSE, true, "duration"}, {0},
+    {"acquire", TIDEGATE_ACQUIRE, false, NULL},     {"peek", TIDEGATE_PEEK, false, NULL},
+    {"reset", TIDEGATE_RESET, true, NULL},          {"adjust", TIDEGATE_ADJUST, true, "charged_at"},
+    {"pause", TIDEGATE_PAUSE, true, "duration"},    {"renew", TIDEGATE_RENEW, false, "permit"},
+    {"release", TIDEGATE_RELEASE, false, "permit"}, {0},
 };
 
 static bool check_fields(request *self, const operation *wanted, json_t *body) {
@@ -79,12 +82,22 @@ static bool read_cost(request *self, const json_t *value) {
 }
 
 static bool read_seconds(request *self, const json_t *value, const char *name, int64_t *micros) {
-  double seconds = json_number_value(value);
-  if (!json_is_number(value) || seconds < 0 || seconds > MAX_SECONDS)
-    return BAD_REQUEST("%s must be a number of seconds, and not negative", name);
-  int64_t whole = (int64_t)seconds;
-  *micros = whole * TIDEGATE_SECOND + (int64_t)((seconds - (double)whole) * 1e6 + 0.5);
-  return true;
+  return (json_is_number(value) && app_microseconds(json_number_value(value), micros)) ||
+         BAD_REQUEST("%s must be a number of seconds, and not negative", name);
+}
+
+static bool is_for_permit(const request *self) {
+  return self->call.operation == TIDEGATE_RENEW || self->call.operation == TIDEGATE_RELEASE;
+}
+
+static bool read_permit(request *self, const json_t *value) {
+  const char *text = plain_string(value);
+  bool is_hex = text && strspn(text, "0123456789abcdef") == PERMIT_DIGITS && !text[PERMIT_DIGITS];
+  self->permit = is_hex ? strtoull(text, NULL, 16) : 0;
+  if (!self->permit)
+    return BAD_REQUEST("permit must be the one that acquire gave");
+  return self->rules->settings->rules[self->match.rules[0]].has_cap ||
+         self->call.operation == TIDEGATE_RELEASE || BAD_REQUEST("the rule has no cap");
 }
 
 static bool read_call(request *self, const operation *wanted, json_t *body) {
@@ -100,6 +113,7 @@ static bool read_call(request *self, const operation *wanted, json_t *body) {
   return check_fields(self, wanted, body) && read_item(self, body) &&
          read_cost(self, field(body, "cost")) &&
          (!charged_at || read_seconds(self, charged_at, "charged_at", &call->charged_at)) &&
+         (!is_for_permit(self) || read_permit(self, field(body, "permit"))) &&
          (wanted->code != TIDEGATE_PAUSE ||
           read_seconds(self, field(body, "duration"), "duration", &call->duration));
 }
@@ -110,7 +124,7 @@ static bool read_api(request *self, const request_head *head) {
     wanted++;
   if (!wanted->name)
     return request_refuse(self, MHD_HTTP_NOT_FOUND,
-                          "the calls are acquire, peek, reset, adjust and pause");
+                          "the calls are acquire, renew, release, peek, reset, adjust and pause");
   if (!guard_api(self, head, wanted->privileged))
     return false;
   json_error_t error;
@@ -125,7 +139,23 @@ static bool read_api(request *self, const request_head *head) {
 }
 
 static void perform(request *self) {
-  self->status = tidegate_perform(&self->call, &self->decision.result, &self->error);
+  tidegate_result *result = &self->decision.result;
+  if (!is_for_permit(self))
+    self->permit = 0;
+  self->status = is_for_permit(self) || self->call.operation == TIDEGATE_ACQUIRE
+                     ? leases_perform(self->server->leases, self->rules, self->call, &self->permit,
+                                      result, &self->error)
+                     : tidegate_perform(&self->call, result, &self->error);
+}
+
+/* As members of an object, after others. */
+static app_members permit_members(const request *self) {
+  app_members members = {""};
+  if (self->permit && self->call.operation != TIDEGATE_RELEASE)
+    snprintf(members.text, sizeof members.text, ",\"permit\":\"%016" PRIx64 "\",\"permit_ttl\":%s",
+             self->permit,
+             app_seconds(tidegate_store_permit_ttl(self->server->store), "null").text);
+  return members;
 }
 
 static void answer_api(request *self) {
@@ -139,10 +169,13 @@ static void answer_api(request *self) {
   }
   if (self->call.operation == TIDEGATE_ACQUIRE)
     request_record(self);
-  char body[2 * sizeof(app_members)];
-  snprintf(body, sizeof body, "{%s,\"charged_at\":%s,\"shadow_denied\":%s}\n",
-           app_result_members(result).text, app_seconds(result->charged_at, "null").text,
-           *outcome == POLICY_SHADOW_DENIED ? "true" : "false");
+  char body[3 * sizeof(app_members)];
+  if (is_for_permit(self))
+    snprintf(body, sizeof body, "{\"degraded\":%s%s}\n", result->degraded ? "true" : "false",
+             permit_members(self).text);
+  else
+    snprintf(body, sizeof body, "{%s,\"shadow_denied\":%s%s}\n", app_result_members(result).text,
+             *outcome == POLICY_SHADOW_DENIED ? "true" : "false", permit_members(self).text);
   request_reply(self, MHD_HTTP_OK, "application/json", body);
 }
 

@@ -94,8 +94,14 @@ static int64_t after(int64_t duration, int64_t passed) {
 /* The answer will be sent after the hold, and should describe that moment. */
 static void skip_delay(policy_decision *decision) {
   tidegate_result *result = &decision->result;
-  for (size_t i = 0; i < TIDEGATE_MAX_CALL_LIMITS; i++)
-    decision->figures[i].reset_after = after(decision->figures[i].reset_after, result->delay);
+  for (size_t i = 0; i < TIDEGATE_MAX_CALL_LIMITS; i++) {
+    tidegate_figures *figures = &decision->figures[i];
+    figures->reset_after = after(figures->reset_after, result->delay);
+    figures->next_after = after(figures->next_after, result->delay);
+    figures->remaining += !figures->remaining && !figures->next_after;
+  }
+  result->next_after = after(result->next_after, result->delay);
+  result->remaining += !result->remaining && !result->next_after;
   result->reset_after = after(result->reset_after, result->delay);
   result->now += result->delay;
   result->delay = 0;

@@ -2,6 +2,8 @@
 #ifndef TIDEGATE_SERVER_GENERATION_H
 #define TIDEGATE_SERVER_GENERATION_H
 
+#include <stdatomic.h>
+
 #include "policy/decision.h"
 
 typedef struct rule_counts {
@@ -9,7 +11,7 @@ typedef struct rule_counts {
 } rule_counts;
 
 typedef struct generation {
-  size_t users;
+  atomic_size_t users;
   config *settings;
   policy *policy;
   rule_counts counts[];

@@ -51,6 +51,7 @@ static unsigned code_for(tidegate_status status) {
   case TIDEGATE_ERR_DURATION:
   case TIDEGATE_ERR_INSTANT:
   case TIDEGATE_ERR_NO_BUCKET:
+  case TIDEGATE_ERR_REFUND:
   case TIDEGATE_ERR_ADDRESS:
     return MHD_HTTP_BAD_REQUEST;
   case TIDEGATE_ERR_UNAVAILABLE:

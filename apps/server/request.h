@@ -57,6 +57,7 @@ struct request {
   tidegate_client client;
   policy_match match;
   tidegate_call call;
+  uint64_t permit; /* which an acquire sets */
 
   /* From the work. */
   tidegate_status status;

@@ -24,8 +24,11 @@ typedef struct process {
 static config *read_settings(const server_options *options, config_error *error) {
   config *settings =
       options->path ? config_read(options->path, error) : config_from_limit(options->limit, error);
-  if (!settings)
+  if (!settings ||
+      !config_check_for_server(settings, options->path ? options->path : "--limit", error)) {
+    config_free(settings);
     return NULL;
+  }
   if (options->proxy != CONFIG_PROXY_UNSET)
     settings->proxy = options->proxy;
   if (options->listen || !settings->listen)
@@ -86,10 +89,12 @@ static void handle_signals(void *context) {
   setitimer(ITIMER_REAL, &(struct itimerval){{0, TEND_INTERVAL}, {0, TEND_INTERVAL}}, NULL);
   int number;
   while (sigwait(&self->signals, &number) == 0 && (number == SIGHUP || number == SIGALRM))
-    if (number == SIGHUP)
+    if (number == SIGHUP) {
       reload(self);
-    else
+    } else {
+      leases_expire(self->server.leases);
       tidegate_store_tend(self->server.store);
+    }
   log_say("stopping, once the requests in hand are answered");
   /* A second SIGTERM or SIGINT now ends the process at once. */
   sigdelset(&self->signals, SIGHUP);
@@ -146,11 +151,12 @@ int server_run(const server_options *options) {
   block_signals(&self.signals);
   int status = APP_ERROR;
   if (open_rules(&self, settings) && listener_open(&owner->listener, self.listen)) {
-    status = http_serve(owner, handle_signals, &self)
+    status = (owner->leases = leases_open(owner->store)) && http_serve(owner, handle_signals, &self)
                  ? APP_DONE
                  : app_error("cannot start the server: out of memory, threads or descriptors");
     listener_close(&owner->listener);
   }
+  leases_close(owner->leases);
   generation_release(owner->reloaded);
   generation_release(owner->rules);
   tidegate_store_close(owner->store);

@@ -11,6 +11,7 @@
 #include "connections.h"
 #include "generation.h"
 #include "holds.h"
+#include "leases.h"
 #include "listener.h"
 #include "log.h"
 #include "metrics.h"
@@ -27,6 +28,7 @@ typedef struct server {
   tidegate_store *store;
   workers *workers;
   holds *holds;
+  leases *leases;
   server_log *log;
   connections connections;
   metrics metrics;

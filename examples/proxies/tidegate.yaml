@@ -6,7 +6,7 @@ rules:
   - name: login
     match: {method: POST, path: /login}
     key: ip
-    limit: 5/minute sliding_window
+    limit: 5/15min rolling_window
 
   - name: api
     match: {path: /api/*}

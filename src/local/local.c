@@ -14,7 +14,7 @@
 
 static tidegate_status decide(tg_plan *plan, tidegate_result *result, tidegate_error *error) {
   if (tg_plan_is_for_permit(plan))
-    return plan->call.operation == TIDEGATE_RENEW ? TIDEGATE_OK
+    return plan->call.operation == TIDEGATE_RENEW ? tg_local_renew(plan, error)
                                                   : tg_local_release(plan, result, error);
   tg_job job = {.decision = &plan->decision, .clock = plan->clock};
   tidegate_status status = tg_plan_is_for_fallback(plan)

@@ -124,7 +124,7 @@ tidegate_status tg_local_run(tg_plan *plan, unsigned depth, tg_job *job, tidegat
   job->targets = targets;
   tidegate_status status = run(store_at(plan, depth), job, result, error);
   job->targets = NULL;
-  if (status == TIDEGATE_OK && plan->call.operation == TIDEGATE_ACQUIRE && plan->permit.caps) {
+  if (status == TIDEGATE_OK && plan->permit.caps) {
     plan->permit.table = depth + 1;
     plan->permit.epoch = job->decision->epoch;
     plan->permit.mark = mark_of(plan, targets);
@@ -138,6 +138,27 @@ void tg_local_glance(tg_plan *plan, unsigned depth) {
   tg_job job = {.decision = &plan->decision, .targets = targets, .clock = plan->clock};
   tg_table_glance(store_at(plan, depth)->table, &job);
   plan->clock = job.clock;
+}
+
+tidegate_status tg_local_renew(tg_plan *plan, tidegate_error *error) {
+  if (plan->permit.table)
+    return TIDEGATE_OK;
+  for (size_t i = 0; i < plan->decision.count; i++) {
+    tg_check *check = &plan->decision.checks[i];
+    check->after = (tg_state){0};
+    check->figures = (tidegate_figures){0};
+    plan->permit.caps |= UINT64_C(1) << check->position;
+  }
+  tg_job job = {.decision = &plan->decision,
+                .clock = plan->clock,
+                .source = TG_AS_KNOWN,
+                .known = plan->decision.checks};
+  tidegate_status status = tg_local_run(plan, 0, &job, NULL, error);
+  if (status == TIDEGATE_OK) {
+    plan->permit.process = tg_permit_process();
+    *(tg_permit *)plan->call.permit = plan->permit;
+  }
+  return status;
 }
 
 tidegate_status tg_local_release(tg_plan *plan, tidegate_result *result, tidegate_error *error) {

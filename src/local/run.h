@@ -14,6 +14,9 @@ tidegate_status tg_local_run(tg_plan *plan, unsigned depth, tg_job *job, tidegat
 /* Sets each check's `before` and records, as well as can be done without a lock. */
 void tg_local_glance(tg_plan *plan, unsigned depth);
 
+/* Takes the plan's permit, even past its caps, unless a table counts it already. */
+tidegate_status tg_local_renew(tg_plan *plan, tidegate_error *error);
+
 /* Frees the plan's permit in the table that counts it, if any: now, or with a later call. */
 tidegate_status tg_local_release(tg_plan *plan, tidegate_result *result, tidegate_error *error);
 

@@ -155,8 +155,13 @@ int64_t tg_backlog_absorb(tg_backlog *backlog, const tg_change *refund, tg_momen
   return units;
 }
 
+/* A release stays unsent until it is confirmed, and `unheld` says that it is on its way. */
+static bool is_due(const tg_change *change) {
+  return is_unsent(change) && !(change->kind == TG_RELEASED && change->unheld);
+}
+
 static bool has_unsent(const node *chain) {
-  while (chain && !is_unsent(&chain->change))
+  while (chain && !is_due(&chain->change))
     chain = chain->next;
   return chain;
 }
@@ -171,15 +176,19 @@ bool tg_backlog_next_tag(tg_backlog *backlog, uint32_t *tag, tg_moment moment) {
   return *tag < TAGS;
 }
 
-size_t tg_backlog_take(tg_backlog *backlog, uint16_t tag, tg_moment moment, tg_change *changes,
-                       size_t room) {
+size_t tg_backlog_take(tg_backlog *backlog, uint16_t tag, bool depends, tg_moment moment,
+                       tg_change *changes, size_t room) {
   size_t count = 0;
   lock(backlog);
   for (node *at = *tidy(backlog, tag, moment); at && count < room; at = at->next) {
     tg_change *change = &at->change;
-    if (!is_unsent(change))
+    if (!(depends ? is_unsent(change) : is_due(change)))
       continue;
     changes[count++] = *change;
+    if (change->kind == TG_RELEASED) {
+      change->unheld = 1;
+      continue;
+    }
     int64_t units =
         change->kind == TG_CHARGED ? tg_add_saturating(change->taken, change->forced) : 0;
     add_units(backlog, change, -change->taken, -change->forced, units);
@@ -202,6 +211,9 @@ static int64_t take_unheld(tg_backlog *backlog, const tg_change *change, int64_t
 
 void tg_backlog_confirm(tg_backlog *backlog, const tg_change *change, int64_t left_out) {
   lock(backlog);
+  node **at = find(&backlog->chains[change->key.tag], change);
+  if (*at && change->kind == TG_RELEASED)
+    drop(backlog, at);
   take_unheld(backlog, change,
               tg_max(tg_add_saturating(change->taken, change->forced) - left_out, 0));
   tg_mutex_unlock(&backlog->mutex);
@@ -215,6 +227,9 @@ void tg_backlog_put_back(tg_backlog *backlog, const tg_change *change) {
     rest.forced = take_unheld(backlog, change, change->forced);
     rest.taken = take_unheld(backlog, change, change->taken);
   }
-  merge(backlog, &backlog->chains[change->key.tag], &rest);
+  if (change->kind == TG_RELEASED)
+    take_unheld(backlog, change, 1);
+  else
+    merge(backlog, &backlog->chains[change->key.tag], &rest);
   tg_mutex_unlock(&backlog->mutex);
 }

@@ -54,9 +54,10 @@ int64_t tg_backlog_absorb(tg_backlog *backlog, const tg_change *refund, tg_momen
 /* Raises `tag` to the next that has something to send. False if there is none. */
 bool tg_backlog_next_tag(tg_backlog *backlog, uint32_t *tag, tg_moment moment);
 
-/* Copies out up to `room` of the tag's changes, which then count as possibly sent. */
-size_t tg_backlog_take(tg_backlog *backlog, uint16_t tag, tg_moment moment, tg_change *changes,
-                       size_t room);
+/* Copies out up to `room` of the tag's changes, which then count as possibly sent. A call that
+ * `depends` on them also gets the releases that others are carrying, lest it overtake those. */
+size_t tg_backlog_take(tg_backlog *backlog, uint16_t tag, bool depends, tg_moment moment,
+                       tg_change *changes, size_t room);
 
 /* For a change that was taken: Redis has all of it but `left_out` units, or it never left. */
 void tg_backlog_confirm(tg_backlog *backlog, const tg_change *change, int64_t left_out);

@@ -5,7 +5,8 @@
 /* Enough for a rolling window's slices, and few enough to keep Redis for a millisecond or two. */
 #define MOST_IN_A_RUN 128
 
-void tg_catch_up_add(tg_catch_up *catch_up, tg_script *script, uint16_t tag, tg_clock *clock) {
+void tg_catch_up_add(tg_catch_up *catch_up, tg_script *script, uint16_t tag, bool depends,
+                     tg_clock *clock) {
   tg_backlog *backlog = &catch_up->redis->backlog;
   if (backlog->unsent && !catch_up->changes)
     catch_up->changes = malloc(MOST_IN_A_RUN * sizeof *catch_up->changes);
@@ -13,8 +14,8 @@ void tg_catch_up_add(tg_catch_up *catch_up, tg_script *script, uint16_t tag, tg_
     return;
   tg_moment moment = tg_redis_moment(catch_up->redis, clock);
   size_t first = catch_up->count;
-  catch_up->count +=
-      tg_backlog_take(backlog, tag, moment, catch_up->changes + first, MOST_IN_A_RUN - first);
+  catch_up->count += tg_backlog_take(backlog, tag, depends, moment, catch_up->changes + first,
+                                     MOST_IN_A_RUN - first);
   for (size_t i = first; i < catch_up->count; i++)
     tg_script_add_change(script, &catch_up->changes[i], clock, moment.now);
 }
@@ -26,7 +27,7 @@ void tg_catch_up_add_rest(tg_catch_up *catch_up, tg_script *script, tg_clock *cl
   tg_moment moment = tg_redis_moment(redis, clock);
   for (uint32_t tag = 0;
        catch_up->count < MOST_IN_A_RUN && tg_backlog_next_tag(&redis->backlog, &tag, moment); tag++)
-    tg_catch_up_add(catch_up, script, (uint16_t)tag, clock);
+    tg_catch_up_add(catch_up, script, (uint16_t)tag, false, clock);
 }
 
 bool tg_catch_up_read(tg_catch_up *catch_up, tg_script_reply *reply) {

@@ -11,8 +11,9 @@ typedef struct tg_catch_up {
   tg_change *changes;
 } tg_catch_up;
 
-/* Adds as many of the tag's changes as there is room for. */
-void tg_catch_up_add(tg_catch_up *catch_up, tg_script *script, uint16_t tag, tg_clock *clock);
+/* Adds as many of the tag's changes as there is room for. See tg_backlog_take. */
+void tg_catch_up_add(tg_catch_up *catch_up, tg_script *script, uint16_t tag, bool depends,
+                     tg_clock *clock);
 
 /* The same for every tag, unless the servers are sharded. */
 void tg_catch_up_add_rest(tg_catch_up *catch_up, tg_script *script, tg_clock *clock);

@@ -89,7 +89,8 @@ static tg_purpose write_run(tidegate_exchange *exchange) {
   script->is_bare = exchange->run.attempts >= FIRST_BARE_ATTEMPT;
   for (size_t i = 0; !script->is_bare && i < sequence->plan->decision.count; i++)
     if (tg_call_has(&sequence->call, i))
-      tg_catch_up_add(&exchange->catch_up, script, sequence->keys[i].tag, &sequence->plan->clock);
+      tg_catch_up_add(&exchange->catch_up, script, sequence->keys[i].tag, true,
+                      &sequence->plan->clock);
   tg_catch_up_add_rest(&exchange->catch_up, script, &sequence->plan->clock);
   tg_sequence_write(sequence, script);
   exchange->awaited.asking = exchange->run.asking;
@@ -145,7 +146,8 @@ static tg_purpose write_backlog(tidegate_exchange *exchange) {
   for (tg_moment moment = tg_redis_moment(redis, &clock);
        tg_backlog_next_tag(&redis->backlog, &exchange->tag, moment); exchange->tag++) {
     if (tg_servers_find_sound(redis->servers, (uint16_t)exchange->tag, &exchange->target))
-      tg_catch_up_add(&exchange->catch_up, &exchange->script, (uint16_t)exchange->tag, &clock);
+      tg_catch_up_add(&exchange->catch_up, &exchange->script, (uint16_t)exchange->tag, false,
+                      &clock);
     if (exchange->catch_up.count) {
       tg_catch_up_add_rest(&exchange->catch_up, &exchange->script, &clock);
       tg_script_write(&exchange->script, &exchange->commands, exchange->run.with_text);

@@ -54,7 +54,11 @@ static tidegate_status prepare(tg_sequence *sequence, tg_redis *redis) {
   if (plan->call.operation == TIDEGATE_RELEASE && plan->decision.count) {
     tg_redis_moment(redis, &plan->clock);
     tidegate_status status = tg_local_release(plan, &(tidegate_result){0}, &sequence->fault);
-    sequence->is_finished = status != TIDEGATE_OK;
+    sequence->is_finished = status != TIDEGATE_OK || plan->call.lets_lapse;
+    if (plan->call.lets_lapse) {
+      sequence->part_count = plan->decision.count = 0;
+      sequence->done = true;
+    }
     if (status == TIDEGATE_OK)
       *plan->call.permit = (tidegate_permit){0};
     return status;

@@ -27,6 +27,8 @@ def test_json_durations_are_exact(tidegate):
         "delay": 0,
         "limit": 7,
         "degraded": False,
+        "banned": False,
+        "charged_at": pytest.approx(time.time(), abs=60),
     }
 
 

@@ -13,6 +13,7 @@ COMMANDS = [
     "pace",
     "peek",
     "reset",
+    "adjust",
     "pause",
     "stats",
     "replay",

@@ -16,6 +16,7 @@ rules:
   - {{name: address, match: {{path: /a}}, limit: 2/day}}
   - {{name: window, match: {{path: /w}}, key: global, limit: 10/366d fixed_window}}
   - {{name: queue, match: {{path: /q}}, limit: 24/day leaky_bucket}}
+  - {{name: jobs, match: never, key: "header:K", limit: 2 concurrent}}
   - {{name: trial, match: {{path: /t}}, limit: 1/day, shadow: true}}
 """
 
@@ -36,6 +37,7 @@ def test_acquire_and_peek(server):
         "reset_after": 4 * 8640,
         "delay": 0,
         "degraded": False,
+        "banned": False,
         "shadow_denied": False,
     }
     assert server.call("peek", rule="api", key="k", token=None).json["remaining"] == 6
@@ -125,14 +127,16 @@ def test_the_server_does_what_its_description_says(server, root):
         jsonschema.validate(value, {**schema, "components": components})
 
     calls = {p[4:]: v["post"] for p, v in description["paths"].items() if p.startswith("/v1/")}
-    assert set(calls) == {"acquire", "peek", "reset", "adjust", "pause"}
+    assert set(calls) == {"acquire", "renew", "release", "peek", "reset", "adjust", "pause"}
     for name, call in calls.items():
         body = call["requestBody"]
         if "$ref" in body:
             body = components["requestBodies"][body["$ref"].split("/")[-1]]
         content = body["content"]["application/json"]
         validate(content["example"], content["schema"])
-        validate(server.call(name, **content["example"]).json, components["schemas"]["Result"])
+        answer = components["responses"][call["responses"]["200"]["$ref"].split("/")[-1]]
+        schema = answer["content"]["application/json"]["schema"]
+        validate(server.call(name, **content["example"]).json, schema)
         bare = server.call(name, token=None, **content["example"])
         assert bare.status == (200 if {} in call["security"] else 401)
         validate(server.call(name, nonsense=1).json, components["schemas"]["Problem"])

@@ -31,7 +31,7 @@ def test_the_rules_are_listed_without_secrets(check, example):
     done = check(example)
     assert done.returncode == 0
     assert done.stdout.splitlines() == [
-        "login: 5/minute sliding_window, key ip, method POST, path /login",
+        "login: 5/15m rolling_window, key ip, method POST, path /login",
         "api: 10/second token_bucket; 1000/hour token_bucket, key header:X-Api-Key, path /api/*, "
         "1 override",
         "anyone: 200/second token_bucket, key ip",

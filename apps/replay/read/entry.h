@@ -9,11 +9,15 @@
 #include "replay/set.h"
 
 #define REPLAY_NO_WAITING (-1)
+#define REPLAY_NO_DURATION (-1)
+#define REPLAY_BLANK_ENTRY                                                                         \
+  { .cost = 1, .timeout = REPLAY_NO_WAITING, .duration = REPLAY_NO_DURATION }
 
 /* The strings last until the next line is read. */
 typedef struct replay_entry {
   int64_t time, cost;
-  int64_t timeout; /* or REPLAY_NO_WAITING */
+  int64_t timeout;  /* or REPLAY_NO_WAITING */
+  int64_t duration; /* or REPLAY_NO_DURATION */
   replay_bytes client;
   bool from_log; /* so `client` is an address or a host name, and not a key to take as it is */
   /* The rest is filled in only if asked for, and as far as the line has it. */

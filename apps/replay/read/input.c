@@ -71,8 +71,9 @@ static bool take_header(file *in, const replay_line *line) {
     in->unreadable = in->named = 0;
   }
   if (first && *in->header.ignored)
-    replay_note(in->input->notes, "%s: only time, key, cost and timeout are read, and not %s",
-                in->name, in->header.ignored);
+    replay_note(in->input->notes,
+                "%s: only time, key, cost, timeout and duration are read, and not %s", in->name,
+                in->header.ignored);
   return true;
 }
 
@@ -94,7 +95,7 @@ static void read_trace_line(file *in, const replay_line *line) {
   }
   if (in->row.open || replay_row_is_blank(&in->row))
     return;
-  replay_entry entry = {.cost = 1, .timeout = REPLAY_NO_WAITING};
+  replay_entry entry = REPLAY_BLANK_ENTRY;
   replay_cause cause;
   if (replay_trace_read(&in->header, &in->row, &entry, &cause) && add_request(in, &entry, &cause))
     return;
@@ -108,7 +109,7 @@ static void read_log_line(file *in, const replay_line *line) {
     start++;
   if (start == line->text + line->length)
     return;
-  replay_entry entry = {.cost = 1, .timeout = REPLAY_NO_WAITING};
+  replay_entry entry = REPLAY_BLANK_ENTRY;
   replay_cause cause;
   bool http = in->input->http;
   bool read =

@@ -49,15 +49,15 @@ static void add_header(replay_json_log *log, const char *name, const json_t *val
 }
 
 /* Caddy stamps an entry when the answer is done, and a limiter sees the request when it comes. */
-static void subtract_duration(const json_t *duration, int64_t *time) {
+static void subtract_duration(const json_t *duration, replay_entry *entry) {
   int64_t taken = 0;
   double seconds = json_number_value(duration);
   if (json_is_string(duration))
     tidegate_duration_parse(json_string_value(duration), &taken, NULL);
   else if (seconds > 0 && seconds < 1e9)
     taken = (int64_t)(seconds * 1e6);
-  if (taken <= *time)
-    *time -= taken;
+  if (duration && taken <= entry->time)
+    entry->time -= entry->duration = taken;
 }
 
 static const char *join_hops(replay_json_log *log, const json_t *values) {
@@ -81,7 +81,7 @@ static bool read_caddy(replay_json_log *log, bool http, replay_entry *entry, rep
     return replay_refuse_value(cause, "the logger", bytes_of(logger), "is not Caddy's access log");
   if (!read_time(json_object_get(log->object, "ts"), &entry->time, cause))
     return false;
-  subtract_duration(json_object_get(log->object, "duration"), &entry->time);
+  subtract_duration(json_object_get(log->object, "duration"), entry);
 
   const char *peer = text_of(request, "remote_ip"), *client = text_of(request, "client_ip");
   entry->peer = peer ? peer : text_of(request, "remote_addr");
@@ -108,6 +108,10 @@ static bool read_traefik(replay_json_log *log, bool http, replay_entry *entry,
   const json_t *start = json_object_get(log->object, "StartUTC");
   if (!read_time(start ? start : json_object_get(log->object, "StartLocal"), &entry->time, cause))
     return false;
+
+  double nanoseconds = json_number_value(json_object_get(log->object, "Duration"));
+  if (nanoseconds > 0 && nanoseconds < 1e18)
+    entry->duration = (int64_t)(nanoseconds / 1000);
 
   /* ClientHost is the whole X-Forwarded-For header, if a trusted proxy sent one. That proxy
    * vouches only for the last address. */

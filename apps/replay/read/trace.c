@@ -25,7 +25,7 @@ static bool is_word(replay_bytes cell, const char *word) {
 }
 
 static void find_columns(const replay_row *row, replay_header *header) {
-  static const char *const names[REPLAY_COLUMNS] = {"time", "key", "cost", "timeout"};
+  static const char *const names[REPLAY_COLUMNS] = {"time", "key", "cost", "timeout", "duration"};
   for (size_t column = 0; column < REPLAY_COLUMNS; column++)
     header->columns[column] = SIZE_MAX;
   for (size_t i = 0; i < row->count; i++) {
@@ -160,7 +160,8 @@ static bool read_cost(replay_bytes cell, int64_t *cost, replay_cause *cause) {
   return !errno || replay_refuse_value(cause, "the cost", cell, "is too large");
 }
 
-static bool read_timeout(replay_bytes cell, int64_t *timeout, replay_cause *cause) {
+static bool read_length(const char *name, replay_bytes cell, int64_t *timeout,
+                        replay_cause *cause) {
   plain_number plain;
   if (!cell.length || replay_read_seconds(without_exponent(cell, &plain), timeout))
     return true;
@@ -170,8 +171,7 @@ static bool read_timeout(replay_bytes cell, int64_t *timeout, replay_cause *caus
   }
   return (!memchr(cell.data, '\0', cell.length) &&
           tidegate_duration_parse(cell.data, timeout, NULL) == TIDEGATE_OK) ||
-         replay_refuse_value(cause, "the timeout", cell,
-                             "is not a duration such as 2.5, 250ms or forever");
+         replay_refuse_value(cause, name, cell, "is not a duration such as 2.5, 250ms or forever");
 }
 
 bool replay_trace_read(const replay_header *header, const replay_row *row, replay_entry *entry,
@@ -187,8 +187,11 @@ bool replay_trace_read(const replay_header *header, const replay_row *row, repla
   replay_bytes time = trimmed(replay_row_cell(row, columns[REPLAY_TIME]));
   replay_bytes cost = trimmed(replay_row_cell(row, columns[REPLAY_COST]));
   replay_bytes timeout = trimmed(replay_row_cell(row, columns[REPLAY_TIMEOUT]));
+  replay_bytes duration = trimmed(replay_row_cell(row, columns[REPLAY_DURATION]));
   return check_comma(header, "the time", time, cause) && read_time(time, &entry->time, cause) &&
          read_cost(cost, &entry->cost, cause) &&
          check_comma(header, "the timeout", timeout, cause) &&
-         read_timeout(timeout, &entry->timeout, cause);
+         read_length("the timeout", timeout, &entry->timeout, cause) &&
+         check_comma(header, "the duration", duration, cause) &&
+         read_length("the duration", duration, &entry->duration, cause);
 }

@@ -1,11 +1,11 @@
-/* CSV traces, with the columns time and key, and optionally cost and timeout. */
+/* CSV traces, with the columns time and key, and optionally cost, timeout and duration. */
 #ifndef REPLAY_READ_TRACE_H
 #define REPLAY_READ_TRACE_H
 
 #include "replay/read/csv_row.h"
 #include "replay/read/entry.h"
 
-enum { REPLAY_TIME, REPLAY_KEY, REPLAY_COST, REPLAY_TIMEOUT, REPLAY_COLUMNS };
+enum { REPLAY_TIME, REPLAY_KEY, REPLAY_COST, REPLAY_TIMEOUT, REPLAY_DURATION, REPLAY_COLUMNS };
 
 typedef struct replay_header {
   char separator;                 /* 0 if there is no header */

@@ -35,11 +35,24 @@ replay_sentence replay_say_span(const replay_report *report) {
   return sentence;
 }
 
+static void rule_part(const tidegate_rule *rule, const tidegate_limit *limit, char *text) {
+  char whole[TIDEGATE_RULE_TEXT_SIZE], *part = whole;
+  tidegate_rule_format(rule, whole);
+  for (const tidegate_limit *each = rule->limits; each < limit && strchr(part, ';'); each++)
+    part = strchr(part, ';') + 2;
+  *stpncpy(text, part, strcspn(part, ";")) = '\0';
+}
+
 replay_sentence replay_say_limits(const tidegate_rule *rule) {
   replay_sentence sentence = {0};
   for (const tidegate_limit *limit = rule->limits; limit < rule->limits + rule->count; limit++) {
-    append(&sentence, "%s%lld/%s", *sentence.text ? "; " : "", (long long)limit->count,
-           replay_period(limit->window).text);
+    char text[TIDEGATE_RULE_TEXT_SIZE];
+    if (limit->algorithm < TIDEGATE_ALGORITHMS)
+      snprintf(text, sizeof text, "%lld/%s", (long long)limit->count,
+               replay_period(limit->window).text);
+    else
+      rule_part(rule, limit, text);
+    append(&sentence, "%s%s", *sentence.text ? "; " : "", text);
     if (limit->burst)
       append(&sentence, " burst %lld", (long long)limit->burst);
   }
@@ -79,8 +92,8 @@ static app_word usual_peak(const replay_section *section, unsigned percent) {
 replay_sentence replay_say_usual_peaks(const replay_section *section) {
   const replay_scope *scope = section->scope;
   replay_sentence sentence = {0};
-  append(&sentence, "With no limit, the highest peak was %s/%s.", usual_peak(section, 100).text,
-         replay_period(scope->rule.limits->window).text);
+  append(&sentence, "With no limit, the highest peak was %s.",
+         replay_amount((uint64_t)section->peaks[0], scope->rule.limits).text);
   if (scope->keys.count >= 10) {
     unsigned most = scope->keys.count >= 100 ? 99 : 90;
     append(&sentence, " Half of the %ss stayed within %s, and %u%% within %s.",
@@ -114,8 +127,7 @@ static void add_peaks(replay_table *table, const tidegate_rule *rule, const int6
                       size_t count) {
   replay_sentence cell = {0};
   for (size_t i = 0; i < count; i++)
-    append(&cell, "%s%s/%s", i ? ", " : "", replay_number((uint64_t)peaks[i]).text,
-           replay_period(rule->limits[i].window).text);
+    append(&cell, "%s%s", i ? ", " : "", replay_amount((uint64_t)peaks[i], &rule->limits[i]).text);
   add_cell(table, count ? cell.text : "-");
 }
 
@@ -147,7 +159,7 @@ static void add_outcomes(replay_table *table, const replay_report *report,
   add_number(table, tally->denied);
   add_cell(table, replay_share(tally->denied, scope->requests.count).text);
   add_number(table, tally->keys_denied);
-  add_peaks(table, &tally->rule, tally->peaks, tally->rule.count);
+  add_peaks(table, &tally->rule, tally->peaks, replay_peak_count(&tally->rule));
   if (delays)
     add_cell(table, tally->delayed ? app_duration(tally->longest_delay).text : "-");
 }

@@ -6,7 +6,7 @@
 
 static json_t *peaks(const replay_section *section, const replay_tally *tally) {
   json_t *list = replay_need(json_array());
-  for (size_t i = 0; i < tally->rule.count; i++)
+  for (size_t i = 0; i < replay_peak_count(&tally->rule); i++)
     json_array_append_new(
         list, replay_need(json_pack("{s:f, s:I, s:I}", "window",
                                     (double)tally->rule.limits[i].window / TIDEGATE_SECOND, "peak",

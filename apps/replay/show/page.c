@@ -112,10 +112,9 @@ static void write_figures(FILE *out, const replay_report *report, size_t run) {
   write_figure(out, "Denied", tally->denied, scope->requests.count, "request");
   write_figure(out, "Clients hit", tally->keys_denied, scope->keys.count, "client");
   if (scope->rule.count)
-    fprintf(out, "<div class=card><dt>Peak per %s</dt><dd><b>%s</b>%s with no limit</dd></div>",
-            replay_period(scope->rule.limits->window).text,
+    fprintf(out, "<div class=card><dt>Peak</dt><dd><b>%s</b>%s with no limit</dd></div>",
             replay_number((uint64_t)tally->peaks[0]).text,
-            replay_number((uint64_t)whole->peaks[0]).text);
+            replay_amount((uint64_t)whole->peaks[0], scope->rule.limits).text);
   else
     write_figure(out, "Delayed", tally->delayed, scope->requests.count, "request");
   fputs("</dl></div>\n", out);
@@ -136,13 +135,13 @@ static void write_profile(FILE *out, const replay_report *report, const replay_s
                           const replay_profile *profile) {
   const replay_scope *scope = section->scope;
   uint32_t key = profile->key, requests = section->requests_by_key[key];
-  app_word window = replay_period(scope->rule.limits->window);
+  const tidegate_limit *limit = scope->rule.limits;
   char *label = replay_traffic_label(report->traffic, scope, key);
   fputs("<article class=card><header>", out);
   write_element(out, "h3", NULL, label);
   free(label);
-  fprintf(out, "<p>%s, peaking at %s/%s. ", replay_counted(requests, "request").text,
-          replay_number((uint64_t)section->peak_by_key[key]).text, window.text);
+  fprintf(out, "<p>%s, peaking at %s. ", replay_counted(requests, "request").text,
+          replay_amount((uint64_t)section->peak_by_key[key], limit).text);
   for (size_t run = 0; run < report->run_count; run++) {
     uint32_t denied = section->tallies[run].denied_by_key[key];
     fprintf(out, "<span class=\"run r%zu\">%s denied %s (%s).</span>", run,
@@ -154,7 +153,8 @@ static void write_profile(FILE *out, const replay_report *report, const replay_s
   fprintf(out,
           "<figure><figcaption>Total around its busiest %s<span class=legend>"
           "<i class=offered>offered</i><i class=started>started</i>%s</span></figcaption>\n",
-          window.text, report->run_count > 1 ? "<i class=others>others</i>" : "");
+          limit->window ? replay_period(limit->window).text : "moment",
+          report->run_count > 1 ? "<i class=others>others</i>" : "");
   replay_chart_totals(out, &profile->starts, report->run_count);
   fputs("</figure></article>\n", out);
 }
