@@ -49,11 +49,13 @@ def test_every_zone_from_1970_to_2100(clock):
     assert len(names) > 400
     chance, checked = random.Random(13), 0
     for name in names:
-        zone, storage = zoneinfo.ZoneInfo(name), MemoryStorage(clock=clock)
+        zone = zoneinfo.ZoneInfo(name)
         for instant in [*changes(zone), *(chance.randrange(3 * DAY, END) for _ in range(10))]:
             # An anchor near the change puts the edge in a gap or a fold.
             near = reading(zone, instant - 1) + timedelta(minutes=chance.randrange(-90, 90))
             local = near.replace(second=0)
+            # A new store each time, since one whose clock runs back takes unknown keys as spent.
+            storage = MemoryStorage(clock=clock)
             rule = Rule(storage, f"1/day in {name} from 2001-01-01T{local:%H:%M}")
             edges = [edge(zone, local + timedelta(days)) for days in range(-2, 4)]
             for clock.now in (edges[2] - 1, edges[2]):
