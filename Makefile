@@ -44,7 +44,7 @@ lint: environment
 	$(PIP) -r .ci/requirements.txt
 	scripts/lint.sh
 
-test-asan: COMMAND_TESTS := tests/cli tests/replay tests/server
+test-asan: COMMAND_TESTS := tests/cli tests/replay tests/server tests/incident/test_commands.py
 test-asan test-tsan test-portable: test-%: environment
 	$(PACKAGES) .ci/packages.txt
 	cmake --preset $* -DTIDEGATE_WERROR=$(WERROR)

@@ -40,6 +40,9 @@ paths:
     post:
       operationId: peek
       summary: Say whether acquire would allow this, and take nothing
+      description: &everywhere >-
+        With `id` in place of `key`, or with no `rule` on a server that has several, it needs the
+        token, covers every named rule of the store, and answers with a Client.
       security: [{}, {token: []}]
       requestBody: {$ref: "#/components/requestBodies/Cost"}
       responses:
@@ -49,6 +52,7 @@ paths:
     post:
       operationId: reset
       summary: Make the key as new
+      description: *everywhere
       security: [{token: []}]
       requestBody:
         required: true
@@ -117,6 +121,51 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Result"}
         default: {$ref: "#/components/responses/Problem"}
+  /v1/top:
+    post:
+      operationId: top
+      summary: Who was denied in the last hour
+      security: [{token: []}]
+      requestBody: {$ref: "#/components/requestBodies/List"}
+      responses:
+        "200": {$ref: "#/components/responses/List"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/rules:
+    post:
+      operationId: rules
+      summary: The named rules that use the store
+      security: [{token: []}]
+      requestBody: {$ref: "#/components/requestBodies/List"}
+      responses:
+        "200": {$ref: "#/components/responses/List"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/blocks:
+    post:
+      operationId: blocks
+      summary: What is blocked
+      security: [{token: []}]
+      requestBody: {$ref: "#/components/requestBodies/List"}
+      responses:
+        "200": {$ref: "#/components/responses/List"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/block:
+    post:
+      operationId: block
+      summary: Shut out an address or a range, or a key under one rule
+      security: [{token: []}]
+      requestBody: {$ref: "#/components/requestBodies/Block"}
+      responses:
+        "200": {$ref: "#/components/responses/Block"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/unblock:
+    post:
+      operationId: unblock
+      summary: Lift a block
+      security: [{token: []}]
+      requestBody: {$ref: "#/components/requestBodies/Unblock"}
+      responses:
+        "200": {$ref: "#/components/responses/Block"}
+        default: {$ref: "#/components/responses/Problem"}
   /check:
     get:
       operationId: check
@@ -131,7 +180,7 @@ paths:
         "200":
           description: Allowed, after any hold. The body is empty.
         "403":
-          description: Denied, with `proxy` set to nginx. Otherwise, a browser's own request.
+          description: Blocked, or denied with `proxy` set to nginx, or a browser's own request.
           headers:
             Tidegate-Problem:
               description: The body that a 429 would have had.
@@ -195,7 +244,53 @@ components:
               key: {$ref: "#/components/schemas/Key"}
               permit: {$ref: "#/components/schemas/Permit"}
           example: {rule: jobs, key: customer-7, permit: 5f0c2e7d9a41b386}
+    List:
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            properties:
+              rule: {type: string, description: Only under this rule.}
+          example: {}
+    Block:
+      required: true
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            required: [duration]
+            properties:
+              <<: &target
+                key: {type: string, description: "An address or a range, or with `rule`, a key."}
+                id: {type: string, description: "In place of a key, from top."}
+                rule: {type: string}
+              duration: {oneOf: [{type: number, description: Seconds.}, {const: forever}]}
+          example: {key: 198.51.100.0/24, duration: 3600}
+    Unblock:
+      required: true
+      content:
+        application/json:
+          schema: {type: object, additionalProperties: false, properties: *target}
+          example: {key: 198.51.100.0/24}
   responses:
+    List:
+      description: The list that was asked for.
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/List"}
+    Block:
+      description: Done. After `unblock`, it says whether another range still covers the target.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [blocked, now, until]
+            properties:
+              blocked: {type: boolean}
+              now: {type: number}
+              until: {$ref: "#/components/schemas/Until"}
     Permit:
       description: Done. After `renew`, it repeats the permit.
       content:
@@ -216,7 +311,7 @@ components:
     Problem:
       description: >-
         No decision was made. 400 bad input, 401 wrong token, 403 no token configured or a web page,
-        404 no such rule, 413 or 431 too large, 415 not JSON, 503 the store failed.
+        404 no such rule or block, or nothing to reset, 413 or 431 too large, 415 not JSON, 503 the store failed.
       content:
         application/problem+json:
           schema: {$ref: "#/components/schemas/Problem"}
@@ -236,7 +331,7 @@ components:
       additionalProperties: false
       required:
         [allowed, limit, remaining, retry_after, reset_after, delay, charged_at, degraded, banned,
-         shadow_denied]
+         blocked, shadow_denied]
       properties:
         allowed: {type: boolean}
         limit: {type: integer, format: int64, description: The count of the tightest limit.}
@@ -253,9 +348,51 @@ components:
         charged_at: {type: number, format: double, description: "Unix seconds, for adjust."}
         degraded: {type: boolean, description: The outage policy decided.}
         banned: {type: boolean, description: The key is under a ban.}
+        blocked: {type: boolean, description: An operator has blocked the client.}
         permit: {$ref: "#/components/schemas/Permit"}
         permit_ttl: {type: number, format: double, description: Seconds until the permit lapses.}
         shadow_denied: {type: boolean, description: A shadow rule would have denied this.}
+    Until:
+      type: [number, "null"]
+      description: Unix seconds, or null for never.
+    Who:
+      type: object
+      required: [rule, client, shown_by, id]
+      properties:
+        rule: {type: [string, "null"], description: Null for a block on addresses.}
+        client: {type: [string, "null"], description: Null if the key may be a secret.}
+        shown_by: {enum: [address, label, key, id]}
+        id: {type: [string, "null"]}
+        until: {$ref: "#/components/schemas/Until"}
+    List:
+      type: object
+      additionalProperties: false
+      properties:
+        now: {type: number}
+        limited:
+          type: array
+          items:
+            $ref: "#/components/schemas/Who"
+            required: [denials, last_denied_at, until, limited, shadow]
+        blocks:
+          type: array
+          items: {$ref: "#/components/schemas/Who", required: [blocked_at, until]}
+        rules:
+          type: array
+          items:
+            type: object
+            required: [rule, key, limit, has_more_texts, shadow, in_use_at, clients_denied, denials]
+    Client:
+      type: object
+      required: [allowed, address_blocked, blocked_for, rules, incomplete]
+      properties:
+        rules:
+          type: array
+          description: Those that hold anything against the client, or did before a reset.
+          items:
+            type: object
+            required: [rule, limit, allowed, remaining, retry_after, reset_after, banned, blocked, shadow]
+        incomplete: {type: array, description: The rules that have too many texts to try them all.}
     Problem:
       type: object
       required: [title, status]

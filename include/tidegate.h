@@ -63,7 +63,8 @@ TIDEGATE_API const char *tidegate_version(void);
   X(TIDEGATE_ERR_CONFIGURATION, "the store's credentials, certificate or settings are wrong")      \
   X(TIDEGATE_ERR_UNSUPPORTED, "this build of tidegate does not support that store")                \
   X(TIDEGATE_ERR_PERMIT, "a rule with a cap needs a call that holds a permit")                     \
-  X(TIDEGATE_ERR_REFUND, "a refund under a rolling window needs the charged_at of its charge")
+  X(TIDEGATE_ERR_REFUND, "a refund under a rolling window needs the charged_at of its charge")     \
+  X(TIDEGATE_ERR_MISSING, "there is no such store")
 
 typedef enum tidegate_status {
 #define TIDEGATE_STATUS_NAME(status, message) status,
@@ -171,6 +172,10 @@ typedef struct tidegate_store_options {
   bool isolated;
   /* For a Redis URL: do no I/O, because the caller's own client carries each exchange. */
   bool carried;
+  /* Fails with ERR_MISSING where it would create a shared store. */
+  bool must_exist;
+  /* Its limiters leave no notes and meet no blocks, as suits a simulation. */
+  bool keeps_no_notes;
 } tidegate_store_options;
 
 /* Opens "memory://", "shared://NAME", "shared:///path" or a Redis URL. NULL on failure. */
@@ -207,8 +212,8 @@ TIDEGATE_API const char *tidegate_store_url(const tidegate_store *store);
 TIDEGATE_API bool tidegate_store_is_remote(const tidegate_store *store);
 
 /* Does what would otherwise wait for the next call, such as bringing Redis the charges that it
- * missed in an outage. A program that may fall idle calls this a few times a second. It takes as
- * long as a call may. */
+ * missed in an outage, and learning of blocks. A program that may fall idle calls this a few times
+ * a second. It takes as long as a call may. */
 TIDEGATE_API void tidegate_store_tend(tidegate_store *store);
 
 /* Makes every key of a memory or shared store as new, under any prefix. */
@@ -217,13 +222,15 @@ TIDEGATE_API tidegate_status tidegate_store_clear(tidegate_store *store, tidegat
 /* The table's figures are 0 for Redis. */
 typedef struct tidegate_stats {
   size_t size;
-  uint64_t bytes;     /* of the table, as far as it has grown */
-  uint64_t capacity;  /* entries that it can grow to hold, one per limit and key */
-  uint64_t entries;   /* entries that are not as new */
-  uint64_t evictions; /* entries dropped for lack of room before they were as new */
-  uint64_t degraded;  /* calls on this handle that the outage policy answered */
-  uint64_t max_bytes; /* to which the table may grow */
-  uint64_t unsent;    /* changes from an outage that this handle has yet to bring to Redis */
+  uint64_t bytes;        /* of the table, as far as it has grown */
+  uint64_t capacity;     /* entries that it can grow to hold, one per limit and key */
+  uint64_t entries;      /* entries that are not as new */
+  uint64_t evictions;    /* entries dropped for lack of room before they were as new */
+  uint64_t degraded;     /* calls on this handle that the outage policy answered */
+  uint64_t max_bytes;    /* to which the table may grow */
+  uint64_t unsent;       /* changes from an outage that this handle has yet to bring to Redis */
+  uint64_t unsent_notes; /* that it has yet to send Redis */
+  bool follows_blocks;   /* it keeps a copy of those in Redis, and so needs tending */
 } tidegate_stats;
 
 /* Set `stats->size` first. Reads the used part of the table, and takes no lock. */
@@ -234,6 +241,13 @@ TIDEGATE_API tidegate_status tidegate_store_stats(tidegate_store *store, tidegat
 /* A rule joined to a store. State belongs to (name, limit, key), not to the handle. */
 typedef struct tidegate_limiter tidegate_limiter;
 
+/* Which keys a store may hold as they are, in its notes of denials and blocks. */
+typedef enum tidegate_showing {
+  TIDEGATE_SHOW_ADDRESSES,
+  TIDEGATE_SHOW_KEYS,
+  TIDEGATE_SHOW_NOTHING
+} tidegate_showing;
+
 typedef struct tidegate_limiter_options {
   size_t size;
   const char *name;             /* keeps this rule's state apart from others'. "" is no name */
@@ -241,6 +255,14 @@ typedef struct tidegate_limiter_options {
   /* For a name that unrelated rules may have too. Other numbers then have other state, as with no
    * name, except in a fixed or sliding window. */
   bool name_is_generic;
+
+  /* The rest describe a named rule to operators: see tidegate/notes.h. Texts are cut to 200 bytes.
+   */
+  const char *title;    /* what people call it, if not its name */
+  const char *key_kind; /* such as "ip", "global" or "header:X-Api-Key" */
+  tidegate_showing showing;
+  int ipv6_prefix; /* by which its addresses are grouped, as in tidegate_address_key */
+  bool is_shadow;  /* its denials stop nothing */
 } tidegate_limiter_options;
 
 /* NULL on failure. */
@@ -438,6 +460,8 @@ typedef struct tidegate_call {
   bool no_strike;            /* a denial does not count towards a ban */
   bool no_permit;            /* caps are left out */
   bool lets_lapse; /* a RELEASE does not tell Redis, since another process may be renewing it */
+  const char *const *labels; /* unless NULL, one or NULL for each item, to show a denied key by */
+  bool keys_are_digests;     /* each is a note's digest. For PEEK and RESET */
 } tidegate_call;
 
 TIDEGATE_API tidegate_status tidegate_perform(const tidegate_call *call, tidegate_result *result,
@@ -445,6 +469,7 @@ TIDEGATE_API tidegate_status tidegate_perform(const tidegate_call *call, tidegat
 
 #include "tidegate/exchange.h"
 #include "tidegate/http.h"
+#include "tidegate/notes.h"
 #include "tidegate/waiter.h"
 
 #ifdef __cplusplus

@@ -9,6 +9,7 @@ add_library(_native MODULE
   extension/limiter.c
   extension/module.c
   extension/permit.c
+  extension/query.c
   extension/result.c
   extension/store.c
   extension/waiter.c)

@@ -9,19 +9,20 @@ target_compile_definitions(tidegate_internal INTERFACE _GNU_SOURCE _DARWIN_C_SOU
                            $<$<BOOL:${TIDEGATE_PORTABLE}>:TIDEGATE_PORTABLE>)
 
 add_library(tidegate_objects OBJECT
-  core/calendar.c core/decision.c core/error.c core/exact.c core/limit.c core/rolling.c core/zone.c
-  http/address.c http/answer.c http/client.c
-  limiter/app.c limiter/calls.c limiter/limiter.c limiter/line.c limiter/store.c
+  core/address.c core/calendar.c core/decision.c core/error.c core/exact.c core/limit.c
+  core/rolling.c core/zone.c
+  http/answer.c http/client.c
+  limiter/app.c limiter/calls.c limiter/limiter.c limiter/line.c limiter/queries.c limiter/store.c
   limiter/wait.c limiter/waiter.c limiter/waiter_answers.c
   limiter/waiter_permits.c limiter/waiter_steps.c
-  local/local.c local/memory.c local/outage.c local/run.c local/several.c
-  local/shared.c
-  os/descriptor.c os/fork.c os/os.c os/presence.c os/quick_clock.c os/region.c
+  local/blocks.c local/local.c local/memory.c local/notes.c local/outage.c local/run.c
+  local/several.c local/shared.c
+  os/adverts.c os/descriptor.c os/fork.c os/os.c os/presence.c os/quick_clock.c os/region.c
   rule/format.c rule/parse.c rule/scan.c rule/zones.c
-  store/identity.c store/plan.c store/url.c
-  table/classes.c table/decide.c table/direct.c table/entry.c table/holders.c table/lane.c
-  table/lock.c  table/rebuild.c table/repair.c table/room.c table/table.c table/time.c table/version1.c
-  table/whole.c)
+  store/identity.c store/note.c store/noting.c store/plan.c store/question.c store/url.c
+  table/blob.c table/classes.c table/decide.c table/direct.c table/entry.c table/holders.c table/lane.c
+  table/lock.c table/rebuild.c table/repair.c table/room.c table/table.c table/time.c
+  table/version1.c table/whole.c)
 if(NOT TIDEGATE_PORTABLE)
   target_sources(tidegate_objects PRIVATE
     local/file_header.c os/app_files.c os/proc.c os/store_file.c)

@@ -31,7 +31,7 @@ static bool read_instant(const char *text, int64_t *instant) {
 }
 
 int cli_adjust(int argc, char **argv) {
-  cli_target target = {0};
+  cli_target target = {.need = CLI_MAKES_OWN_STORE};
   cli_style style = {0};
   const char *charged_at = NULL;
   const app_option options[] = {CLI_TARGET_OPTIONS(target),

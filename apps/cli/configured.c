@@ -2,10 +2,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "cli/target.h"
 #include "common/message.h"
+#include "common/state.h"
 #include "common/store.h"
+#include "policy/listen.h"
 #include "policy/policy.h"
 
 typedef struct configured {
@@ -38,10 +41,49 @@ static const config_rule *find_rule(const cli_target *target, const config *sett
   return NULL;
 }
 
+typedef struct search {
+  char user[CONFIG_USER_SIZE];
+  app_state state;
+  size_t found;
+} search;
+
+static void offer(void *context, const char *url, const char *user) {
+  search *self = context;
+  size_t length = strlen(self->user);
+  if (!strncmp(user, self->user, length) && user[length] == ',' &&
+      !strncmp(url, "shared:", strlen("shared:")) && strcmp(url, self->state.url) != 0 &&
+      !self->found++)
+    snprintf(self->state.url, sizeof self->state.url, "%s", url);
+}
+
+/* The server that is running with this file, or else the place where it would keep its state. */
+static const char *find_default_store(const cli_target *target, const config *settings,
+                                      search *self) {
+  config_describe_user("serve", target->config, self->user);
+  tidegate_stores_find(offer, self);
+  if (self->found == 1)
+    return self->state.url;
+  listen_address address;
+  listen_parse(settings->listen ? settings->listen : LISTEN_DEFAULT, &address);
+  char name[LISTEN_TEXT_SIZE];
+  listen_format(&address, name);
+  const char *const directories[] = {NULL, "/var/lib/tidegate"};
+  for (size_t i = 0; !self->found && i < sizeof directories / sizeof *directories; i++)
+    if (app_state_of_server(directories[i], name, false, &self->state, &(tidegate_error){0}) &&
+        access(self->state.path, F_OK) == 0)
+      return self->state.url;
+  app_say("%s names no store, and %s: 'tidegate top' lists this user's stores, for --store",
+          target->config,
+          self->found ? "several servers use it" : "no server has left one for it here");
+  return NULL;
+}
+
 /* Chooses as the server does. The shell's own default store would hold none of its state. */
 static bool open_servers_store(cli_target *target, const config *settings) {
-  const char *url = target->store_url ? target->store_url : settings->store;
-  if (!cli_target_open_store(target, app_store_url(url, "memory://")))
+  const char *url = app_store_url(target->store_url ? target->store_url : settings->store, NULL);
+  search found = {0};
+  if (!(url || (url = find_default_store(target, settings, &found))) ||
+      !cli_target_open_store(target, url))
     return false;
   if (target->store_url || !cli_target_is_private(target))
     return true;
@@ -61,6 +103,7 @@ static bool find_item(cli_target *target, configured *owner, const config_rule *
   }
   owner->match.items[0].cost = target->item.cost;
   target->item = owner->match.items[0];
+  target->key_fault = policy_key_fault(owner->rules, rule, target->key);
   return true;
 }
 

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "cli/admin.h"
 #include "cli/commands.h"
 #include "cli/program.h"
 #include "cli/target.h"
@@ -47,20 +48,22 @@ bool cli_target_open_configured(cli_target *target) {
   return cli_become_full();
 }
 
-int cli_replay(int argc, char **argv) {
-  (void)argc;
-  (void)argv;
+int cli_visit_client(cli_target *target, const char *id, bool resets, cli_style style) {
+  (void)target, (void)id, (void)resets, (void)style;
   return hand_over();
 }
 
-int cli_check_config(int argc, char **argv) {
-  (void)argc;
-  (void)argv;
-  return hand_over();
-}
+#define HAND_OVER(command)                                                                         \
+  int command(int argc, char **argv) {                                                             \
+    (void)argc, (void)argv;                                                                        \
+    return hand_over();                                                                            \
+  }
 
-int cli_serve(int argc, char **argv) {
-  (void)argc;
-  (void)argv;
-  return hand_over();
-}
+HAND_OVER(cli_top)
+HAND_OVER(cli_rules)
+HAND_OVER(cli_block)
+HAND_OVER(cli_unblock)
+HAND_OVER(cli_blocks)
+HAND_OVER(cli_replay)
+HAND_OVER(cli_check_config)
+HAND_OVER(cli_serve)

@@ -1,6 +1,9 @@
+#include <string.h>
+
 #include "cli/commands.h"
 #include "cli/report.h"
 #include "cli/target.h"
+#include "common/keys.h"
 #include "common/message.h"
 #include "common/options.h"
 
@@ -15,8 +18,30 @@ static const char help[] =
     "  tidegate pause github 90s --limit '5000/hour gcra'\n"
     "  tidegate pause partner-key 1h --config limits.yaml --rule api\n";
 
+static void judge_key(void *context, const tidegate_note *rule) {
+  cli_target *target = context;
+  if (strcmp(rule->name, target->name) == 0)
+    target->key_fault = app_key_fault(rule->key_kind, rule->ipv6_prefix, true, target->key);
+}
+
+/* The store may know what kind of key a named rule has. */
+static bool check_key(cli_target *target) {
+  tidegate_query query = {.size = sizeof query,
+                          .kind = TIDEGATE_LIST_RULES,
+                          .store = target->store,
+                          .each = judge_key,
+                          .context = target};
+  if (target->name)
+    tidegate_ask(&query, &(tidegate_result){0}, NULL);
+  tidegate_error error;
+  if (app_check_key(&target->item, target->key_fault, &error) == TIDEGATE_OK)
+    return true;
+  app_say("nothing was paused: %s", error.message);
+  return false;
+}
+
 int cli_pause(int argc, char **argv) {
-  cli_target target = {0};
+  cli_target target = {.need = CLI_MAKES_OWN_STORE};
   cli_style style = {0};
   const app_option options[] = {CLI_TARGET_OPTIONS(target), CLI_STYLE_OPTIONS(style), {0}};
   app_operands operands;
@@ -27,5 +52,11 @@ int cli_pause(int argc, char **argv) {
       !app_read_duration("DURATION", operands.items[1], &call.duration))
     return APP_ERROR;
   target.key = operands.items[0];
-  return cli_call_once(&target, call, "paused", style);
+  tidegate_result result;
+  bool done =
+      cli_target_open(&target) && check_key(&target) && cli_target_perform(&target, call, &result);
+  cli_target_close(&target);
+  if (done && result.degraded)
+    return app_error("nothing was paused, because the store is out of reach");
+  return done ? cli_report("paused", &result, style) : APP_ERROR;
 }

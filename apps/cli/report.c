@@ -10,10 +10,14 @@ static const char degraded_note[] = " (the store is out of reach, so its on_fail
 
 cli_words cli_denial_words(const tidegate_result *result) {
   cli_words words = {"denied: the rule can never fit this cost"};
+  if (result->blocked)
+    words = (cli_words){"denied: blocked for good"};
   if (result->retry_after != TIDEGATE_NEVER)
     snprintf(words.text, sizeof words.text, "denied: %sretry in %s%s",
-             result->banned ? "banned, " : "", app_duration(result->retry_after).text,
-             result->degraded ? degraded_note : "");
+             result->blocked  ? "blocked, "
+             : result->banned ? "banned, "
+                              : "",
+             app_duration(result->retry_after).text, result->degraded ? degraded_note : "");
   return words;
 }
 

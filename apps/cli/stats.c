@@ -58,7 +58,7 @@ static int show(tidegate_store *store, bool json) {
 }
 
 int cli_stats(int argc, char **argv) {
-  cli_target target = {0};
+  cli_target target = {.need = CLI_TAKES_AS_EMPTY};
   bool json = false;
   const app_option options[] = {{"store", .value = &target.store_url},
                                 {"config", .value = &target.config},

@@ -1,13 +1,16 @@
 #include "cli/target.h"
 
+#include <glob.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
-#include "cli/default_store.h"
 #include "cli/program.h"
 #include "common/message.h"
 #include "common/options.h"
+#include "common/state.h"
 #include "common/store.h"
 
 static const char *conflict(const cli_target *target) {
@@ -30,12 +33,50 @@ static void hold_outage(void *context, tidegate_notice kind, const char *message
     app_store_notice(context, kind, message);
 }
 
+/* Each user has their own shared://NAME. Only root can see that another has one. */
+static bool explain_missing(const char *url, bool insists) {
+  const char *name = url + strlen("shared://");
+  char pattern[PATH_MAX];
+  snprintf(pattern, sizeof pattern, "/dev/shm/tidegate-*/%.*s", (int)strcspn(name, "?"), name);
+  glob_t found = {0};
+  bool is_anothers = *name != '/' && glob(pattern, 0, NULL, &found) == 0;
+  if (is_anothers)
+    app_say("%s belongs to another user: run this as them, or give --store shared://%s", url,
+            found.gl_pathv[0]);
+  else if (insists)
+    app_say("there is no store %s%s", url, *name == '/' ? "" : " of this user's");
+  globfree(&found);
+  return is_anothers || insists;
+}
+
+/* A file that root makes in a service's directory is one that the service cannot open. */
+static bool is_in_anothers_directory(const char *url) {
+  char path[PATH_MAX];
+  snprintf(path, sizeof path, "%.*s", (int)strcspn(url + strlen("shared://"), "?"),
+           url + strlen("shared://"));
+  char *slash = strrchr(path, '/');
+  if (slash)
+    *slash = '\0';
+  struct stat about;
+  return slash && geteuid() == 0 && stat(path, &about) == 0 && about.st_uid != 0;
+}
+
 bool cli_target_open_store(cli_target *target, const char *url) {
   tidegate_store_options options = {.size = sizeof options,
                                     .notice = target->long_lived ? app_store_notice : hold_outage,
-                                    .one_shot = !target->long_lived};
+                                    .one_shot = !target->long_lived,
+                                    .must_exist = target->need != CLI_MAKES_STORE};
   tidegate_error error;
   target->store = tidegate_store_open_with(url, &options, &error);
+  if (!target->store && error.status == TIDEGATE_ERR_MISSING) {
+    bool is_for_service =
+        target->need == CLI_MAKES_OWN_STORE && (target->config || is_in_anothers_directory(url));
+    if (explain_missing(url, target->need == CLI_NEEDS_STORE || is_for_service))
+      return false;
+    options.must_exist = false;
+    options.isolated = target->need == CLI_TAKES_AS_EMPTY;
+    target->store = tidegate_store_open_with(url, &options, &error);
+  }
   if (target->store)
     return true;
   if (error.status != TIDEGATE_ERR_UNSUPPORTED || cli_become_full())
@@ -48,13 +89,16 @@ bool cli_target_is_private(const cli_target *target) {
 }
 
 static bool open_chosen_store(cli_target *target) {
-  char default_url[CLI_DEFAULT_URL_SIZE];
   const char *url = app_store_url(target->store_url, NULL);
-  if (!url && !cli_default_store(default_url))
+  app_state state;
+  tidegate_error error;
+  if (!url && !app_state_of_shell(target->need < CLI_TAKES_AS_EMPTY, &state, &error)) {
+    app_say("%s; give --store, or set TIDEGATE_STORE", error.message);
     return false;
-  if (!cli_target_open_store(target, url ? url : default_url))
+  }
+  if (!cli_target_open_store(target, url ? url : state.url))
     return false;
-  if (!target->store_url && cli_target_is_private(target))
+  if (!target->store_url && cli_target_is_private(target) && target->need != CLI_NEEDS_STORE)
     app_say("warning: TIDEGATE_STORE is a memory store, which no other command will see");
   return true;
 }
@@ -129,7 +173,5 @@ int cli_call_once(cli_target *target, tidegate_call call, const char *verb, cli_
   tidegate_result result;
   bool decided = cli_target_open(target) && cli_target_perform(target, call, &result);
   cli_target_close(target);
-  if (decided && result.degraded && call.operation == TIDEGATE_PAUSE)
-    return app_error("nothing was paused, because the store is out of reach");
   return decided ? cli_report(verb, &result, style) : APP_ERROR;
 }

@@ -6,14 +6,24 @@
 
 #include "cli/report.h"
 
+/* What to do where a shared store does not exist. */
+typedef enum cli_need {
+  CLI_MAKES_STORE,
+  CLI_MAKES_OWN_STORE, /* but not a server's, or in place of another user's */
+  CLI_TAKES_AS_EMPTY,
+  CLI_NEEDS_STORE
+} cli_need;
+
 /* Zero it, let the options fill the first part, open it, and close it even if that failed. */
 typedef struct cli_target {
   const char *key; /* NULL: the store alone is opened */
   const char *limit, *name, *config, *rule, *store_url, *cost;
   tidegate_algorithm algorithm; /* for limits in `limit` that name none */
   bool long_lived;              /* so it can fall back on its own memory in an outage */
+  cli_need need;
 
   tidegate_store *store;
+  const char *key_fault; /* why a --config rule can meet no such key, or NULL */
   tidegate_item item;
   void (*release)(struct cli_target *target); /* frees what `item` points to */
   void *owner;                                /* for `release` */

@@ -48,11 +48,12 @@ app_members app_result_members(const tidegate_result *result) {
   app_members members;
   snprintf(members.text, sizeof members.text,
            "\"allowed\":%s,\"remaining\":%" PRId64 ",\"retry_after\":%s,\"reset_after\":%s,"
-           "\"delay\":%s,\"limit\":%" PRId64 ",\"degraded\":%s,\"banned\":%s,\"charged_at\":%s",
+           "\"delay\":%s,\"limit\":%" PRId64
+           ",\"degraded\":%s,\"banned\":%s,\"blocked\":%s,\"charged_at\":%s",
            result->allowed ? "true" : "false", result->remaining,
            app_seconds(result->retry_after, "null").text,
            app_seconds(result->reset_after, "null").text, app_seconds(result->delay, "null").text,
            result->limit, result->degraded ? "true" : "false", result->banned ? "true" : "false",
-           app_seconds(result->charged_at, "null").text);
+           result->blocked ? "true" : "false", app_seconds(result->charged_at, "null").text);
   return members;
 }

@@ -31,6 +31,27 @@ const char *config_source_name(config_source source) {
   return sources[source];
 }
 
+bool config_has_match(const config_rule *rule) {
+  return rule->methods.count || rule->hosts.count || rule->paths.count || rule->header_count;
+}
+
+void config_key_kind(const config_rule *rule, char kind[CONFIG_KEY_KIND_SIZE]) {
+  /* Programs that call a rule by name may give it any key. */
+  bool takes_any =
+      rule->never_matches && rule->part_count == 1 && rule->parts->source == CONFIG_KEY_IP;
+  snprintf(kind, CONFIG_KEY_KIND_SIZE, "%s", takes_any ? "any" : "");
+  for (size_t i = 0, used = 0; !takes_any && i < rule->part_count; i++, used = strlen(kind))
+    snprintf(kind + used, CONFIG_KEY_KIND_SIZE - used, "%s%s%s", i ? "," : "",
+             config_source_name(rule->parts[i].source),
+             rule->parts[i].name ? rule->parts[i].name : "");
+}
+
+void config_describe_user(const char *program, const char *path, char user[CONFIG_USER_SIZE]) {
+  char *whole = path ? realpath(path, NULL) : NULL;
+  snprintf(user, CONFIG_USER_SIZE, "%s%s%s", program, whole ? " with " : "", whole ? whole : "");
+  free(whole);
+}
+
 bool config_token_is_valid(const char *token) {
   size_t length = 0;
   while (token[length] > ' ' && token[length] < 0x7f)
@@ -156,10 +177,23 @@ static bool read_trusted_proxies(reader *in, const yaml_node_t *node) {
 }
 
 static bool read_settings(reader *in) {
-  enum { LISTEN, STORE, PROXY, TRUSTED, EXEMPT, PREFIX, TIMEOUT, TOKEN, RULES, FIELDS };
+  enum {
+    LISTEN,
+    STORE,
+    PROXY,
+    TRUSTED,
+    EXEMPT,
+    PREFIX,
+    TIMEOUT,
+    TOKEN,
+    DENY,
+    SHOW_KEYS,
+    RULES,
+    FIELDS
+  };
   static const char *const names[] = {"listen", "store",       "proxy",   "trusted_proxies",
                                       "exempt", "ipv6_prefix", "timeout", "token",
-                                      "rules",  NULL};
+                                      "deny",   "show_keys",   "rules",   NULL};
   const yaml_node_t *fields[FIELDS] = {0}, *root = yaml_document_get_root_node(&in->document);
   config *settings = in->settings;
   if (!reader_is_blank(root) && !reader_fields(in, root, "the file", names, fields))
@@ -168,7 +202,10 @@ static bool read_settings(reader *in) {
   if (!reader_is_blank(fields[EXEMPT]) &&
       !(settings->exempt = read_networks(in, fields[EXEMPT], "exempt")))
     return false;
-  return read_listen(in, fields[LISTEN]) &&
+  if (!reader_is_blank(fields[DENY]) && !(settings->deny = read_networks(in, fields[DENY], "deny")))
+    return false;
+  return rules_read_showing(in, fields[SHOW_KEYS], &settings->showing) &&
+         read_listen(in, fields[LISTEN]) &&
          read_optional(in, fields[STORE], "store", &settings->store) &&
          read_proxy(in, fields[PROXY]) && read_trusted_proxies(in, fields[TRUSTED]) &&
          read_ipv6_prefix(in, fields[PREFIX]) && read_timeout(in, fields[TIMEOUT]) &&
@@ -264,6 +301,7 @@ void config_free(config *settings) {
     return;
   tidegate_networks_close((tidegate_networks *)settings->proxies.trusted);
   tidegate_networks_close(settings->exempt);
+  tidegate_networks_close(settings->deny);
   reader_free_blocks(settings);
   free(settings);
 }

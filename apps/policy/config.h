@@ -66,6 +66,7 @@ typedef struct config_rule {
   bool never_matches;         /* it is for calls that name it */
   bool has_cap;               /* in its limit or an override */
   bool shadow;
+  tidegate_showing showing;
   bool name_is_generic; /* as in tidegate_limiter_options */
 } config_rule;
 
@@ -73,9 +74,10 @@ typedef struct config {
   const char *listen, *store, *token; /* NULL if the file has none */
   size_t store_line;
   config_proxy proxy;
-  tidegate_proxy_options proxies; /* ready for tidegate_client_find; holds ipv6_prefix too */
-  tidegate_networks *exempt;      /* or NULL */
-  int64_t timeout;                /* the longest that a leaky bucket may hold a request */
+  tidegate_proxy_options proxies;   /* ready for tidegate_client_find; holds ipv6_prefix too */
+  tidegate_networks *exempt, *deny; /* or NULL */
+  tidegate_showing showing;         /* for the rules that do not say */
+  int64_t timeout;                  /* the longest that a leaky bucket may hold a request */
   size_t rule_count;
   config_rule *rules;
   bool reads_methods, reads_paths; /* in some rule's match or key */
@@ -114,6 +116,17 @@ config_proxy config_proxy_named(const char *name);
 
 /* As written in a key: "ip", or "header:" with the name to follow. */
 const char *config_source_name(config_source source);
+
+/* Whether its `match` leaves any request out. */
+bool config_has_match(const config_rule *rule);
+
+/* The rule's key as it is written, such as "ip" or "header:X-Api-Key,path". */
+#define CONFIG_KEY_KIND_SIZE 200
+void config_key_kind(const config_rule *rule, char kind[CONFIG_KEY_KIND_SIZE]);
+
+/* Starts the words with which a program that runs this file advertises its store. */
+#define CONFIG_USER_SIZE 4400
+void config_describe_user(const char *program, const char *path, char user[CONFIG_USER_SIZE]);
 
 bool config_has_cap(const tidegate_rule *limit);
 

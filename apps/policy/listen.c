@@ -1,6 +1,7 @@
 #include "listen.h"
 
 #include <arpa/inet.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -42,4 +43,19 @@ bool listen_parse(const char *text, listen_address *address) {
   address->v4.sin_port = htons((uint16_t)port);
   address->length = sizeof address->v4;
   return inet_pton(AF_INET, host, &address->v4.sin_addr) == 1;
+}
+
+unsigned listen_format(const listen_address *address, char text[LISTEN_TEXT_SIZE]) {
+  int family = address->any.sa_family;
+  if (family == AF_UNIX) {
+    snprintf(text, LISTEN_TEXT_SIZE, "unix:%s", address->local.sun_path);
+    return 0;
+  }
+  char ip[INET6_ADDRSTRLEN];
+  bool is_ipv4 = family == AF_INET;
+  unsigned port = ntohs(is_ipv4 ? address->v4.sin_port : address->v6.sin6_port);
+  inet_ntop(family, is_ipv4 ? (const void *)&address->v4.sin_addr : &address->v6.sin6_addr, ip,
+            sizeof ip);
+  snprintf(text, LISTEN_TEXT_SIZE, is_ipv4 ? "%s:%u" : "[%s]:%u", ip, port);
+  return port;
 }

@@ -8,6 +8,8 @@
 #include <sys/un.h>
 
 #define LISTEN_FORMS "IP:PORT, [IPV6]:PORT, PORT or unix:/path"
+#define LISTEN_DEFAULT "127.0.0.1:8429"
+#define LISTEN_TEXT_SIZE 128
 
 typedef struct listen_address {
   socklen_t length;
@@ -21,5 +23,8 @@ typedef struct listen_address {
 
 /* A bare port, and "localhost", mean 127.0.0.1. */
 bool listen_parse(const char *text, listen_address *address);
+
+/* Returns the port, or 0 for a Unix socket. */
+unsigned listen_format(const listen_address *address, char text[LISTEN_TEXT_SIZE]);
 
 #endif

@@ -1,5 +1,6 @@
 #include "policy.h"
 
+#include "common/keys.h"
 #include "key.h"
 #include "match.h"
 
@@ -9,6 +10,7 @@
 
 struct policy {
   const config *settings;
+  tidegate_store *store;
   size_t limiter_count;
   tidegate_limiter **limiters; /* each rule's own, followed by those of its overrides */
   size_t first_limiter[];      /* by rule */
@@ -25,8 +27,15 @@ static tidegate_status fail(tidegate_error *error, tidegate_status status, const
 
 static bool open_rule(policy *rules, const config_rule *rule, tidegate_store *store,
                       tidegate_error *error) {
-  tidegate_limiter_options options = {
-      .size = sizeof options, .name = rule->name, .name_is_generic = rule->name_is_generic};
+  char key_kind[CONFIG_KEY_KIND_SIZE];
+  config_key_kind(rule, key_kind);
+  tidegate_limiter_options options = {.size = sizeof options,
+                                      .name = rule->name,
+                                      .name_is_generic = rule->name_is_generic,
+                                      .key_kind = key_kind,
+                                      .showing = rule->showing,
+                                      .ipv6_prefix = rules->settings->proxies.ipv6_prefix,
+                                      .is_shadow = rule->shadow};
   for (size_t i = 0; i <= rule->override_count; i++) {
     tidegate_limiter *limiter =
         i == 0 ? tidegate_limiter_open_rule(store, &rule->limit, &options, error)
@@ -49,6 +58,7 @@ policy *policy_open(const config *settings, tidegate_store *store, tidegate_erro
     return NULL;
   }
   rules->settings = settings;
+  rules->store = store;
   for (size_t i = 0; i < settings->rule_count; i++) {
     rules->first_limiter[i] = rules->limiter_count;
     if (!open_rule(rules, &settings->rules[i], store, error)) {
@@ -68,6 +78,23 @@ void policy_close(policy *rules) {
   free(rules);
 }
 
+void policy_announce(const policy *rules, bool is_in_use) {
+  for (size_t i = 0; i < rules->limiter_count; i++)
+    tidegate_limiter_announce(rules->limiters[i], is_in_use);
+}
+
+void policy_match_address(const policy *rules, const char *address, policy_match *match) {
+  match->address = address;
+  match->is_denied = tidegate_networks_contain(rules->settings->deny, address);
+}
+
+const char *policy_key_fault(const policy *rules, const config_rule *rule, const char *key) {
+  char key_kind[CONFIG_KEY_KIND_SIZE];
+  config_key_kind(rule, key_kind);
+  return app_key_fault(key_kind, rules->settings->proxies.ipv6_prefix, !config_has_match(rule),
+                       key);
+}
+
 /* The items of a match, while their keys are written one after another into its text. */
 typedef struct filling {
   const policy *rules;
@@ -77,7 +104,9 @@ typedef struct filling {
 } filling;
 
 static filling start_filling(const policy *rules, policy_match *match) {
-  match->exempt = false;
+  match->store = rules->store;
+  match->address = NULL;
+  match->is_denied = match->exempt = false;
   match->count = match->enforced = 0;
   return (filling){rules, match, {.bytes = match->text, .size = match->text_size}, 0};
 }
@@ -139,6 +168,7 @@ static tidegate_status add_rules(filling *fill, const policy_request *request,
 tidegate_status policy_match_request(const policy *rules, const policy_request *request,
                                      policy_match *match, tidegate_error *error) {
   filling fill = start_filling(rules, match);
+  policy_match_address(rules, request->client->address, match);
   const tidegate_networks *exempt = rules->settings->exempt;
   match->exempt = exempt && tidegate_networks_contain(exempt, request->client->address);
   if (match->exempt)

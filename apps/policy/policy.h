@@ -11,6 +11,9 @@ typedef struct policy policy;
 policy *policy_open(const config *settings, tidegate_store *store, tidegate_error *error);
 void policy_close(policy *rules);
 
+/* Leaves the notes of its rules in the store, or takes them away. */
+void policy_announce(const policy *rules, bool is_in_use);
+
 typedef struct policy_header {
   const char *name, *value;
 } policy_header;
@@ -29,9 +32,12 @@ typedef struct policy_request {
 /* The rules that one request meets. Zero it once, use it for any number of requests, and release
  * it. The keys are its own, and last until it is next filled. */
 typedef struct policy_match {
-  bool exempt;     /* then `count` is 0 */
-  size_t count;    /* of rules met */
-  size_t enforced; /* the first so many may deny, and the rest are shadow rules */
+  tidegate_store *store;
+  const char *address; /* to screen for blocks, or NULL. It is the request's own string */
+  bool is_denied;      /* by the file's `deny` */
+  bool exempt;         /* then `count` is 0 */
+  size_t count;        /* of rules met */
+  size_t enforced;     /* the first so many may deny, and the rest are shadow rules */
   tidegate_item items[TIDEGATE_MAX_CALL_LIMITS]; /* of cost 1, with any override applied */
   size_t rules[TIDEGATE_MAX_CALL_LIMITS];        /* each item's index in config.rules */
   char *text;
@@ -49,6 +55,12 @@ tidegate_status policy_match_request(const policy *rules, const policy_request *
  * shadow rule. Fails with ERR_KEY or ERR_MEMORY. */
 tidegate_status policy_match_key(const policy *rules, const config_rule *rule, const char *key,
                                  size_t key_length, policy_match *match, tidegate_error *error);
+
+/* For a key that is an address: lets `deny` and the store's blocks meet it too. */
+void policy_match_address(const policy *rules, const char *address, policy_match *match);
+
+/* Why no request can have that key under the rule, or NULL. */
+const char *policy_key_fault(const policy *rules, const config_rule *rule, const char *key);
 
 void policy_match_release(policy_match *match);
 

@@ -213,8 +213,7 @@ static const char *address_fault(const config_rule *rule, const char *key, int i
   bool numeric = strchr(key, '.') && made_of(key, "0123456789.*,- ");
   if (strchr(key, '/') || (numeric && strpbrk(key, "*,-")))
     return "an override names one address, not a range";
-  if (numeric || rule->methods.count || rule->hosts.count || rule->paths.count ||
-      rule->header_count)
+  if (numeric || config_has_match(rule))
     return "the rule's key is ip, and this override is not an address";
   return NULL;
 }
@@ -268,15 +267,23 @@ static bool read_overrides(reader *in, const yaml_node_t *node, config_rule *rul
   return true;
 }
 
-static bool read_shadow(reader *in, const yaml_node_t *node, config_rule *rule) {
+static bool read_flag(reader *in, const yaml_node_t *node, const char *what, bool *flag) {
   static const char *const words[] = {"false", "true", "no", "yes", "off", "on"};
-  const char *text = node ? reader_text(in, node, "shadow") : "false";
+  const char *text = node ? reader_text(in, node, what) : "false";
   for (size_t i = 0; text && i < sizeof words / sizeof *words; i++) {
-    rule->shadow = i % 2;
+    *flag = i % 2;
     if (strcasecmp(text, words[i]) == 0)
       return true;
   }
-  return text && reader_fail(in, reader_line(node), "shadow must be true or false");
+  return text && reader_fail(in, reader_line(node), "%s must be true or false", what);
+}
+
+bool rules_read_showing(reader *in, const yaml_node_t *node, tidegate_showing *showing) {
+  bool shows = false;
+  bool is_read = read_flag(in, node, "show_keys", &shows);
+  if (node)
+    *showing = shows ? TIDEGATE_SHOW_KEYS : TIDEGATE_SHOW_NOTHING;
+  return is_read;
 }
 
 static bool read_name(reader *in, const yaml_node_t *node, config_rule *rule) {
@@ -293,17 +300,21 @@ static bool read_name(reader *in, const yaml_node_t *node, config_rule *rule) {
 }
 
 static bool read_rule(reader *in, const yaml_node_t *node, config_rule *rule) {
-  enum { NAME, MATCH, KEY, LIMIT, OVERRIDES, SHADOW, FIELDS };
-  static const char *const names[] = {"name", "match", "key", "limit", "overrides", "shadow", NULL};
+  enum { NAME, MATCH, KEY, LIMIT, OVERRIDES, SHADOW, SHOW_KEYS, FIELDS };
+  static const char *const names[] = {"name",      "match",  "key",       "limit",
+                                      "overrides", "shadow", "show_keys", NULL};
   const yaml_node_t *fields[FIELDS] = {0};
   rule->line = reader_line(node);
+  rule->showing = in->settings->showing;
   if (!reader_fields(in, node, "a rule", names, fields))
     return false;
   if (!fields[NAME] || !fields[LIMIT])
     return reader_fail(in, rule->line, "the rule has no %s", fields[NAME] ? "limit" : "name");
   return read_name(in, fields[NAME], rule) && read_match(in, fields[MATCH], rule) &&
          read_key(in, fields[KEY], rule) && read_limit(in, fields[LIMIT], rule, &rule->limit) &&
-         read_overrides(in, fields[OVERRIDES], rule) && read_shadow(in, fields[SHADOW], rule);
+         read_overrides(in, fields[OVERRIDES], rule) &&
+         read_flag(in, fields[SHADOW], "shadow", &rule->shadow) &&
+         rules_read_showing(in, fields[SHOW_KEYS], &rule->showing);
 }
 
 static const char *first(const config_list *list) {

@@ -7,4 +7,7 @@
 /* Read the other settings first: the keys of overrides depend on ipv6_prefix. */
 bool rules_read(reader *in, const yaml_node_t *list);
 
+/* `show_keys`, of the file or of a rule. Leaves `showing` alone if there is none. */
+bool rules_read_showing(reader *in, const yaml_node_t *node, tidegate_showing *showing);
+
 #endif

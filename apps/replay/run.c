@@ -46,7 +46,8 @@ static tidegate_store *open_store(const char *url, size_t bytes, int64_t *now) {
                                     .context = now,
                                     .max_memory = LEAST_BYTES + bytes,
                                     .one_shot = true,
-                                    .isolated = true};
+                                    .isolated = true,
+                                    .keeps_no_notes = true};
   return app_store_open(url, &options);
 }
 
@@ -184,6 +185,8 @@ static bool decide_charges(run *pass, replay_request request, const replay_charg
   const replay_traffic *traffic = pass->report->traffic;
   policy_match match;
   match.count = match.enforced = count;
+  match.address = NULL;
+  match.is_denied = false;
   for (size_t i = 0; i < count; i++) {
     size_t scope = traffic->limiters[charges[i].limiter].scope;
     replay_bytes key = replay_set_get(&traffic->scopes[scope].keys, charges[i].key);
@@ -191,8 +194,8 @@ static bool decide_charges(run *pass, replay_request request, const replay_charg
                                      replay_traffic_terms(traffic, request.terms).cost};
   }
   policy_decision *decision = &ruled->decision;
-  if (policy_decide(&match, traffic->settings->timeout, decision, &pass->error) != TIDEGATE_OK ||
-      !is_real(pass, &decision->result))
+  policy_begin(decision, &match, traffic->settings->timeout);
+  if (policy_run(decision, &pass->error) != TIDEGATE_OK || !is_real(pass, &decision->result))
     return false;
   hold(pass, request, match.items, count, &decision->permit, decision->result.delay);
 

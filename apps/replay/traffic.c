@@ -52,7 +52,8 @@ bool replay_traffic_for_policy(replay_traffic *traffic, const config *settings) 
   }
 
   /* Matching needs limiters now, but the real store can be sized only when all has been read. */
-  tidegate_store *store = app_store_open("memory://", NULL);
+  tidegate_store *store =
+      app_store_open("memory://", &(tidegate_store_options){.keeps_no_notes = true});
   if (!store)
     return false;
   tidegate_error error;

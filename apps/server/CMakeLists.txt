@@ -1,8 +1,7 @@
 pkg_check_modules(MICROHTTPD REQUIRED IMPORTED_TARGET libmicrohttpd>=0.9.71)
-pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson>=2.11)
 
 add_library(tidegate_server STATIC
-            api.c check.c connections.c generation.c guard.c holds.c http.c leases.c listener.c
-            log.c metrics.c request.c server.c workers.c)
-target_link_libraries(tidegate_server PUBLIC tidegate_policy tidegate_common
-                      PRIVATE tidegate_static PkgConfig::MICROHTTPD PkgConfig::JANSSON)
+            admin.c api.c check.c connections.c generation.c guard.c holds.c http.c leases.c
+            listener.c log.c metrics.c request.c server.c workers.c)
+target_link_libraries(tidegate_server PUBLIC tidegate_admin tidegate_policy tidegate_common
+                      PRIVATE tidegate_static PkgConfig::MICROHTTPD)

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "common/format.h"
+#include "common/keys.h"
 #include "endpoints.h"
 #include "guard.h"
 
@@ -62,9 +63,18 @@ static bool read_item(request *self, const json_t *body) {
   }
   if (key ? !json_is_string(key) : rule->parts[0].source != CONFIG_KEY_GLOBAL)
     return BAD_REQUEST("key must be a string");
-  return policy_match_key(self->rules->policy, rule, key ? json_string_value(key) : "",
-                          json_string_length(key), &self->match, &self->error) == TIDEGATE_OK ||
-         request_fail(self);
+  const policy *rules = self->rules->policy;
+  const char *text = key ? json_string_value(key) : "";
+  if (policy_match_key(rules, rule, text, json_string_length(key), &self->match, &self->error) !=
+      TIDEGATE_OK)
+    return request_fail(self);
+  self->key_fault =
+      self->call.operation == TIDEGATE_PAUSE ? policy_key_fault(rules, rule, text) : NULL;
+  if (self->call.operation <= TIDEGATE_PEEK && rule->part_count == 1 &&
+      rule->parts->source == CONFIG_KEY_IP &&
+      tidegate_address_key(text, json_string_length(key), 128, self->client.key) == TIDEGATE_OK)
+    policy_match_address(rules, self->client.key, &self->match);
+  return true;
 }
 
 static bool read_cost(request *self, const json_t *value) {
@@ -101,8 +111,6 @@ static bool read_permit(request *self, const json_t *value) {
 }
 
 static bool read_call(request *self, const operation *wanted, json_t *body) {
-  if (!json_is_object(body))
-    return BAD_REQUEST("the body must be a JSON object");
   tidegate_call *call = &self->call;
   *call = (tidegate_call){.size = sizeof *call,
                           .operation = wanted->code,
@@ -118,30 +126,55 @@ static bool read_call(request *self, const operation *wanted, json_t *body) {
           read_seconds(self, field(body, "duration"), "duration", &call->duration));
 }
 
+/* With one rule, or one that is named, a peek or a reset is for that rule's key. */
+static bool is_for_operator(const request *self, const json_t *body) {
+  return field(body, "id") || (!field(body, "rule") && self->rules->settings->rule_count > 1);
+}
+
 static bool read_api(request *self, const request_head *head) {
+  const char *name = head->path + strlen(API_PREFIX);
+  const struct admin_call *admin = admin_call_named(name);
   const operation *wanted = operations;
-  while (wanted->name && strcmp(wanted->name, head->path + strlen(API_PREFIX)) != 0)
+  while (wanted->name && strcmp(wanted->name, name) != 0)
     wanted++;
-  if (!wanted->name)
+  if (!wanted->name && !admin)
     return request_refuse(self, MHD_HTTP_NOT_FOUND,
-                          "the calls are acquire, renew, release, peek, reset, adjust and pause");
-  if (!guard_api(self, head, wanted->privileged))
+                          "the calls are acquire, renew, release, peek, reset, adjust, pause, top, "
+                          "rules, block, unblock and blocks");
+  if (!guard_api(self, head, !wanted->name || wanted->privileged))
     return false;
   json_error_t error;
-  json_t *body = json_loadb(self->body ? self->body : "", self->body_length,
-                            JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
+  json_t *body = !wanted->name && !self->body
+                     ? json_object()
+                     : json_loadb(self->body ? self->body : "", self->body_length,
+                                  JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
   if (!body)
-    return BAD_REQUEST("the body is not JSON: %s", error.text);
-  bool ok = read_call(self, wanted, body);
+    return BAD_REQUEST("the body is not JSON: %s", self->body ? error.text : "it is empty");
+  bool ok = !json_is_object(body) ? BAD_REQUEST("the body must be a JSON object")
+            : admin && (!wanted->name || is_for_operator(self, body))
+                ? guard_api(self, head, true) && admin_call_read(self, admin, body)
+                : read_call(self, wanted, body);
   json_decref(body);
   memcpy(self->client.address, self->peer, sizeof self->peer);
   return ok;
+}
+
+static bool is_blocked(request *self) {
+  policy_match address = {.store = self->match.store,
+                          .address = self->match.address,
+                          .is_denied = self->match.is_denied};
+  policy_begin(&self->decision, &address, 0);
+  policy_run(&self->decision, NULL);
+  return self->decision.result.blocked;
 }
 
 static void perform(request *self) {
   tidegate_result *result = &self->decision.result;
   if (!is_for_permit(self))
     self->permit = 0;
+  self->status = app_check_key(self->match.items, self->key_fault, &self->error);
+  if (self->status != TIDEGATE_OK || is_blocked(self))
+    return;
   self->status = is_for_permit(self) || self->call.operation == TIDEGATE_ACQUIRE
                      ? leases_perform(self->server->leases, self->rules, self->call, &self->permit,
                                       result, &self->error)
@@ -162,7 +195,8 @@ static void answer_api(request *self) {
   tidegate_result *result = &self->decision.result;
   policy_outcome *outcome = &self->decision.outcomes[0];
   *outcome = result->allowed ? POLICY_ALLOWED : POLICY_DENIED;
-  if (self->rules->settings->rules[self->match.rules[0]].shadow) {
+  if (self->rules->settings->rules[self->match.rules[0]].shadow &&
+      !(result->blocked && self->match.address)) {
     *outcome = result->allowed ? POLICY_ALLOWED : POLICY_SHADOW_DENIED;
     result->allowed = true;
     result->retry_after = result->delay = 0;

@@ -44,6 +44,12 @@ static bool uses_forwarded(config_proxy proxy, const char *appended) {
   return proxy == CONFIG_PROXY_UNSET ? !*appended : proxy != CONFIG_PROXY_ENVOY;
 }
 
+static void pass_unlimited(request *self) {
+  metrics *counts = &self->server->metrics;
+  ++*(self->match.exempt ? &counts->exempt : &counts->unmatched);
+  request_reply(self, MHD_HTTP_OK, NULL, "");
+}
+
 static bool read_check(request *self, const request_head *head) {
   const config *settings = self->rules->settings;
   char joined[REQUEST_MAX_HEADER_BYTES];
@@ -71,20 +77,18 @@ static bool read_check(request *self, const request_head *head) {
       TIDEGATE_OK)
     return request_fail(self);
 
-  server *owner = self->server;
-  if (self->match.count == 0) {
-    ++*(self->match.exempt ? &owner->metrics.exempt : &owner->metrics.unmatched);
-    request_reply(self, MHD_HTTP_OK, NULL, "");
-    return false;
-  }
   /* A held request takes up a connection, and some must remain for those that need not wait. */
+  const server *owner = self->server;
   bool may_hold = owner->deciding <= owner->connections.limit / 4 * 3;
-  self->call.timeout = may_hold ? settings->timeout : 0;
-  return true;
+  policy_begin(&self->decision, &self->match, may_hold ? settings->timeout : 0);
+  if (self->match.is_denied || policy_next(&self->decision, &(policy_step){0}))
+    return true;
+  pass_unlimited(self);
+  return false;
 }
 
 static void decide(request *self) {
-  self->status = policy_decide(&self->match, self->call.timeout, &self->decision, &self->error);
+  self->status = policy_run(&self->decision, &self->error);
 }
 
 static int64_t after(int64_t duration, int64_t passed) {
@@ -108,9 +112,13 @@ static void skip_delay(policy_decision *decision) {
 }
 
 static void answer_check(request *self) {
-  request_record(self);
   policy_decision *decision = &self->decision;
-  if (self->match.enforced == 0) {
+  if (decision->result.allowed && self->match.count == 0) {
+    pass_unlimited(self);
+    return;
+  }
+  request_record(self);
+  if (decision->result.allowed && self->match.enforced == 0) {
     request_reply(self, MHD_HTTP_OK, NULL, "");
     return;
   }

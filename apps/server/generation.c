@@ -14,7 +14,8 @@ generation *generation_open(config *settings, tidegate_store *store, tidegate_er
   rules->policy = policy_open(settings, store, error);
   if (rules->policy)
     return rules;
-  generation_release(rules);
+  config_free(settings);
+  free(rules);
   return NULL;
 }
 

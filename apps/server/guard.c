@@ -67,7 +67,7 @@ bool guard_api(request *self, const request_head *head, bool privileged) {
   if (privileged || !self->server->listener.local) {
     if (!token)
       return request_refuse(self, MHD_HTTP_FORBIDDEN, "%s off until a token is configured",
-                            privileged ? "reset, adjust and pause are"
+                            privileged ? "an operator's calls are"
                                        : "on an address other than loopback, /v1/ is");
     if (!has_token(head, token)) {
       request_refuse(self, MHD_HTTP_UNAUTHORIZED,

@@ -104,7 +104,8 @@ static enum MHD_Result start_work(request *self, const char *method, const char 
   owner->deciding++;
   if (!read_request(self, method, path))
     return send_reply(self);
-  if (tidegate_store_is_remote(owner->store) == self->endpoint->scans_table) {
+  if (self->endpoint->pace ==
+      (tidegate_store_is_remote(owner->store) ? SLOW_IF_LOCAL : SLOW_IF_REMOTE)) {
     self->endpoint->work(self);
     return finish_work(self);
   }
@@ -180,6 +181,9 @@ static void end_request(request *self) {
   if (self->match.text_size > KEPT_KEY_BYTES)
     policy_match_release(&self->match);
   free(self->body);
+  json_decref(self->document);
+  self->document = NULL;
+  self->function = NULL;
   self->stage = REQUEST_NONE;
   self->rules = NULL;
   self->body = NULL;

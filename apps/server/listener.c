@@ -63,6 +63,7 @@ bool listener_open(listener *self, const char *text) {
     return false;
   }
   int family = address->any.sa_family;
+  self->is_chosen = !listen_format(address, self->name) && family != AF_UNIX;
   self->socket = socket(family, SOCK_STREAM, 0);
   if (self->socket < 0 || !bind_address(self->socket, address) ||
       listen(self->socket, SOMAXCONN) != 0 || fcntl(self->socket, F_SETFL, O_NONBLOCK) != 0) {
@@ -73,13 +74,7 @@ bool listener_open(listener *self, const char *text) {
   }
   char ip[TIDEGATE_ADDRESS_SIZE];
   self->local = listener_describe(&address->any, ip);
-  if (family == AF_UNIX) {
-    snprintf(self->name, sizeof self->name, "unix:%s", address->local.sun_path);
-  } else {
-    self->port = ntohs(family == AF_INET ? address->v4.sin_port : address->v6.sin6_port);
-    snprintf(self->name, sizeof self->name, family == AF_INET ? "%s:%u" : "[%s]:%u", ip,
-             self->port);
-  }
+  self->port = listen_format(address, self->name);
   return true;
 }
 

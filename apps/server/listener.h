@@ -11,7 +11,8 @@ typedef struct listener {
   listen_address address;
   unsigned port;  /* 0 for a Unix socket */
   bool local;     /* only this machine can connect */
-  char name[128]; /* with the port that the system chose, if 0 was asked for */
+  bool is_chosen; /* the port is one that the system chose */
+  char name[LISTEN_TEXT_SIZE];
 } listener;
 
 /* Returns false after printing an error. */

@@ -31,7 +31,8 @@ bool log_is_writable(void) {
 
 server_log *log_open(void) {
   server_log *self = calloc(1, sizeof *self);
-  tidegate_store *store = tidegate_store_open("memory://?max_memory=1MiB", NULL);
+  tidegate_store_options quiet = {.size = sizeof quiet, .keeps_no_notes = true};
+  tidegate_store *store = tidegate_store_open_with("memory://?max_memory=1MiB", &quiet, NULL);
   bool ok = self && store;
   for (size_t kind = 0; ok && kind < KINDS; kind++) {
     tidegate_limiter_options options = {.size = sizeof options, .name = kinds[kind].event};

@@ -9,8 +9,8 @@
 static const int64_t bounds[METRICS_BUCKETS] = {5,    25,    100,   250,    1000,
                                                 2500, 10000, 50000, 250000, 1000000};
 
-void metrics_decided(metrics *self, bool allowed, int64_t time) {
-  ++*(allowed ? &self->allowed : &self->denied);
+void metrics_decided(metrics *self, const tidegate_result *result, int64_t time) {
+  ++*(result->allowed ? &self->allowed : result->blocked ? &self->blocked : &self->denied);
   size_t bucket = 0;
   while (bucket < METRICS_BUCKETS && time > bounds[bucket])
     bucket++;
@@ -68,6 +68,7 @@ static void print_server(FILE *out, const server *owner) {
   describe(out, "requests_total", "counter", "Requests, each counted once.");
   print_outcome(out, "requests_total", "allowed", self->allowed);
   print_outcome(out, "requests_total", "denied", self->denied);
+  print_outcome(out, "requests_total", "blocked", self->blocked);
   print_outcome(out, "requests_total", "exempt", self->exempt);
   print_outcome(out, "requests_total", "unmatched", self->unmatched);
   print_outcome(out, "requests_total", "refused", self->refused);
@@ -119,7 +120,7 @@ static void answer_metrics(request *self) {
 }
 
 const endpoint metrics_endpoint = {
-    .read = is_get, .work = read_stats, .finish = answer_metrics, .scans_table = true};
+    .read = is_get, .work = read_stats, .finish = answer_metrics, .pace = SLOW_IF_LOCAL};
 
 static bool answer_health(request *self, const request_head *head) {
   bool ready = self->server->phase == SERVER_RUNNING;

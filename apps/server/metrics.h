@@ -3,13 +3,12 @@
 #define TIDEGATE_SERVER_METRICS_H
 
 #include <stdatomic.h>
-#include <stdbool.h>
-#include <stdint.h>
+#include <tidegate.h>
 
 #define METRICS_BUCKETS 10
 
 typedef struct metrics {
-  uint64_t allowed, denied, exempt, unmatched, refused;
+  uint64_t allowed, denied, blocked, exempt, unmatched, refused;
   uint64_t times[METRICS_BUCKETS + 1]; /* the last is for anything slower */
   uint64_t total_time;
   uint64_t held;
@@ -17,6 +16,6 @@ typedef struct metrics {
   atomic_bool store_is_down;
 } metrics;
 
-void metrics_decided(metrics *self, bool allowed, int64_t time);
+void metrics_decided(metrics *self, const tidegate_result *result, int64_t time);
 
 #endif

@@ -54,6 +54,8 @@ static unsigned code_for(tidegate_status status) {
   case TIDEGATE_ERR_REFUND:
   case TIDEGATE_ERR_ADDRESS:
     return MHD_HTTP_BAD_REQUEST;
+  case TIDEGATE_ERR_MISSING:
+    return MHD_HTTP_NOT_FOUND;
   case TIDEGATE_ERR_UNAVAILABLE:
   case TIDEGATE_ERR_CONFIGURATION:
     return MHD_HTTP_SERVICE_UNAVAILABLE;
@@ -64,11 +66,11 @@ static unsigned code_for(tidegate_status status) {
 
 bool request_fail(request *self) {
   unsigned code = code_for(self->error.status);
-  if (code != MHD_HTTP_BAD_REQUEST)
+  if (code >= MHD_HTTP_INTERNAL_SERVER_ERROR)
     log_problem(self->server->log, self, self->error.message);
   /* Proxies relay this to the public, who should not learn where the store is. */
-  bool about_store =
-      code == MHD_HTTP_SERVICE_UNAVAILABLE || self->error.status == TIDEGATE_ERR_SYSTEM;
+  bool about_store = !self->function && (code == MHD_HTTP_SERVICE_UNAVAILABLE ||
+                                         self->error.status == TIDEGATE_ERR_SYSTEM);
   return request_refuse(self, code, "%s",
                         about_store ? tidegate_status_message(self->error.status)
                                     : self->error.message);
@@ -85,7 +87,7 @@ void request_record(request *self) {
       counts->decisions[outcome][decision->result.degraded]++;
     denial |= outcome == POLICY_DENIED || outcome == POLICY_SHADOW_DENIED;
   }
-  metrics_decided(&owner->metrics, decision->result.allowed, tidegate_steady_now() - self->started);
+  metrics_decided(&owner->metrics, &decision->result, tidegate_steady_now() - self->started);
   if (denial)
     log_denial(owner->log, self);
 }

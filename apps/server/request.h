@@ -4,6 +4,7 @@
 
 #include <microhttpd.h>
 
+#include "admin/admin.h"
 #include "state.h"
 
 #define REQUEST_MAX_HEADER_BYTES (32 << 10)
@@ -26,7 +27,7 @@ typedef struct endpoint {
   void (*work)(request *self);
   /* Replies. Not called if the work left an error in `status`. */
   void (*finish)(request *self);
-  bool scans_table; /* the work is slow on a local store, and quick on a remote one */
+  enum { SLOW_IF_REMOTE, SLOW_IF_LOCAL, ALWAYS_SLOW } pace; /* of the work */
 } endpoint;
 
 typedef enum request_stage {
@@ -58,6 +59,10 @@ struct request {
   policy_match match;
   tidegate_call call;
   uint64_t permit; /* which an acquire sets */
+  const char *key_fault;
+  admin_function *function;
+  admin_request admin;
+  json_t *document; /* the body that `admin` points into, and then the answer */
 
   /* From the work. */
   tidegate_status status;

@@ -3,21 +3,27 @@
 
 #include <pthread.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/time.h>
+#include <unistd.h>
 
+#include "common/state.h"
 #include "common/store.h"
 #include "http.h"
 
-#define DEFAULT_LISTEN "127.0.0.1:8429"
-#define DEFAULT_STORE "memory://"
+#define DEFAULT_STORE ""
 #define TEND_INTERVAL 250000 /* microseconds */
+#define TENDS_PER_ANNOUNCEMENT 240
 
 typedef struct process {
   const server_options *options;
   const char *listen, *store; /* as they were at the start, since a reload cannot change them */
   sigset_t signals;
+  generation *latest; /* the main thread's own reference */
+  app_state state;    /* if the store is the default one */
   server server;
 } process;
 
@@ -32,7 +38,7 @@ static config *read_settings(const server_options *options, config_error *error)
   if (options->proxy != CONFIG_PROXY_UNSET)
     settings->proxy = options->proxy;
   if (options->listen || !settings->listen)
-    settings->listen = options->listen ? options->listen : DEFAULT_LISTEN;
+    settings->listen = options->listen ? options->listen : LISTEN_DEFAULT;
   if (options->store || !settings->store) {
     settings->store = app_store_url(options->store, DEFAULT_STORE);
     settings->store_line = 0;
@@ -53,6 +59,16 @@ static void refuse_reload(process *self, const char *cause) {
   self->server.metrics.failed_reloads++;
 }
 
+static void take_up(process *self, generation *rules) {
+  if (self->latest)
+    policy_announce(self->latest->policy, false);
+  generation_release(self->latest);
+  self->latest = generation_retain(rules);
+  policy_announce(rules->policy, true);
+  tidegate_store_hasten(self->server.store);
+  tidegate_store_tend(self->server.store);
+}
+
 static void reload(process *self) {
   if (!self->options->path) {
     log_say("there is no file to reload, since the rule came from --limit");
@@ -61,7 +77,8 @@ static void reload(process *self) {
   config_error error;
   config *settings = read_settings(self->options, &error);
   bool store_changed = settings && strcmp(settings->store, self->store) != 0;
-  if (!settings || (store_changed && !config_check_store(settings, self->options->path, &error))) {
+  if (!settings || (store_changed && *settings->store &&
+                    !config_check_store(settings, self->options->path, &error))) {
     config_free(settings);
     refuse_reload(self, error.message);
     return;
@@ -77,6 +94,7 @@ static void reload(process *self) {
     refuse_reload(self, cause.message);
     return;
   }
+  take_up(self, rules);
   generation_release(atomic_exchange(&self->server.reloaded, rules));
   self->server.metrics.reloads++;
   log_say("reloaded %s: %zu rule%s", self->options->path, count, count == 1 ? "" : "s");
@@ -88,10 +106,13 @@ static void handle_signals(void *context) {
           tidegate_store_url(self->server.store));
   setitimer(ITIMER_REAL, &(struct itimerval){{0, TEND_INTERVAL}, {0, TEND_INTERVAL}}, NULL);
   int number;
-  while (sigwait(&self->signals, &number) == 0 && (number == SIGHUP || number == SIGALRM))
+  for (unsigned tends = 0;
+       sigwait(&self->signals, &number) == 0 && (number == SIGHUP || number == SIGALRM);)
     if (number == SIGHUP) {
       reload(self);
     } else {
+      if (++tends % TENDS_PER_ANNOUNCEMENT == 0)
+        policy_announce(self->latest->policy, true);
       leases_expire(self->server.leases);
       tidegate_store_tend(self->server.store);
     }
@@ -121,13 +142,42 @@ static void on_notice(void *context, tidegate_notice kind, const char *message) 
     app_store_notice(NULL, kind, message);
 }
 
+/* No later server is the successor of one whose port the system chose, so its file goes with it. */
+static void remove_passing_state(const process *self) {
+  if (self->server.listener.is_chosen && *self->state.url)
+    unlink(self->state.path);
+}
+
+static tidegate_store *open_default_store(process *self, const tidegate_store_options *options,
+                                          tidegate_error *error) {
+  tidegate_store *store = NULL;
+  if (app_state_of_server(NULL, self->server.listener.name, true, &self->state, error)) {
+    remove_passing_state(self);
+    store = tidegate_store_open_with(self->state.url, options, error);
+    /* To pass over a file that is there would give everyone a new allowance. */
+    struct stat about;
+    if (store || (stat(self->state.path, &about) == 0 && about.st_size > 0))
+      return store;
+  }
+  app_say("warning: usage is kept in memory, which a restart erases and no command can reach: %s",
+          error->message);
+  return tidegate_store_open_with("memory://", options, error);
+}
+
+static void advertise(const process *self) {
+  char user[CONFIG_USER_SIZE];
+  config_describe_user("serve", self->options->path, user);
+  snprintf(user + strlen(user), sizeof user - strlen(user), ", on %s", self->server.listener.name);
+  tidegate_store_advertise(self->server.store, user);
+}
+
 /* Takes over `settings`. Returns false after printing an error. */
 static bool open_rules(process *self, config *settings) {
   server *owner = &self->server;
-  tidegate_error error = {TIDEGATE_ERR_MEMORY, "out of memory"};
+  tidegate_error error;
   tidegate_store_options options = {.size = sizeof options, .notice = on_notice, .context = owner};
-  if (self->listen && self->store)
-    owner->store = tidegate_store_open_with(self->store, &options, &error);
+  owner->store = *self->store ? tidegate_store_open_with(self->store, &options, &error)
+                              : open_default_store(self, &options, &error);
   size_t line = owner->store ? 0 : settings->store_line;
   if (owner->store)
     owner->rules = generation_open(settings, owner->store, &error);
@@ -137,7 +187,27 @@ static bool open_rules(process *self, config *settings) {
     app_say("%s:%zu: %s", self->options->path, line, error.message);
   else if (!owner->rules)
     app_say("%s", error.message);
-  return owner->rules != NULL;
+  if (!owner->rules)
+    return false;
+  take_up(self, owner->rules);
+  advertise(self);
+  return true;
+}
+
+static int serve(process *self, config *settings) {
+  server *owner = &self->server;
+  if (!self->listen || !self->store || !listener_open(&owner->listener, self->listen)) {
+    config_free(settings);
+    return self->listen && self->store ? APP_ERROR : app_error("out of memory");
+  }
+  int status = APP_ERROR;
+  if (open_rules(self, settings))
+    status = (owner->leases = leases_open(owner->store)) && http_serve(owner, handle_signals, self)
+                 ? APP_DONE
+                 : app_error("cannot start the server: out of memory, threads or descriptors");
+  remove_passing_state(self);
+  listener_close(&owner->listener);
+  return status;
 }
 
 int server_run(const server_options *options) {
@@ -149,14 +219,9 @@ int server_run(const server_options *options) {
   process self = {.options = options, .listen = listen, .store = store};
   server *owner = &self.server;
   block_signals(&self.signals);
-  int status = APP_ERROR;
-  if (open_rules(&self, settings) && listener_open(&owner->listener, self.listen)) {
-    status = (owner->leases = leases_open(owner->store)) && http_serve(owner, handle_signals, &self)
-                 ? APP_DONE
-                 : app_error("cannot start the server: out of memory, threads or descriptors");
-    listener_close(&owner->listener);
-  }
+  int status = serve(&self, settings);
   leases_close(owner->leases);
+  generation_release(self.latest);
   generation_release(owner->reloaded);
   generation_release(owner->rules);
   tidegate_store_close(owner->store);

@@ -80,10 +80,14 @@ TIDEGATE_API tidegate_exchange *tidegate_exchange_open(const tidegate_call *call
                                                        tidegate_error *error);
 
 /* Starts a probe if one is due and none is open, and otherwise returns NULL, quickly. Probes find
- * out when a server is back and where keys have moved, and bring it what it missed. Ask with every
- * call, and four times a second while the store's stats have any `unsent`. Carry the probe in the
- * background, so that no call waits for it. It needs closing, but no finishing. */
+ * out when a server is back, where keys have moved and who is blocked, and bring it what it missed.
+ * Ask with every call, and four times a second while the store's stats have any `unsent` or
+ * `follows_blocks`. Carry the probe in the background, so that no call waits for it. It needs
+ * closing, but no finishing. */
 TIDEGATE_API tidegate_exchange *tidegate_exchange_open_probe(tidegate_store *store, int64_t now);
+
+/* Makes a probe due now if there are unsent notes, for a program that is about to end. */
+TIDEGATE_API void tidegate_store_hasten(tidegate_store *store);
 
 /* The next message, or NULL when there is no more to send: at once, during an outage. `now` is
  * from tidegate_steady_now. */

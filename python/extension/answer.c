@@ -49,7 +49,7 @@ static bool format_answer(const result_object *self, tidegate_answer *answer) {
   size_t count = list_policies(self, policies);
   answer->header_count = 0;
   answer->body = "";
-  if (count == 0)
+  if (count == 0 && !self->value.blocked)
     return true;
   for (size_t i = 0; i < count; i++)
     items[i] = (tidegate_item){.limiter = policies[i]->limiter};

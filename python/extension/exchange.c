@@ -5,10 +5,11 @@ typedef struct exchange_object {
   PyObject ob_base;
   tidegate_exchange *exchange; /* NULL once closed */
   store_object *store;
-  int64_t began;  /* when the first message was asked for, or 0 */
-  bool carried;   /* there is no more to send */
-  item_list list; /* empty for a probe, or a waiter's call */
-  PyObject *permit;
+  int64_t began;    /* when the first message was asked for, or 0 */
+  bool carried;     /* there is no more to send */
+  item_list list;   /* empty for a probe, or a waiter's call */
+  PyObject *permit; /* or a query's arguments */
+  bool is_query, is_probe;
   tidegate_figures *figures;
 } exchange_object;
 
@@ -52,6 +53,24 @@ PyObject *exchange_for_items(tidegate_call call, item_list *list, PyObject *perm
   return exchange_start(self, &call);
 }
 
+PyObject *exchange_for_query(store_object *store, const tidegate_query *query, item_list *list,
+                             PyObject *arguments) {
+  exchange_object *self = exchange_new(store);
+  if (!self) {
+    items_release(list);
+    return NULL;
+  }
+  self->list = *list;
+  self->permit = Py_NewRef(arguments);
+  self->is_query = true;
+  tidegate_error error;
+  self->exchange = tidegate_exchange_open_query(query, &error);
+  if (self->exchange)
+    return (PyObject *)self;
+  Py_DECREF(self);
+  return raise_error(&error);
+}
+
 PyObject *exchange_for_waiter(store_object *store, const tidegate_call *call) {
   exchange_object *self = exchange_new(store);
   return self ? exchange_start(self, call) : NULL;
@@ -65,10 +84,12 @@ PyObject *store_open_probe(PyObject *object, PyObject *Py_UNUSED(args)) {
   if (!probe)
     return Py_NewRef(Py_None);
   exchange_object *self = exchange_new(store);
-  if (self)
-    self->exchange = probe;
-  else
+  if (!self) {
     tidegate_exchange_close(probe);
+    return NULL;
+  }
+  self->exchange = probe;
+  self->is_probe = true;
   return (PyObject *)self;
 }
 
@@ -87,11 +108,15 @@ PyObject *store_endpoint(PyObject *object, void *Py_UNUSED(closure)) {
 }
 
 static void exchange_end(exchange_object *self) {
+  if (!self->exchange)
+    return;
   tidegate_exchange_close(self->exchange);
   self->exchange = NULL;
+  if (self->is_probe)
+    return;
   tidegate_stats stats = {.size = sizeof stats};
-  self->store->is_behind =
-      tidegate_store_stats(self->store->store, &stats) == TIDEGATE_OK && stats.unsent;
+  self->store->is_behind = tidegate_store_stats(self->store->store, &stats) == TIDEGATE_OK &&
+                           (stats.unsent || stats.follows_blocks);
 }
 
 tidegate_status exchange_settle(PyObject *object, tidegate_result *result, tidegate_error *error) {
@@ -224,6 +249,8 @@ static PyObject *exchange_finish(PyObject *object, PyObject *Py_UNUSED(args)) {
     return NULL;
   if (status != TIDEGATE_OK)
     return raise_error(&error);
+  if (self->is_query)
+    return query_result(self->store->state, &result);
   return result_from(self->store->state, &result, self->list.policies, self->figures,
                      self->list.limit_count);
 }

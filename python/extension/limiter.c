@@ -110,20 +110,24 @@ static PyObject *policy_capsule(tidegate_limiter *limiter, const char *name) {
 }
 
 static int limiter_init(PyObject *object, PyObject *args, PyObject *keywords) {
-  static char *names[] = {"store", "rule", "algorithm", "name", "generic", NULL};
+  static char *names[] = {"store", "rule", "algorithm", "name", "generic", "description", NULL};
   limiter_object *self = (limiter_object *)object;
   module_state *state = state_of_subclass(Py_TYPE(object));
   store_object *store;
   PyObject *rule_object, *algorithm, *name;
   tidegate_rule rule;
-  int generic = 0;
-  if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!OOO|p", names, state->types[STORE_TYPE],
-                                   &store, &rule_object, &algorithm, &name, &generic) ||
+  tidegate_limiter_options options = {.size = sizeof options};
+  int generic = 0, showing = 0, shadow = 0;
+  if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!OOO|p(ssiip)", names,
+                                   state->types[STORE_TYPE], &store, &rule_object, &algorithm,
+                                   &name, &generic, &options.title, &options.key_kind, &showing,
+                                   &options.ipv6_prefix, &shadow) ||
       !read_rule(rule_object, algorithm, &rule))
     return -1;
-  tidegate_limiter_options options = {.size = sizeof options,
-                                      .name = name == Py_None ? "" : read_text(name, "name"),
-                                      .name_is_generic = generic};
+  options.name = name == Py_None ? "" : read_text(name, "name");
+  options.name_is_generic = generic;
+  options.showing = (tidegate_showing)showing;
+  options.is_shadow = shadow;
   if (!options.name)
     return -1;
   if (self->limiter) {

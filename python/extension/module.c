@@ -66,11 +66,22 @@ static int fill_module(PyObject *module) {
     const char *name;
     int value;
   } constants[] = {
-      {"MAX_KEY", TIDEGATE_MAX_KEY}, {"ACQUIRE", TIDEGATE_ACQUIRE},
-      {"PEEK", TIDEGATE_PEEK},       {"RESET", TIDEGATE_RESET},
-      {"ADJUST", TIDEGATE_ADJUST},   {"PAUSE", TIDEGATE_PAUSE},
-      {"BOOK", OPERATION_BOOK},      {"PREFLIGHT", OPERATION_PREFLIGHT},
-      {"RELEASE", TIDEGATE_RELEASE}, {"RENEW", TIDEGATE_RENEW},
+      {"MAX_KEY", TIDEGATE_MAX_KEY},
+      {"ACQUIRE", TIDEGATE_ACQUIRE},
+      {"PEEK", TIDEGATE_PEEK},
+      {"RESET", TIDEGATE_RESET},
+      {"ADJUST", TIDEGATE_ADJUST},
+      {"PAUSE", TIDEGATE_PAUSE},
+      {"BOOK", OPERATION_BOOK},
+      {"PREFLIGHT", OPERATION_PREFLIGHT},
+      {"RELEASE", TIDEGATE_RELEASE},
+      {"RENEW", TIDEGATE_RENEW},
+      {"SCREEN", TIDEGATE_SCREEN},
+      {"BLOCK", TIDEGATE_BLOCK},
+      {"UNBLOCK", TIDEGATE_UNBLOCK},
+      {"LIST_RULES", TIDEGATE_LIST_RULES},
+      {"LIST_DENIALS", TIDEGATE_LIST_DENIALS},
+      {"LIST_BLOCKS", TIDEGATE_LIST_BLOCKS},
   };
   module_state *state = PyModule_GetState(module);
   for (int i = 0; i < TYPE_COUNT; i++) {
@@ -111,6 +122,7 @@ static PyMethodDef functions[] = {
     {"check_rule", check_rule, METH_VARARGS, NULL},
     {"kinds_in_rule", kinds_in_rule, METH_VARARGS, NULL},
     {"check_timeout", check_timeout, METH_O, NULL},
+    {"denied_by_list", denied_by_list, METH_NOARGS, NULL},
     {"_restore_result", restore_result, METH_VARARGS, NULL},
     {"address_key", AS_METHOD(address_key), METH_VARARGS | METH_KEYWORDS,
      "address_key($module, /, address, ipv6_prefix=64)\n--\n\n"

@@ -99,7 +99,7 @@ typedef struct store_object {
   int64_t reading; /* what the library's clock callback returns */
   struct store_object *fallback;
   struct notice *notices; /* not yet logged, oldest first */
-  bool is_behind;         /* Redis has missed something, and Python has not been told */
+  bool is_behind;         /* it needs tending, and Python has not been told */
 } store_object;
 
 extern PyType_Spec store_spec;
@@ -192,12 +192,24 @@ void items_release(item_list *list);
 
 PyObject *perform(PyObject *module, PyObject *const *args, Py_ssize_t count);
 
+/* ---- query.c --------------------------------------------------------------------------------- */
+
+PyObject *store_ask(PyObject *store, PyObject *args);
+PyObject *denied_by_list(PyObject *module, PyObject *unused);
+
+/* NULL also if listing the notes has raised an exception. */
+PyObject *query_result(module_state *state, const tidegate_result *result);
+
 /* ---- exchange.c ------------------------------------------------------------------------------ */
 
 extern PyType_Spec exchange_spec;
 
 /* Starts a call on Redis. It takes over `list`, even if it fails. */
 PyObject *exchange_for_items(tidegate_call call, item_list *list, PyObject *permit);
+
+/* The same for a query, which points into `list` and `arguments`. */
+PyObject *exchange_for_query(store_object *store, const tidegate_query *query, item_list *list,
+                             PyObject *arguments);
 
 /* Starts a waiter's call. End it with exchange_settle before the waiter is next used. */
 PyObject *exchange_for_waiter(store_object *store, const tidegate_call *call);

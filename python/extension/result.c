@@ -172,6 +172,7 @@ static PyGetSetDef properties[] = {
     {"degraded", get_flag, NULL, "The store was out of reach, and the outage policy decided.",
      &layout.degraded},
     {"banned", get_flag, NULL, "The key is under a ban.", &layout.banned},
+    {"blocked", get_flag, NULL, "An operator has blocked the client.", &layout.blocked},
     {"status", get_status, NULL, "The HTTP status that suits it: 200, 429, 403 or 503.", NULL},
     {"limit", get_count, NULL, "The count of the limit with the least remaining.", &layout.limit},
     {"remaining", get_count, NULL, "Requests of cost 1 that would be allowed now.",

@@ -189,6 +189,26 @@ static PyObject *store_clear(PyObject *object, PyObject *Py_UNUSED(args)) {
   return tidegate_store_clear(self->store, &error) ? raise_error(&error) : Py_NewRef(Py_None);
 }
 
+static PyObject *store_may_block(PyObject *object, PyObject *Py_UNUSED(args)) {
+  return PyBool_FromLong(tidegate_store_may_block(((store_object *)object)->store));
+}
+
+static PyObject *store_advertise(PyObject *object, PyObject *user) {
+  const char *text = PyBytes_AsString(user);
+  tidegate_store_advertise(((store_object *)object)->store, text);
+  return text ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *store_needs_tending(PyObject *object, PyObject *is_ending) {
+  tidegate_store *store = ((store_object *)object)->store;
+  tidegate_stats stats = {.size = sizeof stats};
+  tidegate_store_stats(store, &stats);
+  if (is_ending == Py_True)
+    tidegate_store_hasten(store);
+  return PyBool_FromLong(stats.unsent ||
+                         (is_ending == Py_True ? stats.unsent_notes : stats.follows_blocks));
+}
+
 static PyGetSetDef properties[] = {
     {"url", store_url, NULL, "The store's URL, without its password.", NULL},
     {"_permit_ttl", store_permit_ttl, NULL, NULL, NULL},
@@ -201,6 +221,10 @@ static PyMethodDef methods[] = {
      "stats($self, /)\n--\n\n"
      "Return the table's size, entries and evictions, and what outages have left to the policy."},
     {"_clear", store_clear, METH_NOARGS, NULL},
+    {"_ask", store_ask, METH_VARARGS, NULL},
+    {"_may_block", store_may_block, METH_NOARGS, NULL},
+    {"_advertise", store_advertise, METH_O, NULL},
+    {"_needs_tending", store_needs_tending, METH_O, NULL},
     {"_open_probe", store_open_probe, METH_NOARGS, NULL},
     {0},
 };

@@ -17,6 +17,7 @@ from tidegate.core.errors import BackendFailure, ConfigurationError, StoreUnavai
 from tidegate.core.holding import Held, hold_all, hold_all_sync
 from tidegate.core.storage import MemoryStorage, RedisStorage, SharedStorage, Storage, open_storage
 from tidegate.limiter import Limiter, RateLimitExceeded, SetupError
+from tidegate.limiter.notes import Block, Limited
 
 __version__ = VERSION
 
@@ -25,12 +26,14 @@ __all__ = [
     "Algorithm",
     "AlgorithmType",
     "BackendFailure",
+    "Block",
     "ConfigurationError",
     "FixedWindowAlgorithm",
     "GCRAAlgorithm",
     "Held",
     "LeakyBucketAlgorithm",
     "LimitFigures",
+    "Limited",
     "Limiter",
     "MemoryStorage",
     "RateLimitExceeded",

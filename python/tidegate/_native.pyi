@@ -16,6 +16,13 @@ RENEW: Final[int]
 BOOK: Final[int]
 PREFLIGHT: Final[int]
 
+SCREEN: Final[int]
+BLOCK: Final[int]
+UNBLOCK: Final[int]
+LIST_RULES: Final[int]
+LIST_DENIALS: Final[int]
+LIST_BLOCKS: Final[int]
+
 @final
 class LimitFigures(tuple[Any, ...]):
     """One limit's own share of a result."""
@@ -71,6 +78,8 @@ class AcquireResult:
     @property
     def banned(self) -> bool: ...
     @property
+    def blocked(self) -> bool: ...
+    @property
     def status(self) -> int: ...
     @property
     def charged_at(self) -> float: ...
@@ -101,6 +110,18 @@ class Store:
     def _permit_ttl(self) -> float: ...
     def stats(self) -> dict[str, int]: ...
     def _clear(self) -> None: ...
+    def _ask(
+        self,
+        kind: int,
+        target: str | tuple[Item] | list[Any],
+        duration: Duration | None = None,
+        label: str | None = None,
+        /,
+    ) -> AcquireResult | Exchange:
+        """`target`: an address, a list to fill, or an item whose cost says if it has a digest."""
+    def _may_block(self) -> bool: ...
+    def _advertise(self, user: bytes, /) -> None: ...
+    def _needs_tending(self, is_ending: bool, /) -> bool: ...
     def _open_probe(self) -> Exchange | None: ...
 
 class Limiter:
@@ -111,6 +132,7 @@ class Limiter:
         algorithm: str,
         name: str | None,
         generic: bool = False,
+        description: tuple[str, str, int, int, bool] = ...,
     ) -> None: ...
     @property
     def rule(self) -> str: ...
@@ -181,6 +203,7 @@ def find_client(
     ipv6_prefix: int,
     /,
 ) -> tuple[str, str]: ...
+def denied_by_list() -> AcquireResult: ...
 def check_rule(rule: str, algorithm: str, /) -> str: ...
 def kinds_in_rule(rule: str, algorithm: str, /) -> tuple[str, ...]:
     """Each limit's algorithm, or "calendar", "concurrent" or "ban"."""

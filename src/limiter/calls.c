@@ -24,6 +24,7 @@ __attribute__((noinline)) static tidegate_status perform_generally(const tidegat
 TG_INLINE tidegate_status perform(const tidegate_call *call, tidegate_result *result,
                                   tidegate_error *error) {
   if (!call || call->size != sizeof *call || call->operation != TIDEGATE_ACQUIRE || call->turn ||
+      call->keys_are_digests ||
       (call->patience != TIDEGATE_ANY_QUEUE && call->patience != TIDEGATE_QUEUE_WITHIN) ||
       !call->count || !call->items || !call->items->limiter ||
       !call->items->limiter->store->table || !result)
@@ -85,7 +86,7 @@ tidegate_status tidegate_acquire_batch(tidegate_limiter *limiter, const tidegate
     if (status != TIDEGATE_OK)
       return status;
   }
-  if (limiter->direct.acquire_batch)
+  if (limiter->direct.acquire_batch && !limiter->name_bit)
     return limiter->direct.acquire_batch(&limiter->direct, requests, count, results);
   return limiter->store->kind->acquire_batch(limiter, requests, count, results);
 }

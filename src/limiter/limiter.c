@@ -6,6 +6,7 @@
 #include "local/local.h"
 #include "rule/zones.h"
 #include "store/identity.h"
+#include "store/noting.h"
 
 /* Seeds have a secret of their own, so that no key can be chosen to cancel one. `scope` is that of
  * the store for which this one is the fallback, or 0. */
@@ -58,19 +59,29 @@ static tidegate_status set_limits(tidegate_limiter *limiter, const tidegate_rule
   return TIDEGATE_OK;
 }
 
+/* Returns the copy, and moves `space` past it. */
+static const char *copy_text(char **space, const char *text, size_t most) {
+  size_t length = strnlen(text, most);
+  *space += length + 1;
+  return memcpy(*space - length - 1, text, length);
+}
+
 static tidegate_limiter *open_in_scope(tidegate_store *store, const tidegate_rule *rule,
                                        const tidegate_limiter_options *options, uint64_t scope,
                                        tidegate_error *error) {
-  const char *name = options->name;
-  tidegate_limiter *limiter = calloc(1, sizeof *limiter + strlen(name) + 1);
+  tidegate_limiter *limiter = calloc(1, sizeof *limiter + strlen(options->name) +
+                                            strlen(options->title) + strlen(options->key_kind) + 3);
   if (!limiter) {
     tg_fail_plainly(error, TIDEGATE_ERR_MEMORY);
     return NULL;
   }
-  memcpy(limiter->name, name, strlen(name) + 1);
+  char *space = limiter->name;
+  limiter->options = *options;
+  limiter->options.name = copy_text(&space, options->name, TIDEGATE_MAX_NAME);
+  limiter->options.title = copy_text(&space, options->title, TG_MOST_SHOWN);
+  limiter->options.key_kind = copy_text(&space, options->key_kind, TG_MOST_SHOWN);
   atomic_fetch_add(&store->references, 1);
   limiter->store = store;
-  limiter->name_is_generic = options->name_is_generic;
   tidegate_store *fallback = store->options.fallback;
   if (set_limits(limiter, rule, error) != TIDEGATE_OK ||
       (fallback && !(limiter->fallback =
@@ -79,6 +90,8 @@ static tidegate_limiter *open_in_scope(tidegate_store *store, const tidegate_rul
     return NULL;
   }
   set_seeds(limiter, scope);
+  if (*limiter->name && !scope && !store->options.keeps_no_notes)
+    tg_noting_prepare(limiter);
   tg_local_choose_path(limiter);
   return limiter;
 }
@@ -101,10 +114,16 @@ static tidegate_status check(const tidegate_store *store, const tidegate_rule *r
 static bool read_options(tidegate_limiter_options *own, const tidegate_limiter_options *given,
                          tidegate_error *error) {
   bool is_sized = tg_sized_read(own, sizeof *own, given);
-  if (!is_sized)
-    tg_error_set(error, TIDEGATE_ERR_ARGUMENT, "options.size is not set");
+  bool is_valid =
+      (unsigned)own->showing <= TIDEGATE_SHOW_NOTHING && tg_ipv6_prefix(own->ipv6_prefix) > 0;
+  if (!is_sized || !is_valid)
+    tg_error_set(error, TIDEGATE_ERR_ARGUMENT,
+                 is_sized ? "options.showing or ipv6_prefix is out of range"
+                          : "options.size is not set");
   own->name = own->name ? own->name : "";
-  return is_sized;
+  own->title = own->title ? own->title : "";
+  own->key_kind = own->key_kind ? own->key_kind : "";
+  return is_sized && is_valid;
 }
 
 tidegate_limiter *tidegate_limiter_open_rule(tidegate_store *store, const tidegate_rule *rule,

@@ -11,6 +11,7 @@
 #include "rule/scan.h"
 
 #define DEFAULT_TIMEOUT (250 * INT64_C(1000))
+#define COPY_OF_BLOCKS "memory://?max_memory=32MiB"
 #define DEFAULT_PERMIT_TTL (30 * TIDEGATE_SECOND)
 
 const char *tidegate_version(void) {
@@ -126,7 +127,11 @@ static tidegate_status open_url(tidegate_store *store, tg_url *url, tidegate_sto
   tidegate_status status = open_fallback(store, fallback, error);
   if (status != TIDEGATE_OK)
     return status;
-  return shared ? tg_shared_open(store, url, error) : tg_redis_open(store, url, error);
+  if (shared)
+    return tg_shared_open(store, url, error);
+  if (!store->options.one_shot && !(store->blocks = tidegate_store_open(COPY_OF_BLOCKS, error)))
+    return TIDEGATE_ERR_MEMORY;
+  return tg_redis_open(store, url, error);
 }
 
 tidegate_store *tidegate_store_open_with(const char *url, const tidegate_store_options *options,
@@ -151,6 +156,7 @@ tidegate_store *tidegate_store_open_with(const char *url, const tidegate_store_o
     return NULL;
   }
   *store = (tidegate_store){.options = given,
+                            .advert.number = -1,
                             .timeout = DEFAULT_TIMEOUT,
                             .permit_ttl = DEFAULT_PERMIT_TTL,
                             .released = tg_permit_released,
@@ -168,6 +174,8 @@ void tidegate_store_close(tidegate_store *store) {
   if (store->kind)
     store->kind->close(store);
   tidegate_store_close(store->options.fallback);
+  tidegate_store_close(store->blocks);
+  tg_descriptor_close(&store->advert);
   free(store->prefix);
   free(store->url);
   free(store);

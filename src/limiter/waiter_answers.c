@@ -1,5 +1,6 @@
 /* What a waiter makes of the store's answers, and where its bookings go. */
 #include "limiter/waiter.h"
+#include "store/noting.h"
 
 static bool would_take(const tidegate_waiter *self, const tidegate_waiter *heir,
                        const booking *offer) {
@@ -59,6 +60,14 @@ static void deny(tidegate_waiter *self, const tidegate_result *result, int64_t r
   self->result.delay = 0;
   self->result.retry_after = retry_after;
   self->leaving = true;
+  const tidegate_figures *figures = self->options.figures;
+  for (const tidegate_item *item = self->items; item < self->items + self->count; item++) {
+    bool denies = self->count == 1;
+    for (size_t left = item->limiter->rule.count; left--;)
+      denies |= figures++->denied;
+    if (denies && item->limiter->name_bit && !result->blocked && !result->unavailable)
+      tg_note_denial(item, NULL, result->now, retry_after);
+  }
 }
 
 static void accept_booking(tidegate_waiter *self, const tidegate_result *result, int64_t now) {

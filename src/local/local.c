@@ -4,10 +4,13 @@
 
 #include "core/error.h"
 #include "local/backend.h"
+#include "local/blocks.h"
+#include "local/notes.h"
 #include "local/outage.h"
 #include "local/run.h"
 #include "local/several.h"
 #include "os/proc.h"
+#include "store/noting.h"
 #include "table/whole.h"
 
 #define DEFAULT_CAP ((uint64_t)256 << 20)
@@ -16,6 +19,12 @@ static tidegate_status decide(tg_plan *plan, tidegate_result *result, tidegate_e
   if (tg_plan_is_for_permit(plan))
     return plan->call.operation == TIDEGATE_RENEW ? tg_local_renew(plan, error)
                                                   : tg_local_release(plan, result, error);
+  if (TG_RARELY(tg_blocks_may_have_name(plan->store->table, TG_NAME_BITS)))
+    tg_blocks_screen_plan(plan->store, plan);
+  if (TG_RARELY(plan->blocked)) {
+    tg_plan_deny_blocked(plan, result);
+    return TIDEGATE_OK;
+  }
   tg_job job = {.decision = &plan->decision, .clock = plan->clock};
   tidegate_status status = tg_plan_is_for_fallback(plan)
                                ? tg_fail_plainly(error, TIDEGATE_ERR_UNAVAILABLE)
@@ -34,8 +43,33 @@ static tidegate_status acquire_generally(const tg_direct *direct, const tidegate
   tg_plan plan;
   tidegate_status status = tg_plan_make(&call, &plan, NULL);
   plan.clock = *clock;
+  plan.is_noted_elsewhere = item.limiter->acquire_unnoted;
   *result = (tidegate_result){0};
   return status == TIDEGATE_OK ? tg_plan_perform(&plan, result, NULL) : status;
+}
+
+static bool may_be_blocked(const tidegate_item *item) {
+  const tidegate_store *store = item->limiter->store;
+  return TG_RARELY(tg_blocks_may_have_name(store->table, item->limiter->name_bit)) &&
+         tg_blocks_may_have(store, item);
+}
+
+static void note(const tidegate_item *item, const tidegate_result *result) {
+  bool denies = !result->allowed && !result->blocked && !result->unavailable;
+  tg_note_call(item, NULL, result, denies ? result->retry_after : 0);
+}
+
+/* The hot path knows nothing of names, so one that has none pays nothing for them. */
+static tidegate_status acquire_named(const tg_direct *direct, const void *key, size_t key_length,
+                                     int64_t cost, tidegate_result *result) {
+  const tidegate_item item = {(tidegate_limiter *)direct, key, key_length, cost};
+  tidegate_status status =
+      may_be_blocked(&item) ? acquire_generally(direct, &(tidegate_request){key, key_length, cost},
+                                                &direct->clock, result)
+                            : item.limiter->acquire_unnoted(direct, key, key_length, cost, result);
+  if (status == TIDEGATE_OK)
+    note(&item, result);
+  return status;
 }
 
 void tg_local_choose_path(tidegate_limiter *limiter) {
@@ -49,15 +83,43 @@ void tg_local_choose_path(tidegate_limiter *limiter) {
     limiter->direct.acquire = tg_several_acquire_one;
   if (limiter->store->table && limiter->rule.count == 1)
     tg_direct_choose(&limiter->direct);
+  if (limiter->name_bit && limiter->direct.acquire_batch) {
+    limiter->acquire_unnoted = limiter->direct.acquire;
+    limiter->direct.acquire = acquire_named;
+  }
 }
 
-static tidegate_status acquire_each(tidegate_limiter *limiter, const tidegate_request *requests,
-                                    size_t count, tidegate_result *results) {
-  tidegate_status status = TIDEGATE_OK;
-  for (size_t i = 0; i < count && status == TIDEGATE_OK; i++)
-    status = tg_several_acquire_one(&limiter->direct, requests[i].key, requests[i].key_length,
-                                    requests[i].cost, &results[i]);
+static tidegate_status acquire_batch(tidegate_limiter *limiter, const tidegate_request *requests,
+                                     size_t count, tidegate_result *results) {
+  const tg_direct *direct = &limiter->direct;
+  bool at_once =
+      direct->acquire_batch && !tg_blocks_may_have_name(direct->table, limiter->name_bit);
+  tidegate_status status =
+      at_once ? direct->acquire_batch(direct, requests, count, results) : TIDEGATE_OK;
+  for (size_t i = 0; i < count && status == TIDEGATE_OK; i++) {
+    const tidegate_item item = {limiter, requests[i].key ? requests[i].key : "",
+                                requests[i].key_length, requests[i].cost};
+    if (at_once)
+      note(&item, &results[i]);
+    else
+      status = direct->acquire(direct, item.key, item.key_length, item.cost, &results[i]);
+  }
   return status;
+}
+
+static void digest(const tidegate_store *store, const void *key, size_t length,
+                   unsigned char bytes[TIDEGATE_DIGEST_SIZE]) {
+  memset(bytes, 0, TIDEGATE_DIGEST_SIZE);
+  tg_store_word(bytes, tg_table_hash(store->table, key, length));
+}
+
+static bool may_block(tidegate_store *store) {
+  return tg_blocks_may_have_range(store->table);
+}
+
+static void tend(tidegate_store *store) {
+  tg_local_make_late_releases(store);
+  tg_local_erase(store);
 }
 
 static void count(tidegate_store *store, tidegate_stats *stats) {
@@ -75,8 +137,12 @@ static void close_local(tidegate_store *store) {
 }
 
 static const tg_store_kind kind = {.decide = decide,
-                                   .acquire_batch = acquire_each,
-                                   .tend = tg_local_make_late_releases,
+                                   .acquire_batch = acquire_batch,
+                                   .digest = digest,
+                                   .keep = tg_local_keep,
+                                   .ask = tg_local_ask,
+                                   .may_block = may_block,
+                                   .tend = tend,
                                    .count = count,
                                    .close = close_local};
 

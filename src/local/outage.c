@@ -83,7 +83,7 @@ static tidegate_status decide_by_policy(tg_plan *plan, tidegate_result *result,
 
 tidegate_status tg_outage_decide(tg_plan *plan, tidegate_result *result, tidegate_error *error) {
   tidegate_store *store = plan->store;
-  if (plan->decision.operation == TIDEGATE_RESET ||
+  if (plan->decision.operation == TIDEGATE_RESET || plan->call.keys_are_digests ||
       (store->on_failure == TG_POLICY_LOCAL && !store->options.fallback))
     return TIDEGATE_ERR_UNAVAILABLE;
   plan->decision.is_refused = false;
@@ -100,7 +100,7 @@ tidegate_status tg_outage_decide(tg_plan *plan, tidegate_result *result, tidegat
 }
 
 void tg_outage_prepare(tg_plan *plan, const tidegate_result *result) {
-  if (!plan->store->options.fallback || tg_plan_is_for_permit(plan))
+  if (!plan->store->options.fallback || tg_plan_is_for_permit(plan) || plan->call.keys_are_digests)
     return;
   const tg_decision *made = &plan->decision;
   tg_decision copy;

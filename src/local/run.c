@@ -30,7 +30,9 @@ static void find_targets(const tg_plan *plan, unsigned depth, tg_target *targets
     const tidegate_item *item = &plan->call.items[checks[i].item];
     const tidegate_limiter *limiter = limiter_at(item->limiter, depth);
     if (i == 0 || checks[i].item != checks[i - 1].item)
-      hash = tg_table_hash(limiter->store->table, item->key, item->key_length);
+      hash = plan->call.keys_are_digests
+                 ? tg_load_word(item->key)
+                 : tg_table_hash(limiter->store->table, item->key, item->key_length);
     const tg_seeds *seeds = &limiter->seeds[checks[i].index];
     targets[i] = (tg_target){hash ^ seeds->present, seeds->version1 ? hash ^ seeds->version1 : 0,
                              seeds->class_tag};

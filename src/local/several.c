@@ -2,7 +2,8 @@
 
 #include "core/cap.h"
 #include "local/backend.h"
-#include "store/plan.h"
+#include "local/blocks.h"
+#include "store/noting.h"
 #include "table/entry.h"
 #include "table/lane.h"
 #include "table/lock.h"
@@ -11,7 +12,7 @@
 
 /* Returns the end of the lanes, or NULL. */
 TG_INLINE tg_lane *find_places(const tidegate_call *call, const tidegate_store *store,
-                               tg_lane *lanes) {
+                               tg_lane *lanes, uint64_t *names) {
   const tg_table *table = store->table;
   tg_lane *next = lanes;
   for (size_t i = 0; i < call->count; i++) {
@@ -22,6 +23,7 @@ TG_INLINE tg_lane *find_places(const tidegate_call *call, const tidegate_store *
                   item->cost > limiter->most_cost ||
                   next > lanes + MOST_LANES - TIDEGATE_MAX_LIMITS))
       return NULL;
+    *names |= limiter->name_bit;
     uint64_t hash = tg_table_hash(table, item->key, item->key_length);
     const tg_seeds *seeds = limiter->seeds;
     const tg_limit *limit = limiter->limits, *end = limit + limiter->rule.count;
@@ -97,12 +99,34 @@ static void write_permit(const tg_lane *lanes, const tg_lane *end, int64_t epoch
   }
 }
 
+__attribute__((noinline)) static bool may_be_blocked(const tidegate_item *items, size_t count) {
+  for (size_t i = 0; i < count; i++)
+    if (tg_blocks_may_have(items->limiter->store, &items[i]))
+      return true;
+  return false;
+}
+
+TG_INLINE void leave_notes(const tidegate_call *call, const tg_lane *lane,
+                           const tidegate_result *result) {
+  for (size_t i = 0; i < call->count; i++) {
+    const tidegate_item *item = &call->items[i];
+    int64_t wait = 0;
+    for (size_t left = result->allowed || call->no_strike ? 0 : item->limiter->rule.count; left--;)
+      wait = tg_max(wait, lane++->wait);
+    if (item->limiter->name_bit)
+      tg_note_call(item, call->labels ? call->labels[i] : NULL, result, wait);
+  }
+}
+
 TG_INLINE bool acquire(const tidegate_call *call, tg_clock *clock, tidegate_result *result) {
   const tidegate_store *store = call->items->limiter->store;
   tg_lane lanes[MOST_LANES];
-  tg_lane *end = find_places(call, store, lanes);
+  uint64_t names = 0;
+  tg_lane *end = find_places(call, store, lanes, &names);
   tg_pass pass;
   if (TG_RARELY(!end || tg_local_has_late_releases(store) ||
+                (tg_blocks_may_have_name(store->table, names) &&
+                 may_be_blocked(call->items, call->count)) ||
                 !lock_all(store->table, lanes, end, clock, &pass.time)))
     return false;
   pass.table = store->table;
@@ -144,6 +168,8 @@ TG_INLINE bool acquire(const tidegate_call *call, tg_clock *clock, tidegate_resu
   }
   if (result->banned)
     result->remaining = 0;
+  if (names)
+    leave_notes(call, lanes, result);
   return true;
 }
 

@@ -158,9 +158,10 @@ static tidegate_status open_file(const tidegate_store *store, const tg_url *url,
   char path[PATH_MAX];
   snprintf(path, sizeof path, "%s", url->path);
   int number;
+  bool make = !store->options.must_exist;
   tidegate_status status = store->options.isolated ? tg_file_open_anonymous(&number, error)
-                           : *url->host ? tg_file_open_named(url->host, path, &number, error)
-                                        : tg_file_open_path(url->path, group, &number, error);
+                           : *url->host ? tg_file_open_named(url->host, make, path, &number, error)
+                                        : tg_file_open_path(url->path, group, make, &number, error);
   if (status != TIDEGATE_OK)
     return status;
   if (!tg_descriptor_keep(&region->file, number))

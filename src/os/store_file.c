@@ -20,11 +20,9 @@
 /* The bytes whose kernel locks stand for setting the file up, and for having it in use. */
 #define SET_UP_BYTE 0
 #define USE_BYTE 1
-#define OPEN_FLAGS (O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC | O_NOCTTY | O_NONBLOCK)
+#define OPEN_FLAGS (O_RDWR | O_NOFOLLOW | O_CLOEXEC | O_NOCTTY | O_NONBLOCK)
 
-/* If the program was started with a standard stream closed, a new descriptor takes its number, and
- * whatever the program prints would land in the store. */
-static int clear_of_streams(int file) {
+int tg_file_clear_of_streams(int file) {
   if (file < 0 || file > STDERR_FILENO)
     return file;
   int moved = fcntl(file, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
@@ -94,13 +92,21 @@ int tg_directory_open_private(const char *parent, bool make, char path[PATH_MAX]
   return directory;
 }
 
-tidegate_status tg_file_open_named(const char *name, char path[PATH_MAX], int *file,
+static tidegate_status fail_on(const char *name, bool make, tidegate_error *error) {
+  if (make || errno != ENOENT)
+    return tg_os_fail(error, "open the store", name);
+  return tg_fail(error, TIDEGATE_ERR_MISSING, "there is no store %.200s", name);
+}
+
+tidegate_status tg_file_open_named(const char *name, bool make, char path[PATH_MAX], int *file,
                                    tidegate_error *error) {
-  int directory = tg_directory_open_private(TG_RAM_DIRECTORY, true, path);
+  int directory = tg_directory_open_private(TG_RAM_DIRECTORY, make, path);
   if (directory < 0)
-    return tg_os_fail(error, "make", "a private directory in " TG_RAM_DIRECTORY);
-  *file = clear_of_streams(openat(directory, name, OPEN_FLAGS, 0600));
-  tidegate_status status = *file < 0 ? tg_os_fail(error, "open the store", name) : TIDEGATE_OK;
+    return make ? tg_os_fail(error, "make", "a private directory in " TG_RAM_DIRECTORY)
+                : fail_on(name, make, error);
+  *file =
+      tg_file_clear_of_streams(openat(directory, name, OPEN_FLAGS | (make ? O_CREAT : 0), 0600));
+  tidegate_status status = *file < 0 ? fail_on(name, make, error) : TIDEGATE_OK;
   close(directory);
   size_t length = strlen(path);
   snprintf(path + length, PATH_MAX - length, "/%s", name);
@@ -111,6 +117,7 @@ tidegate_status tg_file_open_named(const char *name, char path[PATH_MAX], int *f
 typedef struct walk {
   const char *path;
   gid_t group;
+  bool make;
   tidegate_error *error;
   int directory;
   struct stat about_directory;
@@ -119,7 +126,7 @@ typedef struct walk {
 } walk;
 
 static tidegate_status fail_to_open(const walk *self) {
-  return tg_os_fail(self->error, "open the store", self->path);
+  return fail_on(self->path, self->make, self->error);
 }
 
 /* Refuses another user's entry in a directory that anyone can write to. That is the kernel's rule
@@ -184,8 +191,8 @@ static tidegate_status step(walk *self, int *file) {
     status = follow_link(self, entry);
   } else if (status == TIDEGATE_OK && last) {
     /* Under fs.protected_regular, O_CREAT is refused on a trusted user's file too. */
-    int flags = (OPEN_FLAGS & ~O_NOFOLLOW & ~(entry < 0 ? 0 : O_CREAT)) | no_follow;
-    *file = clear_of_streams(openat(self->directory, name, flags, 0600));
+    int flags = (OPEN_FLAGS & ~O_NOFOLLOW) | (entry < 0 && self->make ? O_CREAT : 0) | no_follow;
+    *file = tg_file_clear_of_streams(openat(self->directory, name, flags, 0600));
     status = examine(self, *file, name, &about); /* it may have been planted since */
     bool is_new = status == TIDEGATE_OK && about.st_size == 0 && about.st_uid == geteuid();
     if (is_new && self->group != TG_NO_GROUP &&
@@ -202,8 +209,9 @@ static tidegate_status step(walk *self, int *file) {
   return status;
 }
 
-tidegate_status tg_file_open_path(const char *path, gid_t group, int *file, tidegate_error *error) {
-  walk self = {.path = path, .group = group, .error = error};
+tidegate_status tg_file_open_path(const char *path, gid_t group, bool make, int *file,
+                                  tidegate_error *error) {
+  walk self = {.path = path, .group = group, .make = make, .error = error};
   if (snprintf(self.rest, sizeof self.rest, "%s", path) >= PATH_MAX)
     return tg_fail(error, TIDEGATE_ERR_URL, "the store's path is over %d bytes", PATH_MAX - 1);
   self.directory = open("/", O_PATH | O_CLOEXEC);
@@ -220,7 +228,7 @@ tidegate_status tg_file_open_path(const char *path, gid_t group, int *file, tide
 }
 
 tidegate_status tg_file_open_anonymous(int *file, tidegate_error *error) {
-  *file = clear_of_streams(memfd_create("tidegate", MFD_CLOEXEC));
+  *file = tg_file_clear_of_streams(memfd_create("tidegate", MFD_CLOEXEC));
   return *file < 0 ? tg_os_fail(error, "create", "shared memory") : TIDEGATE_OK;
 }
 

@@ -13,15 +13,21 @@
  * -1, and errno says why. */
 int tg_directory_open_private(const char *parent, bool make, char path[PATH_MAX]);
 
-/* Each of these three opens a file for reading and writing, and creates it empty if need be. */
+/* If the program was started with a standard stream closed, a new descriptor takes its number, and
+ * whatever the program prints would land in the file. This moves it on. It passes -1 through. */
+int tg_file_clear_of_streams(int file);
+
+/* Each of these three opens a file for reading and writing, and creates it empty if need be.
+ * Without `make`, that is ERR_MISSING instead. */
 
 /* In RAM, in a directory that is this user's alone. `name` has no slash. */
-tidegate_status tg_file_open_named(const char *name, char path[PATH_MAX], int *file,
+tidegate_status tg_file_open_named(const char *name, bool make, char path[PATH_MAX], int *file,
                                    tidegate_error *error);
 /* Refuses what another user may have planted in a directory that everyone can write to. `path` is
  * absolute. The files of `group` are trusted, and a new file becomes the group's. */
 #define TG_NO_GROUP ((gid_t)-1)
-tidegate_status tg_file_open_path(const char *path, gid_t group, int *file, tidegate_error *error);
+tidegate_status tg_file_open_path(const char *path, gid_t group, bool make, int *file,
+                                  tidegate_error *error);
 /* In RAM, with no name. */
 tidegate_status tg_file_open_anonymous(int *file, tidegate_error *error);
 

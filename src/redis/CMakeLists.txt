@@ -1,19 +1,23 @@
-# The script is compiled in, with the SHA-1 by which Redis knows it.
-foreach(part common bucket window quota rolling cap ban call)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS lua/${part}.lua)
-  file(READ lua/${part}.lua text)
-  string(APPEND script "${text}")
-endforeach()
-string(REGEX REPLACE "--[^\n]*" "" script "${script}")
-string(REGEX REPLACE "\n[ \n]+" "\n" script "${script}")
-string(SHA1 script_sha1 "${script}")
-string(HEX "${script}" script_hex)
-string(REGEX REPLACE ".." "0x\\0," script_bytes "${script_hex}")
-configure_file(script_text.h.in script_text.h @ONLY)
+# Each script is compiled in, with the SHA-1 by which Redis knows it.
+function(add_script name)
+  foreach(part ${ARGN})
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS lua/${part}.lua)
+    file(READ lua/${part}.lua text)
+    string(APPEND script "${text}")
+  endforeach()
+  string(REGEX REPLACE "--[^\n]*" "" script "${script}")
+  string(REGEX REPLACE "\n[ \n]+" "\n" script "${script}")
+  string(SHA1 script_sha1 "${script}")
+  string(HEX "${script}" script_hex)
+  string(REGEX REPLACE ".." "0x\\0," script_bytes "${script_hex}")
+  configure_file(script_text.h.in ${name}_text.h @ONLY)
+endfunction()
+add_script(script common bucket window quota rolling cap ban call)
+add_script(notes notes)
 
 target_sources(tidegate_objects PRIVATE
-  arguments.c backlog.c blake2b.c catch_up.c commands.c exchange.c keys.c location.c lookup.c
-  missed.c replies.c script.c sequence.c servers.c settings.c store.c)
+  arguments.c backlog.c blake2b.c catch_up.c commands.c exchange.c inquiry.c keys.c location.c
+  lookup.c missed.c notes.c replies.c script.c sequence.c servers.c settings.c store.c)
 target_include_directories(tidegate_objects PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
 add_library(tidegate_no_transport OBJECT transport/absent.c)

@@ -21,32 +21,68 @@ typedef struct carried_call {
   tg_plan plan;
 } carried_call;
 
+typedef struct carried_query {
+  tidegate_exchange exchange;
+  tg_question question;
+} carried_query;
+
 static void start(tidegate_exchange *exchange, tg_redis *redis, tg_sequence *sequence) {
-  *exchange = (tidegate_exchange){
-      .redis = redis, .sequence = sequence, .script.redis = redis, .catch_up.redis = redis};
+  *exchange = (tidegate_exchange){.redis = redis,
+                                  .sequence = sequence,
+                                  .script.redis = redis,
+                                  .catch_up.redis = redis,
+                                  .inquiry.redis = redis};
 }
 
 void tg_exchange_start(tidegate_exchange *exchange, tg_sequence *sequence, tg_plan *plan) {
   start(exchange, plan->store->backend, sequence);
+  exchange->inquiry.plan = plan;
   tg_sequence_start(sequence, exchange->redis, plan);
+}
+
+void tg_exchange_start_question(tidegate_exchange *exchange, tg_question *question) {
+  start(exchange, question->query.store->backend, NULL);
+  exchange->inquiry.question = question;
+}
+
+tidegate_status tg_exchange_answer(const tidegate_exchange *exchange, tidegate_error *error) {
+  const tidegate_error *fault = &exchange->inquiry.fault;
+  if (!exchange->has_inquired || exchange->inquiry.step)
+    return tg_fail(error, TIDEGATE_ERR_ARGUMENT, "the exchange has no result to give");
+  return fault->status ? tg_fail(error, fault->status, "%s", fault->message) : TIDEGATE_OK;
+}
+
+static bool is_probe(const tidegate_exchange *exchange) {
+  return !exchange->sequence && !exchange->inquiry.question;
 }
 
 void tg_exchange_end(tidegate_exchange *exchange) {
   tg_catch_up_free(&exchange->catch_up);
   if (exchange->sequence)
     tg_sequence_end(exchange->sequence);
-  else
+  if (is_probe(exchange))
     tg_servers_end_probe(exchange->redis->servers);
+  free(exchange->inquiry.taken.bytes);
   tg_script_free(&exchange->script);
   tg_commands_free(&exchange->commands);
 }
 
 static bool is_patient(const tidegate_exchange *exchange) {
-  return !exchange->sequence || exchange->redis->store->options.one_shot;
+  const tg_question *question = exchange->inquiry.question;
+  bool is_for_request = exchange->sequence || (question && question->query.kind == TIDEGATE_SCREEN);
+  return !is_for_request || exchange->redis->store->options.one_shot;
+}
+
+static uint16_t present_tag(const tidegate_exchange *exchange) {
+  return exchange->inquiry.step ? TG_NOTES_TAG
+         : exchange->sequence   ? tg_sequence_tag(exchange->sequence)
+                                : (uint16_t)exchange->tag;
 }
 
 static void abandon_run(tidegate_exchange *exchange, const tidegate_error *fault) {
-  if (exchange->sequence)
+  if (exchange->inquiry.step)
+    tg_inquiry_fail(&exchange->inquiry, fault);
+  else if (exchange->sequence)
     tg_sequence_fail(exchange->sequence, fault);
   exchange->run = (tg_run){0};
   exchange->tag++;
@@ -82,6 +118,23 @@ static tg_purpose write_probe(tidegate_exchange *exchange, uint16_t tag) {
   return TG_TO_PROBE;
 }
 
+static void write_script(tidegate_exchange *exchange) {
+  exchange->awaited.asking = exchange->run.asking;
+  if (exchange->run.asking)
+    tg_commands_add(&exchange->commands, "ASKING");
+  tg_script_write(&exchange->script, &exchange->commands, exchange->run.with_text);
+}
+
+static tg_purpose write_inquiry(tidegate_exchange *exchange) {
+  /* The notes' node may hang while the call's own is sound. */
+  if (exchange->sequence && !exchange->message.patient &&
+      exchange->redis->settings.layout == TG_CLUSTER)
+    exchange->message.timeout -= exchange->message.timeout / 2;
+  tg_inquiry_write(&exchange->inquiry, &exchange->script);
+  write_script(exchange);
+  return TG_TO_INQUIRE;
+}
+
 /* The backlog's changes to a call's own keys come before it. */
 static tg_purpose write_run(tidegate_exchange *exchange) {
   tg_sequence *sequence = exchange->sequence;
@@ -93,10 +146,7 @@ static tg_purpose write_run(tidegate_exchange *exchange) {
                       &sequence->plan->clock);
   tg_catch_up_add_rest(&exchange->catch_up, script, &sequence->plan->clock);
   tg_sequence_write(sequence, script);
-  exchange->awaited.asking = exchange->run.asking;
-  if (exchange->run.asking)
-    tg_commands_add(&exchange->commands, "ASKING");
-  tg_script_write(script, &exchange->commands, exchange->run.with_text);
+  write_script(exchange);
   return TG_TO_RUN;
 }
 
@@ -112,7 +162,7 @@ static tg_purpose route_run(tidegate_exchange *exchange) {
   }
 
   tg_servers *servers = exchange->redis->servers;
-  uint16_t tag = tg_sequence_tag(exchange->sequence);
+  uint16_t tag = present_tag(exchange);
   tidegate_error fault;
   tg_route route = TG_ROUTE_KNOWN;
   if (!exchange->run.has_target)
@@ -134,7 +184,9 @@ static tg_purpose route_run(tidegate_exchange *exchange) {
   message->delay = delay;
   message->timeout -= message->patient ? 0 : delay;
   exchange->awaited.info = route == TG_ROUTE_FIRST_VISIT;
-  return route == TG_ROUTE_IN_DOUBT ? write_probe(exchange, tag) : write_run(exchange);
+  return route == TG_ROUTE_IN_DOUBT ? write_probe(exchange, tag)
+         : exchange->inquiry.step   ? write_inquiry(exchange)
+                                    : write_run(exchange);
 }
 
 /* A probe goes on to take the backlog to the servers that are not failing. */
@@ -159,6 +211,31 @@ static tg_purpose write_backlog(tidegate_exchange *exchange) {
   return TG_NO_MESSAGE;
 }
 
+static void begin_inquiry(tidegate_exchange *exchange, int64_t now) {
+  if (!exchange->has_inquired) {
+    exchange->run = (tg_run){0};
+    tg_inquiry_begin(&exchange->inquiry, now);
+  }
+  exchange->has_inquired = true;
+}
+
+static tg_purpose write_notes(tidegate_exchange *exchange, int64_t now) {
+  begin_inquiry(exchange, now);
+  return exchange->inquiry.step &&
+                 tg_servers_find_sound(exchange->redis->servers, TG_NOTES_TAG, &exchange->target)
+             ? write_inquiry(exchange)
+             : TG_NO_MESSAGE;
+}
+
+/* Whether a call or a query needs another run. */
+static bool has_more(tidegate_exchange *exchange, int64_t now) {
+  tg_sequence *sequence = exchange->sequence;
+  begin_inquiry(exchange, now);
+  if (sequence && sequence->plan->blocked)
+    sequence->done = true;
+  return exchange->inquiry.step || (sequence && !sequence->done);
+}
+
 static tg_purpose write_message(tidegate_exchange *exchange, int64_t now) {
   for (tg_purpose purpose = TG_NO_MESSAGE;;) {
     uint16_t tag;
@@ -166,11 +243,13 @@ static tg_purpose write_message(tidegate_exchange *exchange, int64_t now) {
       tg_lookup_fail(&exchange->lookup, &too_late, true);
     } else if (exchange->lookup.seeds_left) {
       return write_question(exchange);
-    } else if (exchange->sequence) {
-      if (exchange->sequence->done || (purpose = route_run(exchange)))
+    } else if (!is_probe(exchange)) {
+      if (!has_more(exchange, now) || (purpose = route_run(exchange)))
         return purpose;
     } else if (exchange->probed) {
-      return write_backlog(exchange);
+      return !exchange->has_inquired && (purpose = write_backlog(exchange))
+                 ? purpose
+                 : write_notes(exchange, now);
     } else {
       exchange->probed = true;
       if (tg_servers_choose_probed(exchange->redis->servers, now, &exchange->target, &tag))
@@ -197,6 +276,7 @@ const tidegate_message *tidegate_exchange_next(tidegate_exchange *exchange, int6
     tidegate_exchange_unsent(exchange);
     exchange->awaited = (tg_awaited){0};
     exchange->lookup.seeds_left = 0;
+    tg_inquiry_fail(&exchange->inquiry, &(tidegate_error){TIDEGATE_ERR_MEMORY, "out of memory"});
     if (exchange->sequence)
       tg_sequence_abort(exchange->sequence, TIDEGATE_ERR_MEMORY);
     return NULL;
@@ -233,7 +313,9 @@ void tidegate_exchange_fail(tidegate_exchange *exchange, tidegate_status status,
     tg_lookup_fail(&exchange->lookup, &fault, false);
   } else {
     tg_catch_up_cancel(&exchange->catch_up, false);
-    tg_servers_failed(exchange->redis->servers, &exchange->target, &fault, exchange->sequence);
+    /* Notes that go astray in the background must not leave calls to the outage policy. */
+    if (unanswered != TG_TO_INQUIRE || !is_probe(exchange))
+      tg_servers_failed(exchange->redis->servers, &exchange->target, &fault, !is_probe(exchange));
     abandon_run(exchange, &fault);
   }
 }
@@ -253,11 +335,9 @@ static void follow_redirect(tidegate_exchange *exchange, const tidegate_reply *r
   run->has_target = !tg_reply_is_error(reply, "TRYAGAIN");
   bool is_lost = run->has_target && !tg_reply_redirect(reply, &exchange->target);
   if (run->has_target && !run->asking)
-    tg_servers_moved(exchange->redis->servers,
-                     exchange->sequence ? tg_sequence_tag(exchange->sequence)
-                                        : (uint16_t)exchange->tag,
+    tg_servers_moved(exchange->redis->servers, present_tag(exchange),
                      is_lost ? NULL : &exchange->target);
-  if (is_lost || !exchange->sequence)
+  if (is_lost || is_probe(exchange))
     abandon_run(exchange, &fault);
 }
 
@@ -269,6 +349,12 @@ static bool take_refusal(tidegate_exchange *exchange, const tidegate_reply *repl
     follow_redirect(exchange, reply);
   } else if (tg_reply_is_error(reply, "NOSCRIPT") && !exchange->run.with_text) {
     exchange->run.with_text = true;
+  } else if (exchange->inquiry.step) {
+    tg_reply_fault(reply, &fault);
+    if (fault.status == TIDEGATE_ERR_CONFIGURATION && !tg_reply_is_by_acl(reply))
+      return false;
+    tg_inquiry_refused(&exchange->inquiry, &fault);
+    exchange->run = (tg_run){0};
   } else if (tg_reply_is_error(reply, "CROSSSLOT") && exchange->run.attempts < PROMPT_ATTEMPTS) {
     exchange->run.attempts += !exchange->sequence;
     tg_servers_are_found_sharded(servers);
@@ -292,6 +378,15 @@ static void set_clock(tg_redis *redis, int64_t now) {
 static bool take_run(tidegate_exchange *exchange, tg_script_reply *reply) {
   tg_sequence *sequence = exchange->sequence;
   int64_t now;
+  if (exchange->inquiry.step) {
+    if (!tg_inquiry_read(&exchange->inquiry, reply, &now))
+      return false;
+    /* A probe's reply may have lain unread. */
+    if (!is_probe(exchange))
+      set_clock(exchange->redis, now);
+    exchange->run = (tg_run){0};
+    return true;
+  }
   if (!tg_catch_up_read(&exchange->catch_up, reply) ||
       (sequence && !tg_sequence_reply(sequence, reply, &now)))
     return false;
@@ -369,10 +464,35 @@ tidegate_exchange *tidegate_exchange_open(const tidegate_call *call, tidegate_er
   return &carried->exchange;
 }
 
+tidegate_exchange *tidegate_exchange_open_query(const tidegate_query *query,
+                                                tidegate_error *error) {
+  carried_query *carried = malloc(sizeof *carried);
+  tidegate_status status = carried ? tg_question_make(query, &carried->question, error)
+                                   : tg_fail_plainly(error, TIDEGATE_ERR_MEMORY);
+  if (status == TIDEGATE_OK && !tg_redis_of(carried->question.query.store))
+    status = tg_fail(error, TIDEGATE_ERR_ARGUMENT, "an exchange needs a Redis store");
+  if (status != TIDEGATE_OK) {
+    free(carried);
+    return NULL;
+  }
+  tg_exchange_start_question(&carried->exchange, &carried->question);
+  return &carried->exchange;
+}
+
+void tidegate_store_hasten(tidegate_store *store) {
+  tg_redis *redis = tg_redis_of(store);
+  if (redis && redis->notes.unsent_count) {
+    redis->notes.tried_at = 0;
+    tg_servers_hasten(redis->servers);
+  }
+}
+
 tidegate_exchange *tidegate_exchange_open_probe(tidegate_store *store, int64_t now) {
   tg_redis *redis = tg_redis_of(store);
   bool look_up;
-  if (!redis || !tg_servers_begin_probe(redis->servers, now, redis->backlog.unsent, &look_up))
+  if (!redis || !tg_servers_begin_probe(
+                    redis->servers, now,
+                    redis->backlog.unsent || tg_redis_notes_are_due(&redis->notes, now), &look_up))
     return NULL;
   tidegate_exchange *probe = malloc(sizeof *probe);
   if (!probe) {
@@ -387,6 +507,9 @@ tidegate_exchange *tidegate_exchange_open_probe(tidegate_store *store, int64_t n
 
 tidegate_status tidegate_exchange_finish(tidegate_exchange *exchange, tidegate_result *result,
                                          tidegate_error *error) {
+  if (exchange && exchange->inquiry.question && result)
+    return tg_question_finish(exchange->inquiry.question, tg_exchange_answer(exchange, error),
+                              result, error);
   tg_sequence *sequence = exchange ? exchange->sequence : NULL;
   if (!sequence || !result || !sequence->done)
     return tg_fail(error, TIDEGATE_ERR_ARGUMENT, "the exchange has no result to give");
@@ -394,6 +517,8 @@ tidegate_status tidegate_exchange_finish(tidegate_exchange *exchange, tidegate_r
 }
 
 void tidegate_exchange_close(tidegate_exchange *exchange) {
+  if (exchange && exchange->inquiry.question)
+    free(exchange->inquiry.question->listed.bytes);
   if (exchange)
     tg_exchange_end(exchange);
   free(exchange);

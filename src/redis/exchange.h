@@ -3,10 +3,17 @@
 #define TG_REDIS_EXCHANGE_H
 
 #include "redis/catch_up.h"
+#include "redis/inquiry.h"
 #include "redis/lookup.h"
 #include "redis/sequence.h"
 
-typedef enum tg_purpose { TG_NO_MESSAGE, TG_TO_LOOK_UP, TG_TO_PROBE, TG_TO_RUN } tg_purpose;
+typedef enum tg_purpose {
+  TG_NO_MESSAGE,
+  TG_TO_LOOK_UP,
+  TG_TO_PROBE,
+  TG_TO_INQUIRE,
+  TG_TO_RUN
+} tg_purpose;
 
 /* The replies to a message, in the order in which they come. */
 typedef struct tg_awaited {
@@ -26,11 +33,13 @@ typedef struct tg_run {
 
 struct tidegate_exchange {
   tg_redis *redis;
-  tg_sequence *sequence; /* NULL for a probe */
-  bool probed;           /* the probe has had its turn at a server */
-  uint32_t tag;          /* from which the probe is to go on through the backlog */
-  int64_t deadline;      /* 0 before the first message */
-  tg_lookup lookup;      /* comes before anything else, until it is over */
+  tg_sequence *sequence; /* NULL for a probe or a query */
+  tg_inquiry inquiry;    /* comes before a sequence, and last in a probe */
+  bool has_inquired;
+  bool probed;      /* the probe has had its turn at a server */
+  uint32_t tag;     /* from which the probe is to go on through the backlog */
+  int64_t deadline; /* 0 before the first message */
+  tg_lookup lookup; /* comes before anything else, until it is over */
   tg_run run;
   tg_script script;
   tg_catch_up catch_up;
@@ -43,6 +52,9 @@ struct tidegate_exchange {
 
 /* For an exchange in the caller's memory. Its outcome is left in `sequence`. */
 void tg_exchange_start(tidegate_exchange *exchange, tg_sequence *sequence, tg_plan *plan);
+void tg_exchange_start_question(tidegate_exchange *exchange, tg_question *question);
+/* Gives the outcome of that. */
+tidegate_status tg_exchange_answer(const tidegate_exchange *exchange, tidegate_error *error);
 void tg_exchange_end(tidegate_exchange *exchange);
 
 #endif

@@ -13,7 +13,7 @@ void tg_keys_make(const tg_plan *plan, tg_key *keys) {
     const tidegate_item *item = &plan->call.items[checks[i].item];
     size_t index = checks[i].index;
     if (i == 0 || checks[i].item != checks[i - 1].item)
-      tg_blake2b(item->key, item->key_length, owner);
+      tg_item_digest(item, plan->call.keys_are_digests, owner);
     keys[i].tag = (uint16_t)(owner[0] << 8 | owner[1]);
     tg_blake2b(owner,
                TG_DIGEST_SIZE +

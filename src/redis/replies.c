@@ -75,6 +75,11 @@ static bool is_error_with(const tidegate_reply *reply, const char *const *signs)
   return reply->kind == TIDEGATE_REPLY_ERROR && *signs;
 }
 
+bool tg_reply_is_by_acl(const tidegate_reply *reply) {
+  return is_error_with(reply, (const char *[]){"NOPERM", "The user executing the script",
+                                               "ACL failure in script", NULL});
+}
+
 bool tg_reply_shows_no_change(const tidegate_reply *reply) {
   static const char *const signs[] = {"ASK ",        "TRYAGAIN",
                                       "NOSCRIPT",    "LOADING",

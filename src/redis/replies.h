@@ -20,6 +20,8 @@ bool tg_reply_shows_no_change(const tidegate_reply *reply);
 /* Whether the server does not offer the command, or not to this user. */
 bool tg_reply_refuses_command(const tidegate_reply *reply);
 
+bool tg_reply_is_by_acl(const tidegate_reply *reply);
+
 /* Whether the ACL has refused one of a cap's commands. `fault` then says which. */
 bool tg_reply_refuses_cap(const tidegate_reply *reply, tidegate_error *fault);
 

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "core/ban.h"
+#include "notes_text.h"
 #include "script_text.h"
 
 /* These are the script's too. */
@@ -118,10 +119,12 @@ void tg_script_write(tg_script *script, tg_commands *commands, bool with_text) {
   tg_commands_begin(commands, 3 + script->keys.count + script->calls.count);
   if (with_text) {
     tg_commands_word(commands, "EVAL", 4);
-    tg_commands_word(commands, script_text, sizeof script_text);
+    tg_commands_word(commands, script->is_for_notes ? notes_text : script_text,
+                     script->is_for_notes ? sizeof notes_text : sizeof script_text);
   } else {
     tg_commands_word(commands, "EVALSHA", 7);
-    tg_commands_word(commands, script_sha1, sizeof script_sha1 - 1);
+    tg_commands_word(commands, script->is_for_notes ? notes_sha1 : script_sha1,
+                     sizeof script_sha1 - 1);
   }
   char digits[24];
   tg_commands_word(commands, digits,
@@ -133,6 +136,7 @@ void tg_script_write(tg_script *script, tg_commands *commands, bool with_text) {
   }
   tg_commands_clear(&script->keys);
   tg_commands_clear(&script->calls);
+  script->is_for_notes = false;
 }
 
 void tg_script_free(tg_script *script) {

@@ -11,7 +11,8 @@
 /* All zeros, but for `redis`, has no calls. */
 typedef struct tg_script {
   const tg_redis *redis;
-  bool is_bare; /* keys have only their present names */
+  bool is_bare;      /* keys have only their present names */
+  bool is_for_notes; /* it is lua/notes.lua, and inquiry.c has written the rest */
   tg_commands keys, calls;
 } tg_script;
 

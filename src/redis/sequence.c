@@ -194,6 +194,11 @@ tidegate_status tg_sequence_finish(tg_sequence *sequence, tidegate_result *resul
                                    tidegate_error *error) {
   tg_plan *plan = sequence->plan;
   tidegate_status status = sequence->fault.status;
+  if (plan->blocked) {
+    tg_plan_deny_blocked(plan, result);
+    sequence->is_finished = true;
+    return TIDEGATE_OK;
+  }
   if (status != TIDEGATE_OK && status != TIDEGATE_ERR_UNAVAILABLE)
     return tg_fail(error, status, "%s", sequence->fault.message);
   tg_redis_moment(sequence->missed.redis, &plan->clock);

@@ -394,6 +394,12 @@ void tg_servers_request_probe(tg_servers *servers) {
   tg_mutex_unlock(&servers->mutex);
 }
 
+void tg_servers_hasten(tg_servers *servers) {
+  tg_mutex_lock(&servers->mutex);
+  servers->caught_up_at = LONG_AGO;
+  tg_mutex_unlock(&servers->mutex);
+}
+
 static bool look_up_is_due(const tg_servers *servers, int64_t now) {
   if (servers->settings->layout == TG_SINGLE)
     return false;

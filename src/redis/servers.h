@@ -70,6 +70,9 @@ bool tg_servers_is_owner(tg_servers *servers, uint16_t slot, const tg_location *
 /* Makes one due, although nothing has failed, so as to try the settings. */
 void tg_servers_request_probe(tg_servers *servers);
 
+/* Lets the next probe for a backlog begin at once. */
+void tg_servers_hasten(tg_servers *servers);
+
 /* Opens a probe if one is due. `look_up` says whether it should begin by asking a seed. */
 bool tg_servers_begin_probe(tg_servers *servers, int64_t now, bool has_backlog, bool *look_up);
 

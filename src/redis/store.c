@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "core/error.h"
+#include "local/blocks.h"
 #include "os/os.h"
 #include "redis/carrier.h"
 #include "redis/exchange.h"
@@ -58,14 +59,44 @@ static tidegate_status acquire_batch(tidegate_limiter *limiter, const tidegate_r
   return status;
 }
 
+static void digest(const tidegate_store *store, const void *key, size_t length,
+                   unsigned char bytes[TIDEGATE_DIGEST_SIZE]) {
+  (void)store;
+  tg_blake2b(key, length, bytes);
+}
+
+static bool keep(tidegate_store *store, tg_note_kind kind, const tidegate_note *note) {
+  return tg_redis_notes_keep(&((tg_redis *)store->backend)->notes, kind, note);
+}
+
+static tidegate_status ask(tg_question *question, tidegate_error *error) {
+  tg_redis *redis = question->query.store->backend;
+  if (!redis->transport)
+    return tg_fail(error, TIDEGATE_ERR_UNSUPPORTED, "a carried store takes queries as exchanges");
+  tidegate_exchange exchange;
+  tg_exchange_start_question(&exchange, question);
+  tg_transport_carry(redis, &(tidegate_exchange *){&exchange}, 1);
+  tidegate_status status = tg_exchange_answer(&exchange, error);
+  tg_exchange_end(&exchange);
+  return status;
+}
+
+static bool may_block(tidegate_store *store) {
+  return !tg_redis_notes_suffice(&((tg_redis *)store->backend)->notes, tg_os_steady()) ||
+         (store->blocks && tg_blocks_may_have_range(store->blocks->table));
+}
+
 static void tend(tidegate_store *store) {
   tg_redis *redis = store->backend;
-  if (redis->transport && tg_backlog_unsent(&redis->backlog))
+  if (redis->transport && (tg_backlog_unsent(&redis->backlog) || redis->notes.needed_at))
     tg_transport_probe(redis);
 }
 
 static void count(tidegate_store *store, tidegate_stats *stats) {
-  stats->unsent = tg_backlog_unsent(&tg_redis_of(store)->backlog);
+  tg_redis *redis = store->backend;
+  stats->unsent = tg_backlog_unsent(&redis->backlog);
+  stats->unsent_notes = redis->notes.unsent_count;
+  stats->follows_blocks = redis->notes.needed_at;
 }
 
 static void close_backend(tidegate_store *store) {
@@ -73,11 +104,16 @@ static void close_backend(tidegate_store *store) {
   tg_transport_close(redis);
   tg_servers_close(redis->servers);
   tg_backlog_close(&redis->backlog);
+  tg_redis_notes_close(&redis->notes);
   free(redis);
 }
 
 static const tg_store_kind kind = {.decide = decide,
                                    .acquire_batch = acquire_batch,
+                                   .digest = digest,
+                                   .keep = keep,
+                                   .ask = ask,
+                                   .may_block = may_block,
                                    .tend = tend,
                                    .count = count,
                                    .close = close_backend,
@@ -140,6 +176,7 @@ tidegate_status tg_redis_open(tidegate_store *store, tg_url *url, tidegate_error
     return tg_fail_plainly(error, TIDEGATE_ERR_MEMORY);
   redis->store = store;
   redis->backlog.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+  redis->notes.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
   store->kind = &kind;
   store->backend = redis;
   return set_up(redis, url, error);

@@ -20,7 +20,7 @@ size_t tg_limiter_identity(const tidegate_limiter *limiter, size_t index, tg_ide
                            unsigned char identity[TG_MAX_IDENTITY]) {
   const tidegate_limit *limit = &limiter->rule.limits[index];
   tg_family family = limiter->limits[index].family;
-  bool has_numbers = !*limiter->name || (limiter->name_is_generic && family != TG_WINDOW) ||
+  bool has_numbers = !*limiter->name || (limiter->options.name_is_generic && family != TG_WINDOW) ||
                      (form == TG_VERSION1_IDENTITY && family == TG_BUCKET);
   unsigned char *at =
       put_word(put_word(identity, limit->algorithm), has_numbers ? limit->count : 0);

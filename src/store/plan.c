@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "core/sized.h"
+#include "store/noting.h"
 
 _Static_assert(sizeof(tg_turn) == sizeof(tidegate_turn) &&
                    sizeof(tg_permit) == sizeof(tidegate_permit),
@@ -11,16 +12,27 @@ static tidegate_status refuse(tidegate_error *error, const char *fault) {
   return tg_fail(error, TIDEGATE_ERR_ARGUMENT, "%s", fault);
 }
 
+tidegate_status tg_item_check_key(const tidegate_item *item, bool is_digest,
+                                  tidegate_error *error) {
+  if (!item->key && item->key_length)
+    return refuse(error, "the key is missing");
+  if (is_digest && item->key_length != TIDEGATE_DIGEST_SIZE)
+    return refuse(error, "a digest has 16 bytes");
+  return item->key_length > TIDEGATE_MAX_KEY ? tg_fail_plainly(error, TIDEGATE_ERR_KEY)
+                                             : TIDEGATE_OK;
+}
+
 static tidegate_status check_item(const tg_plan *plan, const tidegate_item *item,
                                   tidegate_error *error) {
   const tidegate_call *call = &plan->call;
   const tidegate_limiter *limiter = item->limiter;
-  if (!limiter || (!item->key && item->key_length))
-    return refuse(error, limiter ? "the key is missing" : "the limiter is missing");
+  if (!limiter)
+    return refuse(error, "the limiter is missing");
   if (limiter->store != call->items->limiter->store)
     return refuse(error, "the items of one call must be on one store");
-  if (item->key_length > TIDEGATE_MAX_KEY)
-    return tg_fail_plainly(error, TIDEGATE_ERR_KEY);
+  tidegate_status status = tg_item_check_key(item, call->keys_are_digests, error);
+  if (status != TIDEGATE_OK)
+    return status;
   if (item->cost < 0 && call->operation != TIDEGATE_ADJUST)
     return tg_fail_plainly(error, TIDEGATE_ERR_COST);
   if (item->cost < 0 && call->charged_at == TIDEGATE_JUST_NOW &&
@@ -159,8 +171,13 @@ tidegate_status tg_plan_make(const tidegate_call *call, tg_plan *plan, tidegate_
   call = &plan->call;
   if (!call->items || call->count == 0)
     return refuse(error, "the call has no items");
+  if (call->keys_are_digests && call->operation != TIDEGATE_PEEK &&
+      call->operation != TIDEGATE_RESET)
+    return refuse(error, "only a peek or a reset takes digests");
   plan->permit = given_permit(plan);
-  plan->limit_count = 0;
+  plan->limit_count = plan->blocked = 0;
+  plan->blocked_until = plan->blocked_at = 0;
+  plan->is_noted_elsewhere = false;
   tg_decision *decision = &plan->decision;
   memset(decision, 0, offsetof(tg_decision, checks));
   decision->operation = call->operation;
@@ -176,6 +193,53 @@ tidegate_status tg_plan_make(const tidegate_call *call, tg_plan *plan, tidegate_
   if (call->count > 1 && call->operation != TIDEGATE_LOWER)
     add_shared_costs(plan);
   return set_arguments(plan, error);
+}
+
+void tg_plan_block(tg_plan *plan, size_t item, int64_t until, int64_t now) {
+  if (until <= now)
+    return;
+  plan->blocked |= UINT64_C(1) << item;
+  plan->blocked_until = tg_max(plan->blocked_until, until);
+  plan->blocked_at = now;
+}
+
+/* A step of the system clock moves the end of an endless block a little. */
+void tg_result_block(tidegate_result *result, int64_t until) {
+  int64_t wait = until - result->now > 2 * TG_HORIZON ? TIDEGATE_NEVER : until - result->now;
+  result->allowed = false;
+  result->blocked = true;
+  result->retry_after = result->reset_after = result->next_after = wait;
+}
+
+void tg_plan_deny_blocked(tg_plan *plan, tidegate_result *result) {
+  *result = (tidegate_result){.limit = plan->decision.checks->limit->count,
+                              .now = plan->blocked_at,
+                              .charged_at = plan->blocked_at};
+  tg_result_block(result, plan->blocked_until);
+  for (tg_check *check = plan->decision.checks;
+       check < plan->decision.checks + plan->decision.count; check++) {
+    int64_t wait = plan->blocked >> check->item & 1 ? result->retry_after : 0;
+    check->figures = (tidegate_figures){wait, 0, wait, wait, 0, wait, {0}};
+  }
+}
+
+/* A waiter's denials are no more than steps on its way, so it notes the last itself. */
+static void leave_notes(const tg_plan *plan, const tidegate_result *result) {
+  const tidegate_call *call = &plan->call;
+  bool denies = call->operation == TIDEGATE_ACQUIRE && !result->allowed && !result->blocked &&
+                !result->unavailable && !call->no_strike;
+  const tg_check *check = plan->decision.checks;
+  for (size_t i = 0; i < call->count; i++) {
+    const tidegate_item *item = &call->items[i];
+    int64_t wait = 0;
+    for (size_t left = item->limiter->rule.count; left--; check++)
+      wait = denies && check->figures.denied ? tg_max(tg_max(wait, check->figures.retry_after), 1)
+                                             : wait;
+    if (item->limiter->name_bit && call->operation == TIDEGATE_RESET)
+      tg_note_reset(item, call->keys_are_digests, result->now);
+    else if (item->limiter->name_bit)
+      tg_note_call(item, call->labels ? call->labels[i] : NULL, result, wait);
+  }
 }
 
 static void write_turn(const tg_decision *decision, const tidegate_result *result, tg_turn *turn) {
@@ -214,6 +278,8 @@ tidegate_status tg_plan_finish(const tg_plan *plan, tidegate_status status,
     write_permit(plan, result, (tg_permit *)call->permit);
   for (size_t i = 0; call->figures && !tg_plan_is_for_permit(plan) && i < decision->count; i++)
     call->figures[i] = decision->checks[i].figures;
+  if (call->operation != TIDEGATE_PEEK && !tg_plan_is_for_permit(plan) && !plan->is_noted_elsewhere)
+    leave_notes(plan, result);
   if (call->operation == TIDEGATE_RELEASE && decision->count)
     plan->store->released(call->items, call->count, plan->permit.was_waited_for, result->remaining);
   return TIDEGATE_OK;

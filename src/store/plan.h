@@ -41,6 +41,9 @@ struct tg_plan {
   tg_clock clock;
   tg_permit permit; /* for an ACQUIRE, the one to be taken, which has caps only if there is one */
   size_t limit_count;
+  uint64_t blocked; /* a bit for each item that is */
+  int64_t blocked_until, blocked_at;
+  bool is_noted_elsewhere;
   tg_decision decision;
 };
 
@@ -53,6 +56,23 @@ tidegate_status tg_plan_finish(const tg_plan *plan, tidegate_status status,
 
 /* The store's decide, then tg_plan_finish. */
 tidegate_status tg_plan_perform(tg_plan *plan, tidegate_result *result, tidegate_error *error);
+
+tidegate_status tg_item_check_key(const tidegate_item *item, bool is_digest, tidegate_error *error);
+
+/* Whether a block on the item's key would deny the call. */
+static inline bool tg_plan_screens(const tg_plan *plan, size_t item) {
+  return plan->call.operation <= TIDEGATE_PEEK && plan->call.items[item].limiter->name_bit &&
+         plan->call.items[item].cost;
+}
+
+/* Takes the end of a block on an item, which may be past. */
+void tg_plan_block(tg_plan *plan, size_t item, int64_t until, int64_t now);
+
+/* In place of the store's decision, if the plan is `blocked`. */
+void tg_plan_deny_blocked(tg_plan *plan, tidegate_result *result);
+
+/* Makes a result that has its `now` the denial by a block. */
+void tg_result_block(tidegate_result *result, int64_t until);
 
 bool tg_items_have_one_key(const tidegate_item *items, size_t count);
 

@@ -4,9 +4,12 @@
 
 #include <stdatomic.h>
 
+#include "os/descriptor.h"
+#include "store/note.h"
 #include "table/direct.h"
 
 typedef struct tg_plan tg_plan;
+typedef struct tg_question tg_question;
 
 typedef struct tg_store_kind {
   /* Sets each check's `before`, runs tg_decide, and stores each `after`, in one atomic step. In an
@@ -15,6 +18,13 @@ typedef struct tg_store_kind {
   /* tidegate_acquire_batch, with its arguments checked and every result set to a denial. */
   tidegate_status (*acquire_batch)(tidegate_limiter *limiter, const tidegate_request *requests,
                                    size_t count, tidegate_result *results);
+  /* What stands for a key in notes. */
+  void (*digest)(const tidegate_store *store, const void *key, size_t length,
+                 unsigned char digest[TIDEGATE_DIGEST_SIZE]);
+  /* Keeps the note of a rule or a denial, without waiting. False if it should be offered again. */
+  bool (*keep)(tidegate_store *store, tg_note_kind kind, const tidegate_note *note);
+  tidegate_status (*ask)(tg_question *question, tidegate_error *error);
+  bool (*may_block)(tidegate_store *store);
   void (*tend)(tidegate_store *store);
   /* Adds its own figures. */
   void (*count)(tidegate_store *store, tidegate_stats *stats);
@@ -32,6 +42,9 @@ struct tidegate_store {
   tg_table *table; /* NULL unless the store is local */
   uint64_t scope;  /* tells its state from other stores' in a fallback that they share */
 
+  /* For Redis: a memory store with a copy of its blocks, unless it is one_shot. */
+  tidegate_store *blocks;
+  tg_descriptor advert;
   tidegate_store_options options; /* `fallback` is the one in use, or NULL */
   int64_t timeout;
   int64_t permit_ttl;
@@ -55,15 +68,34 @@ typedef struct tg_seeds {
 struct tidegate_limiter {
   tg_direct direct; /* first, so that it is its limiter. Its functions are NULL if there is none */
   tidegate_store *store;
-  bool name_is_generic;
-  int64_t most_cost; /* that can fit under all the limits */
-  unsigned families; /* a bit for each that the rule has */
+  uint64_t name_bit;                    /* tg_name_bit, or 0 if it leaves no notes */
+  _Atomic int64_t announced_at;         /* by the store's clock */
+  tg_acquire_function *acquire_unnoted; /* what `direct.acquire` has been wrapped around, or NULL */
+  int64_t most_cost;                    /* that can fit under all the limits */
+  unsigned families;                    /* a bit for each that the rule has */
   tg_limit limits[TIDEGATE_MAX_LIMITS];
   tg_seeds seeds[TIDEGATE_MAX_LIMITS];
   tidegate_rule rule;
-  tidegate_limiter *fallback; /* the same rule on the store's fallback, or NULL */
-  char name[];
+  tidegate_limiter *fallback;       /* the same rule on the store's fallback, or NULL */
+  tidegate_limiter_options options; /* its strings are the limiter's own, and none is NULL */
+  uint64_t rule_id;
+  char name[]; /* followed by the other strings */
 };
+
+/* Each name has one of the upper 32 bits. */
+#define TG_NAME_BITS (UINT64_MAX << 32)
+static inline uint64_t tg_name_bit(const char *name, size_t length) {
+  return UINT64_C(1) << (32 + tg_siphash(&(tg_secret){{0}}, name, length) % 32);
+}
+
+static inline void tg_item_digest(const tidegate_item *item, bool is_digest,
+                                  unsigned char digest[TIDEGATE_DIGEST_SIZE]) {
+  const tidegate_store *store = item->limiter->store;
+  if (is_digest)
+    memcpy(digest, item->key, TIDEGATE_DIGEST_SIZE);
+  else
+    store->kind->digest(store, item->key, item->key_length, digest);
+}
 
 static inline bool tg_limiter_has(const tidegate_limiter *limiter, tg_family family) {
   return limiter->families >> family & 1;

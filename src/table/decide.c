@@ -171,7 +171,8 @@ static tg_want want_of(const attempt *self, size_t i) {
                    .spared = self->ids,
                    .spared_count = self->count,
                    .id = self->ids[i],
-                   .of_holders = self->checks[i].limit->family == TG_CAP};
+                   .list_flags = (uint64_t)(self->checks[i].limit->family == TG_CAP)
+                                 << TG_OF_HOLDERS_SHIFT};
 }
 
 static progress ask_for(attempt *self, size_t i, const tg_want *want) {

@@ -47,7 +47,8 @@ tg_entry tg_entry_move_list(const tg_group *from, tg_entry entry, tg_group *to, 
   entry.count = (uint64_t)tg_entry_class(&entry) << TG_CLASS_SHIFT |
                 (uint64_t)slots << TG_LIST_SLOTS_SHIFT | (uint64_t)start << TG_LIST_START_SHIFT |
                 (entry.count & TG_UNITS_MASK);
-  entry.extra = slots ? tg_list_extra(entry.extra, 0, length, list.total, false) : 0;
+  entry.extra =
+      slots ? tg_list_extra(entry.extra, 0, length, list.total, false) : entry.extra & TG_OF_BLOB;
   return entry;
 }
 

@@ -97,7 +97,7 @@ static inline tg_records tg_entry_records(const tg_group *group, const tg_entry 
 
 static inline uint64_t tg_list_extra(uint64_t extra, uint32_t head, uint32_t length, int64_t total,
                                      bool has_empty) {
-  return (extra & UINT64_C(1) << TG_OF_HOLDERS_SHIFT) |
+  return (extra & (TG_OF_BLOB | UINT64_C(1) << TG_OF_HOLDERS_SHIFT)) |
          (uint64_t)(has_empty && length) << TG_HAS_EMPTY_SHIFT |
          (uint64_t)length << TG_LENGTH_SHIFT | (uint64_t)head << TG_HEAD_SHIFT |
          (uint64_t)(total & TG_UNITS_MASK);

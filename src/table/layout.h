@@ -35,6 +35,9 @@ enum {
   TG_OF_HOLDERS_SHIFT = 61
 };
 
+/* In `extra` too: the entry is a note, and its list is bytes. */
+#define TG_OF_BLOB (UINT64_C(1) << 62)
+
 typedef struct tg_entry {
   uint64_t id;
   uint64_t rank; /* the share used, in the top byte, then `until`: the least is evicted first */
@@ -99,7 +102,7 @@ typedef struct tg_header {
   _Atomic uint32_t pages; /* that memory or the file has room for */
   _Atomic int64_t skew;   /* Unix time less the table's steady time */
   tg_word epoch;          /* how often a cap has been reset */
-  tg_word notes[4];       /* for what the store keeps besides limits */
+  tg_word notes[4];       /* see local/blocks.h */
 
   /* The lock on these and on the scratch page. It is taken with a group's lock held. */
   tg_word rebuilder;

@@ -88,7 +88,7 @@ static void lay_out(const tg_group *from, tg_group *to, tg_want want, half part,
     tg_entry entry = from->entries[slot];
     unsigned had = tg_entry_list_slots(&entry), slots = list_slots(from, &entry, &want);
     if (entry.id == want.id && want.list_slots && !had)
-      entry.extra = (uint64_t)want.of_holders << TG_OF_HOLDERS_SHIFT;
+      entry.extra = want.list_flags;
     slots = (unsigned)tg_min(slots, to->heap - to->heap_used); /* less only after damage */
     if (had || slots)
       entry = tg_entry_move_list(from, entry, to, slots);

@@ -12,7 +12,7 @@ typedef struct tg_want {
   uint64_t id;
   unsigned class;
   unsigned list_slots; /* for the entry of that id. With 0, it wants a slot for that entry */
-  bool of_holders;
+  uint64_t list_flags; /* in the `extra` of an entry that gets its first list */
 } tg_want;
 
 /* The slots that what is kept of a group takes, with what is wanted. */

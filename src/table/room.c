@@ -98,7 +98,7 @@ static bool grow_list_in_heap(tg_table *table, tg_place place, const tg_want *wa
   tg_entry entry = group->entries[slot];
   unsigned had = tg_entry_list_slots(&entry);
   if (!had)
-    entry.extra = (uint64_t)want->of_holders << TG_OF_HOLDERS_SHIFT;
+    entry.extra = want->list_flags;
   tg_group_write(group, slot, tg_entry_move_list(group, entry, group, want->list_slots));
   tg_class_add(table, tg_entry_class(&entry), (int64_t)want->list_slots - had);
   return true;

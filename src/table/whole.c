@@ -13,8 +13,8 @@ __attribute__((no_sanitize("thread"))) static bool count_group(tg_table *table, 
   (void)table;
   counting *count = context;
   for (unsigned slot = 0; place.group->used && slot < TG_GROUP_SLOTS; slot++)
-    count->entries +=
-        place.group->tags[slot] && !tg_is_past(place.group->entries[slot].rank, count->time);
+    count->entries += place.group->tags[slot] && !(place.group->entries[slot].extra & TG_OF_BLOB) &&
+                      !tg_is_past(place.group->entries[slot].rank, count->time);
   return true;
 }
 

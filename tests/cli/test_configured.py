@@ -81,15 +81,17 @@ def test_the_option_beats_the_file_which_beats_the_variable(
     assert store().endswith("/variable")
 
 
-@pytest.mark.parametrize("store", ["", "store: memory://"])
-def test_a_servers_own_memory_is_out_of_reach(tidegate, configuration, store):
+@pytest.mark.parametrize(
+    ("store", "cause"), [("", "no server has left"), ("store: memory://", "/v1/")]
+)
+def test_a_store_that_is_out_of_reach(tidegate, configuration, store, cause):
     configuration.write_text(store + RULES)
-    assert "/v1/" in tidegate.error("reset", "203.0.113.7", *rule("login"))
+    assert cause in tidegate.error("reset", "203.0.113.7", *rule("login"))
 
 
 def test_a_missing_rule_lists_those_there_are(tidegate, configuration):
     assert "'logon'; it has: login, api" in tidegate.error("peek", "k", *rule("logon"))
-    assert "give --rule" in tidegate.error("peek", "k", "--config", configuration)
+    assert "give --rule" in tidegate.error("acquire", "k", "--config", configuration)
 
 
 def test_a_bad_file_is_named(tidegate, tmp_path):

@@ -28,6 +28,7 @@ def test_json_durations_are_exact(tidegate):
         "limit": 7,
         "degraded": False,
         "banned": False,
+        "blocked": False,
         "charged_at": pytest.approx(time.time(), abs=60),
     }
 

@@ -21,7 +21,8 @@ static void try_rules(const config *settings) {
   policy_match match = {0};
   policy_decision decision;
   if (policy_match_request(rules, &request, &match, NULL) == TIDEGATE_OK)
-    require(policy_decide(&match, settings->timeout, &decision, NULL) == TIDEGATE_OK);
+    policy_begin(&decision, &match, settings->timeout);
+  require(policy_run(&decision, NULL) == TIDEGATE_OK);
   policy_match_release(&match);
   policy_close(rules);
 }

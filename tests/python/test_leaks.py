@@ -23,7 +23,9 @@ def usage():
 def assert_no_leak(work, calls):
     work(calls // 10)
     blocks, resident = usage()
-    work(calls)
+    for _ in range(10):  # or garbage that awaits a full collection would count
+        work(calls // 10)
+        gc.collect()
     later_blocks, later_resident = usage()
     assert later_blocks - blocks < 500
     assert later_resident - resident < 2**21

@@ -195,6 +195,7 @@ TEST(a_call_that_may_have_reached_redis_is_neither_added_nor_refunded) {
   for (int arrives = 0; arrives < 2; arrives++)
     FOR_EACH_RULE {
       acquire(one, 500);
+      recover(one); /* so that the next call's first message is its charge, not a look for blocks */
       now++;
       network = arrives ? UNANSWERED : SWALLOWED;
       assert_true(acquire(one, 10).degraded);

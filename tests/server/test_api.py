@@ -1,5 +1,6 @@
 """The JSON endpoints, and their OpenAPI description."""
 
+import re
 import time
 
 import jsonschema
@@ -38,6 +39,7 @@ def test_acquire_and_peek(server):
         "delay": 0,
         "degraded": False,
         "banned": False,
+        "blocked": False,
         "shadow_denied": False,
     }
     assert server.call("peek", rule="api", key="k", token=None).json["remaining"] == 6
@@ -127,7 +129,12 @@ def test_the_server_does_what_its_description_says(server, root):
         jsonschema.validate(value, {**schema, "components": components})
 
     calls = {p[4:]: v["post"] for p, v in description["paths"].items() if p.startswith("/v1/")}
-    assert set(calls) == {"acquire", "renew", "release", "peek", "reset", "adjust", "pause"}
+    assert set(calls) == set(re.findall(r"\w+", server.call("").json["detail"])) - {
+        "the",
+        "calls",
+        "are",
+        "and",
+    }
     for name, call in calls.items():
         body = call["requestBody"]
         if "$ref" in body:
@@ -141,4 +148,8 @@ def test_the_server_does_what_its_description_says(server, root):
         assert bare.status == (200 if {} in call["security"] else 401)
         validate(server.call(name, nonsense=1).json, components["schemas"]["Problem"])
     assert server.allowed(3, "/a") == 2
+    server.call("block", key="192.0.2.0/24", duration=9)
+    for name in "top", "rules", "blocks":
+        validate(server.call(name).json, components["schemas"]["List"])
+    validate(server.call("peek", key="203.0.113.7").json, components["schemas"]["Client"])
     validate(server.check("/a").json, components["schemas"]["Problem"])

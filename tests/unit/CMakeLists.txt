@@ -1,4 +1,4 @@
-foreach(name answers clients quick_clock rules table threads urls waiters)
+foreach(name answers clients notes quick_clock rules table threads urls waiters)
   tidegate_test_program(test_${name} test_${name}.c ../support/crowd.c ../support/stage.c)
   add_test(NAME ${name} COMMAND test_${name})
 endforeach()

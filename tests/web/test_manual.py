@@ -53,6 +53,11 @@ def test_django(section, monkeypatch):
     assert kit.call("/search").headers["X-RateLimit-Remaining"] == "99"
 
 
+def test_operating(section, capsys):
+    assert len(section("web.md", "Operating")["limiter"].blocks_sync()) == 2
+    assert capsys.readouterr().out == "export allowed\n"
+
+
 def test_plain_functions(section, capsys):
     section("web.md", "Plain functions")
     assert capsys.readouterr().out == "try again in 30 s\n"

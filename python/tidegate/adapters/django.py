@@ -27,7 +27,6 @@ from tidegate.adapters.web import Settings, WebLimiter, handler_of, is_a
 from tidegate.adapters.wsgi import EnvironVisit
 from tidegate.core.errors import RateLimitExceeded
 from tidegate.core.runners import Runner, SyncRunner, is_awaitable, run_sync
-from tidegate.core.types import Item
 from tidegate.limiter.default_store import is_under_test, next_app
 from tidegate.limiter.stores import Rules
 from tidegate.limiter.streams import AsyncStream, Stream
@@ -113,13 +112,13 @@ class Limiter(WebLimiter):
         """A project is one app, which a management command has without the middleware."""
         if visit := self._visits.get():
             return visit.rules
-        self._rules = self._rules or Rules(self._chosen, self._app)
+        self._rules = self._rules or Rules(self._chosen, self._app, self._observers)
         return self._rules
 
-    def _items(self, target: object, key: Any, rule: str | None) -> list[Item]:
+    def _limits_named(self, target: object) -> list[Limit]:
         if getattr(django_settings, "ROOT_URLCONF", None):
             _ = get_resolver().url_patterns  # a command has not yet imported the views
-        return super()._items(target, key, rule)
+        return super()._limits_named(target)
 
     def _is_exempt(self, endpoint: object) -> bool:
         return endpoint is serve or endpoint is serve_static or super()._is_exempt(endpoint)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from ipaddress import IPv4Address, IPv6Address
 from typing import Any, NamedTuple
 
-from tidegate._native import ACQUIRE, PEEK
+from tidegate._native import ACQUIRE, PEEK, SCREEN, denied_by_list
 from tidegate.adapters.clients import Clients, Peer
 from tidegate.adapters.outcome import Reply, is_form, shows_form_again
 from tidegate.core.abstracts import AcquireResult
@@ -34,6 +34,7 @@ class Manner(NamedTuple):
 
     clients: Clients
     exempt_addresses: Networks | None
+    deny_addresses: Networks | None
     exempt_when: Computed[bool] | None
     shadow: bool
     headers: bool
@@ -167,6 +168,8 @@ class Visit(Ledger, ABC):
         if self._searched:
             return
         self._searched = True  # so that a search that fails is not made again
+        if self.manner.deny_addresses or self.rules.storage._may_block():
+            await self._screen(runner)
         route = self.route = self.find_route()
         self.limits += route.early
         if self.method == "OPTIONS" and self.is_preflight():
@@ -187,6 +190,18 @@ class Visit(Ledger, ABC):
             await self.take(charges, ACQUIRE, self.default_timeout, runner, self)
         else:
             await self.charge(route.early, runner, (self.request(),), {})
+
+    async def _screen(self, runner: Runner) -> None:
+        """A client whose address is not known meets no block. Its limits will say what is wrong."""
+        try:
+            address, listed = self.client()[0], self.manner.deny_addresses
+            if listed and address in listed:
+                raise self.deny(denied_by_list())
+            result = await runner.finish(self.rules.storage._ask(SCREEN, address))
+        except (UntrustedProxyError, ValueError):
+            return
+        if result.blocked:
+            raise self.deny(result)
 
     async def charge_as_preflight(self, limits: tuple[Limit, ...], runner: Runner) -> None:
         """On an allowance of its own, so that a page's requests do not cost double."""

@@ -19,6 +19,7 @@ from tidegate.core.types import Item, Key
 from tidegate.limiter.base import BaseLimiter
 from tidegate.limiter.default_store import caller, is_under_test, next_app
 from tidegate.limiter.ledger import fitted
+from tidegate.limiter.observers import OnDecision
 from tidegate.limiter.stores import Rules
 from tidegate.limiter.streams import Stream, guard_async_generator, within
 from tidegate.limiter.tab import Tab
@@ -57,8 +58,11 @@ class Settings(TypedDict, total=False):
     client_header: str | None
     ipv6_prefix: int
     exempt_addresses: Iterable[str]
+    deny_addresses: Iterable[str]
     exempt_when: Computed[bool] | None
     shadow: bool
+    show_keys: bool | None
+    on_decision: OnDecision | None
     headers: bool
     on_denied: Callable[[Any, RateLimitExceeded], Any] | None
 
@@ -68,12 +72,14 @@ class WebLimiter(BaseLimiter):
 
     storage: a Storage or URL. The default is TIDEGATE_STORE, or else one that the workers share.
     default_limits: one more allowance for each client, over all the app's routes.
-    key_func, algorithm: for the limits that give none.
+    key_func, algorithm, show_keys: for the limits that give none.
     trusted_proxies: the ranges of the proxies before the app, or how many there are.
     client_header: where they give the client, if not in X-Forwarded-For.
     ipv6_prefix: how many bits of an IPv6 address make a client.
     exempt_addresses, exempt_when: ranges, and a test of the request, to which no limit applies.
-    shadow: log what would be denied, and deny nothing.
+    deny_addresses: ranges that get 403 on every route, as those that `block` is given do.
+    shadow: log what the limits would deny, and let it through.
+    on_decision: is told each limit's name, the key, the outcome and the result.
     headers: False sends the rate limit headers only with a denial.
     on_denied: makes the response from the request and the RateLimitExceeded.
     """
@@ -89,12 +95,15 @@ class WebLimiter(BaseLimiter):
         if unknown := sorted(settings.keys() - Settings.__optional_keys__):
             known = ", ".join(Settings.__annotations__)
             raise TypeError(f"a Limiter has no setting {unknown[0]!r}; the settings are {known}")
+        self._ipv6_prefix = settings.get("ipv6_prefix", 64)
         super().__init__(
             settings.get("storage"),
             settings.get("default_limits", ()),
             settings.get("key_func"),
             settings.get("algorithm", AlgorithmType.TOKEN_BUCKET),
             settings.get("shadow", False),
+            settings.get("show_keys"),
+            settings.get("on_decision"),
         )
         self._visits: ContextVar[Visit | None] = ContextVar("tidegate", default=None)
         self._find_visit = self._visits.get
@@ -105,8 +114,9 @@ class WebLimiter(BaseLimiter):
 
         addresses, proxies = settings.get("exempt_addresses"), settings.get("trusted_proxies")
         self._manner = Manner(
-            Clients(proxies, settings.get("client_header"), settings.get("ipv6_prefix", 64)),
+            Clients(proxies, settings.get("client_header"), self._ipv6_prefix),
             ranges(addresses) if addresses else None,
+            ranges(denied) if (denied := settings.get("deny_addresses")) else None,
             settings.get("exempt_when"),
             self._shadow,
             settings.get("headers", True),
@@ -162,7 +172,7 @@ class WebLimiter(BaseLimiter):
 
     def _attach(self) -> Rules:
         """Each app has its own default store."""
-        self._rules = Rules(self._chosen, next_app())
+        self._rules = Rules(self._chosen, next_app(), self._observers)
         return self._rules
 
     def _current_rules(self) -> Rules:
@@ -198,6 +208,15 @@ class WebLimiter(BaseLimiter):
             with suppress(ValueError):
                 return self._manner.clients.key_of(key)
         return fitted(key)
+
+    def _blocked_key(self, limit: Limit, key: Any) -> Key:
+        if limit.terms.key_func:
+            return self._state_key(limit, key)
+        address, slash, _ = str(key).partition("/")
+        found = self._manner.clients.key_of(address)
+        if slash and found != str(key):
+            raise ValueError("a limit counts one client at a time: block a range with no name")
+        return found
 
     def _limits_of(self, target: object) -> tuple[Limit, ...]:
         names = (self._dispatch, *_HANDLERS) if isinstance(target, type) else ()

@@ -7,7 +7,7 @@ from tidegate._native import AcquireResult
 from tidegate.core.calls import acquire_all, acquire_all_sync, perform, perform_sync
 from tidegate.core.holding import Held, hold_all, hold_all_sync
 from tidegate.core.storage import Storage, as_storage
-from tidegate.core.types import Duration, Key
+from tidegate.core.types import Description, Duration, Key
 
 __all__ = ["AcquireResult", "Algorithm", "Storage"]
 
@@ -26,11 +26,14 @@ class Algorithm(_native.Limiter):
         algorithm: str,
         name: str | None,
         generic: bool = False,
+        description: Description | None = None,
     ) -> None:
         self._storage = as_storage(storage)
         self._name = name or None
         self._remote = self._storage.remote
-        super().__init__(self._storage, rule, algorithm, name, generic)
+        super().__init__(
+            self._storage, rule, algorithm, name, generic, description or Description()
+        )
         self._has_cap = "concurrent" in self._kinds
 
     @property

@@ -8,7 +8,7 @@ from tidegate._native import AcquireResult
 from tidegate.core.abstracts import Algorithm
 from tidegate.core.calls import acquire_all, acquire_all_sync
 from tidegate.core.storage import Storage
-from tidegate.core.types import Duration
+from tidegate.core.types import Description, Duration, showing
 
 __all__ = [
     "AcquireResult",
@@ -45,7 +45,8 @@ def check_rule(rule: str, algorithm: AlgorithmType | str = AlgorithmType.TOKEN_B
 class Rule(Algorithm):
     """Rule text, such as "10/second; 1000/hour sliding_window", whose limits all apply.
 
-    `algorithm` is for the limits that name none.
+    `algorithm` is for the limits that name none. Of the keys that a named rule denies, the store
+    shows only addresses: `show_keys` makes that all, or none.
     """
 
     def __init__(
@@ -55,8 +56,11 @@ class Rule(Algorithm):
         *,
         algorithm: AlgorithmType | str = AlgorithmType.TOKEN_BUCKET,
         name: str | None = None,
+        show_keys: bool | None = None,
     ) -> None:
-        super().__init__(storage, rule, algorithm, name)
+        super().__init__(
+            storage, rule, algorithm, name, description=Description(showing=showing(show_keys))
+        )
 
 
 class _OneLimit(Algorithm):

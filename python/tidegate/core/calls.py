@@ -3,18 +3,13 @@
 from collections.abc import Sequence
 
 from tidegate import _native
-from tidegate._native import AcquireResult, Permit
+from tidegate._native import AcquireResult, Exchange, Permit
 from tidegate.core.types import Duration, Item
 from tidegate.core.waiting import wait, wait_sync
 
 
-async def perform(
-    operation: int,
-    items: Sequence[Item],
-    argument: Duration | AcquireResult | None = None,
-    permit: Permit | None = None,
-) -> AcquireResult:
-    outcome = _native.perform(operation, items, argument, permit)
+async def finish(outcome: AcquireResult | Exchange) -> AcquireResult:
+    """Carry a call or a query to Redis, if that is where it must go."""
     if isinstance(outcome, AcquireResult):
         return outcome
     try:
@@ -25,13 +20,7 @@ async def perform(
     return outcome.finish()
 
 
-def perform_sync(
-    operation: int,
-    items: Sequence[Item],
-    argument: Duration | AcquireResult | None = None,
-    permit: Permit | None = None,
-) -> AcquireResult:
-    outcome = _native.perform(operation, items, argument, permit)
+def finish_sync(outcome: AcquireResult | Exchange) -> AcquireResult:
     if isinstance(outcome, AcquireResult):
         return outcome
     try:
@@ -40,6 +29,25 @@ def perform_sync(
         outcome.close()
         raise
     return outcome.finish()
+
+
+async def perform(
+    operation: int,
+    items: Sequence[Item],
+    argument: Duration | AcquireResult | None = None,
+    permit: Permit | None = None,
+) -> AcquireResult:
+    outcome = _native.perform(operation, items, argument, permit)
+    return outcome if isinstance(outcome, AcquireResult) else await finish(outcome)
+
+
+def perform_sync(
+    operation: int,
+    items: Sequence[Item],
+    argument: Duration | AcquireResult | None = None,
+    permit: Permit | None = None,
+) -> AcquireResult:
+    return finish_sync(_native.perform(operation, items, argument, permit))
 
 
 async def acquire_all(

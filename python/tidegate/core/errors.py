@@ -19,6 +19,8 @@ class RateLimitExceeded(Exception):
             message, result = result, AcquireResult(False, 0, 0, retry_after)
         elif result.status == 503:
             message = "the rate limit cannot be checked: its store is out of reach"
+        elif result.blocked:
+            message = "an operator has blocked this client"
         elif math.isinf(result.retry_after):
             message = "rate limit exceeded: this call can never fit"
         else:

@@ -21,6 +21,7 @@ class Runner:
     """Does its waiting in the event loop."""
 
     perform = staticmethod(calls.perform)
+    finish = staticmethod(calls.finish)
     wait = staticmethod(waiting.wait)
     sleep = staticmethod(loops.sleep)
 
@@ -51,6 +52,7 @@ class SyncRunner(Runner):
     """
 
     perform = _awaitable(calls.perform_sync)
+    finish = _awaitable(calls.finish_sync)
     wait = _awaitable(waiting.wait_sync)
     sleep = _awaitable(lambda seconds: time.sleep(seconds))  # gevent may replace it later
 

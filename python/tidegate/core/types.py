@@ -1,10 +1,26 @@
 """What the calls take."""
 
 from datetime import timedelta
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 from uuid import UUID
 
 Key: TypeAlias = str | bytes | int | UUID
 Duration: TypeAlias = float | timedelta
 Item: TypeAlias = tuple[Any, Key, int]
 """An algorithm, a key and a cost."""
+
+
+class Description(NamedTuple):
+    """What a store tells operators of a named rule, as in tidegate_limiter_options."""
+
+    title: str = ""
+    key_kind: str = ""
+    showing: int = 0
+    ipv6_prefix: int = 0
+    shadow: bool = False
+
+
+def showing(show_keys: bool | None) -> int:
+    if not isinstance(show_keys, bool | None):
+        raise TypeError(f"show_keys must be True, False or None, not {show_keys!r}")
+    return {None: 0, True: 1, False: 2}[show_keys]

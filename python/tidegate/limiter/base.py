@@ -3,7 +3,7 @@
 import functools
 import sys
 import threading
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
@@ -18,8 +18,10 @@ from tidegate.core.errors import SetupError
 from tidegate.core.holding import check_cost
 from tidegate.core.runners import ASYNC, SYNC, Runner, run_sync
 from tidegate.core.storage import Storage
-from tidegate.core.types import Item, Key
-from tidegate.limiter.stores import Rules, check_store_lasts, choose_store
+from tidegate.core.types import Item, Key, showing
+from tidegate.limiter.blocking import Blocking
+from tidegate.limiter.observers import Observers, OnDecision
+from tidegate.limiter.stores import check_store_lasts, choose_store
 from tidegate.limiter.tab import Tab
 from tidegate.limiter.terms import (
     Computed,
@@ -29,13 +31,16 @@ from tidegate.limiter.terms import (
     Terms,
     check_flag,
     check_function,
+    check_takes,
 )
 from tidegate.limiter.wrapping import MARK, Function, Mark, layers, limits_on, mark_of, name_of
 
 F = TypeVar("F")
 
 
-class BaseLimiter(ABC):
+class BaseLimiter(Blocking):
+    _ipv6_prefix = 0
+
     def __init__(
         self,
         storage: Storage | str | None,
@@ -43,10 +48,18 @@ class BaseLimiter(ABC):
         key_func: Computed[Key | None] | None,
         algorithm: AlgorithmType | str,
         shadow: bool,
+        show_keys: bool | None,
+        on_decision: OnDecision | None,
     ) -> None:
         check_function("key_func", key_func)
         check_flag("shadow", shadow)
-        self._inherited = Options(key_func=key_func, algorithm=AlgorithmType(algorithm))
+        check_function("on_decision", on_decision)
+        check_takes("on_decision", on_decision, ["name", "key", "outcome", "result"])
+        showing(show_keys)
+        self._observers = Observers(on_decision)
+        self._inherited = Options(
+            key_func=key_func, algorithm=AlgorithmType(algorithm), show_keys=show_keys
+        )
         self._shadow = shadow
         self._chosen = choose_store(storage)
         self._tabs: ContextVar[Tab | None] = ContextVar("tidegate", default=None)
@@ -79,6 +92,7 @@ class BaseLimiter(ABC):
         shadow: log what would be denied, and let it through.
         only_failures: refund a call that succeeds. A function says which outcomes are failures.
         methods: the HTTP methods to which the limit applies.
+        show_keys: True lets the store show denied keys as they are, and False hides even addresses.
         """
         return self._decorator(self._terms(rule, options))
 
@@ -145,13 +159,6 @@ class BaseLimiter(ABC):
         return self._current_rules().storage
 
     @abstractmethod
-    def _current_rules(self) -> Rules: ...
-
-    @abstractmethod
-    def _state_key(self, limit: Limit, key: Any) -> Key:
-        """The key that `peek` and `reset` mean."""
-
-    @abstractmethod
     def _guard(self, function: Function, limits: tuple[Limit, ...]) -> Function:
         """A function that calls `function` once the limits allow it."""
 
@@ -161,7 +168,7 @@ class BaseLimiter(ABC):
             raise TypeError(f"a limit has no option {unknown[0]!r}; the options are {known}")
         terms = Terms(rule, **(self._inherited | options))
         terms.shadow |= self._shadow
-        terms.has_cost = "cost" in options
+        terms.has_cost, terms.ipv6_prefix = "cost" in options, self._ipv6_prefix
         # A test runner may yet start, and then the first use of the rule decides.
         if self._chosen is None and "unittest" not in sys.modules:
             check_store_lasts(terms.rule, terms.kinds)
@@ -228,11 +235,18 @@ class BaseLimiter(ABC):
     def _limits_of(self, target: object) -> tuple[Limit, ...]:
         return limits_on(target, self)
 
-    def _items(self, target: object, key: Any, rule: str | None) -> list[Item]:
-        limits = self._named.get(target) if isinstance(target, str) else self._limits_of(target)
+    def _limits_named(self, target: object) -> list[Limit]:
+        declared = (limit for each in list(self._declared.values()) for _, limit in each)
+        if isinstance(target, str):
+            limits = self._named.get(target) or [each for each in declared if each.name == target]
+        else:
+            limits = list(self._limits_of(target))
         if not limits:
             raise ValueError(f"{target!r} has no limit of this limiter")
-        rules = self._current_rules()
+        return limits
+
+    def _items(self, target: object, key: Any, rule: str | None) -> list[Item]:
+        limits, rules = self._limits_named(target), self._current_rules()
         items: dict[object, Item] = {}
         for limit in [limit for limit in limits if not limit.terms.shadow] or limits:
             terms = limit.terms

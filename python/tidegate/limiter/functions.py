@@ -12,6 +12,7 @@ from tidegate.core.types import Key
 from tidegate.limiter.base import BaseLimiter
 from tidegate.limiter.default_store import next_app
 from tidegate.limiter.ledger import Ledger, fitted
+from tidegate.limiter.observers import OnDecision
 from tidegate.limiter.stores import Rules
 from tidegate.limiter.streams import guard_async_generator, guard_generator, within
 from tidegate.limiter.terms import Computed, Limit, Options, RuleSource, Terms
@@ -40,14 +41,18 @@ class Limiter(BaseLimiter):
         key_func: Computed[Key | None] | None = None,
         algorithm: AlgorithmType | str = AlgorithmType.TOKEN_BUCKET,
         shadow: bool = False,
+        show_keys: bool | None = None,
+        on_decision: OnDecision | None = None,
     ) -> None:
         if app:
             raise TypeError(
                 "tidegate.Limiter is for plain functions, and takes only keywords: for an app, "
                 "import Limiter from tidegate.adapters.fastapi, .starlette, .flask or .django"
             )
-        super().__init__(storage, default_limits, key_func, algorithm, shadow)
-        self._rules = Rules(self._chosen, next_app())
+        super().__init__(
+            storage, default_limits, key_func, algorithm, shadow, show_keys, on_decision
+        )
+        self._rules = Rules(self._chosen, next_app(), self._observers)
 
     def _current_rules(self) -> Rules:
         return self._rules

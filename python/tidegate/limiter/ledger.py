@@ -143,10 +143,15 @@ class Ledger(Tab):
         tab: Tab,
     ) -> None:
         payment = Payment(charges)
-        began = time.monotonic() if operation == WAIT else 0.0
-        if not await payment._take(operation, patience, runner):
+        is_observed = self.rules.observers.any
+        began = time.monotonic() if operation == WAIT or is_observed else 0.0
+        if is_allowed := await payment._take(operation, patience, runner):
+            tab.add(payment)
+        if is_observed:
+            seconds = None if operation == WAIT else time.monotonic() - began
+            await self.rules.observers.tell(charges, payment.result, seconds, runner)
+        if not is_allowed:
             raise self.deny(payment.result)
-        tab.add(payment)
         if operation == WAIT:
             tab.waited += time.monotonic() - began
         if delay := payment.result.delay:
@@ -165,3 +170,5 @@ class Ledger(Tab):
             denied = {figures.name for figures in payment.result.limits if figures.denied}
             names = sorted({limit.name for limit in charges if limit.policy in denied})
             logger.warning("shadow limit %s would have denied %s", ", ".join(names), self.who())
+        if self.rules.observers.any:
+            await self.rules.observers.tell(charges, payment.result, None, runner)

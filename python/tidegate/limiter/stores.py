@@ -13,7 +13,9 @@ from weakref import WeakSet
 from tidegate.core.abstracts import Algorithm
 from tidegate.core.errors import SetupError
 from tidegate.core.storage import Storage, as_storage
+from tidegate.core.types import Description
 from tidegate.limiter.default_store import App, is_under_test, is_under_unittest, open_default
+from tidegate.limiter.observers import Observers
 from tidegate.limiter.terms import Limit
 
 _CACHED_RULES = 4096
@@ -31,11 +33,15 @@ def choose_store(storage: Storage | str | None) -> Storage | str | None:
 
 def check_store_lasts(rule: object, kinds: tuple[str, ...]) -> None:
     """For a rule on the default store."""
-    if "calendar" in kinds and not (Rules._stand_in or is_under_test()):
+    if "calendar" in kinds:
+        refuse_default_store(f"{rule!r} has a calendar quota, which a restart would erase")
+
+
+def refuse_default_store(reason: str) -> None:
+    if not (Rules._stand_in or is_under_test()):
         raise SetupError(
-            f"{rule!r} has a calendar quota, which a restart would erase from the default store: "
-            "name a store with storage= or TIDEGATE_STORE, such as shared:///var/lib/app/limits "
-            "or redis://localhost"
+            f"{reason} from the default store: name a store with storage= or TIDEGATE_STORE, "
+            "such as shared:///var/lib/app/limits or redis://localhost"
         )
 
 
@@ -45,11 +51,12 @@ class Rules:
     _all: ClassVar[WeakSet[Rules]] = WeakSet()
     _stand_in: ClassVar[_StandIn] = None
 
-    def __init__(self, chosen: Storage | str | None, app: App) -> None:
-        self.chosen, self.app = chosen, app
+    def __init__(self, chosen: Storage | str | None, app: App, observers: Observers) -> None:
+        self.chosen, self.app, self.observers = chosen, app, observers
         self._opened = functools.lru_cache(_CACHED_RULES)(self._open_rule)
         self._lock = threading.Lock()
         self._storage, covered = self._open_store()
+        self._storage._advertise(os.fsencode(f"Python, in {app.source}"))
         self._used = False
         Rules._all.add(self)
         # A server sets up its own logger, and seldom the root one.
@@ -69,6 +76,8 @@ class Rules:
     def storage(self) -> Storage:
         if Rules._stand_in:
             return Rules._stand_in(self.chosen or self)
+        if self._used:
+            return self._storage
         with self._lock:
             # That runner may start, or fork, after the app is made.
             if not self._used and self.chosen is None and is_under_unittest():
@@ -77,7 +86,9 @@ class Rules:
             return self._storage
 
     def get(self, limit: Limit, text: str) -> Algorithm:
-        return self._opened(limit.policy, text, limit.terms.algorithm, limit.generic)
+        return self._opened(
+            limit.policy, text, limit.terms.algorithm, limit.generic, limit.description
+        )
 
     def clear(self) -> None:
         if self.chosen and not Rules._stand_in and not _is_memory(self.storage):
@@ -97,8 +108,10 @@ class Rules:
         covered = "this process" if _is_memory(storage) else "all who open it"
         return storage, f"{storage.url}, for {covered}"
 
-    def _open_rule(self, name: str, text: str, algorithm: str, generic: bool) -> Algorithm:
-        rule = Algorithm(self.storage, text, algorithm, name, generic)
+    def _open_rule(
+        self, name: str, text: str, algorithm: str, generic: bool, description: Description
+    ) -> Algorithm:
+        rule = Algorithm(self.storage, text, algorithm, name, generic, description)
         if self.chosen is None:
             check_store_lasts(text, rule._kinds)
         return rule

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, TypedDict, TypeVar
 
 from tidegate._native import check_timeout, kinds_in_rule
 from tidegate.core.algorithms import AlgorithmType
-from tidegate.core.types import Duration, Key
+from tidegate.core.types import Description, Duration, Key, showing
 
 T = TypeVar("T")
 
@@ -35,6 +35,7 @@ class Options(TypedDict, total=False):
     shadow: bool
     only_failures: bool | Callable[[Any], bool]
     methods: Collection[str] | None
+    show_keys: bool | None
 
 
 @dataclass(slots=True)
@@ -51,6 +52,9 @@ class Terms:
     only_failures: bool | Callable[[Any], bool] = False
     methods: Collection[str] | None = None
     per_message: bool = False
+    show_keys: bool | None = field(default=None, compare=False)
+    ipv6_prefix: int = field(default=0, compare=False)
+    """0 unless the default key is the client's address."""
     has_cost: bool = field(default=False, compare=False)
     kinds: tuple[str, ...] = field(default=(), compare=False)
     """Of the limits in the rule, unless that is a function."""
@@ -67,6 +71,7 @@ class Terms:
         check_function("exempt_when", self.exempt_when)
         check_flag("block", self.block)
         check_flag("shadow", self.shadow)
+        showing(self.show_keys)
         if callable(self.only_failures):
             check_takes("only_failures", self.only_failures, ["outcome"])
         else:
@@ -100,13 +105,28 @@ class Limit:
     Clients see the policy in the headers, so a name that was taken from the code is hashed.
     """
 
-    __slots__ = ("fixed", "generic", "late", "name", "plain", "policy", "terms", "timeout")
+    __slots__ = (
+        "description",
+        "fixed",
+        "generic",
+        "late",
+        "name",
+        "plain",
+        "policy",
+        "terms",
+        "timeout",
+    )
 
     def __init__(self, terms: Terms, place: str = "", generic: bool = False) -> None:
         self.terms = terms
         self.generic = generic  # as the name of default limits is, which every app's have
         self.name = terms.name or place
         self.policy = terms.name or _digest(place)
+        kind = "key_func" if terms.key_func else "ip" if terms.ipv6_prefix else "global"
+        title = self.name.encode(errors="replace").decode().replace("\0", "?")
+        self.description = Description(
+            title, kind, showing(terms.show_keys), terms.ipv6_prefix, terms.shadow
+        )
         self.timeout = None if terms.timeout is None else check_timeout(terms.timeout)
         # A fixed limit runs none of the user's code to be charged.
         self.fixed = not any(

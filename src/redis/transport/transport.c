@@ -57,6 +57,12 @@ void tg_transport_close(tg_redis *redis) {
     tg_servers_request_probe(redis->servers);
     tg_transport_probe(redis);
   }
+  tg_location owner;
+  if (redis->notes.unsent_count && !redis->store->options.isolated &&
+      tg_servers_find_sound(redis->servers, 0, &owner)) {
+    tidegate_store_hasten(redis->store);
+    tg_transport_probe(redis);
+  }
   tg_prober_close(&transport->prober);
   if (transport->opened && redis->store->options.isolated &&
       transport->opener == tg_fork_generation())

@@ -40,6 +40,10 @@ class Carriers:
         return self._loops[loop]
 
     def close(self) -> None:
+        self.backlog.wind_down()
+        self.close_connections()
+
+    def close_connections(self) -> None:
         for pool in list(self._pools.values()):
             pool.idle.clear()
         _close_soon(self._loops, self.pid)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+from contextlib import closing
 from typing import TYPE_CHECKING, Literal
 from urllib.parse import quote
 
@@ -88,9 +89,16 @@ class RedisStorage(Storage):
         return carriers
 
     def _catch_up(self) -> None:
-        """The extension calls this when Redis has missed something."""
+        """The extension calls this when Redis has missed something, or may have blocks."""
         if self._carriers.pid == os.getpid():
             self._carriers.backlog.tend(self)
+
+    def _tend(self, is_ending: bool) -> None:
+        if probe := self._open_probe():
+            with closing(probe):
+                self._carriers.threads.carry(probe)
+            if is_ending:
+                self._carriers.close_connections()
 
     def _keep(self, permit: Renewable) -> None:
         self._carriers.renewals.add(permit)

@@ -1,4 +1,4 @@
-#include "http/address.h"
+#include "core/address.h"
 
 #include <arpa/inet.h>
 #include <stdio.h>
@@ -9,24 +9,30 @@
 
 #define MAX_TEXT 96
 #define MAPPED 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff
-#define MAPPED_BITS 96
+#define MOST_RANGES 1000000
 
-typedef struct range {
-  tg_address first;
-  int bits;
-} range;
+typedef tg_range range;
 
+/* In order, and none within another. */
 struct tidegate_networks {
   size_t count;
   range ranges[];
 };
 
-static const range ipv4 = {{{MAPPED}}, MAPPED_BITS};
+static const range ipv4 = {{{MAPPED}}, TG_MAPPED_BITS};
 
 static tg_address truncated(tg_address address, int bits) {
   for (int i = bits / 8; i < 16; i++)
     address.bytes[i] &= (unsigned char)(i == bits / 8 ? 0xff00 >> bits % 8 : 0);
   return address;
+}
+
+tg_range tg_range_of(tg_address address, int bits) {
+  return (range){truncated(address, bits), bits};
+}
+
+bool tg_address_is_ipv4(const tg_address *address) {
+  return memcmp(address, &ipv4.first, TG_MAPPED_BITS / 8) == 0;
 }
 
 static bool within(const range *ranges, size_t count, const tg_address *address) {
@@ -79,7 +85,7 @@ bool tg_address_parse(const char *text, size_t length, tg_address *address) {
 }
 
 void tg_address_format(tg_address address, int ipv6_prefix, char text[TIDEGATE_ADDRESS_SIZE]) {
-  if (memcmp(&address, &ipv4.first, MAPPED_BITS / 8) == 0) {
+  if (tg_address_is_ipv4(&address)) {
     /* By hand: inet_ntop goes through sprintf, which costs more than the decision it leads to. */
     for (int i = 12; i < 16; i++) {
       int byte = address.bytes[i];
@@ -108,29 +114,29 @@ tidegate_status tidegate_address_key(const char *address, size_t length, int ipv
 }
 
 bool tg_address_is_loopback(const tg_address *address) {
-  static const range ranges[] = {{{{MAPPED, 127}}, MAPPED_BITS + 8}, {{{[15] = 1}}, 128}};
+  static const range ranges[] = {{{{MAPPED, 127}}, TG_MAPPED_BITS + 8}, {{{[15] = 1}}, 128}};
   return within(ranges, sizeof ranges / sizeof *ranges, address);
 }
 
 bool tg_address_is_private(const tg_address *address) {
-  static const range ranges[] = {{{{MAPPED, 10}}, MAPPED_BITS + 8},
-                                 {{{MAPPED, 172, 16}}, MAPPED_BITS + 12},
-                                 {{{MAPPED, 192, 168}}, MAPPED_BITS + 16},
-                                 {{{MAPPED, 100, 64}}, MAPPED_BITS + 10},
-                                 {{{MAPPED, 169, 254}}, MAPPED_BITS + 16},
+  static const range ranges[] = {{{{MAPPED, 10}}, TG_MAPPED_BITS + 8},
+                                 {{{MAPPED, 172, 16}}, TG_MAPPED_BITS + 12},
+                                 {{{MAPPED, 192, 168}}, TG_MAPPED_BITS + 16},
+                                 {{{MAPPED, 100, 64}}, TG_MAPPED_BITS + 10},
+                                 {{{MAPPED, 169, 254}}, TG_MAPPED_BITS + 16},
                                  {{{0xfc}}, 7},
                                  {{{0xfe, 0x80}}, 10}};
   return within(ranges, sizeof ranges / sizeof *ranges, address);
 }
 
-static bool parse_range(const char *text, range *parsed) {
+bool tg_range_parse(const char *text, range *parsed) {
   char host[MAX_TEXT];
   size_t length = strcspn(text, "/");
   if (length >= sizeof host)
     return false;
   memcpy(host, text, length);
   host[length] = '\0';
-  int skipped = strchr(host, ':') ? 0 : MAPPED_BITS;
+  int skipped = strchr(host, ':') ? 0 : TG_MAPPED_BITS;
   long bits = text[length] ? small_number(text + length + 1) : 128 - skipped;
   if (bits < 0 || bits > 128 - skipped || !parse_bare(host, &parsed->first))
     return false;
@@ -139,10 +145,29 @@ static bool parse_range(const char *text, range *parsed) {
   return true;
 }
 
+void tg_range_format(tg_range given, char text[TIDEGATE_ADDRESS_SIZE]) {
+  tg_address_format(given.first, given.bits, text);
+  if (tg_address_is_ipv4(&given.first) && given.bits < 128)
+    snprintf(text + strlen(text), sizeof "/32", "/%d", (given.bits - TG_MAPPED_BITS) & 31);
+}
+
+/* IPv4 lies inside ::/0 only by the way it is held here, so it is kept apart, and comes last. */
+static int compare_ranges(const void *one, const void *other) {
+  const range *a = one, *b = other;
+  int order = tg_address_is_ipv4(&a->first) - tg_address_is_ipv4(&b->first);
+  order = order ? order : memcmp(&a->first, &b->first, sizeof a->first);
+  return order ? order : a->bits - b->bits;
+}
+
+static bool covers(const range *wider, const tg_address *address) {
+  return tg_address_is_ipv4(&wider->first) == tg_address_is_ipv4(address) &&
+         within(wider, 1, address);
+}
+
 tidegate_networks *tidegate_networks_open(const char *const *ranges, size_t count,
                                           tidegate_error *error) {
-  if ((count && !ranges) || count > UINT16_MAX) {
-    tg_error_set(error, TIDEGATE_ERR_ARGUMENT, "the ranges are missing, or number over 65535");
+  if ((count && !ranges) || count > MOST_RANGES) {
+    tg_error_set(error, TIDEGATE_ERR_ARGUMENT, "the ranges are missing, or number over a million");
     return NULL;
   }
   tidegate_networks *networks = malloc(sizeof *networks + count * sizeof(range));
@@ -150,26 +175,31 @@ tidegate_networks *tidegate_networks_open(const char *const *ranges, size_t coun
     tg_fail_plainly(error, TIDEGATE_ERR_MEMORY);
     return NULL;
   }
-  networks->count = count;
+  range *all = networks->ranges;
   for (size_t i = 0; i < count; i++)
-    if (!ranges[i] || !parse_range(ranges[i], &networks->ranges[i])) {
-      tg_error_set(error, TIDEGATE_ERR_ADDRESS,
-                   "\"%.80s\" is not an IP address, or a range such as 10.0.0.0/8",
-                   ranges[i] ? ranges[i] : "");
+    if (!ranges[i] || !tg_range_parse(ranges[i], &all[i])) {
+      tg_error_set(error, TIDEGATE_ERR_ADDRESS, TG_NO_RANGE, ranges[i] ? ranges[i] : "");
       free(networks);
       return NULL;
     }
+  qsort(all, count, sizeof *all, compare_ranges);
+  networks->count = 0;
+  for (size_t i = 0; i < count; i++)
+    if (!networks->count || !covers(&all[networks->count - 1], &all[i].first))
+      all[networks->count++] = all[i];
   return networks;
 }
 
 bool tg_networks_contain(const tidegate_networks *networks, const tg_address *address) {
-  /* IPv4 lies inside ::/0 only by the way it is held here. */
-  bool is_ipv4 = within(&ipv4, 1, address);
-  for (size_t i = 0; networks && i < networks->count; i++)
-    if ((!is_ipv4 || networks->ranges[i].bits >= MAPPED_BITS) &&
-        within(&networks->ranges[i], 1, address))
-      return true;
-  return false;
+  size_t before = 0;
+  for (size_t after = networks ? networks->count : 0; before < after;) {
+    size_t middle = (before + after) / 2;
+    if (compare_ranges(&networks->ranges[middle], &(range){*address, 128}) <= 0)
+      before = middle + 1;
+    else
+      after = middle;
+  }
+  return before && covers(&networks->ranges[before - 1], address);
 }
 
 bool tidegate_networks_contain(const tidegate_networks *networks, const char *address) {

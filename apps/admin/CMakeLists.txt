@@ -1,0 +1,4 @@
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET GLOBAL jansson>=2.11)
+
+add_library(tidegate_admin STATIC blocks.c clients.c keys.c lists.c notes.c)
+target_link_libraries(tidegate_admin PUBLIC tidegate_common PkgConfig::JANSSON)

@@ -1,0 +1,144 @@
+-- The script that keeps a store's notes. Each kind has a hash of them by subject, and a sorted set
+-- of when each may go. ARGV[1] says what to do. Subjects and notes follow in pairs, or to FIND,
+-- subjects alone. The reply is the time, the log's epoch, a cursor into it and an outcome, and then
+-- items, each after its length.
+local FIND, FOLLOW, KEEP, LIST_RULES, LIST_DENIALS, LIST_BLOCKS = 1, 2, 3, 4, 5, 6
+local RULE, DENIAL = 1, 2
+local RULES, RULE_ENDS, DENIALS, DENIAL_ENDS, DENIAL_CLAIMS, BLOCKS, BLOCK_ENDS, BLOCK_LOG = unpack(KEYS)
+local MOST_RULES, MOST_DENIALS, MOST_BLOCKS, WAYS, PAGE = 10000, 1024, 250000, 33, 500
+local MINUTE, HOUR = 60e6, 3600e6
+local call, pack = redis.call, struct.pack
+
+local operation, now, beyond, epoch, cursor, followed_at = struct.unpack('<Bi8i8i8i8i8', ARGV[1])
+local time = call('TIME')
+local server_now = time[1] * 1e6 + time[2]
+now = now < 0 and server_now or now
+local items, outcome, changed = {}, 0, {}
+
+-- When it was made, when it ends, and its count.
+local function numbers(note)
+  return struct.unpack('<i8i8i8', note, 5)
+end
+
+local function with_numbers(note, at, ends, count)
+  return note:sub(1, 4) .. pack('<i8i8i8', at, ends, count) .. note:sub(29)
+end
+
+local function give(item)
+  items[#items + 1] = pack('<i8', #item) .. item
+end
+
+local function give_end(note, subject)
+  give(pack('<i8', note and select(2, numbers(note)) or 0) .. subject)
+end
+
+local function remove(subjects, hash, ...)
+  if #subjects == 0 then return end
+  changed[hash] = true
+  call('HDEL', hash, unpack(subjects))
+  for _, set in ipairs({...}) do call('ZREM', set, unpack(subjects)) end
+end
+
+local function prune(hash, ends, ...)
+  remove(call('ZRANGEBYSCORE', ends, '-inf', now, 'LIMIT', 0, MOST_DENIALS), hash, ends, ...)
+end
+
+local function put(hash, ends, subject, note, goes_at)
+  changed[hash] = true
+  call('HSET', hash, subject, note)
+  call('ZADD', ends, goes_at, subject)
+end
+
+-- The keys go with the note of that rank, even if no client is left to prune them.
+local function expire(rank, hash, ends, ...)
+  local last = changed[hash] and call('ZRANGE', ends, rank, rank, 'WITHSCORES')[2]
+  for _, key in ipairs(changed[hash] and {hash, ends, ...} or {}) do
+    call('PEXPIRE', key, last and string.format('%.0f', math.max(last - now, 0) / 1000 + MINUTE / 1000) or 1)
+  end
+end
+
+local function keep_rule(subject, note, ends)
+  local ways, chosen = {}, nil
+  for way = 1, WAYS do ways[way] = subject .. string.char(way) end
+  for way, found in ipairs(call('HMGET', RULES, unpack(ways))) do
+    if found and found:sub(29, 36) == note:sub(29, 36) then return put(RULES, RULE_ENDS, ways[way], note, ends) end
+    chosen = chosen or (not found or select(2, numbers(found)) <= now) and ways[way]
+  end
+  if chosen and ends > now and call('ZCARD', RULE_ENDS) < MOST_RULES then put(RULES, RULE_ENDS, chosen, note, ends) end
+end
+
+-- As tg_note_merge and tg_note_claim, except that notes from several hosts may come out of order.
+local function keep_denial(subject, note)
+  local at, ends, count = numbers(note)
+  local found = call('HMGET', DENIALS, subject)[1]
+  if found then
+    local found_at, found_ends, found_count = numbers(found)
+    if count == 0 or found_at > at then note, at, ends = found, found_at, found_at > at and found_ends or ends end
+    count = count + found_count
+  end
+  if count == 0 then return end
+  put(DENIALS, DENIAL_ENDS, subject, with_numbers(note, at, ends, count), at + HOUR)
+  call('ZADD', DENIAL_CLAIMS, at + (select(2, math.frexp(count)) - 1) * 5 * MINUTE, subject)
+end
+
+-- The log has each block once, by when it last changed. One that has ended stays for an hour, so
+-- that those who follow the log learn of it. An outcome of -1 says that there is no room.
+local function keep_block(subject, note, ends)
+  local found = call('HMGET', BLOCKS, subject, 'epoch', 'last')
+  outcome = found[1] and select(2, numbers(found[1])) or 0
+  if ends <= now and outcome <= now then return end
+  if not found[1] and call('ZCARD', BLOCK_LOG) >= MOST_BLOCKS then
+    outcome = -1
+    return
+  end
+  local place = math.max((found[3] or 0) + 1, server_now)
+  put(BLOCKS, BLOCK_ENDS, subject, note, ends + HOUR)
+  call('ZADD', BLOCK_LOG, place, subject)
+  call('HSET', BLOCKS, 'epoch', found[2] or place, 'last', place)
+  outcome = ends > now and ends or outcome
+end
+
+local function keep(subject, note)
+  if note:byte() == DENIAL then return keep_denial(subject, note) end
+  local at, ends = numbers(note)
+  ends = ends < beyond and now + ends - at or ends
+  return (note:byte() == RULE and keep_rule or keep_block)(subject, with_numbers(note, now, ends, 0), ends)
+end
+
+-- The outcome says whether there is more. A follower that may have missed an end starts again.
+local function read_log()
+  local log = call('HMGET', BLOCKS, 'epoch', 'last')
+  local present, last = tonumber(log[1] or 0), tonumber(log[2] or 0)
+  if present ~= epoch or cursor > last or (operation == FOLLOW and now - followed_at > HOUR - MINUTE) then
+    cursor = 0
+    if operation == FOLLOW then give('') end
+  end
+  epoch = present
+  local page = cursor < last and call('ZRANGEBYSCORE', BLOCK_LOG, cursor + 1, '+inf', 'WITHSCORES', 'LIMIT', 0, PAGE) or {}
+  local subjects = {}
+  for i = 1, #page, 2 do subjects[#subjects + 1] = page[i] end
+  for i, note in ipairs(#page > 0 and call('HMGET', BLOCKS, unpack(subjects)) or {}) do
+    if operation == FOLLOW then give_end(note, subjects[i]) elseif note then give(note) end
+  end
+  outcome = #subjects == PAGE and 1 or 0
+  cursor = outcome == 1 and tonumber(page[#page]) or last
+end
+
+if operation == FIND then
+  for _, note in ipairs(call('HMGET', BLOCKS, unpack(ARGV, 2))) do give_end(note, '') end
+else
+  prune(RULES, RULE_ENDS)
+  prune(DENIALS, DENIAL_ENDS, DENIAL_CLAIMS)
+  prune(BLOCKS, BLOCK_ENDS, BLOCK_LOG)
+  for i = 2, #ARGV, 2 do keep(ARGV[i], ARGV[i + 1]) end
+  local excess = changed[DENIALS] and call('ZCARD', DENIAL_CLAIMS) - MOST_DENIALS or 0
+  if excess > 0 then remove(call('ZRANGE', DENIAL_CLAIMS, 0, excess - 1), DENIALS, DENIAL_ENDS, DENIAL_CLAIMS) end
+  expire(-1, RULES, RULE_ENDS)
+  expire(0, DENIALS, DENIAL_ENDS, DENIAL_CLAIMS)
+  expire(-1, BLOCKS, BLOCK_ENDS, BLOCK_LOG)
+end
+if operation == FOLLOW or operation == LIST_BLOCKS then read_log() end
+if operation == LIST_RULES or operation == LIST_DENIALS then
+  for _, note in ipairs(call('HVALS', operation == LIST_RULES and RULES or DENIALS)) do give(note) end
+end
+return pack('<i8i8i8i8', now, epoch, cursor, outcome) .. table.concat(items)

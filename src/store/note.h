@@ -1,0 +1,52 @@
+/* Notes as bytes, and what each is about. This is a stored format: see docs/formats.md. */
+#ifndef TG_STORE_NOTE_H
+#define TG_STORE_NOTE_H
+
+#include "core/address.h"
+#include "table/blob.h"
+
+#define TG_DENIAL_LIFE (3600 * TIDEGATE_SECOND)
+#define TG_MOST_SHOWN 200 /* bytes of a title, a kind of key, a label or a key */
+
+typedef enum tg_note_kind { TG_RULE_NOTE = 1, TG_DENIAL_NOTE, TG_BLOCK_NOTE } tg_note_kind;
+
+/* Sets the blob's bytes and length. */
+void tg_note_pack(tg_note_kind kind, const tidegate_note *note, tg_blob *blob);
+
+/* The note points into the bytes. 0 if they are no note. */
+tg_note_kind tg_note_unpack(const unsigned char *bytes, size_t length, tidegate_note *note);
+
+/* Adds a denial to an earlier one's note. One with no count only ends the earlier. */
+tidegate_note tg_note_merge(const tidegate_note *earlier, const tidegate_note *later);
+
+/* When there are too many denials, the least of these goes first. Each doubling of the count is
+ * worth five minutes, so that a crowd of clients who were denied once displaces no offender. */
+static inline int64_t tg_note_claim(const tidegate_note *note) {
+  return note->at + (63 - __builtin_clzll((uint64_t)note->count | 1)) * 300 * TIDEGATE_SECOND;
+}
+
+/* What a note is about, as bytes that are the same for all who use a store. */
+typedef struct tg_subject {
+  size_t length;
+  unsigned char bytes[1 + TIDEGATE_DIGEST_SIZE + TIDEGATE_MAX_NAME];
+} tg_subject;
+
+enum { TG_OF_RANGE = 'a', TG_OF_KEY = 'k', TG_OF_NAME = 'n' };
+
+/* With no digest, it is the name itself. */
+void tg_subject_of_key(const char *name, const unsigned char *digest, tg_subject *subject);
+void tg_subject_of_range(tg_range range, tg_subject *subject);
+
+/* Notes that are gathered for a list, each after its length. All zeros is none. */
+typedef struct tg_notes {
+  unsigned char *bytes;
+  size_t length, capacity;
+  bool out_of_memory;
+} tg_notes;
+
+void tg_notes_add(tg_notes *notes, const void *bytes, size_t length);
+
+/* `at` starts as 0. NULL at the end. */
+const unsigned char *tg_notes_next(const tg_notes *notes, size_t *at, size_t *length);
+
+#endif

@@ -1,0 +1,178 @@
+#include "table/blob.h"
+
+#include "table/room.h"
+
+/* A record with no units would be dropped when its list moves, so each starts with a 1. */
+enum { PAYLOAD = TG_RECORD_SIZE - 1, CLASS_TAG = 0x6e6f7465, MOST_ATTEMPTS = 64 };
+
+static uint32_t records_for(size_t length) {
+  return (uint32_t)((length + PAYLOAD - 1) / PAYLOAD);
+}
+
+static int64_t until_of(const tg_entry *entry, tg_time time) {
+  return tg_is_past(entry->rank, time) ? 0 : tg_entry_state(entry, time.bias).until;
+}
+
+static void read_blob(const tg_group *group, int slot, tg_time time, tg_blob *blob) {
+  blob->length = 0;
+  blob->mark = slot < 0 ? 0 : group->entries[slot].count & TG_UNITS_MASK;
+  blob->until = slot < 0 ? 0 : until_of(&group->entries[slot], time);
+  tg_records list =
+      blob->until ? tg_entry_records(group, &group->entries[slot], 0) : (tg_records){0};
+  for (uint32_t i = 0; i < list.length && blob->length + PAYLOAD <= TG_MOST_BLOB; i++) {
+    memcpy(blob->bytes + blob->length, list.ring + tg_records_offset(&list, i) + 1, PAYLOAD);
+    blob->length += PAYLOAD;
+  }
+}
+
+/* The list is empty while it is rewritten, but the rank stands, so a kill lifts no block. */
+static void write_blob(const tg_blobs *blobs, tg_group *group, int slot, const tg_blob *blob) {
+  tg_entry entry = group->entries[slot];
+  tg_records list = tg_entry_records(group, &entry, 0);
+  unsigned char *ring = (unsigned char *)list.ring;
+  entry.extra = TG_OF_BLOB;
+  if (ring) {
+    tg_group_write(group, slot, entry);
+    memset(ring, 0, (size_t)list.capacity * TG_RECORD_SIZE);
+    for (size_t done = 0; done < blob->length; done += PAYLOAD, ring += TG_RECORD_SIZE) {
+      *ring = 1;
+      memcpy(ring + 1, blob->bytes + done, (size_t)tg_min(PAYLOAD, (int64_t)(blob->length - done)));
+    }
+    entry.extra = tg_list_extra(entry.extra, 0, records_for(blob->length), 0, false);
+  }
+  entry.count = (entry.count & ~(uint64_t)TG_UNITS_MASK) | (blobs->mark & TG_UNITS_MASK);
+  uint64_t share = blobs->is_pinned ? TG_SHARE_PINNED : TG_SHARE_SPENT;
+  entry.rank = blob->until ? tg_rank(share, blob->until, blobs->time.bias) : 0;
+  tg_group_write(group, slot, entry);
+}
+
+static tg_room store_blob(const tg_blobs *blobs, tg_place place, int slot, const tg_blob *blob) {
+  tg_table *table = blobs->table;
+  tg_want want = {.time = blobs->time,
+                  .spared = &place.id,
+                  .spared_count = 1,
+                  .id = place.id,
+                  .class = tg_class_claim(table, CLASS_TAG),
+                  .list_flags = TG_OF_BLOB};
+  tg_room room = {.kind = TG_ROOM_AT_SLOT, .slot = slot};
+  if (slot < 0 && (room = tg_place_make_room(table, place, &want)).kind == TG_ROOM_AT_SLOT)
+    tg_group_insert(table, place.group, room.slot,
+                    (tg_entry){place.id, 0, (uint64_t)want.class << TG_CLASS_SHIFT, TG_OF_BLOB},
+                    blobs->time);
+  if (room.kind != TG_ROOM_AT_SLOT)
+    return room;
+  uint32_t records = records_for(blob->length);
+  if (records > tg_entry_records(place.group, &place.group->entries[room.slot], 0).capacity) {
+    want.list_slots = (unsigned)((records * TG_RECORD_SIZE - 1) / sizeof(tg_entry) + 1);
+    return tg_place_make_room(table, place, &want);
+  }
+  write_blob(blobs, place.group, room.slot, blob);
+  return room;
+}
+
+static bool lock(tg_table *table, tg_place *place, bool waits) {
+  if (waits)
+    return tg_place_lock(table, place) == TG_LOCKED;
+  tg_group *group = place->group;
+  if (!tg_try_lock(table, &group->owner) && !tg_group_spin(table, group))
+    return false;
+  *place = tg_table_locate(table, place->id);
+  if (place->group != group)
+    tg_unlock(&group->owner);
+  return place->group == group;
+}
+
+tidegate_status tg_blob_change(const tg_blobs *blobs, uint64_t id,
+                               bool (*change)(tg_blob *blob, void *context), void *context) {
+  tg_room room = {.kind = TG_ROOM_MOVED};
+  for (int attempts = 0; room.kind == TG_ROOM_MOVED && attempts < MOST_ATTEMPTS; attempts++) {
+    tg_place place = tg_table_locate(blobs->table, id);
+    if (!lock(blobs->table, &place, blobs->is_pinned))
+      return TIDEGATE_ERR_UNAVAILABLE;
+    int slot = tg_place_find(place);
+    tg_blob blob;
+    read_blob(place.group, slot, blobs->time, &blob);
+    room.kind = TG_ROOM_AT_SLOT;
+    if (change(&blob, context) && (blob.until || slot >= 0))
+      room = store_blob(blobs, place, slot, &blob);
+    tg_unlock(&place.group->owner);
+  }
+  return room.kind == TG_ROOM_AT_SLOT   ? TIDEGATE_OK
+         : room.kind == TG_ROOM_STALLED ? TIDEGATE_ERR_UNAVAILABLE
+                                        : TIDEGATE_ERR_MEMORY;
+}
+
+uint64_t tg_blob_rank(tg_table *table, uint64_t id) {
+  tg_place place = tg_table_locate(table, id);
+  bool is_locked = lock(table, &place, true);
+  int slot = tg_place_find(place);
+  uint64_t rank = slot < 0 ? 0 : place.group->entries[slot].rank;
+  if (is_locked)
+    tg_unlock(&place.group->owner);
+  return rank;
+}
+
+typedef struct tour {
+  const tg_blobs *blobs;
+  void (*visit)(const tg_blob *blob, void *context);
+  void *context;
+  tg_lock_outcome outcome;
+} tour;
+
+static bool visit_group(tg_table *table, tg_place place, void *context) {
+  tour *self = context;
+  uint32_t depth = place.node.depth;
+  self->outcome = tg_place_lock(table, &place);
+  if (self->outcome != TG_LOCKED)
+    return false;
+  const tg_group *group = place.group;
+  /* One that was split meanwhile is met again. */
+  for (int slot = 0; place.node.depth == depth && group->heap && slot < TG_GROUP_SLOTS; slot++) {
+    const tg_entry *entry = &group->entries[slot];
+    if (!group->tags[slot] || !(entry->extra & TG_OF_BLOB) ||
+        (entry->count ^ self->blobs->mark) & TG_UNITS_MASK)
+      continue;
+    tg_blob blob;
+    read_blob(group, slot, self->blobs->time, &blob);
+    if (blob.length)
+      self->visit(&blob, self->context);
+  }
+  tg_unlock(&place.group->owner);
+  return true;
+}
+
+tg_lock_outcome tg_blobs_each(const tg_blobs *blobs,
+                              void (*visit)(const tg_blob *blob, void *context), void *context) {
+  tour self = {blobs, visit, context, TG_LOCKED};
+  tg_table_each(blobs->table, visit_group, &self);
+  return self.outcome;
+}
+
+int64_t tg_blob_scrub(const tg_blobs *blobs, uint64_t id) {
+  tg_place place = tg_table_locate(blobs->table, id);
+  if (!lock(blobs->table, &place, false))
+    return blobs->time.now;
+  tg_group *group = place.group;
+  bool in_use[2 * TG_GROUP_SLOTS] = {0};
+  for (unsigned slot = 0; group->heap && slot < tg_homes(place.word); slot++) {
+    const tg_entry *entry = &group->entries[slot];
+    if (group->tags[slot] && !(entry->extra & TG_OF_BLOB && tg_is_past(entry->rank, blobs->time)))
+      memset(in_use + TG_BITS(entry->count, TG_LIST_START_SHIFT, 8), true,
+             tg_entry_list_slots(entry));
+  }
+  for (unsigned slot = tg_homes(place.word); slot < TG_GROUP_SLOTS; slot++)
+    if (!in_use[slot])
+      group->entries[slot] = (tg_entry){0};
+  int slot = tg_place_find(place);
+  int64_t until = slot < 0 ? 0 : until_of(&group->entries[slot], blobs->time);
+  tg_unlock(&group->owner);
+  return until;
+}
+
+bool tg_blob_scrub_scratch(tg_table *table) {
+  if (tg_rebuilder_lock(table, false) != TG_LOCKED)
+    return false;
+  memset(table->pages[TG_SCRATCH_PAGE].entries, 0, sizeof table->pages->entries);
+  tg_unlock(&table->header->rebuilder);
+  return true;
+}

@@ -1,0 +1,4 @@
+from cli.conftest import tidegate
+from server.conftest import serve
+
+__all__ = ["serve", "tidegate"]
