@@ -9,7 +9,7 @@ PIP := $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(VENV)/bin/pytest --numprocesses 2 --dist loadfile
 CTEST := ctest --output-on-failure --no-tests=error --timeout 300 --parallel 2 --test-dir
 
-.PHONY: all install demo test test-build environment lint test-asan test-tsan test-portable
+.PHONY: all install nginx-module demo test test-build environment lint test-asan test-tsan test-portable
 .PHONY: bench bench-peers bench-environment dist clean
 .NOTPARALLEL:
 
@@ -21,12 +21,18 @@ all:
 install: all
 	cmake --install build/release
 
+nginx-module:
+	$(PACKAGES) nginx/packages.txt
+	cmake -S . -B build/nginx/cmake -G Ninja -DTIDEGATE_NGINX=/usr/share/nginx/src
+	cmake --build build/nginx/cmake --target ngx_http_tidegate_module
+	cp --remove-destination build/nginx/cmake/nginx/ngx_http_tidegate_module.so build/nginx/
+
 demo: all
 	python3 examples/demo/generate.py > build/demo.log
 	build/release/bin/tidegate replay build/demo.log --limit 10/minute --compare
 
 test-build:
-	$(PACKAGES) tests/packages.txt $(wildcard tests/*/packages.txt)
+	$(PACKAGES) nginx/packages.txt tests/packages.txt $(wildcard tests/*/packages.txt)
 	cmake --preset test -DTIDEGATE_WERROR=$(WERROR)
 	cmake --build build/test
 
@@ -44,7 +50,7 @@ lint: environment
 	$(PIP) -r .ci/requirements.txt
 	scripts/lint.sh
 
-test-asan: COMMAND_TESTS := tests/cli tests/replay tests/server tests/incident/test_commands.py
+test-asan: COMMAND_TESTS := tests/cli tests/replay tests/server tests/nginx tests/incident/test_commands.py
 test-asan test-tsan test-portable: test-%: environment
 	$(PACKAGES) .ci/packages.txt
 	cmake --preset $* -DTIDEGATE_WERROR=$(WERROR)
@@ -63,7 +69,7 @@ bench-peers: bench-environment
 	$(VENV)/bin/python bench/run.py --peers
 
 dist:
-	$(PACKAGES) tests/packages.txt tests/packaging/packages.txt
+	$(PACKAGES) nginx/packages.txt tests/packages.txt tests/packaging/packages.txt
 	packaging/dist.sh
 
 clean:

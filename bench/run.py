@@ -20,6 +20,7 @@ SCRIPTS = {
     "web": "web.py",
     "redis": "redis_calls.py",
     "serve": "serve.py",
+    "nginx": "nginx.py",
     "replay": "replay.py",
     "startup": "startup.py",
 }

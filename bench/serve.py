@@ -114,10 +114,16 @@ def compare(nginx: str, directory: Path, limits: dict[str, str], *, allowed: boo
         harness.score("serve", name, harness.ratio(rates[f"tidegate {case}"], rates["nginx"]))
 
 
-def main() -> None:
+def find_nginx() -> str | None:
     nginx = shutil.which("nginx", path=os.environ["PATH"] + ":/usr/sbin")
     if not nginx or not shutil.which("wrk"):
         harness.missing("wrk" if nginx else "nginx", "not on PATH")
+        return None
+    return nginx
+
+
+def main() -> None:
+    if not (nginx := find_nginx()):
         return
     with tempfile.TemporaryDirectory() as directory:
         limits = {algorithm: f"1000000/second {algorithm}" for algorithm in ALGORITHMS}

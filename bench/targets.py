@@ -40,6 +40,9 @@ TARGETS = {
     "redis-incr": Target("Redis from C", "at most", 1.6, "x the time of `INCR`"),
     "redis-batch": Target("Redis from C, batches of 64", "at most", 1, "round trips"),
     "redis-python": Target("Redis from Python", "at least", 1, "x limits"),
+    "nginx": Target(
+        "nginx with the module", "at least", 0.95, "x `limit_req` with the same headers"
+    ),
     "serve": Target("`serve`, asked directly", "at least", 0.8, "x nginx `limit_req`"),
     "replay-rate": Target("`replay`, one rule", "at least", 2, "million lines a second"),
     "replay-growth": Target("`replay`, ten times the lines", "at most", 12, "x the time"),

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Usage: packaging/dist.sh [DIRECTORY]
-# Makes the source archive, the Debian package, the sdist and the wheel, in dist/ by default.
-# The last three are built from the archive, which shows that it lacks nothing.
+# Makes the source archive, the Debian packages, the sdist and the wheel, in dist/ by default.
+# The others are built from the archive, which shows that it lacks nothing.
 set -euo pipefail
 umask 022
 
@@ -12,6 +12,7 @@ cd "$root"
 
 version=$(sed -n 's/^#define TIDEGATE_VERSION "\(.*\)"$/\1/p' include/tidegate.h)
 name=tidegate-$version
+nginx=/usr/share/nginx/src
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
@@ -37,38 +38,54 @@ find_dependencies() (
   mkdir -p "$work/shlibdeps/debian"
   cd "$work/shlibdeps"
   touch debian/control
-  find "$1/usr" -type f \( -perm -u+x -o -name '*.so.*' \) -exec dpkg-shlibdeps -O {} + |
+  find "$1/usr" -type f \( -perm -u+x -o -name '*.so*' \) -exec dpkg-shlibdeps -O {} + |
     sed -n 's/^shlibs:Depends=//p'
 )
 
-make_debian_package() (
-  local tree=$work/debian docs=$work/debian/usr/share/doc/tidegate depends
-  eval "$(DEB_CFLAGS_MAINT_STRIP=-g dpkg-buildflags --export=sh)"
-  cmake -S "$work/$name" -B "$work/build" -DCMAKE_INSTALL_PREFIX=/usr \
-    -DCMAKE_C_FLAGS="$CPPFLAGS $CFLAGS" -DTIDEGATE_ZSH_COMPLETIONS=share/zsh/vendor-completions
-  cmake --build "$work/build"
-  DESTDIR=$tree cmake --install "$work/build" --strip
-  gzip -9n "$tree"/usr/share/man/man1/*
+# Usage: pack TREE PACKAGE [MORE DEPENDENCIES]
+pack() {
+  local tree=$1 docs=$1/usr/share/doc/$2 depends
   install -D -m 644 LICENSE "$docs/copyright"
   gzip -9n <CHANGELOG.md >"$docs/changelog.gz"
-  # Laid out as in the source, so that the pages' links hold.
-  cp -r "$work/$name"/{README.md,docs,examples} "$docs"
-
-  mkdir "$tree/DEBIAN"
+  mkdir -p "$tree/DEBIAN"
   (cd "$tree" && find usr -type f -exec md5sum {} +) >"$tree/DEBIAN/md5sums"
-  echo 'activate-noawait ldconfig' >"$tree/DEBIAN/triggers"
-  echo "libtidegate 1 tidegate (>= $version)" >"$tree/DEBIAN/shlibs"
   depends=$(find_dependencies "$tree")
-  cat - packaging/debian-control >"$tree/DEBIAN/control" <<END
-Package: tidegate
+  cat - "packaging/$2.control" >"$tree/DEBIAN/control" <<END
+Package: $2
 Version: $version
 Architecture: $(dpkg --print-architecture)
 Maintainer: ${DEBFULLNAME:-tidegate} <${DEBEMAIL:-tidegate@example.invalid}>
 Installed-Size: $(du -sk "$tree/usr" | cut -f1)
-Depends: $depends
+Depends: $depends${3:+, $3}
 END
   dpkg-deb --root-owner-group --build "$tree" "$work/made"
+}
+
+make_debian_package() (
+  local tree=$work/debian docs=$work/debian/usr/share/doc/tidegate
+  eval "$(DEB_CFLAGS_MAINT_STRIP=-g dpkg-buildflags --export=sh)"
+  cmake -S "$work/$name" -B "$work/build" -DCMAKE_INSTALL_PREFIX=/usr -DTIDEGATE_NGINX=$nginx \
+    -DCMAKE_C_FLAGS="$CPPFLAGS $CFLAGS" -DTIDEGATE_ZSH_COMPLETIONS=share/zsh/vendor-completions
+  cmake --build "$work/build"
+  DESTDIR=$tree cmake --install "$work/build" --strip
+  gzip -9n "$tree"/usr/share/man/man1/*
+  mkdir -p "$docs" "$tree/DEBIAN"
+  # Laid out as in the source, so that the pages' links hold.
+  cp -r "$work/$name"/{README.md,docs,examples} "$docs"
+  echo 'activate-noawait ldconfig' >"$tree/DEBIAN/triggers"
+  echo "libtidegate 1 tidegate (>= $version)" >"$tree/DEBIAN/shlibs"
+  pack "$tree" tidegate
 )
+
+make_nginx_package() {
+  local tree=$work/nginx enabled=/etc/nginx/modules-enabled/50-mod-http-tidegate.conf
+  local available=/usr/share/nginx/modules-available/mod-http-tidegate.conf
+  DESTDIR=$tree cmake --install "$work/build" --strip --component nginx
+  echo 'load_module modules/ngx_http_tidegate_module.so;' | install -D -m 644 /dev/stdin "$tree$available"
+  mkdir -p "$tree${enabled%/*}"
+  ln -s $available "$tree$enabled"
+  pack "$tree" libnginx-mod-http-tidegate "$(sed -n 's/^nginx:abi=//p' $nginx/debian/*.abisubstvars)"
+}
 
 make_python_packages() {
   python3 -m venv "$work/venv"
@@ -79,6 +96,7 @@ make_python_packages() {
 mkdir "$work/made"
 make_archive
 make_debian_package
+make_nginx_package
 make_python_packages
 
 cp "$work"/made/* "$out"

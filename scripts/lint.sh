@@ -9,7 +9,7 @@ files() {
 }
 
 files '*.c' '*.h' '*.cc' '*.cpp' | xargs -0 clang-format --dry-run -Werror
-files '*.sh' '*.bash' .ci/run | xargs -0 shellcheck
+files '*.sh' '*.bash' .ci/run nginx/config | xargs -0 shellcheck
 ruff check
 ruff format --check
 mypy

@@ -25,9 +25,11 @@ static json_t *blocked(const tidegate_result *result, tidegate_error *error) {
 
 static bool ask_about_address(const admin_request *request, tidegate_query_kind kind,
                               tidegate_result *result, tidegate_error *error) {
-  if (!request->key || request->id)
-    return admin_fail(error, TIDEGATE_ERR_ARGUMENT,
-                      "a key or an id is blocked under one rule, so name that");
+  if (!request->key || request->id) {
+    admin_fail(error, TIDEGATE_ERR_ARGUMENT,
+               "a key or an id is blocked under one rule, so name that");
+    return false;
+  }
   tidegate_query query = query_for(request, kind);
   query.address = request->key;
   tidegate_status status = tidegate_ask(&query, result, error);
@@ -114,7 +116,8 @@ static json_t *unblock_key(const admin_case *self) {
     if (!admin_is_named(block, request->name))
       continue;
     count = rule ? count : admin_find_keys(self, rule = block, keys);
-    for (const admin_key *key = keys; key < keys + count; key++) {
+    for (size_t k = 0; k < count; k++) {
+      const admin_key *key = &keys[k];
       if (memcmp(key->digest, block->digest, sizeof key->digest) != 0)
         continue;
       tidegate_limiter *limiter = admin_open(request->store, block, ANY_RULE, self->error);

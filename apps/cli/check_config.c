@@ -5,13 +5,14 @@
 #include "common/message.h"
 #include "common/options.h"
 #include "common/text.h"
-#include "policy/config.h"
+#include "server/settings.h"
 
 static const char help[] =
     "Usage: tidegate check-config FILE\n"
     "\n"
     "Checks a configuration as 'tidegate serve' would, and lists its rules. A fault is reported\n"
-    "with its line, and the exit status is then 2. The store is not contacted.\n"
+    "with its line, and the exit status is then 2. The store is not contacted. For the nginx\n"
+    "module, use 'nginx -t'.\n"
     "\n"
     "Examples:\n"
     "  tidegate check-config /etc/tidegate/tidegate.yaml && systemctl reload tidegate\n";
@@ -35,11 +36,15 @@ static void print_rule(const config_rule *rule) {
     printf("%s%s%s", i == 0 ? " " : " and ", config_source_name(part->source),
            part->name ? part->name : "");
   }
-  print_list(", method ", &rule->methods);
-  print_list(", host ", &rule->hosts);
-  print_list(", path ", &rule->paths);
-  for (size_t i = 0; i < rule->header_count; i++)
-    printf(", header %s", rule->headers[i].name);
+  print_list(", method ", &rule->match.methods);
+  print_list(", host ", &rule->match.hosts);
+  print_list(", path ", &rule->match.paths);
+  for (size_t i = 0; i < rule->match.header_count; i++)
+    printf(", header %s", rule->match.headers[i].name);
+  if (rule->unless_count)
+    printf(", with exceptions");
+  for (size_t i = 0; i < rule->plan_count; i++)
+    print_list(i ? " and " : ", plan ", &(config_list){1, &rule->plans[i].name});
   if (rule->never_matches)
     printf(", only by name");
   if (rule->override_count > 0)
@@ -53,15 +58,13 @@ int cli_check_config(int argc, char **argv) {
     return operands.status;
   if (operands.count != 1)
     return app_usage_error("name one configuration file");
-  const char *path = operands.items[0];
   config_error error;
-  config *settings = config_read(path, &error);
-  if (!settings)
+  server_settings settings;
+  if (!server_settings_read(&(server_options){.path = operands.items[0]}, &settings, &error))
     return app_error("%s", error.message);
-  bool valid =
-      config_check_for_server(settings, path, &error) && config_check_store(settings, path, &error);
-  for (size_t i = 0; valid && i < settings->rule_count; i++)
-    print_rule(&settings->rules[i]);
-  config_free(settings);
+  bool valid = !settings.store.line || server_check_store(&settings, &error);
+  for (size_t i = 0; valid && i < settings.policy->rule_count; i++)
+    print_rule(&settings.policy->rules[i]);
+  config_free(settings.policy);
   return valid ? APP_DONE : app_error("%s", error.message);
 }

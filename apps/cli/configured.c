@@ -8,8 +8,8 @@
 #include "common/message.h"
 #include "common/state.h"
 #include "common/store.h"
-#include "policy/listen.h"
 #include "policy/policy.h"
+#include "server/listen.h"
 
 typedef struct configured {
   config *settings;
@@ -42,29 +42,29 @@ static const config_rule *find_rule(const cli_target *target, const config *sett
 }
 
 typedef struct search {
-  char user[CONFIG_USER_SIZE];
+  const char *path;
   app_state state;
   size_t found;
 } search;
 
 static void offer(void *context, const char *url, const char *user) {
   search *self = context;
-  size_t length = strlen(self->user);
-  if (!strncmp(user, self->user, length) && user[length] == ',' &&
-      !strncmp(url, "shared:", strlen("shared:")) && strcmp(url, self->state.url) != 0 &&
-      !self->found++)
+  if (app_store_user_runs(user, self->path) && !strncmp(url, "shared:", strlen("shared:")) &&
+      strcmp(url, self->state.url) != 0 && !self->found++)
     snprintf(self->state.url, sizeof self->state.url, "%s", url);
 }
 
 /* The server that is running with this file, or else the place where it would keep its state. */
-static const char *find_default_store(const cli_target *target, const config *settings,
-                                      search *self) {
-  config_describe_user("serve", target->config, self->user);
+static const char *find_default_store(const cli_target *target, config *settings, search *self) {
+  self->path = target->config;
   tidegate_stores_find(offer, self);
   if (self->found == 1)
     return self->state.url;
   listen_address address;
-  listen_parse(settings->listen ? settings->listen : LISTEN_DEFAULT, &address);
+  config_text listen;
+  if (!config_find_text(settings, "listen", &listen, NULL) || !listen.text ||
+      !listen_parse(listen.text, &address))
+    listen_parse(LISTEN_DEFAULT, &address);
   char name[LISTEN_TEXT_SIZE];
   listen_format(&address, name);
   const char *const directories[] = {NULL, "/var/lib/tidegate"};
@@ -79,8 +79,14 @@ static const char *find_default_store(const cli_target *target, const config *se
 }
 
 /* Chooses as the server does. The shell's own default store would hold none of its state. */
-static bool open_servers_store(cli_target *target, const config *settings) {
-  const char *url = app_store_url(target->store_url ? target->store_url : settings->store, NULL);
+static bool open_servers_store(cli_target *target, config *settings) {
+  config_text named = {.text = target->store_url};
+  config_error error;
+  if (!named.text && !config_find_text(settings, "store", &named, &error)) {
+    app_say("%s", error.message);
+    return false;
+  }
+  const char *url = app_store_url(named.text, NULL);
   search found = {0};
   if (!(url || (url = find_default_store(target, settings, &found))) ||
       !cli_target_open_store(target, url))
@@ -95,7 +101,7 @@ static bool open_servers_store(cli_target *target, const config *settings) {
 
 static bool find_item(cli_target *target, configured *owner, const config_rule *rule) {
   tidegate_error error;
-  owner->rules = policy_open(owner->settings, target->store, &error);
+  owner->rules = policy_open(owner->settings, target->store, false, &error);
   if (!owner->rules || policy_match_key(owner->rules, rule, target->key, strlen(target->key),
                                         &owner->match, &error) != TIDEGATE_OK) {
     app_say("%s", error.message);
@@ -118,7 +124,7 @@ bool cli_target_open_configured(cli_target *target) {
 
   config_error error;
   owner->settings = config_read(target->config, &error);
-  if (!owner->settings) {
+  if (!owner->settings || (target->key && !config_read_keys(owner->settings, &error))) {
     app_say("%s", error.message);
     return false;
   }

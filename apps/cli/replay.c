@@ -136,6 +136,10 @@ static int replay_limit(const arguments *given) {
 static int replay_config(const arguments *given) {
   config_error error;
   config *settings = config_read(given->config, &error);
+  if (settings && !config_read_keys(settings, &error)) {
+    config_free(settings);
+    settings = NULL;
+  }
   if (!settings)
     return app_error("%s", error.message);
   replay_traffic traffic;

@@ -13,7 +13,7 @@ static const char help[] =
     "  --limit RULE   one rule named 'default', for every request, keyed by client address\n"
     "  --config FILE  rules and settings in YAML\n"
     "  --listen ADDR  IP:PORT, [IPV6]:PORT, PORT or unix:/path (default 127.0.0.1:8429)\n"
-    "  --proxy NAME   nginx, caddy, traefik or envoy: which headers to read, and how to deny\n"
+    "  --proxy NAME   " SERVER_PROXIES "\n"
     "  --store URL    where usage is kept (default $TIDEGATE_STORE, or a file for this address\n"
     "                 in $STATE_DIRECTORY or ~/.local/state/tidegate)\n"
     "\n"
@@ -37,7 +37,7 @@ int cli_serve(int argc, char **argv) {
                            "that has spaces");
   if (!chosen.limit == !chosen.path)
     return app_usage_error("give either --limit or --config");
-  if (proxy && (chosen.proxy = config_proxy_named(proxy)) == CONFIG_PROXY_UNSET)
-    return app_usage_error("--proxy must be " CONFIG_PROXIES ", not '%s'", proxy);
+  if (proxy && !(chosen.proxy = server_proxy_named(proxy)))
+    return app_usage_error("--proxy must be " SERVER_PROXIES ", not '%s'", proxy);
   return server_run(&chosen);
 }

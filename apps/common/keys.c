@@ -21,7 +21,7 @@ const char *app_key_fault(const char *key_kind, int ipv6_prefix, bool takes_name
                           const char *key) {
   char address[TIDEGATE_ADDRESS_SIZE];
   bool by_address = strcmp(key_kind, "ip") == 0;
-  bool by_value = strchr(key_kind, ':') && !strchr(key_kind, ',');
+  bool by_value = strpbrk(key_kind, ":$") && !strchr(key_kind, ',');
   if (by_value && strncmp(key, "ip:", 3) == 0) {
     key += 3;
     by_address = true;

@@ -72,6 +72,11 @@ static bool find(const char *directory, const char *name, bool make, app_state *
   return true;
 }
 
+bool app_state_in(const char *directory, const char *name, app_state *state,
+                  tidegate_error *error) {
+  return find(directory, name, false, state, error);
+}
+
 bool app_state_of_shell(bool make, app_state *state, tidegate_error *error) {
   return find(NULL, "store", make, state, error);
 }

@@ -10,6 +10,8 @@ typedef struct app_state {
   char url[3 * PATH_MAX + 16];
 } app_state;
 
+bool app_state_in(const char *directory, const char *name, app_state *state, tidegate_error *error);
+
 /* The shell's. With `make`, its directory is made. */
 bool app_state_of_shell(bool make, app_state *state, tidegate_error *error);
 

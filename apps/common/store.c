@@ -1,6 +1,10 @@
 #include "common/store.h"
 
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <strings.h>
 
 #include "common/message.h"
 
@@ -26,4 +30,42 @@ tidegate_store *app_store_open(const char *url, const tidegate_store_options *op
   if (!store)
     app_say("%s", error.message);
   return store;
+}
+
+/* Opening a shared store would create it, and an isolated Redis store cleans up on the server. */
+tidegate_store *app_store_open_inert(const char *url, tidegate_error *error) {
+  tidegate_store_options options = {.size = sizeof options,
+                                    .one_shot = true,
+                                    .isolated = strncasecmp(url, "shared:", 7) == 0,
+                                    .keeps_no_notes = true};
+  return tidegate_store_open_with(url, &options, error);
+}
+
+bool app_store_check(const char *url, tidegate_error *error) {
+  tidegate_store *store = app_store_open_inert(url, error);
+  tidegate_store_close(store);
+  return store != NULL;
+}
+
+typedef struct file_words {
+  char text[PATH_MAX + 16];
+} file_words;
+
+static file_words words_for(const char *path) {
+  file_words words = {","};
+  char whole[PATH_MAX];
+  if (path && realpath(path, whole))
+    snprintf(words.text, sizeof words.text, " with %s,", whole);
+  return words;
+}
+
+void app_store_advertise(tidegate_store *store, const char *program, const char *path,
+                         const char *place) {
+  char user[2 * sizeof(file_words)];
+  snprintf(user, sizeof user, "%.32s%s %.4000s", program, words_for(path).text, place);
+  tidegate_store_advertise(store, user);
+}
+
+bool app_store_user_runs(const char *user, const char *path) {
+  return strstr(user, words_for(path).text) != NULL;
 }

@@ -15,4 +15,16 @@ void app_store_notice(void *context, tidegate_notice kind, const char *message);
  * its own. Returns NULL after printing an error. */
 tidegate_store *app_store_open(const char *url, const tidegate_store_options *options);
 
+/* A store that has connected to nothing and created nothing, with which to check settings. */
+tidegate_store *app_store_open_inert(const char *url, tidegate_error *error);
+bool app_store_check(const char *url, tidegate_error *error);
+
+/* Advertises the store as that of `program`, which runs the policy file at `path` unless that is
+ * NULL. `place` says which of its kind it is. */
+void app_store_advertise(tidegate_store *store, const char *program, const char *path,
+                         const char *place);
+
+/* Whether an advert's words are those of a program that runs that file. */
+bool app_store_user_runs(const char *user, const char *path);
+
 #endif

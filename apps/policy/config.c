@@ -1,38 +1,23 @@
-#include "config.h"
-
-#include "listen.h"
+#include "keys_file.h"
 #include "rules.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #define DEFAULT_TIMEOUT (30 * TIDEGATE_SECOND)
 #define MAX_TIMEOUT (3600 * TIDEGATE_SECOND)
 #define MAX_HOPS 16
 
-config_proxy config_proxy_named(const char *name) {
-  static const char *const names[] = {[CONFIG_PROXY_NGINX] = "nginx",
-                                      [CONFIG_PROXY_CADDY] = "caddy",
-                                      [CONFIG_PROXY_TRAEFIK] = "traefik",
-                                      [CONFIG_PROXY_ENVOY] = "envoy"};
-  for (config_proxy proxy = CONFIG_PROXY_NGINX; proxy <= CONFIG_PROXY_ENVOY; proxy++)
-    if (strcasecmp(name, names[proxy]) == 0)
-      return proxy;
-  return CONFIG_PROXY_UNSET;
-}
-
 const char *config_source_name(config_source source) {
   static const char *const sources[] = {
-      [CONFIG_KEY_IP] = "ip",          [CONFIG_KEY_GLOBAL] = "global",  [CONFIG_KEY_PATH] = "path",
-      [CONFIG_KEY_HEADER] = "header:", [CONFIG_KEY_COOKIE] = "cookie:",
+      [CONFIG_KEY_IP] = "ip",          [CONFIG_KEY_GLOBAL] = "global",
+      [CONFIG_KEY_PATH] = "path",      [CONFIG_KEY_HEADER] = "header:",
+      [CONFIG_KEY_COOKIE] = "cookie:", [CONFIG_KEY_QUERY] = "query:",
+      [CONFIG_KEY_GIVEN] = "",
   };
   return sources[source];
-}
-
-bool config_has_match(const config_rule *rule) {
-  return rule->methods.count || rule->hosts.count || rule->paths.count || rule->header_count;
 }
 
 void config_key_kind(const config_rule *rule, char kind[CONFIG_KEY_KIND_SIZE]) {
@@ -46,35 +31,11 @@ void config_key_kind(const config_rule *rule, char kind[CONFIG_KEY_KIND_SIZE]) {
              rule->parts[i].name ? rule->parts[i].name : "");
 }
 
-void config_describe_user(const char *program, const char *path, char user[CONFIG_USER_SIZE]) {
-  char *whole = path ? realpath(path, NULL) : NULL;
-  snprintf(user, CONFIG_USER_SIZE, "%s%s%s", program, whole ? " with " : "", whole ? whole : "");
-  free(whole);
-}
-
-bool config_token_is_valid(const char *token) {
-  size_t length = 0;
-  while (token[length] > ' ' && token[length] < 0x7f)
-    length++;
-  return !token[length] && length >= 16;
-}
-
 const config_rule *config_find_rule(const config *settings, const char *name) {
   for (size_t i = 0; i < settings->rule_count; i++)
     if (strcmp(settings->rules[i].name, name) == 0)
       return &settings->rules[i];
   return NULL;
-}
-
-static int compare_override(const void *key, const void *entry) {
-  return strcmp(key, ((const config_override *)entry)->key);
-}
-
-const config_override *config_find_override(const config_rule *rule, const char *key) {
-  if (rule->override_count == 0)
-    return NULL;
-  return bsearch(key, rule->overrides, rule->override_count, sizeof *rule->overrides,
-                 compare_override);
 }
 
 /* Leaves `text` NULL for a field that is absent or blank. */
@@ -84,30 +45,72 @@ static bool read_optional(reader *in, const yaml_node_t *node, const char *what,
   return *text || reader_is_blank(node);
 }
 
-static bool read_listen(reader *in, const yaml_node_t *node) {
-  listen_address address;
-  const char **text = &in->settings->listen;
-  return read_optional(in, node, "listen", text) &&
-         (!*text || listen_parse(*text, &address) ||
-          reader_fail(in, reader_line(node), "listen must be " LISTEN_FORMS ", not \"%.120s\"",
-                      *text));
+static bool read_texts(reader *in, const char *const *names, const yaml_node_t **fields) {
+  for (size_t i = 0; i < CONFIG_TEXTS; i++) {
+    config_text *field = &in->settings->texts[i];
+    *field = (config_text){names[i], NULL, fields[i] ? reader_line(fields[i]) : 0};
+    if (!read_optional(in, fields[i], names[i], &field->text))
+      return false;
+  }
+  return true;
 }
 
-static bool read_token(reader *in, const yaml_node_t *node) {
-  const char **text = &in->settings->token;
-  return read_optional(in, node, "token", text) &&
-         (!*text || config_token_is_valid(*text) ||
-          reader_fail(in, reader_line(node), "token must be " CONFIG_TOKEN_FORM));
+/* Returns the end of the first ${VARIABLE}, whose value it writes. NULL on failure. */
+static const char *expand(reader *in, const config_text *field, const char *at, FILE *out) {
+  char name[128];
+  size_t length = strspn(at += 2, LETTERS "0123456789_");
+  snprintf(name, sizeof name, "%.*s", (int)length, at);
+  const char *value = getenv(name);
+  if (!length || at[length] != '}')
+    reader_fail(in, field->line, "%s has \"${\" with no variable: write one as ${NAME}",
+                field->name);
+  else if (!value || !*value)
+    reader_fail(in, field->line, "%s needs the environment variable %s, which is not set",
+                field->name, name);
+  else if (fputs(value, out) >= 0)
+    return at + length + 1;
+  return NULL;
 }
 
-static bool read_proxy(reader *in, const yaml_node_t *node) {
-  const char *text;
-  if (!read_optional(in, node, "proxy", &text))
+bool config_find_text(config *settings, const char *name, config_text *found, config_error *error) {
+  *found = (config_text){.name = name};
+  for (size_t i = 0; i < CONFIG_TEXTS; i++)
+    if (settings->texts[i].text && strcmp(settings->texts[i].name, name) == 0)
+      *found = settings->texts[i];
+  if (!found->text || !strstr(found->text, "${"))
+    return true;
+  reader in = {.name = settings->name, .settings = settings, .error = error};
+  reader_fail(&in, 0, "out of memory");
+  char *expanded = NULL;
+  size_t size;
+  FILE *out = open_memstream(&expanded, &size);
+  const char *at = out ? found->text : NULL;
+  while (at && *at)
+    at = strncmp(at, "${", 2) == 0 ? expand(&in, found, at, out)
+         : fputc(*at, out) < 0     ? NULL
+                                   : at + 1;
+  found->text = out && fclose(out) == 0 && at ? reader_copy(&in, expanded) : NULL;
+  free(expanded);
+  return found->text != NULL;
+}
+
+static bool read_origins(reader *in, const yaml_node_t *node) {
+  config_list *origins = &in->settings->cors_origins;
+  if (!reader_texts(in, node, "cors_origins", origins))
     return false;
-  in->settings->proxy = text ? config_proxy_named(text) : CONFIG_PROXY_UNSET;
-  return !text || in->settings->proxy != CONFIG_PROXY_UNSET ||
-         reader_fail(in, reader_line(node), "proxy must be " CONFIG_PROXIES ", not \"%.80s\"",
-                     text);
+  for (size_t i = 0; i < origins->count; i++) {
+    char *origin = (char *)origins->items[i], *host = strstr(origin, "://");
+    if (host && origin[strlen(origin) - 1] == '/')
+      origin[strlen(origin) - 1] = '\0';
+    for (char *at = origin; *at; at++)
+      *at = (char)tolower((unsigned char)*at);
+    if (strcmp(origin, "*") != 0 && !(host && host[2] && reader_made_of(host + 3, WORD ".:[]") &&
+                                      strspn(origin, WORD "+.") == (size_t)(host - origin)))
+      return reader_fail(in, reader_line(reader_item(in, node, i)),
+                         "\"%.80s\" is not an origin such as https://app.example, or \"*\"",
+                         origin);
+  }
+  return true;
 }
 
 static bool read_timeout(reader *in, const yaml_node_t *node) {
@@ -177,39 +180,22 @@ static bool read_trusted_proxies(reader *in, const yaml_node_t *node) {
 }
 
 static bool read_settings(reader *in) {
-  enum {
-    LISTEN,
-    STORE,
-    PROXY,
-    TRUSTED,
-    EXEMPT,
-    PREFIX,
-    TIMEOUT,
-    TOKEN,
-    DENY,
-    SHOW_KEYS,
-    RULES,
-    FIELDS
-  };
-  static const char *const names[] = {"listen", "store",       "proxy",   "trusted_proxies",
-                                      "exempt", "ipv6_prefix", "timeout", "token",
-                                      "deny",   "show_keys",   "rules",   NULL};
+  enum { TRUSTED = CONFIG_TEXTS, EXEMPT, DENY, PREFIX, TIMEOUT, ORIGINS, SHOW_KEYS, RULES, FIELDS };
+  static const char *const names[] = {
+      "listen",      "store",   "proxy",        "token",     "trusted_proxies", "exempt", "deny",
+      "ipv6_prefix", "timeout", "cors_origins", "show_keys", "rules",           NULL};
   const yaml_node_t *fields[FIELDS] = {0}, *root = yaml_document_get_root_node(&in->document);
   config *settings = in->settings;
-  if (!reader_is_blank(root) && !reader_fields(in, root, "the file", names, fields))
-    return false;
-  settings->store_line = fields[STORE] ? reader_line(fields[STORE]) : 0;
-  if (!reader_is_blank(fields[EXEMPT]) &&
-      !(settings->exempt = read_networks(in, fields[EXEMPT], "exempt")))
-    return false;
-  if (!reader_is_blank(fields[DENY]) && !(settings->deny = read_networks(in, fields[DENY], "deny")))
-    return false;
-  return rules_read_showing(in, fields[SHOW_KEYS], &settings->showing) &&
-         read_listen(in, fields[LISTEN]) &&
-         read_optional(in, fields[STORE], "store", &settings->store) &&
-         read_proxy(in, fields[PROXY]) && read_trusted_proxies(in, fields[TRUSTED]) &&
+  return (reader_is_blank(root) || reader_fields(in, root, "the file", names, fields)) &&
+         (reader_is_blank(fields[EXEMPT]) ||
+          (settings->exempt = read_networks(in, fields[EXEMPT], "exempt"))) &&
+         (reader_is_blank(fields[DENY]) ||
+          (settings->deny = read_networks(in, fields[DENY], "deny"))) &&
+         read_texts(in, names, fields) && read_trusted_proxies(in, fields[TRUSTED]) &&
          read_ipv6_prefix(in, fields[PREFIX]) && read_timeout(in, fields[TIMEOUT]) &&
-         read_token(in, fields[TOKEN]) && rules_read(in, fields[RULES]);
+         read_origins(in, fields[ORIGINS]) &&
+         rules_read_showing(in, fields[SHOW_KEYS], &settings->showing) &&
+         rules_read(in, fields[RULES]);
 }
 
 static bool start(reader *in) {
@@ -218,7 +204,7 @@ static bool start(reader *in) {
     return reader_fail(in, 0, "out of memory");
   in->settings->proxies.size = sizeof in->settings->proxies;
   in->settings->timeout = DEFAULT_TIMEOUT;
-  return true;
+  return (in->settings->name = reader_copy(in, in->name)) != NULL;
 }
 
 static config *finish(reader *in, bool ok) {
@@ -240,60 +226,35 @@ config *config_parse(const char *text, size_t length, const char *name, config_e
 }
 
 config *config_read(const char *path, config_error *error) {
-  config *settings = NULL;
-  char *text = malloc(CONFIG_MAX_BYTES + 1);
-  FILE *file = text ? fopen(path, "rb") : NULL;
-  size_t length = file ? fread(text, 1, CONFIG_MAX_BYTES + 1, file) : 0;
-  if (file && !ferror(file))
-    settings = config_parse(text, length, path, error);
-  else
+  size_t length;
+  char *text = reader_read_file(path, CONFIG_MAX_BYTES, &length);
+  if (!text)
     reader_fail(&(reader){.name = path, .error = error}, 0, "%s", strerror(errno));
-  if (file)
-    fclose(file);
+  config *settings = text ? config_parse(text, length, path, error) : NULL;
   free(text);
   return settings;
 }
 
-config *config_from_limit(const char *limit, config_error *error) {
-  reader in = {.name = "--limit", .error = error};
-  config_rule *rule = start(&in) ? reader_allocate(&in, 1, sizeof *rule) : NULL;
-  if (!rule)
-    return finish(&in, false);
-  *rule = (config_rule){.name = "default",
-                        .name_is_generic = true,
-                        .part_count = 1,
-                        .parts = {{CONFIG_KEY_IP, NULL}}};
-  in.settings->rules = rule;
-  in.settings->rule_count = 1;
+static bool read_line(reader *in, const config_line *line, config_rule *rule) {
+  *rule = (config_rule){.name = reader_copy(in, line->name ? line->name : "default"),
+                        .name_is_generic = !line->name,
+                        .part_count = 1};
+  if (line->key)
+    *rule->parts = (config_key_part){CONFIG_KEY_GIVEN, reader_copy(in, line->key)};
+  in->settings->rules = rule;
+  in->settings->rule_count = 1;
   tidegate_error cause;
-  tidegate_status status = tidegate_rule_parse(limit, TIDEGATE_TOKEN_BUCKET, &rule->limit, &cause);
-  rule->has_cap = status == TIDEGATE_OK && config_has_cap(&rule->limit);
-  return finish(&in, status == TIDEGATE_OK || reader_fail(&in, 0, "%s", cause.message));
+  if (tidegate_rule_parse(line->limit, TIDEGATE_TOKEN_BUCKET, &rule->limit, &cause) != TIDEGATE_OK)
+    return reader_fail(in, 0, "%s", cause.message);
+  rule->has_cap = config_has_cap(&rule->limit);
+  return rule->name && (!line->key || rule->parts->name) && rules_check_name(in, 0, rule->name) &&
+         (!line->failures || rules_add_failures(in, 0, line->failures, rule));
 }
 
-bool config_check_store(const config *settings, const char *name, config_error *error) {
-  if (!settings->store)
-    return true;
-  tidegate_error cause;
-  /* Opening a shared store would create it, and an isolated Redis store cleans up on the server. */
-  bool shared = strncasecmp(settings->store, "shared:", 7) == 0;
-  tidegate_store_options options = {.size = sizeof options, .one_shot = true, .isolated = shared};
-  tidegate_store *store = tidegate_store_open_with(settings->store, &options, &cause);
-  tidegate_store_close(store);
-  return store || reader_fail(&(reader){.name = name, .error = error}, settings->store_line, "%s",
-                              cause.message);
-}
-
-bool config_check_for_server(const config *settings, const char *name, config_error *error) {
+config *config_from_line(const config_line *line, const char *name, config_error *error) {
   reader in = {.name = name, .error = error};
-  for (const config_rule *rule = settings->rules; rule < settings->rules + settings->rule_count;
-       rule++)
-    if (rule->has_cap && !rule->never_matches)
-      return reader_fail(&in, rule->line,
-                         "the rule \"%s\" has a cap, but /check never sees a request end. For the "
-                         "JSON calls alone, give it \"match: never\" in a file",
-                         rule->name);
-  return true;
+  config_rule *rule = start(&in) ? reader_allocate(&in, 1, sizeof *rule) : NULL;
+  return finish(&in, rule && read_line(&in, line, rule));
 }
 
 void config_free(config *settings) {
@@ -302,6 +263,8 @@ void config_free(config *settings) {
   tidegate_networks_close((tidegate_networks *)settings->proxies.trusted);
   tidegate_networks_close(settings->exempt);
   tidegate_networks_close(settings->deny);
+  for (size_t i = 0; i < settings->rule_count; i++)
+    keys_free(settings->rules[i].keys);
   reader_free_blocks(settings);
   free(settings);
 }

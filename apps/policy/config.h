@@ -1,4 +1,5 @@
-/* The server's configuration file, read and checked. It is plain data, tied to no store. */
+/* A policy file, read and checked. It is plain data, tied to no store. Include policy.h for this.
+ */
 #ifndef TIDEGATE_POLICY_CONFIG_H
 #define TIDEGATE_POLICY_CONFIG_H
 
@@ -10,29 +11,19 @@
 #define CONFIG_MAX_HEADERS 16       /* in one match */
 #define CONFIG_MAX_KEY_PARTS 8
 
-/* What is expected, for messages. */
-#define CONFIG_PROXIES "nginx, caddy, traefik or envoy"
-#define CONFIG_TOKEN_FORM "at least 16 ASCII characters, with no space"
-
-typedef enum config_proxy {
-  CONFIG_PROXY_UNSET,
-  CONFIG_PROXY_NGINX,
-  CONFIG_PROXY_CADDY,
-  CONFIG_PROXY_TRAEFIK,
-  CONFIG_PROXY_ENVOY
-} config_proxy;
-
 typedef enum config_source {
   CONFIG_KEY_IP,
   CONFIG_KEY_GLOBAL,
   CONFIG_KEY_PATH,
   CONFIG_KEY_HEADER,
-  CONFIG_KEY_COOKIE
+  CONFIG_KEY_COOKIE,
+  CONFIG_KEY_QUERY,
+  CONFIG_KEY_GIVEN /* with the request, by the program */
 } config_source;
 
 typedef struct config_key_part {
   config_source source;
-  const char *name; /* of the header or cookie */
+  const char *name; /* of the header, cookie or parameter, or words for what is given */
 } config_key_part;
 
 /* Alternatives. An empty list matches every request. */
@@ -46,38 +37,64 @@ typedef struct config_header {
   const char *value; /* NULL: any value */
 } config_header;
 
-typedef struct config_override {
-  const char *key; /* as the store knows it. It may be a secret */
-  const char *limit;
-  size_t line;
-} config_override;
-
-typedef struct config_rule {
-  const char *name; /* letters, digits and "_.:-" */
-  size_t line;
+/* All its parts must hold. */
+typedef struct config_condition {
   config_list methods, hosts, paths;
   size_t header_count;
-  config_header *headers; /* all must match */
+  config_header *headers;
+} config_condition;
+
+/* Another limit, for one key or for a plan's. */
+typedef struct config_tier {
+  const char *name;  /* the plan, or the key as the store knows it, which may be a secret */
+  const char *limit; /* NULL for unlimited */
+  size_t line;
+  size_t index; /* among the rule's limits, of which its own is 0 */
+} config_tier;
+
+/* A bit for each HTTP status. */
+typedef struct config_statuses {
+  uint64_t words[10];
+} config_statuses;
+
+typedef struct config_rule {
+  const char *name;  /* letters, digits and "_.:-" */
+  const char *title; /* or NULL */
+  size_t line;
+  config_condition match;
+  size_t unless_count;
+  config_condition *unless;
   size_t part_count;
   config_key_part parts[CONFIG_MAX_KEY_PARTS];
   tidegate_rule limit;
-  size_t override_count;
-  config_override *overrides; /* sorted by key */
-  bool never_matches;         /* it is for calls that name it */
-  bool has_cap;               /* in its limit or an override */
+  size_t override_count, plan_count;
+  config_tier *overrides, *plans; /* the first are sorted by key */
+  const char *keys_path;          /* or NULL */
+  size_t keys_line;
+  struct config_keys *keys;  /* once config_read_keys has read them */
+  config_statuses *failures; /* NULL if every request counts */
+  bool never_matches;        /* it is for calls that name it */
+  bool has_cap;              /* in any of its limits */
   bool shadow;
   tidegate_showing showing;
   bool name_is_generic; /* as in tidegate_limiter_options */
 } config_rule;
 
+/* A field that is for the program which runs the policy. `text` is NULL if the file has none. */
+typedef struct config_text {
+  const char *name, *text;
+  size_t line;
+} config_text;
+#define CONFIG_TEXTS 4
+
 typedef struct config {
-  const char *listen, *store, *token; /* NULL if the file has none */
-  size_t store_line;
-  config_proxy proxy;
+  const char *name; /* of the file, for messages */
+  config_text texts[CONFIG_TEXTS];
   tidegate_proxy_options proxies;   /* ready for tidegate_client_find; holds ipv6_prefix too */
   tidegate_networks *exempt, *deny; /* or NULL */
-  tidegate_showing showing;         /* for the rules that do not say */
-  int64_t timeout;                  /* the longest that a leaky bucket may hold a request */
+  config_list cors_origins;
+  tidegate_showing showing; /* for the rules that do not say */
+  int64_t timeout;          /* the longest that a leaky bucket may hold a request */
   size_t rule_count;
   config_rule *rules;
   bool reads_methods, reads_paths; /* in some rule's match or key */
@@ -93,43 +110,39 @@ typedef struct config_error {
 config *config_read(const char *path, config_error *error);
 config *config_parse(const char *text, size_t length, const char *name, config_error *error);
 
-/* One rule named "default", which matches everything and is keyed by address. */
-config *config_from_limit(const char *limit, config_error *error);
+/* Reads the rules' files of keys, which a policy needs. */
+bool config_read_keys(config *settings, config_error *error);
 
-/* Reading leaves the store's URL unchecked. This checks it, and connects to nothing. */
-bool config_check_store(const config *settings, const char *name, config_error *error);
+/* One rule, which matches everything. All but `limit` may be NULL. */
+typedef struct config_line {
+  const char *limit;
+  const char *name;     /* by default "default", which is generic */
+  const char *key;      /* words for a key that is given, in place of the address */
+  const char *failures; /* such as "401,403" */
+} config_line;
 
-/* Refuses what needs to see a request end, which `serve` never does. */
-bool config_check_for_server(const config *settings, const char *name, config_error *error);
+config *config_from_line(const config_line *line, const char *name, config_error *error);
 
 /* NULL is allowed. */
 void config_free(config *settings);
 
+/* The field of that name, with each ${VARIABLE} in it replaced. False if one is not set. */
+bool config_find_text(config *settings, const char *name, config_text *found, config_error *error);
+
+/* Writes an error at a line of the file, where 0 is the whole. Gives false. */
+__attribute__((format(printf, 4, 5))) bool
+config_fail(const config *settings, size_t line, config_error *error, const char *format, ...);
+
 /* The rule of that name, or NULL. */
 const config_rule *config_find_rule(const config *settings, const char *name);
-
-/* The override for a key as the store knows it, or NULL. */
-const config_override *config_find_override(const config_rule *rule, const char *key);
-
-/* CONFIG_PROXY_UNSET if there is no proxy of that name. */
-config_proxy config_proxy_named(const char *name);
-
-/* As written in a key: "ip", or "header:" with the name to follow. */
-const char *config_source_name(config_source source);
-
-/* Whether its `match` leaves any request out. */
-bool config_has_match(const config_rule *rule);
 
 /* The rule's key as it is written, such as "ip" or "header:X-Api-Key,path". */
 #define CONFIG_KEY_KIND_SIZE 200
 void config_key_kind(const config_rule *rule, char kind[CONFIG_KEY_KIND_SIZE]);
 
-/* Starts the words with which a program that runs this file advertises its store. */
-#define CONFIG_USER_SIZE 4400
-void config_describe_user(const char *program, const char *path, char user[CONFIG_USER_SIZE]);
+/* As written in a key: "ip", or "header:" with the name to follow. */
+const char *config_source_name(config_source source);
 
 bool config_has_cap(const tidegate_rule *limit);
-
-bool config_token_is_valid(const char *token);
 
 #endif

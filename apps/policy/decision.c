@@ -1,4 +1,6 @@
-#include "decision.h"
+#include "policy.h"
+
+enum { SCREENS_ADDRESS, SCREENS_KEYS, CHARGES, DECIDED, RENEWS, REFUNDS, RELEASES };
 
 static void set_outcomes(policy_decision *self, policy_outcome outcome) {
   for (size_t i = 0; i < self->match->count; i++)
@@ -7,43 +9,132 @@ static void set_outcomes(policy_decision *self, policy_outcome outcome) {
 
 static void deny(policy_decision *self, const tidegate_result *result) {
   self->result = *result;
-  set_outcomes(self, POLICY_UNCHARGED);
-  self->stage = POLICY_DECIDED;
+  self->stage = DECIDED;
+}
+
+static void enter(policy_decision *self, int stage) {
+  self->stage = stage;
+  self->next = stage == SCREENS_KEYS ? self->match->count : 0;
 }
 
 void policy_begin(policy_decision *self, const policy_match *match, int64_t timeout) {
   self->match = match;
   self->result = (tidegate_result){.allowed = true};
-  self->permit.id = 0;
-  self->next = match->enforced;
-  self->stage =
-      match->address && tidegate_store_may_block(match->store) ? POLICY_SCREENS : POLICY_CHARGES;
-  self->call = (tidegate_call){
-      .size = sizeof self->call, .patience = TIDEGATE_QUEUE_WITHIN, .timeout = timeout};
-  set_outcomes(self, POLICY_ALLOWED);
+  self->holds_permits = false;
+  self->call = (tidegate_call){.size = sizeof self->call,
+                               .patience = TIDEGATE_QUEUE_WITHIN,
+                               .timeout = timeout,
+                               .no_strike = match->is_preflight,
+                               .no_permit = match->is_preflight};
+  set_outcomes(self, POLICY_UNCHARGED);
+  enter(self,
+        match->address && tidegate_store_may_block(match->store) ? SCREENS_ADDRESS : SCREENS_KEYS);
   if (match->is_denied)
     deny(self, &(tidegate_result){.blocked = true, .retry_after = TIDEGATE_NEVER});
 }
 
-bool policy_next(policy_decision *self, policy_step *step) {
-  const policy_match *match = self->match;
-  if (self->stage == POLICY_CHARGES && !match->enforced)
-    self->stage = POLICY_SHADOWS;
-  if (self->stage == POLICY_SHADOWS && self->next == match->count)
-    self->stage = POLICY_DECIDED;
-  if (self->stage == POLICY_SCREENS) {
-    self->query = (tidegate_query){
-        .size = sizeof self->query, .store = match->store, .address = match->address};
-    *step = (policy_step){.query = &self->query};
+void policy_renew(policy_decision *self) {
+  enter(self, self->holds_permits ? RENEWS : DECIDED);
+}
+
+static bool has_failed(const config_statuses *failures, const int *statuses, size_t count) {
+  for (size_t i = 0; i < count; i++)
+    if ((size_t)statuses[i] < 8 * sizeof *failures &&
+        failures->words[statuses[i] / 64] >> statuses[i] % 64 & 1)
+      return true;
+  return false;
+}
+
+void policy_end(policy_decision *self, const int *statuses, size_t count) {
+  self->refunds = 0;
+  for (size_t i = 0; count && i < self->match->count; i++) {
+    const config_statuses *failures = self->match->rules[i]->failures;
+    self->refunds |= (uint64_t)(failures && !has_failed(failures, statuses, count)) << i;
+  }
+  enter(self, self->refunds || self->holds_permits ? REFUNDS : DECIDED);
+}
+
+void policy_undo(policy_decision *self) {
+  self->refunds = UINT64_MAX;
+  enter(self, REFUNDS);
+}
+
+/* ---- Steps ---- */
+
+/* The enforced items make one call, and each shadow another. */
+static size_t first_of_call(const policy_decision *self) {
+  return self->next < self->match->enforced ? 0 : self->next;
+}
+
+static size_t size_of_call(const policy_decision *self) {
+  return self->next < self->match->enforced ? self->match->enforced : 1;
+}
+
+static bool has_step(const policy_decision *self) {
+  size_t at = self->next;
+  switch (self->stage) {
+  case REFUNDS:
+    return self->outcomes[at] == POLICY_ALLOWED && self->refunds >> at & 1;
+  case RENEWS:
+  case RELEASES:
+    return self->outcomes[at] == POLICY_ALLOWED && at == first_of_call(self) &&
+           self->permits[at].id;
+  default:
     return true;
   }
-  bool enforces = self->stage == POLICY_CHARGES;
-  self->call.items = match->items + (enforces ? 0 : self->next);
-  self->call.count = enforces ? match->enforced : 1;
-  self->call.figures = enforces ? self->figures : NULL;
-  self->call.permit = enforces ? &self->permit : NULL;
-  *step = (policy_step){.call = &self->call};
-  return self->stage != POLICY_DECIDED;
+}
+
+static void write_call(policy_decision *self) {
+  static const tidegate_operation operations[] = {[CHARGES] = TIDEGATE_ACQUIRE,
+                                                  [RENEWS] = TIDEGATE_RENEW,
+                                                  [REFUNDS] = TIDEGATE_ADJUST,
+                                                  [RELEASES] = TIDEGATE_RELEASE};
+  const policy_match *match = self->match;
+  tidegate_call *call = &self->call;
+  size_t first = first_of_call(self);
+  call->operation = operations[self->stage];
+  call->items = match->items + first;
+  call->labels = match->labels + first;
+  call->count = size_of_call(self);
+  call->figures = self->stage == CHARGES && first < match->enforced ? self->figures : NULL;
+  call->permit = &self->permits[first];
+  if (self->stage != REFUNDS)
+    return;
+  self->item = match->items[self->next];
+  self->item.cost = -self->item.cost;
+  call->items = &self->item;
+  call->count = 1;
+  call->charged_at = self->charged_at[first];
+}
+
+bool policy_next(policy_decision *self, policy_step *step) {
+  const policy_match *match = self->match;
+  for (;;) {
+    size_t end = self->stage == SCREENS_KEYS ? match->total : match->count;
+    if (self->stage == DECIDED)
+      return false;
+    if (self->stage == SCREENS_ADDRESS || (self->next < end && has_step(self)))
+      break;
+    if (self->next++ >= end)
+      enter(self, self->stage == SCREENS_KEYS ? CHARGES
+                  : self->stage == REFUNDS    ? RELEASES
+                                              : DECIDED);
+  }
+  if (self->stage >= CHARGES) {
+    write_call(self);
+    *step = (policy_step){.call = &self->call};
+    return true;
+  }
+  self->query = (tidegate_query){.size = sizeof self->query, .store = match->store};
+  if (self->stage == SCREENS_ADDRESS) {
+    self->query.address = match->address;
+  } else {
+    self->query.limiter = match->items[self->next].limiter;
+    self->query.key = match->items[self->next].key;
+    self->query.key_length = match->items[self->next].key_length;
+  }
+  *step = (policy_step){.query = &self->query};
+  return true;
 }
 
 static void blame(policy_decision *self) {
@@ -55,28 +146,38 @@ static void blame(policy_decision *self) {
         self->outcomes[i] = POLICY_DENIED;
 }
 
-tidegate_status policy_report(policy_decision *self, tidegate_status status,
-                              const tidegate_result *result) {
-  if (self->stage == POLICY_SHADOWS) {
-    /* A shadow rule never stops a request, not even by failing. */
-    self->outcomes[self->next++] = status            ? POLICY_UNCHARGED
-                                   : result->allowed ? POLICY_ALLOWED
-                                                     : POLICY_SHADOW_DENIED;
-    self->result.degraded |= !status && self->match->enforced == 0 && result->degraded;
-  } else if (self->stage == POLICY_SCREENS) {
-    /* A peer that is only a name has no address to be blocked. */
-    self->stage = POLICY_CHARGES;
-    if (!status && result->blocked)
-      deny(self, result);
-  } else if (status) {
-    self->stage = POLICY_DECIDED;
-    return status;
-  } else if (result->allowed) {
+static void take_charge(policy_decision *self, const tidegate_result *result) {
+  size_t first = self->next, end = first + size_of_call(self);
+  bool is_shadow = first >= self->match->enforced;
+  self->charged_at[first] = result->charged_at;
+  self->holds_permits |= result->allowed && self->permits[first].id;
+  if (is_shadow)
+    self->result.degraded |= self->match->enforced == 0 && result->degraded;
+  else
     self->result = *result;
-    self->stage = POLICY_SHADOWS;
-  } else {
+  for (; self->next < end && (result->allowed || is_shadow); self->next++)
+    self->outcomes[self->next] = result->allowed ? POLICY_ALLOWED : POLICY_SHADOW_DENIED;
+  if (!result->allowed && !is_shadow) {
     deny(self, result);
     blame(self);
+  }
+}
+
+/* Only the enforced rules' charge can fail a request. A peer that is only a name has no address to
+ * screen, and a shadow rule stops nothing. */
+tidegate_status policy_report(policy_decision *self, tidegate_status status,
+                              const tidegate_result *result) {
+  if (self->stage < CHARGES && status == TIDEGATE_OK && result->blocked) {
+    deny(self, result);
+  } else if (self->stage == SCREENS_ADDRESS) {
+    enter(self, SCREENS_KEYS);
+  } else if (self->stage == CHARGES && status == TIDEGATE_OK) {
+    take_charge(self, result);
+  } else if (self->stage == CHARGES && self->next < self->match->enforced) {
+    deny(self, &(tidegate_result){0});
+    return status;
+  } else {
+    self->next++;
   }
   return TIDEGATE_OK;
 }

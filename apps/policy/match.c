@@ -8,10 +8,10 @@ static int fold(char letter) {
   return letter == '_' ? '-' : tolower((unsigned char)letter);
 }
 
-bool match_header_name(const char *a, const char *b) {
-  for (; *a && fold(*a) == fold(*b); a++, b++) {
+bool policy_header_is(const char *name, const char *other) {
+  for (; *name && fold(*name) == fold(*other); name++, other++) {
   }
-  return !*a && !*b;
+  return !*name && !*other;
 }
 
 /* Most frameworks answer HEAD by running the handler for GET. */
@@ -67,6 +67,16 @@ static bool pattern_matches(const char *pattern, const void *path) {
   return path_matches(pattern, path);
 }
 
+/* A request gets out of a rule only if it is beyond doubt what it asks for. */
+static bool is_surely_host(const char *pattern, const void *host) {
+  return !strchr(host, ',') && host_matches(pattern, host);
+}
+
+static bool is_surely_path(const char *pattern, const void *path) {
+  const path_forms *forms = path;
+  return !forms->unresolved && !forms->has_odd_separator && path_matches(pattern, path);
+}
+
 static bool any(const config_list *list, bool (*matches)(const char *, const void *),
                 const void *value) {
   for (size_t i = 0; value && i < list->count; i++)
@@ -78,19 +88,35 @@ static bool any(const config_list *list, bool (*matches)(const char *, const voi
 static bool has_header(const policy_request *request, const config_header *wanted) {
   for (size_t i = 0; i < request->header_count; i++) {
     const policy_header *header = &request->headers[i];
-    if (match_header_name(header->name, wanted->name) &&
+    if (policy_header_is(header->name, wanted->name) &&
         (!wanted->value || value_matches(wanted->value, header->value, is_text)))
       return true;
   }
   return false;
 }
 
-bool match_rule(const config_rule *rule, const policy_request *request, const path_forms *path) {
-  if (rule->never_matches || !any(&rule->methods, method_matches, request->method) ||
-      !any(&rule->paths, pattern_matches, path) || !any(&rule->hosts, host_matches, request->host))
+static bool holds(const config_condition *condition, const policy_request *request,
+                  const path_forms *path, bool surely) {
+  if (!any(&condition->methods, method_matches, request->method) ||
+      !any(&condition->paths, surely ? is_surely_path : pattern_matches, path) ||
+      !any(&condition->hosts, surely ? is_surely_host : host_matches, request->host))
     return false;
-  for (size_t i = 0; i < rule->header_count; i++)
-    if (!has_header(request, &rule->headers[i]))
+  for (size_t i = 0; i < condition->header_count; i++)
+    if (!has_header(request, &condition->headers[i]))
       return false;
   return true;
+}
+
+bool match_rule(const config_rule *rule, const policy_request *request, const path_forms *path) {
+  if (rule->never_matches || !holds(&rule->match, request, path, false))
+    return false;
+  for (size_t i = 0; i < rule->unless_count; i++)
+    if (holds(&rule->unless[i], request, path, true))
+      return false;
+  return true;
+}
+
+bool match_is_empty(const config_condition *condition) {
+  return !condition->methods.count && !condition->hosts.count && !condition->paths.count &&
+         !condition->header_count;
 }

@@ -16,7 +16,6 @@ span span_trim(const char *start, const char *end);
 /* `path` is NULL if the request's is not known. */
 bool match_rule(const config_rule *rule, const policy_request *request, const path_forms *path);
 
-/* Ignores case, and takes "_" for "-" as applications behind CGI and WSGI do. */
-bool match_header_name(const char *a, const char *b);
+bool match_is_empty(const config_condition *condition);
 
 #endif

@@ -7,8 +7,7 @@ static int hex_value(char digit) {
   return isdigit((unsigned char)digit) ? digit - '0' : (digit | 0x20) - 'a' + 10;
 }
 
-/* Takes one byte, or one escape. "%00" stays as written, because it would end the string. */
-static char take_byte(const char **cursor) {
+char path_take_byte(const char **cursor) {
   const char *at = (*cursor)++;
   if (at[0] != '%' || !isxdigit((unsigned char)at[1]) || !isxdigit((unsigned char)at[2]))
     return at[0];
@@ -33,17 +32,17 @@ static bool ends_with_segment(const char *start, const char *end, const char *se
 }
 
 /* Writes every segment, ".." included. Returns whether servers would read the path differently. */
-static bool split(const char *cursor, char *start) {
-  bool disputed = false, has_parameter = false, has_odd_separator = false;
+static bool split(const char *cursor, char *start, bool *has_odd_separator) {
+  bool disputed = false, has_parameter = false;
   char *out = start;
   while (*cursor && *cursor != '?') {
     char *segment = out;
     *out++ = '/';
     bool in_parameter = false;
     while (*cursor && *cursor != '?') {
-      char written = *cursor, byte = take_byte(&cursor);
+      char written = *cursor, byte = path_take_byte(&cursor);
       if (byte == '/' || byte == '\\' || written == '#') {
-        has_odd_separator |= written != '/';
+        *has_odd_separator |= written != '/';
         disputed |= written == '#';
         break;
       }
@@ -57,7 +56,7 @@ static bool split(const char *cursor, char *start) {
     disputed |= ends_with_segment(segment, out, "/..");
   }
   *out = '\0';
-  return disputed || (has_parameter && has_odd_separator);
+  return disputed || (has_parameter && *has_odd_separator);
 }
 
 static size_t segment_length(const char *segment) {
@@ -81,34 +80,33 @@ static void resolve(const char *path, char *start) {
 }
 
 path_forms path_read(const char *target, char *space) {
-  if (!split(skip_authority(target), space))
-    return (path_forms){.resolved = space};
+  path_forms forms = {.resolved = space};
+  if (!split(skip_authority(target), space, &forms.has_odd_separator))
+    return forms;
   char *resolved = space + strlen(space) + 1;
   resolve(space, resolved);
-  return (path_forms){.resolved = resolved, .unresolved = space};
+  return (path_forms){resolved, space, forms.has_odd_separator};
 }
 
-/* However a server reads a disputed path, it only drops segments. So the rule applies if dropping
- * some could leave the pattern. */
-static bool could_reach(const char *pattern, const char *path) {
+/* However a server reads a disputed path, it only drops segments. So with `may_drop`, the rule
+ * applies if dropping some could leave the pattern. */
+static bool reaches(const char *pattern, const char *path, bool may_drop) {
   while (*pattern && strcmp(pattern, "/*") != 0) {
     if (!*path)
       return false;
-    size_t length = segment_length(path);
-    if (length == segment_length(pattern) && memcmp(path, pattern, length) == 0)
-      pattern += length;
+    size_t length = segment_length(path), wanted = segment_length(pattern);
+    if (ends_with_segment(pattern, pattern + wanted, "/*") ||
+        (length == wanted && memcmp(path, pattern, length) == 0))
+      pattern += wanted;
+    else if (!may_drop)
+      return false;
     path += length;
   }
-  return true;
+  return may_drop || *pattern || !*path;
 }
 
 bool path_matches(const char *pattern, const path_forms *path) {
   if (path->unresolved)
-    return could_reach(pattern, path->unresolved);
-  size_t length = strlen(pattern);
-  if (!ends_with_segment(pattern, pattern + length, "/*"))
-    return strcmp(pattern, path->resolved) == 0;
-  length -= 2;
-  return strncmp(pattern, path->resolved, length) == 0 &&
-         (path->resolved[length] == '\0' || path->resolved[length] == '/');
+    return reaches(pattern, path->unresolved, true);
+  return reaches(pattern, path->resolved, path->has_odd_separator && strstr(pattern, "/*/"));
 }

@@ -11,6 +11,7 @@ typedef struct path_forms {
   const char *resolved; /* with each ".." applied */
   /* NULL, unless servers disagree on where this path leads. Then: with no segment dropped. */
   const char *unresolved;
+  bool has_odd_separator; /* such as %2F, which some servers take as part of a segment */
 } path_forms;
 
 /* The bytes that path_read needs for a target of that length. */
@@ -19,7 +20,10 @@ typedef struct path_forms {
 /* The forms point into `space`. */
 path_forms path_read(const char *target, char *space);
 
-/* `pattern` is a resolved form, to which a slash and a star may be added for everything below. */
+/* Takes one byte, or one escape. "%00" stays as written, because it would end the string. */
+char path_take_byte(const char **cursor);
+
+/* `pattern` is a resolved form. A star stands for a segment, or at the end for everything below. */
 bool path_matches(const char *pattern, const path_forms *path);
 
 #endif

@@ -1,5 +1,6 @@
 #include "reader.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,17 +15,61 @@ struct config_block {
   max_align_t bytes[];
 };
 
+__attribute__((format(printf, 4, 0))) static void
+fail(const char *name, size_t line, config_error *error, const char *format, va_list arguments) {
+  if (!error)
+    return;
+  char *message = error->message;
+  int used = line ? sprintf(message, "%.400s:%zu: ", name, line)
+                  : sprintf(message, *name ? "%.400s: " : "%s", name);
+  vsnprintf(message + used, sizeof error->message - (size_t)used, format, arguments);
+}
+
 bool reader_fail(reader *in, size_t line, const char *format, ...) {
-  if (!in->error)
-    return false;
-  char *message = in->error->message;
-  int used = line ? sprintf(message, "%.400s:%zu: ", in->name, line)
-                  : sprintf(message, "%.400s: ", in->name);
   va_list arguments;
   va_start(arguments, format);
-  vsnprintf(message + used, sizeof in->error->message - (size_t)used, format, arguments);
+  fail(in->name, line, in->error, format, arguments);
   va_end(arguments);
   return false;
+}
+
+bool config_fail(const config *settings, size_t line, config_error *error, const char *format,
+                 ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  fail(settings->name, line, error, format, arguments);
+  va_end(arguments);
+  return false;
+}
+
+char *reader_read_file(const char *path, size_t most, size_t *length) {
+  char *text = NULL, piece[1 << 16];
+  FILE *file = fopen(path, "rb"), *copy = file ? open_memstream(&text, length) : NULL;
+  bool is_read = copy;
+  for (size_t size, total = 0;
+       is_read && total <= most && (size = fread(piece, 1, sizeof piece, file)); total += size)
+    is_read = fwrite(piece, 1, size, copy) == size;
+  is_read = is_read && !ferror(file);
+  int failure = errno;
+  is_read = copy && fclose(copy) == 0 && is_read;
+  if (file)
+    fclose(file);
+  if (!is_read)
+    free(text);
+  errno = failure;
+  return is_read ? text : NULL;
+}
+
+bool reader_check_count(reader *in, const yaml_node_t *node, const char *what, size_t count,
+                        size_t most) {
+  if (count == 0)
+    return reader_fail(in, reader_line(node), "%s has no value", what);
+  return count <= most ||
+         reader_fail(in, reader_line(node), "%s has more than %zu entries", what, most);
+}
+
+bool reader_made_of(const char *text, const char *characters) {
+  return *text && !text[strspn(text, characters)];
 }
 
 size_t reader_line(const yaml_node_t *node) {
@@ -213,7 +258,7 @@ const yaml_node_t *reader_value(reader *in, const yaml_node_t *mapping, size_t i
 
 bool reader_fields(reader *in, const yaml_node_t *mapping, const char *what,
                    const char *const *names, const yaml_node_t **values) {
-  char known[160] = "";
+  char known[256] = "";
   for (size_t i = 0, used = 0; names[i]; i++)
     used += (size_t)snprintf(known + used, sizeof known - used, "%s%s", i ? ", " : "", names[i]);
   if (mapping->type != YAML_MAPPING_NODE)

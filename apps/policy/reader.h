@@ -3,9 +3,13 @@
 #ifndef TIDEGATE_POLICY_READER_H
 #define TIDEGATE_POLICY_READER_H
 
-#include "config.h"
+#include "match.h"
 
 #include <yaml.h>
+
+#define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+#define WORD LETTERS "0123456789_-"
+#define HTTP_TOKEN WORD "!#$%&'*+.^`|~"
 
 typedef struct reader {
   const char *name, *text;
@@ -15,6 +19,9 @@ typedef struct reader {
   size_t allocated, overrides;
   yaml_document_t document;
 } reader;
+
+/* It stops somewhere past `most` bytes, and adds a NUL. NULL with errno set. */
+char *reader_read_file(const char *path, size_t most, size_t *length);
 
 /* On success, release the document with yaml_document_delete. */
 bool reader_load(reader *in);
@@ -39,6 +46,12 @@ char *reader_text(reader *in, const yaml_node_t *node, const char *what);
 size_t reader_count(const yaml_node_t *list);
 const yaml_node_t *reader_item(reader *in, const yaml_node_t *list, size_t index);
 bool reader_texts(reader *in, const yaml_node_t *list, const char *what, config_list *texts);
+
+/* That there are from one to `most`. */
+bool reader_check_count(reader *in, const yaml_node_t *node, const char *what, size_t count,
+                        size_t most);
+
+bool reader_made_of(const char *text, const char *characters);
 
 size_t reader_pair_count(const yaml_node_t *mapping);
 const yaml_node_t *reader_key(reader *in, const yaml_node_t *mapping, size_t index);

@@ -10,4 +10,9 @@ bool rules_read(reader *in, const yaml_node_t *list);
 /* `show_keys`, of the file or of a rule. Leaves `showing` alone if there is none. */
 bool rules_read_showing(reader *in, const yaml_node_t *node, tidegate_showing *showing);
 
+bool rules_check_name(reader *in, size_t line, const char *name);
+
+/* Statuses or their classes, such as "401, 5xx". */
+bool rules_add_failures(reader *in, size_t line, const char *text, config_rule *rule);
+
 #endif

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "policy/match.h"
 #include "replay/format.h"
 
 void replay_gaps_observe(replay_gaps *gaps, const replay_entry *entry) {
@@ -19,25 +18,25 @@ void replay_gaps_observe(replay_gaps *gaps, const replay_entry *entry) {
 
 static bool has_header(const replay_gaps *gaps, const char *name) {
   for (uint32_t i = 0; i < gaps->header_names.count; i++)
-    if (match_header_name(replay_set_get(&gaps->header_names, i).data, name))
+    if (policy_header_is(replay_set_get(&gaps->header_names, i).data, name))
       return true;
   return false;
 }
 
 /* Something that the rule matches on and no request has, or NULL. */
 static const char *missing_condition(const replay_gaps *gaps, const config_rule *rule) {
-  for (size_t i = 0; i < rule->header_count; i++)
-    if (!has_header(gaps, rule->headers[i].name))
-      return rule->headers[i].name;
-  return rule->hosts.count && !gaps->host       ? "the host"
-         : rule->paths.count && !gaps->path     ? "the path"
-         : rule->methods.count && !gaps->method ? "the method"
-                                                : NULL;
+  for (size_t i = 0; i < rule->match.header_count; i++)
+    if (!has_header(gaps, rule->match.headers[i].name))
+      return rule->match.headers[i].name;
+  return rule->match.hosts.count && !gaps->host       ? "the host"
+         : rule->match.paths.count && !gaps->path     ? "the path"
+         : rule->match.methods.count && !gaps->method ? "the method"
+                                                      : NULL;
 }
 
 static const char *missing_key_part(const replay_gaps *gaps, const config_rule *rule) {
   for (const config_key_part *part = rule->parts; part < rule->parts + rule->part_count; part++) {
-    if (part->source == CONFIG_KEY_PATH && !gaps->path)
+    if ((part->source == CONFIG_KEY_PATH || part->source == CONFIG_KEY_QUERY) && !gaps->path)
       return "the path";
     if (part->source == CONFIG_KEY_HEADER && !has_header(gaps, part->name))
       return part->name;

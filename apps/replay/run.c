@@ -5,7 +5,7 @@
 
 #include "common/message.h"
 #include "common/store.h"
-#include "policy/decision.h"
+#include "policy/policy.h"
 #include "replay/holders.h"
 #include "replay/progress.h"
 #include "replay/show/decisions.h"
@@ -184,12 +184,12 @@ static bool decide_charges(run *pass, replay_request request, const replay_charg
                            size_t count, ruling *ruled) {
   const replay_traffic *traffic = pass->report->traffic;
   policy_match match;
-  match.count = match.enforced = count;
-  match.address = NULL;
-  match.is_denied = false;
+  memset(&match, 0, offsetof(policy_match, items));
+  match.total = match.count = match.enforced = count;
   for (size_t i = 0; i < count; i++) {
     size_t scope = traffic->limiters[charges[i].limiter].scope;
     replay_bytes key = replay_set_get(&traffic->scopes[scope].keys, charges[i].key);
+    match.labels[i] = NULL;
     match.items[i] = (tidegate_item){pass->limiters[charges[i].limiter], key.data, key.length,
                                      replay_traffic_terms(traffic, request.terms).cost};
   }
@@ -197,7 +197,7 @@ static bool decide_charges(run *pass, replay_request request, const replay_charg
   policy_begin(decision, &match, traffic->settings->timeout);
   if (policy_run(decision, &pass->error) != TIDEGATE_OK || !is_real(pass, &decision->result))
     return false;
-  hold(pass, request, match.items, count, &decision->permit, decision->result.delay);
+  hold(pass, request, match.items, count, decision->permits, decision->result.delay);
 
   ruled->denier_count = 0;
   for (size_t i = 0; i < count; i++) {

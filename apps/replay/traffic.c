@@ -57,7 +57,7 @@ bool replay_traffic_for_policy(replay_traffic *traffic, const config *settings) 
   if (!store)
     return false;
   tidegate_error error;
-  traffic->rules = policy_open(settings, store, &error);
+  traffic->rules = policy_open(settings, store, false, &error);
   tidegate_store_close(store);
   if (!traffic->rules)
     app_say("%s", error.message);
@@ -101,19 +101,13 @@ static uint32_t add_limiter(replay_traffic *traffic, const tidegate_item *item, 
     return id;
   traffic->limiters = replay_reserve(traffic->limiters, &traffic->limiter_room, (size_t)id + 1,
                                      sizeof *traffic->limiters);
-  const config_rule *rule = traffic->scopes[scope].source;
-  traffic->limiters[id] = (replay_limiter){scope, rule->limit};
-  char *key = replay_need(strndup(item->key, item->key_length));
-  const config_override *found = config_find_override(rule, key);
-  if (found)
-    tidegate_rule_parse(found->limit, TIDEGATE_TOKEN_BUCKET, &traffic->limiters[id].rule, NULL);
-  free(key);
+  traffic->limiters[id] = (replay_limiter){scope, *tidegate_limiter_rule(item->limiter)};
   return id;
 }
 
 static replay_charge add_charge(replay_traffic *traffic, size_t item, uint32_t client) {
   const tidegate_item *found = &traffic->match.items[item];
-  size_t index = 1 + traffic->match.rules[item];
+  size_t index = 1 + (size_t)(traffic->match.rules[item] - traffic->settings->rules);
   replay_scope *scope = &traffic->scopes[index];
   uint32_t known = scope->keys.count;
   replay_charge charge = {add_limiter(traffic, found, index),
@@ -155,7 +149,7 @@ static bool add_to_policy(replay_traffic *traffic, const replay_entry *entry, re
 
   replay_requests_add(&whole->requests, (replay_request){entry->time, key, terms});
   for (size_t i = 0; i < match->count; i++)
-    replay_requests_add(&traffic->scopes[1 + match->rules[i]].requests,
+    replay_requests_add(&traffic->scopes[1 + (match->rules[i] - traffic->settings->rules)].requests,
                         (replay_request){entry->time, asked.charges[i].key, terms});
   return true;
 }

@@ -106,8 +106,8 @@ static bool read_permit(request *self, const json_t *value) {
   self->permit = is_hex ? strtoull(text, NULL, 16) : 0;
   if (!self->permit)
     return BAD_REQUEST("permit must be the one that acquire gave");
-  return self->rules->settings->rules[self->match.rules[0]].has_cap ||
-         self->call.operation == TIDEGATE_RELEASE || BAD_REQUEST("the rule has no cap");
+  return self->match.rules[0]->has_cap || self->call.operation == TIDEGATE_RELEASE ||
+         BAD_REQUEST("the rule has no cap");
 }
 
 static bool read_call(request *self, const operation *wanted, json_t *body) {
@@ -115,6 +115,7 @@ static bool read_call(request *self, const operation *wanted, json_t *body) {
   *call = (tidegate_call){.size = sizeof *call,
                           .operation = wanted->code,
                           .items = self->match.items,
+                          .labels = self->match.labels,
                           .count = 1,
                           .charged_at = TIDEGATE_JUST_NOW};
   const json_t *charged_at = field(body, "charged_at");
@@ -195,8 +196,7 @@ static void answer_api(request *self) {
   tidegate_result *result = &self->decision.result;
   policy_outcome *outcome = &self->decision.outcomes[0];
   *outcome = result->allowed ? POLICY_ALLOWED : POLICY_DENIED;
-  if (self->rules->settings->rules[self->match.rules[0]].shadow &&
-      !(result->blocked && self->match.address)) {
+  if (self->match.rules[0]->shadow && !(result->blocked && self->match.address)) {
     *outcome = result->allowed ? POLICY_ALLOWED : POLICY_SHADOW_DENIED;
     result->allowed = true;
     result->retry_after = result->delay = 0;

@@ -23,30 +23,58 @@ static bool refuse_without(request *self, const char *header) {
   return request_fail(self);
 }
 
-static bool read_forwarded(request *self, const request_head *head, policy_request *original) {
-  const char *method = request_header(head, "X-Forwarded-Method");
-  const char *host = request_header(head, "X-Forwarded-Host");
-  const char *target = request_header(head, "X-Forwarded-Uri");
-  if (!target && self->rules->settings->reads_paths)
-    return refuse_without(self, "X-Forwarded-Uri");
-  if (!method && self->rules->settings->reads_methods)
-    return refuse_without(self, "X-Forwarded-Method");
-  original->method = method;
-  original->target = target;
-  if (host)
-    original->host = host;
+static bool read_forwarded(request *self, const request_head *head, policy_request *original,
+                           bool is_url) {
+  const char *method_header = is_url ? "X-Original-Method" : "X-Forwarded-Method";
+  const char *target_header = is_url ? "X-Original-URL" : "X-Forwarded-Uri";
+  const char *host = is_url ? NULL : request_header(head, "X-Forwarded-Host");
+  original->method = request_header(head, method_header);
+  original->target = request_header(head, target_header);
+  if (!original->target && self->rules->settings->reads_paths)
+    return refuse_without(self, target_header);
+  if (!original->method && self->rules->settings->reads_methods)
+    return refuse_without(self, method_header);
+  original->host = host ? host : original->host;
   return true;
 }
 
-/* Envoy appends the path and keeps the method and host. It also passes on whatever X-Forwarded-Uri
- * its client wrote, so the two styles must never be mixed. */
-static bool uses_forwarded(config_proxy proxy, const char *appended) {
-  return proxy == CONFIG_PROXY_UNSET ? !*appended : proxy != CONFIG_PROXY_ENVOY;
+/* The host is as its client wrote it, and may hold anything but a slash. */
+static void split_url(policy_request *original, char *host) {
+  const char *start = original->target ? strstr(original->target, "://") : NULL;
+  if (!start)
+    return;
+  size_t length = strcspn(start += strlen("://"), "/");
+  host[length] = '\0';
+  original->host = memcpy(host, start, length);
+  original->target = start + length;
+}
+
+/* Envoy passes on whatever X-Forwarded-Uri its client wrote, so styles must never be mixed. */
+static int style_of(const server_proxy *proxy, const char *appended) {
+  return proxy ? (int)proxy->style : *appended == '/' ? PROXY_APPENDS : PROXY_FORWARDS;
+}
+
+static int64_t shorter(int64_t timeout, int64_t bound) {
+  return bound && bound < timeout ? bound : timeout;
+}
+
+/* A request that the proxy would give up on is denied instead, and not charged. */
+static int64_t longest_hold(const request *self, const request_head *head) {
+  const server *owner = self->server;
+  /* A held request takes up a connection, and some must remain for those that need not wait. */
+  if (owner->deciding > owner->connections.limit / 4 * 3)
+    return 0;
+  const server_proxy *proxy = self->rules->server.proxy;
+  const char *stated = request_header(head, "Tidegate-Longest-Hold");
+  int64_t bound = proxy ? proxy->longest_hold : 0;
+  if (stated)
+    tidegate_duration_parse(stated, &bound, NULL);
+  return shorter(self->rules->settings->timeout, bound);
 }
 
 static void pass_unlimited(request *self) {
   metrics *counts = &self->server->metrics;
-  ++*(self->match.exempt ? &counts->exempt : &counts->unmatched);
+  ++*(self->match.exempt || self->match.total ? &counts->exempt : &counts->unmatched);
   request_reply(self, MHD_HTTP_OK, NULL, "");
 }
 
@@ -67,20 +95,20 @@ static bool read_check(request *self, const request_head *head) {
   policy_request original = {.client = &self->client,
                              .method = head->method,
                              .host = request_header(head, "Host"),
-                             .target = head->path + strlen(CHECK_PREFIX),
+                             .target =
+                                 (self->target ? self->target : head->path) + strlen(CHECK_PREFIX),
                              .headers = head->headers,
                              .header_count = head->header_count};
-  if (trusted && uses_forwarded(settings->proxy, original.target) &&
-      !read_forwarded(self, head, &original))
+  int style = trusted ? style_of(self->rules->server.proxy, original.target) : PROXY_APPENDS;
+  if (style != PROXY_APPENDS && !read_forwarded(self, head, &original, style == PROXY_GIVES_URL))
     return false;
+  if (style == PROXY_GIVES_URL)
+    split_url(&original, joined);
   if (policy_match_request(self->rules->policy, &original, &self->match, &self->error) !=
       TIDEGATE_OK)
     return request_fail(self);
 
-  /* A held request takes up a connection, and some must remain for those that need not wait. */
-  const server *owner = self->server;
-  bool may_hold = owner->deciding <= owner->connections.limit / 4 * 3;
-  policy_begin(&self->decision, &self->match, may_hold ? settings->timeout : 0);
+  policy_begin(&self->decision, &self->match, longest_hold(self, head));
   if (self->match.is_denied || policy_next(&self->decision, &(policy_step){0}))
     return true;
   pass_unlimited(self);
@@ -91,26 +119,6 @@ static void decide(request *self) {
   self->status = policy_run(&self->decision, &self->error);
 }
 
-static int64_t after(int64_t duration, int64_t passed) {
-  return duration > passed ? duration - passed : 0;
-}
-
-/* The answer will be sent after the hold, and should describe that moment. */
-static void skip_delay(policy_decision *decision) {
-  tidegate_result *result = &decision->result;
-  for (size_t i = 0; i < TIDEGATE_MAX_CALL_LIMITS; i++) {
-    tidegate_figures *figures = &decision->figures[i];
-    figures->reset_after = after(figures->reset_after, result->delay);
-    figures->next_after = after(figures->next_after, result->delay);
-    figures->remaining += !figures->remaining && !figures->next_after;
-  }
-  result->next_after = after(result->next_after, result->delay);
-  result->remaining += !result->remaining && !result->next_after;
-  result->reset_after = after(result->reset_after, result->delay);
-  result->now += result->delay;
-  result->delay = 0;
-}
-
 static void answer_check(request *self) {
   policy_decision *decision = &self->decision;
   if (decision->result.allowed && self->match.count == 0) {
@@ -118,19 +126,14 @@ static void answer_check(request *self) {
     return;
   }
   request_record(self);
-  if (decision->result.allowed && self->match.enforced == 0) {
+  self->hold = decision->result.delay;
+  tidegate_answer answer;
+  if (!policy_answer(decision, &answer)) {
     request_reply(self, MHD_HTTP_OK, NULL, "");
     return;
   }
-  if (decision->result.allowed && decision->result.delay > 0) {
-    self->hold = decision->result.delay;
-    skip_delay(decision);
-  }
-  tidegate_answer answer;
-  if (tidegate_answer_format(self->match.items, self->match.enforced, &decision->result,
-                             decision->figures, &answer) != TIDEGATE_OK)
-    return;
-  if (decision->result.allowed || self->rules->settings->proxy != CONFIG_PROXY_NGINX) {
+  const server_proxy *proxy = self->rules->server.proxy;
+  if (decision->result.allowed || !proxy || !proxy->denies_by_403) {
     request_reply(self, (unsigned)answer.status, NULL, answer.body);
   } else {
     /* nginx turns a 429 into 500, and cannot read a body. Its recipe rebuilds both from this. */

@@ -2,7 +2,9 @@
 
 #include <stdlib.h>
 
-generation *generation_open(config *settings, tidegate_store *store, tidegate_error *error) {
+generation *generation_open(const server_settings *server, tidegate_store *store,
+                            tidegate_error *error) {
+  config *settings = server->policy;
   generation *rules = calloc(1, sizeof *rules + settings->rule_count * sizeof(rule_counts));
   if (!rules) {
     *error = (tidegate_error){TIDEGATE_ERR_MEMORY, "out of memory"};
@@ -10,8 +12,9 @@ generation *generation_open(config *settings, tidegate_store *store, tidegate_er
     return NULL;
   }
   rules->users = 1;
+  rules->server = *server;
   rules->settings = settings;
-  rules->policy = policy_open(settings, store, error);
+  rules->policy = policy_open(settings, store, false, error);
   if (rules->policy)
     return rules;
   config_free(settings);
@@ -32,16 +35,16 @@ void generation_release(generation *rules) {
   free(rules);
 }
 
-rule_counts *generation_counts(generation *current, const generation *origin, size_t rule) {
-  if (current == origin)
-    return &current->counts[rule];
-  const config_rule *same = config_find_rule(current->settings, origin->settings->rules[rule].name);
+rule_counts *generation_counts(generation *current, const generation *origin,
+                               const config_rule *rule) {
+  const config_rule *same =
+      current == origin ? rule : config_find_rule(current->settings, rule->name);
   return same ? &current->counts[same - current->settings->rules] : NULL;
 }
 
 generation *generation_replace(generation *old, generation *next) {
   for (size_t i = 0; i < old->settings->rule_count; i++) {
-    rule_counts *counts = generation_counts(next, old, i);
+    rule_counts *counts = generation_counts(next, old, &old->settings->rules[i]);
     if (counts)
       *counts = old->counts[i];
   }

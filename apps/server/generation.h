@@ -4,7 +4,7 @@
 
 #include <stdatomic.h>
 
-#include "policy/decision.h"
+#include "settings.h"
 
 typedef struct rule_counts {
   uint64_t decisions[POLICY_OUTCOMES][2]; /* the second index is whether it was degraded */
@@ -12,13 +12,15 @@ typedef struct rule_counts {
 
 typedef struct generation {
   atomic_size_t users;
-  config *settings;
+  server_settings server;
+  config *settings; /* its policy */
   policy *policy;
   rule_counts counts[];
 } generation;
 
-/* Takes over `settings`, even on failure, which gives NULL. */
-generation *generation_open(config *settings, tidegate_store *store, tidegate_error *error);
+/* Takes over the settings, even on failure, which gives NULL. */
+generation *generation_open(const server_settings *server, tidegate_store *store,
+                            tidegate_error *error);
 
 generation *generation_retain(generation *rules);
 
@@ -29,6 +31,7 @@ void generation_release(generation *rules);
 generation *generation_replace(generation *old, generation *next);
 
 /* Where `current` counts a rule of `origin`. NULL if a reload has removed the rule. */
-rule_counts *generation_counts(generation *current, const generation *origin, size_t rule);
+rule_counts *generation_counts(generation *current, const generation *origin,
+                               const config_rule *rule);
 
 #endif

@@ -63,7 +63,7 @@ static bool is_json(const char *type) {
 bool guard_api(request *self, const request_head *head, bool privileged) {
   if (request_header(head, "Origin") || request_header(head, "Sec-Fetch-Site"))
     return request_refuse(self, MHD_HTTP_FORBIDDEN, "web pages may not call this server");
-  const char *token = self->rules->settings->token;
+  const char *token = self->rules->server.token;
   if (privileged || !self->server->listener.local) {
     if (!token)
       return request_refuse(self, MHD_HTTP_FORBIDDEN, "%s off until a token is configured",

@@ -1,22 +1,28 @@
 #include "holds.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/socket.h>
 #include <tidegate.h>
 #include <unistd.h>
 
+#define LOOK_INTERVAL (TIDEGATE_SECOND / 4)
+
 typedef struct hold {
-  int64_t until;
+  int64_t until; /* 0 once its client has left */
+  int socket;
   void *subject;
 } hold;
 
 struct holds {
-  void (*wake)(void *subject);
+  void (*wake)(void *subject, bool has_left);
   pthread_t thread;
   pthread_mutex_t lock;
-  int bell[2]; /* a pipe, since not every system can time a condition by a steady clock */
+  int wake_pipe[2]; /* a pipe, since not every system can time a condition by a steady clock */
+  int64_t next_look;
   size_t count;
   hold heap[]; /* the soonest first */
 };
@@ -35,52 +41,74 @@ static void *take_soonest(holds *self) {
   return subject;
 }
 
+static void put(holds *self, size_t at, hold one) {
+  for (; at > 0 && self->heap[(at - 1) / 2].until > one.until; at = (at - 1) / 2)
+    self->heap[at] = self->heap[(at - 1) / 2];
+  self->heap[at] = one;
+}
+
+/* libmicrohttpd does not watch a suspended connection. */
+static void look_for_departed(holds *self) {
+  for (size_t at = 0; at < self->count; at++) {
+    hold one = self->heap[at];
+    ssize_t waiting = recv(one.socket, &(char){0}, 1, MSG_PEEK);
+    if (waiting == 0 || (waiting < 0 && errno != EAGAIN && errno != EINTR))
+      put(self, at, (hold){0, one.socket, one.subject});
+  }
+}
+
 /* Returns the milliseconds until the next is due, or -1. */
 static int wake_due(holds *self) {
   pthread_mutex_lock(&self->lock);
   int64_t now = tidegate_steady_now();
-  while (self->count > 0 && self->heap[0].until <= now)
-    self->wake(take_soonest(self));
-  int wait = self->count > 0 ? (int)((self->heap[0].until - now + 999) / 1000) : -1;
+  if (now >= self->next_look) {
+    look_for_departed(self);
+    self->next_look = now + LOOK_INTERVAL;
+  }
+  while (self->count > 0 && self->heap[0].until <= now) {
+    bool has_left = !self->heap[0].until;
+    self->wake(take_soonest(self), has_left);
+  }
+  int64_t next =
+      self->count && self->heap[0].until < self->next_look ? self->heap[0].until : self->next_look;
+  int wait = self->count > 0 ? (int)((next - now + 999) / 1000) : -1;
   pthread_mutex_unlock(&self->lock);
   return wait;
 }
 
 static void *run(void *context) {
   holds *self = context;
-  struct pollfd bell = {.fd = self->bell[0], .events = POLLIN};
-  char rings[64];
-  while (poll(&bell, 1, wake_due(self)) <= 0 || read(bell.fd, rings, sizeof rings) != 0) {
+  struct pollfd wake_pipe = {.fd = self->wake_pipe[0], .events = POLLIN};
+  char bytes[64];
+  while (poll(&wake_pipe, 1, wake_due(self)) <= 0 || read(wake_pipe.fd, bytes, sizeof bytes) != 0) {
   }
   return NULL;
 }
 
-holds *holds_open(size_t capacity, void (*wake)(void *subject)) {
+holds *holds_open(size_t capacity, void (*wake)(void *subject, bool has_left)) {
   holds *self = malloc(sizeof *self + capacity * sizeof(hold));
   if (!self)
     return NULL;
   *self = (holds){.wake = wake, .lock = PTHREAD_MUTEX_INITIALIZER};
-  if (pipe(self->bell) == 0) {
-    fcntl(self->bell[1], F_SETFL, O_NONBLOCK);
+  if (pipe(self->wake_pipe) == 0) {
+    fcntl(self->wake_pipe[1], F_SETFL, O_NONBLOCK);
     if (pthread_create(&self->thread, NULL, run, self) == 0)
       return self;
-    close(self->bell[0]);
-    close(self->bell[1]);
+    close(self->wake_pipe[0]);
+    close(self->wake_pipe[1]);
   }
   free(self);
   return NULL;
 }
 
-void holds_add(holds *self, int64_t until, void *subject) {
+void holds_add(holds *self, int64_t until, int socket, void *subject) {
   pthread_mutex_lock(&self->lock);
-  size_t at = self->count++;
-  for (; at > 0 && self->heap[(at - 1) / 2].until > until; at = (at - 1) / 2)
-    self->heap[at] = self->heap[(at - 1) / 2];
-  self->heap[at] = (hold){until, subject};
+  put(self, self->count++, (hold){until, socket, subject});
+  bool is_soonest = self->heap[0].subject == subject;
   pthread_mutex_unlock(&self->lock);
-  if (at == 0) {
-    /* This fails only if the pipe is full, and then the bell is ringing already. */
-    ssize_t written = write(self->bell[1], "", 1);
+  if (is_soonest) {
+    /* This fails only if the pipe is full, and then the thread is about to wake. */
+    ssize_t written = write(self->wake_pipe[1], "", 1);
     (void)written;
   }
 }
@@ -88,8 +116,8 @@ void holds_add(holds *self, int64_t until, void *subject) {
 void holds_close(holds *self) {
   if (!self)
     return;
-  close(self->bell[1]);
+  close(self->wake_pipe[1]);
   pthread_join(self->thread, NULL);
-  close(self->bell[0]);
+  close(self->wake_pipe[0]);
   free(self);
 }

@@ -13,10 +13,15 @@
 
 /* libmicrohttpd keeps the headers, their index, a second copy of the cookies and the answer's
  * headers in this. It clears it all after each request, so more would cost speed. */
-#define CONNECTION_MEMORY (48 << 10)
+#define CONNECTION_MEMORY (96 << 10)
 
 static void resume(void *subject) {
   MHD_resume_connection(((request *)subject)->http);
+}
+
+static void end_hold(void *subject, bool has_left) {
+  ((request *)subject)->has_left = has_left;
+  resume(subject);
 }
 
 static void work_and_resume(void *subject) {
@@ -92,7 +97,7 @@ static enum MHD_Result finish_work(request *self) {
   self->stage = REQUEST_HELD;
   self->server->metrics.held++;
   MHD_suspend_connection(self->http);
-  holds_add(self->server->holds, tidegate_steady_now() + self->hold, self);
+  holds_add(self->server->holds, tidegate_steady_now() + self->hold, self->link.socket, self);
   return MHD_YES;
 }
 
@@ -164,7 +169,7 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *http, co
   case REQUEST_WORKING:
     return finish_work(self);
   case REQUEST_HELD:
-    return send_reply(self);
+    return self->has_left ? MHD_NO : send_reply(self);
   default:
     return MHD_NO;
   }
@@ -227,6 +232,7 @@ static void on_connection(void *context, struct MHD_Connection *http, void **slo
     end_request(self);
     connections_remove(&owner->connections, &self->link);
     policy_match_release(&self->match);
+    free(self->target);
     free(self);
   }
 }
@@ -234,6 +240,21 @@ static void on_connection(void *context, struct MHD_Connection *http, void **slo
 static enum MHD_Result on_accept(void *context, const struct sockaddr *address, socklen_t length) {
   (void)address, (void)length;
   return connections_make_room(&((server *)context)->connections) ? MHD_YES : MHD_NO;
+}
+
+/* libmicrohttpd would index each parameter in the connection's memory, and fall silent when that
+ * runs out. It has no setting for that, so the query is taken out of its buffer first. */
+static void *take_query(void *context, const char *target, struct MHD_Connection *http) {
+  (void)context;
+  request *self = MHD_get_connection_info(http, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+  char *query = target ? strchr(target, '?') : NULL;
+  if (self) {
+    free(self->target);
+    self->target = query && query[1] ? strdup(target) : NULL;
+  }
+  if (query && query[1])
+    query[1] = '\0';
+  return NULL;
 }
 
 static size_t keep_escapes(void *context, struct MHD_Connection *http, char *text) {
@@ -251,6 +272,7 @@ static struct MHD_Daemon *start_daemon(server *owner, unsigned most_connections)
       MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_MEMORY,
       MHD_OPTION_NOTIFY_CONNECTION, on_connection, owner,
       MHD_OPTION_NOTIFY_COMPLETED, on_completed, owner,
+      MHD_OPTION_URI_LOG_CALLBACK, take_query, owner,
       MHD_OPTION_UNESCAPE_CALLBACK, keep_escapes, owner,
       MHD_OPTION_END);
   /* clang-format on */
@@ -280,7 +302,7 @@ bool http_serve(server *owner, void (*wait)(void *context), void *context) {
   size_t most = owner->connections.limit + CONNECTIONS_SLACK;
   size_t threads = tidegate_store_is_remote(owner->store) ? REMOTE_WORKERS : 1;
   owner->workers = workers_open(threads, work_and_resume);
-  owner->holds = holds_open(most, resume);
+  owner->holds = holds_open(most, end_hold);
   owner->log = log_open();
   struct MHD_Daemon *daemon =
       owner->workers && owner->holds && owner->log ? start_daemon(owner, (unsigned)most) : NULL;

@@ -4,7 +4,7 @@
 
 #include <tidegate.h>
 
-#include "policy/listen.h"
+#include "listen.h"
 
 typedef struct listener {
   int socket;

@@ -86,8 +86,7 @@ void log_denial(server_log *self, const request *denied) {
   for (size_t i = 0; i < denied->match.count; i++) {
     policy_outcome outcome = denied->decision.outcomes[i];
     if (outcome == POLICY_DENIED || outcome == POLICY_SHADOW_DENIED)
-      json_array_append_new(
-          names, json_string(denied->rules->settings->rules[denied->match.rules[i]].name));
+      json_array_append_new(names, json_string(denied->match.rules[i]->name));
   }
   json_object_set_new(line, "rules", names);
   json_object_set_new(line, "client", json_string(denied->client.address));

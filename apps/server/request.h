@@ -49,6 +49,7 @@ struct request {
   request_stage stage;
   generation *rules;
   const endpoint *endpoint;
+  char *target; /* with its query, if it has one */
   char *body;
   size_t body_length;
   job job;
@@ -73,7 +74,8 @@ struct request {
   /* The reply. If there is no memory for one, the connection is closed instead. */
   struct MHD_Response *response;
   unsigned code;
-  int64_t hold; /* how long to wait before sending it */
+  int64_t hold;         /* how long to wait before sending it */
+  atomic_bool has_left; /* the client hung up meanwhile */
 };
 
 /* The last header of that name, or NULL. */

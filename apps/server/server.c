@@ -14,7 +14,6 @@
 #include "common/store.h"
 #include "http.h"
 
-#define DEFAULT_STORE ""
 #define TEND_INTERVAL 250000 /* microseconds */
 #define TENDS_PER_ANNOUNCEMENT 240
 
@@ -26,33 +25,6 @@ typedef struct process {
   app_state state;    /* if the store is the default one */
   server server;
 } process;
-
-static config *read_settings(const server_options *options, config_error *error) {
-  config *settings =
-      options->path ? config_read(options->path, error) : config_from_limit(options->limit, error);
-  if (!settings ||
-      !config_check_for_server(settings, options->path ? options->path : "--limit", error)) {
-    config_free(settings);
-    return NULL;
-  }
-  if (options->proxy != CONFIG_PROXY_UNSET)
-    settings->proxy = options->proxy;
-  if (options->listen || !settings->listen)
-    settings->listen = options->listen ? options->listen : LISTEN_DEFAULT;
-  if (options->store || !settings->store) {
-    settings->store = app_store_url(options->store, DEFAULT_STORE);
-    settings->store_line = 0;
-  }
-  const char *token = getenv("TIDEGATE_TOKEN");
-  if (settings->token || !token || !*token)
-    return settings;
-  settings->token = token;
-  if (config_token_is_valid(token))
-    return settings;
-  *error = (config_error){"TIDEGATE_TOKEN must be " CONFIG_TOKEN_FORM};
-  config_free(settings);
-  return NULL;
-}
 
 static void refuse_reload(process *self, const char *cause) {
   log_say("the old rules stay: %s", cause);
@@ -75,21 +47,24 @@ static void reload(process *self) {
     return;
   }
   config_error error;
-  config *settings = read_settings(self->options, &error);
-  bool store_changed = settings && strcmp(settings->store, self->store) != 0;
-  if (!settings || (store_changed && *settings->store &&
-                    !config_check_store(settings, self->options->path, &error))) {
-    config_free(settings);
+  server_settings settings;
+  if (!server_settings_read(self->options, &settings, &error)) {
     refuse_reload(self, error.message);
     return;
   }
-  if (strcmp(settings->listen, self->listen) != 0)
+  bool store_changed = strcmp(settings.store.text, self->store) != 0;
+  if (store_changed && !server_check_store(&settings, &error)) {
+    config_free(settings.policy);
+    refuse_reload(self, error.message);
+    return;
+  }
+  if (strcmp(settings.listen, self->listen) != 0)
     log_say("warning: a change to listen takes effect only at a restart");
   if (store_changed)
     log_say("warning: a change to store takes effect only at a restart");
-  size_t count = settings->rule_count;
+  size_t count = settings.policy->rule_count;
   tidegate_error cause;
-  generation *rules = generation_open(settings, self->server.store, &cause);
+  generation *rules = generation_open(&settings, self->server.store, &cause);
   if (!rules) {
     refuse_reload(self, cause.message);
     return;
@@ -165,24 +140,23 @@ static tidegate_store *open_default_store(process *self, const tidegate_store_op
 }
 
 static void advertise(const process *self) {
-  char user[CONFIG_USER_SIZE];
-  config_describe_user("serve", self->options->path, user);
-  snprintf(user + strlen(user), sizeof user - strlen(user), ", on %s", self->server.listener.name);
-  tidegate_store_advertise(self->server.store, user);
+  char place[LISTEN_TEXT_SIZE + 8];
+  snprintf(place, sizeof place, "on %s", self->server.listener.name);
+  app_store_advertise(self->server.store, "serve", self->options->path, place);
 }
 
 /* Takes over `settings`. Returns false after printing an error. */
-static bool open_rules(process *self, config *settings) {
+static bool open_rules(process *self, const server_settings *settings) {
   server *owner = &self->server;
   tidegate_error error;
   tidegate_store_options options = {.size = sizeof options, .notice = on_notice, .context = owner};
   owner->store = *self->store ? tidegate_store_open_with(self->store, &options, &error)
                               : open_default_store(self, &options, &error);
-  size_t line = owner->store ? 0 : settings->store_line;
+  size_t line = owner->store ? 0 : settings->store.line;
   if (owner->store)
     owner->rules = generation_open(settings, owner->store, &error);
   else
-    config_free(settings);
+    config_free(settings->policy);
   if (line > 0)
     app_say("%s:%zu: %s", self->options->path, line, error.message);
   else if (!owner->rules)
@@ -194,10 +168,10 @@ static bool open_rules(process *self, config *settings) {
   return true;
 }
 
-static int serve(process *self, config *settings) {
+static int serve(process *self, const server_settings *settings) {
   server *owner = &self->server;
   if (!self->listen || !self->store || !listener_open(&owner->listener, self->listen)) {
-    config_free(settings);
+    config_free(settings->policy);
     return self->listen && self->store ? APP_ERROR : app_error("out of memory");
   }
   int status = APP_ERROR;
@@ -212,14 +186,14 @@ static int serve(process *self, config *settings) {
 
 int server_run(const server_options *options) {
   config_error error;
-  config *settings = read_settings(options, &error);
-  if (!settings)
+  server_settings settings;
+  if (!server_settings_read(options, &settings, &error))
     return app_error("%s", error.message);
-  char *listen = strdup(settings->listen), *store = strdup(settings->store);
+  char *listen = strdup(settings.listen), *store = strdup(settings.store.text);
   process self = {.options = options, .listen = listen, .store = store};
   server *owner = &self.server;
   block_signals(&self.signals);
-  int status = serve(&self, settings);
+  int status = serve(&self, &settings);
   leases_close(owner->leases);
   generation_release(self.latest);
   generation_release(owner->reloaded);

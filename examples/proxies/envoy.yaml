@@ -18,19 +18,20 @@ static_resources:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.ext_authz.v3.ExtAuthz
                       transport_api_version: V3
                       status_on_error: {code: ServiceUnavailable}
-                      # Add any other header that your rules match on or take a key from.
+                      # A rule may match on any header, or take its key from one.
                       allowed_headers:
                         patterns:
-                          - prefix: x-
-                          - exact: cookie
-                          - exact: user-agent
+                          - safe_regex: {regex: ".+"}
                       http_service:
                         path_prefix: /check
                         server_uri:
                           uri: http://127.0.0.1:8429
                           cluster: tidegate
-                          # Longer than tidegate's `timeout`, for which it may hold a request.
-                          timeout: 35s
+                          timeout: 5s
+                        # For a leaky bucket to hold requests longer, raise both times.
+                        authorization_request:
+                          headers_to_add:
+                            - {key: tidegate-longest-hold, value: 4s}
                         authorization_response:
                           allowed_client_headers_on_success:
                             patterns:

@@ -36,7 +36,7 @@ typedef struct tidegate_note {
 } tidegate_note;
 
 typedef enum tidegate_query_kind {
-  /* Whether a block covers `address`. In an outage, those that were known before it count. */
+  /* Whether a block covers the target. In an outage, those that were known before it count. */
   TIDEGATE_SCREEN,
   TIDEGATE_BLOCK,   /* replaces any block on the same target */
   TIDEGATE_UNBLOCK, /* the result's `blocked` says whether there was one on that very target */

@@ -36,7 +36,7 @@ _tidegate() {
   options=$("$program" "$subcommand" --help 2>/dev/null |
     sed -En 's/^  (--[a-z0-9-]+( [A-Z]+)?).*/\1/p')
   if [[ $previous == --proxy ]]; then
-    _tidegate_offer "nginx caddy traefik envoy" "$current"
+    _tidegate_offer "nginx caddy traefik envoy haproxy ingress-nginx" "$current"
   elif [[ $previous == --* && ($options == *"$previous FILE"* || $options == *"$previous OUT"*) ]]; then
     _tidegate_offer_files
   elif [[ $previous == --* && $options == *"$previous "* ]]; then

@@ -26,7 +26,7 @@ tidegate --help | string replace -rf '^  ([a-z-]+) +' '$1 ' | while read -l subc
             set -l takes
             switch $option$value
                 case 'proxy=*'
-                    set takes -x -a 'nginx caddy traefik envoy'
+                    set takes -x -a 'nginx caddy traefik envoy haproxy ingress-nginx'
                 case '*=FILE' '*=OUT'
                     set takes -r -F
                 case '*='

@@ -23,7 +23,7 @@ fi
 for line in ${(f)"$($program $subcommand --help 2>/dev/null)"}; do
   [[ $line =~ '^  (--[a-z0-9-]+)( ([A-Z]+))? *(.*)' ]] || continue
   case $match[1]:$match[3] in
-    --proxy:*) action='(nginx caddy traefik envoy)' ;;
+    --proxy:*) action='(nginx caddy traefik envoy haproxy ingress-nginx)' ;;
     *:FILE | *:OUT) action=_files ;;
     *) action= ;;
   esac

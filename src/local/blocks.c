@@ -59,7 +59,10 @@ bool tg_blocks_may_have_range(const tg_table *table) {
          tg_word_get(&words[TG_LONG_IPV6]);
 }
 
-int64_t tg_blocks_screen(const tidegate_store *store, const tg_address *address, tg_time time) {
+int64_t tg_blocks_screen(const tidegate_store *store, const tg_question *question, tg_time time) {
+  if (!question->query.address)
+    return end_of(rank_of(store, &question->subject), time);
+  const tg_address *address = &question->address;
   bool is_ipv4 = tg_address_is_ipv4(address);
   int64_t until = 0;
   for (int longest = 128, first; longest >= (is_ipv4 ? 128 : 64); longest -= 64) {

@@ -3,6 +3,7 @@
 #define TG_LOCAL_BLOCKS_H
 
 #include "store/plan.h"
+#include "store/question.h"
 
 /* The header's first words of `notes` have a bit for each length of range that was ever blocked,
  * and one for some of the names: see tg_name_bit. So most requests need no look-up. */
@@ -20,8 +21,8 @@ bool tg_blocks_may_have(const tidegate_store *store, const tidegate_item *item);
 /* Sets the plan's `blocked` and `blocked_until`, by the time of its clock. */
 void tg_blocks_screen_plan(const tidegate_store *store, tg_plan *plan);
 
-/* When the last block on the address ends. It may be past, or 0. */
-int64_t tg_blocks_screen(const tidegate_store *store, const tg_address *address, tg_time time);
+/* When the last block on the question's target ends. It may be past, or 0. */
+int64_t tg_blocks_screen(const tidegate_store *store, const tg_question *question, tg_time time);
 
 /* Stores the block, whose blob may be empty, until its `until`. Sets `had` to the end of the one
  * before, or 0. Fails as tg_blob_change does. */

@@ -174,7 +174,7 @@ tidegate_status tg_local_ask(tg_question *question, tidegate_error *error) {
   if (!tg_instant_valid(question->now))
     return tg_fail_plainly(error, TIDEGATE_ERR_INSTANT);
   if (question->query.kind == TIDEGATE_SCREEN) {
-    question->until = tg_blocks_screen(store, &question->address, blobs.time);
+    question->until = tg_blocks_screen(store, question, blobs.time);
     return TIDEGATE_OK;
   }
   if (!tg_question_lists(question))

@@ -19,8 +19,7 @@ static void find_in_copy(tg_inquiry *self) {
   tg_question *question = self->question;
   if (question) {
     question->now = tg_redis_moment(self->redis, &own).now;
-    question->until =
-        copy ? tg_blocks_screen(copy, &question->address, time_in_copy(question->now)) : 0;
+    question->until = copy ? tg_blocks_screen(copy, question, time_in_copy(question->now)) : 0;
   } else if (copy && tg_blocks_may_have_name(copy->table, TG_NAME_BITS)) {
     /* The plan's clock counts from the fallback's steady time, which is not the copy's. */
     int64_t now = tg_redis_moment(self->redis, &self->plan->clock).now;
@@ -67,7 +66,10 @@ static void add_word(tg_commands *words, const void *bytes, size_t length) {
 
 static void add_sought(const tg_inquiry *self, tg_commands *words) {
   tg_subject subject;
-  const tg_address *address = self->question ? &self->question->address : NULL;
+  const tg_question *question = self->question;
+  const tg_address *address = question && question->query.address ? &question->address : NULL;
+  if (question && !address)
+    add_word(words, question->subject.bytes, question->subject.length);
   for (int bits = 128; address && bits > (tg_address_is_ipv4(address) ? TG_MAPPED_BITS : 0);
        bits--) {
     tg_subject_of_range(tg_range_of(*address, bits), &subject);

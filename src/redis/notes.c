@@ -43,7 +43,7 @@ static bool keep(tg_redis_notes *self, tg_note_kind kind, tidegate_note note) {
   uint64_t id = is_denial ? tg_siphash(&(tg_secret){{tg_load_word(note.digest)}}, note.name,
                                        strlen(note.name))
                           : note.rule_id;
-  if (!self->unsent && !(self->unsent = malloc(MOST_UNSENT * sizeof *self->unsent)))
+  if (!self->unsent && !(self->unsent = calloc(MOST_UNSENT, sizeof *self->unsent)))
     return false;
   unsent_note *place = place_for(self, id, is_denial);
   tidegate_note earlier;

@@ -49,9 +49,8 @@ tidegate_status tg_question_make(const tidegate_query *given, tg_question *self,
                    "the query needs its size, a kind and a store, and a list needs `each`");
   if (tg_question_lists(self))
     return TIDEGATE_OK;
-  if (query->kind == TIDEGATE_SCREEN)
-    return query->address &&
-                   tg_address_parse(query->address, strlen(query->address), &self->address)
+  if (query->kind == TIDEGATE_SCREEN && query->address)
+    return tg_address_parse(query->address, strlen(query->address), &self->address)
                ? TIDEGATE_OK
                : tg_fail_plainly(error, TIDEGATE_ERR_ADDRESS);
   bool blocks = query->kind == TIDEGATE_BLOCK;

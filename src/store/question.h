@@ -6,8 +6,8 @@
 
 struct tg_question {
   tidegate_query query;
-  tg_address address; /* for SCREEN */
-  tg_subject subject; /* for BLOCK and UNBLOCK, with the note, which lasts from its `at` */
+  tg_address address; /* to screen */
+  tg_subject subject; /* of any other target, with the note, which lasts from its `at` */
   tidegate_note note;
   char space[TIDEGATE_ADDRESS_SIZE];
 

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "policy/decision.h"
+#include "policy/policy.h"
 
 static void require(bool condition) {
   if (!condition)
@@ -13,16 +13,19 @@ static void try_rules(const config *settings) {
   static tidegate_store *store;
   if (!store)
     store = tidegate_store_open("memory://?max_memory=1MiB", NULL);
-  policy *rules = policy_open(settings, store, NULL);
+  policy *rules = policy_open(settings, store, false, NULL);
   require(rules != NULL);
   tidegate_client client = {"203.0.113.7", "203.0.113.7"};
   policy_header headers[] = {{"X-Api-Key", "partner-key"}, {"Cookie", "a=1; session=\"b\""}};
-  policy_request request = {&client, "POST", "example.com", "/api/login", headers, 2};
+  policy_request request = {&client, "POST", "example.com", "/api/login", headers, 2, NULL, 0};
   policy_match match = {0};
   policy_decision decision;
-  if (policy_match_request(rules, &request, &match, NULL) == TIDEGATE_OK)
+  if (policy_match_request(rules, &request, &match, NULL) == TIDEGATE_OK) {
     policy_begin(&decision, &match, settings->timeout);
-  require(policy_run(&decision, NULL) == TIDEGATE_OK);
+    require(policy_run(&decision, NULL) == TIDEGATE_OK);
+    policy_undo(&decision);
+    require(policy_run(&decision, NULL) == TIDEGATE_OK);
+  }
   policy_match_release(&match);
   policy_close(rules);
 }

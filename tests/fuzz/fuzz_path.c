@@ -26,18 +26,19 @@ static const policy *rules;
 static void open_rules(void) {
   static const char text[] =
       "rules:\n"
-      "- {name: a, key: ['header:K', 'cookie:c', path, ip], limit: 1/second}\n"
+      "- {name: a, key: ['header:K', 'cookie:c', path, ip, 'query:q'], limit: 1/second}\n"
       "- {name: b, key: 'header:K', limit: 1/second, overrides: {x: 2/second}}\n"
       "- {name: c, match: {host: '*.example.com', path: /a/b/*}, limit: 1/second}\n";
   settings = config_parse(text, strlen(text), "file", NULL);
-  rules = policy_open(settings, tidegate_store_open("memory://?max_memory=1MiB", NULL), NULL);
+  rules =
+      policy_open(settings, tidegate_store_open("memory://?max_memory=1MiB", NULL), false, NULL);
 }
 
 /* Naming a header's key as the server keeps it must reach the same state. */
 static void check_keys(const char *text) {
   tidegate_client client = {"203.0.113.7", "203.0.113.7"};
   policy_header headers[] = {{"K", text}, {"Cookie", text}};
-  policy_request request = {&client, "GET", text, text, headers, 2};
+  policy_request request = {&client, "GET", text, text, headers, 2, NULL, 0};
   policy_match match = {0}, named = {0};
   policy_match_key(rules, &settings->rules[0], text, strlen(text), &named, NULL);
   if (policy_match_request(rules, &request, &match, NULL) == TIDEGATE_OK) {

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from support.proxies import find
 from support.transcripts import blocks
 
 pytestmark = pytest.mark.timeout(900)
@@ -71,7 +72,7 @@ def from_archive(dist, version, tmp_path_factory):
 @pytest.fixture(scope="module")
 def from_package(dist, tmp_path_factory):
     place = tmp_path_factory.mktemp("package")
-    run("dpkg-deb", "--extract", only(dist.glob("*.deb")), place)
+    run("dpkg-deb", "--extract", only(dist.glob("tidegate_*.deb")), place)
     return place / "usr"
 
 
@@ -85,9 +86,11 @@ def library(prefix):
     return only(prefix.rglob("libtidegate.so"))
 
 
-def test_four_files_have_the_headers_version(dist, version):
-    assert len(list(dist.iterdir())) == 4
-    assert run("dpkg-deb", "--field", only(dist.glob("*.deb")), "Version") == f"{version}\n"
+def test_five_files_have_the_headers_version(dist, version):
+    assert len(list(dist.iterdir())) == 5
+    assert (
+        run("dpkg-deb", "--field", only(dist.glob("tidegate_*.deb")), "Version") == f"{version}\n"
+    )
     with tarfile.open(dist / f"tidegate-{version}.tar.gz") as sdist:
         assert f"tidegate-{version}/PKG-INFO" in sdist.getnames()
     with zipfile.ZipFile(only(dist.glob("*.whl"))) as wheel:
@@ -102,7 +105,7 @@ def test_the_archive_holds_only_sources(dist, version):
 
 
 def test_the_package_depends_on_each_library_it_loads(dist, from_package):
-    depends = run("dpkg-deb", "--field", only(dist.glob("*.deb")), "Depends")
+    depends = run("dpkg-deb", "--field", only(dist.glob("tidegate_*.deb")), "Depends")
     for soname in needed_by(from_package / "libexec/tidegate/tidegate"):
         owners = run("dpkg-query", "--search", f"*/{soname}").splitlines()
         assert {owner.partition(":")[0] for owner in owners} & set(re.split("[ ,\n]", depends))
@@ -196,3 +199,28 @@ def test_linking_through_cmake(prefix, library, version, snippet, tmp_path, lang
     run("cmake", "-S", ".", "-B", "build", cwd=tmp_path, CMAKE_PREFIX_PATH=prefix)
     run("cmake", "--build", "build", cwd=tmp_path)
     check_programs(tmp_path / "build/app", tmp_path / "build/app-static", library, version)
+
+
+def check_module(module, tmp_path):
+    (tmp_path / "nginx.conf").write_text(
+        f"load_module {module}; pid pid; events {{}}"
+        "http { access_log off; tidegate_limit 5/fortnite; }"
+    )
+    command = [find("nginx"), "-t", "-p", tmp_path, "-c", "nginx.conf", "-e", "stderr"]
+    assert "unknown unit" in subprocess.run(command, capture_output=True, text=True).stderr
+
+
+def test_the_nginx_package_holds_a_module_and_enables_it(dist, tmp_path):
+    package = only(dist.glob("libnginx-mod-http-tidegate_*.deb"))
+    assert "nginx-abi-" in run("dpkg-deb", "--field", package, "Depends")
+    run("dpkg-deb", "--extract", package, tmp_path)
+    link = only((tmp_path / "etc/nginx/modules-enabled").iterdir())
+    loaded = (tmp_path / link.readlink().relative_to("/")).read_text().split()[1].rstrip(";")
+    check_module(tmp_path / "usr/lib/nginx" / loaded, tmp_path)
+
+
+def test_nginx_builds_the_module_itself(root, tmp_path):
+    source = shutil.copytree("/usr/share/nginx/src", tmp_path / "nginx")
+    run("./configure", "--with-compat", f"--add-dynamic-module={root}/nginx", cwd=source)
+    run("make", "-j2", "modules", cwd=source)
+    check_module(source / "objs/ngx_http_tidegate_module.so", tmp_path)

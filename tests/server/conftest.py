@@ -5,7 +5,10 @@ import struct
 
 import pytest
 
+from cli.conftest import tidegate
 from support.serving import Serve
+
+__all__ = ["tidegate"]
 
 SIOCGIFADDR = 0x8915
 

@@ -3,6 +3,7 @@
 import contextlib
 import http.server
 import re
+import signal
 import subprocess
 import threading
 import time
@@ -15,6 +16,8 @@ from support.redis_servers import free_port, wait_until
 from support.serving import Client, Serve
 
 RULES = """
+cors_origins: [https://app.example]
+deny: [127.0.0.66]
 rules:
   - {name: login, match: {method: POST, path: /login, host: site.example}, limit: 5/day}
   - {name: api, match: {path: /api/*}, key: "header:X-Api-Key", limit: 3/day}
@@ -23,7 +26,7 @@ rules:
   - {name: queue, match: {path: /queue}, limit: 5/second leaky_bucket}
   - {name: files, match: {path: [/docs/*, /private/*, /forbidden, /upload]}, limit: 10/day}
 """
-PROXIES = ["nginx", "caddy", "traefik"]
+PROXIES = ["nginx", "caddy", "traefik", "haproxy"]
 SITE = {"Host": "site.example"}
 
 
@@ -45,7 +48,9 @@ class Application(http.server.BaseHTTPRequestHandler):
 
 def lay_out(root, directory, changes):
     for source in (root / "examples/proxies").iterdir():
-        text = re.sub("|".join(changes), lambda found: changes[found[0]], source.read_text())
+        text = re.sub(
+            "|".join(map(re.escape, changes)), lambda found: changes[found[0]], source.read_text()
+        )
         (directory / source.name).write_text(text)
     for folder in ["docs", "private"]:
         (directory / "www" / folder).mkdir(parents=True)
@@ -53,7 +58,7 @@ def lay_out(root, directory, changes):
 
 
 @contextlib.contextmanager
-def proxied(name, command, root, directory):
+def proxied(name, command, root, directory, edits=()):
     """Gives a client of the proxy, which stands before tidegate and an application."""
     with contextlib.ExitStack() as stack:
         tidegate = Serve(command, directory, RULES, "--proxy", name)
@@ -67,7 +72,7 @@ def proxied(name, command, root, directory):
         client = Client(("127.0.0.1", free_port()))
         ports = {8080: client.address[1], 8429: tidegate.address[1], 3000: application.server_port}
         changes = {f":{old}": f":{new}" for old, new in ports.items()}
-        lay_out(root, directory, changes | {"/var/www/html": f"{directory}/www"})
+        lay_out(root, directory, changes | dict(edits) | {"/var/www/html": f"{directory}/www"})
 
         def is_ready():
             return client.is_listening() and client.request("/ready").status == 200
@@ -175,7 +180,52 @@ def test_the_application_s_own_403_stays(proxy):
 def test_nothing_gets_through_while_tidegate_is_down(name, command, root, tmp_path):
     with proxied(name, command, root, tmp_path) as proxy:
         proxy.tidegate.stop()
-        assert proxy.request("/").status in {500, 502}
+        assert proxy.request("/").status == {"traefik": 500, "caddy": 502}.get(name, 503)
+
+
+@pytest.mark.parametrize(("name", "status"), [("nginx", 503), ("haproxy", 503), ("caddy", 504)])
+def test_a_hung_checker_is_given_up_on(name, status, command, root, tmp_path):
+    with proxied(name, command, root, tmp_path) as proxy:
+        proxy.tidegate.process.send_signal(signal.SIGSTOP)
+        try:
+            assert proxy.request("/").status == status  # within the client's own 30 s
+        finally:
+            proxy.tidegate.process.send_signal(signal.SIGCONT)
+
+
+@pytest.mark.parametrize(
+    ("name", "line", "edited"),
+    [
+        ("nginx", "set .tidegate_problem '.*\n *return 403;", "return 204;"),
+        ("haproxy", "http-request deny.*", ""),
+    ],
+)
+def test_the_way_to_let_requests_through_instead(name, line, edited, command, root, tmp_path):
+    found = re.search(
+        line,
+        (root / "examples/proxies" / {"nginx": "nginx.conf"}.get(name, "haproxy.cfg")).read_text(),
+    )
+    with proxied(name, command, root, tmp_path, {found[0]: edited}) as proxy:
+        assert proxy.request("/", {"X-Tier": "free"}).status == 429
+        proxy.tidegate.stop()
+        assert proxy.request("/").status == 200
+
+
+def test_a_block_and_a_denial_that_a_page_can_read(proxy):
+    assert proxy.request("/", source="127.0.0.66").json["status"] == 403
+    denial = proxy.request("/", {"X-Tier": "free", "Origin": "https://app.example"})
+    assert denial.headers.get_all("Access-Control-Allow-Origin") == ["https://app.example"]
+
+
+def test_nginx_keeps_the_sites_own_headers_and_error_pages(nginx):
+    answers = [
+        nginx.request("/_tidegate"),
+        nginx.request("/", {"X-Tier": "free"}),
+        nginx.request("/"),
+    ]
+    assert [answer.status for answer in answers] == [404, 429, 200]
+    assert answers[0].body == b"index"
+    assert all(answer.headers["Strict-Transport-Security"] for answer in answers)
 
 
 def test_nginx_charges_once_through_internal_redirects(nginx):
@@ -203,9 +253,7 @@ def test_envoy_s_documented_requests(serve, root):
     server = serve(RULES, "--proxy", "envoy")
 
     def passes(name):
-        return any(
-            p.get("exact") == name or name.startswith(p.get("prefix", " ")) for p in patterns
-        )
+        return any(re.fullmatch(pattern["safe_regex"]["regex"], name) for pattern in patterns)
 
     def ask(method, target, **sent):
         sent = {name.replace("_", "-"): value for name, value in sent.items()}
@@ -223,6 +271,7 @@ def test_envoy_s_documented_requests(serve, root):
     forged = {"x_forwarded_uri": "/", "x_forwarded_method": "GET", "x_forwarded_host": "other"}
     assert ask("POST", "/login", x_forwarded_for="198.51.100.1", **forged).status == 429
     assert [ask("GET", "/api/x", x_api_key=key).remaining for key in "aab"] == [2, 1, 2]
+    assert passes("api-key")
     assert ask("POST", "/../v1/acquire").body == b""
 
 

@@ -1,4 +1,4 @@
-"""Real nginx, Caddy and Traefik, each run from a folder that holds its configuration."""
+"""Real nginx, Caddy, Traefik and HAProxy, each run from a folder that holds its configuration."""
 
 import contextlib
 import os
@@ -15,12 +15,13 @@ http {
     access_log log; types { text/html html; }
     client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp;
     uwsgi_temp_path tmp; scgi_temp_path tmp;
+    add_header Strict-Transport-Security max-age=60 always; error_page 404 /docs/index.html;
     include nginx.conf;
 }
 """
 
 
-def _find(name):
+def find(name):
     path = f"{os.environ['PATH']}:/usr/sbin"
     if name == "traefik":
         path = from_conda_forge("traefik >=3,<4")
@@ -31,7 +32,7 @@ def _find(name):
 
 @contextlib.contextmanager
 def running(name, folder, is_ready):
-    """Runs nginx.conf (an http block's content), Caddyfile or traefik.yaml.
+    """Runs nginx.conf (an http block's content), Caddyfile, traefik.yaml or haproxy.cfg.
 
     Once `is_ready()`, gives the file that holds the proxy's messages.
     """
@@ -39,12 +40,13 @@ def running(name, folder, is_ready):
     arguments = {
         "nginx": ["-p", folder, "-c", "main.conf", "-e", "stderr"],
         "caddy": ["run", "--config", "Caddyfile"],
+        "haproxy": ["-f", "haproxy.cfg"],
         "traefik": ["--configFile=traefik.yaml"],
     }[name]
     messages = folder / "messages"
     with messages.open("wb") as output:
         process = subprocess.Popen(
-            [_find(name), *arguments],
+            [find(name), *arguments],
             cwd=folder,
             env={"HOME": str(folder)},
             stdout=output,

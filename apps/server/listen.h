@@ -1,6 +1,6 @@
 /* The text of a `listen` setting. */
-#ifndef TIDEGATE_POLICY_LISTEN_H
-#define TIDEGATE_POLICY_LISTEN_H
+#ifndef TIDEGATE_SERVER_LISTEN_H
+#define TIDEGATE_SERVER_LISTEN_H
 
 #include <netinet/in.h>
 #include <stdbool.h>

@@ -1,0 +1,99 @@
+#include "settings.h"
+
+#include <stdlib.h>
+#include <strings.h>
+
+#include "common/store.h"
+#include "listen.h"
+
+#define TOKEN_FORM "at least 16 ASCII characters, with no space"
+
+const server_proxy *server_proxy_named(const char *name) {
+  static const server_proxy proxies[] = {
+      {"nginx", PROXY_FORWARDS, true, 59 * TIDEGATE_SECOND},
+      {"caddy", PROXY_FORWARDS, false, 0},
+      {"traefik", PROXY_FORWARDS, false, 29 * TIDEGATE_SECOND},
+      {"envoy", PROXY_APPENDS, false, 0},
+      {"haproxy", PROXY_FORWARDS, false, 0},
+      {"ingress-nginx", PROXY_GIVES_URL, true, 59 * TIDEGATE_SECOND},
+  };
+  for (size_t i = 0; i < sizeof proxies / sizeof *proxies; i++)
+    if (strcasecmp(name, proxies[i].name) == 0)
+      return &proxies[i];
+  return NULL;
+}
+
+static bool is_token(const char *token) {
+  size_t length = 0;
+  while (token[length] > ' ' && token[length] < 0x7f)
+    length++;
+  return !token[length] && length >= 16;
+}
+
+static bool read_token(server_settings *self, config_error *error) {
+  config_text token;
+  if (!config_find_text(self->policy, "token", &token, error))
+    return false;
+  self->token = token.text ? token.text : getenv("TIDEGATE_TOKEN");
+  self->token = self->token && *self->token ? self->token : NULL;
+  if (!self->token || is_token(self->token))
+    return true;
+  *error = (config_error){"TIDEGATE_TOKEN must be " TOKEN_FORM};
+  return token.text && config_fail(self->policy, token.line, error, "token must be " TOKEN_FORM);
+}
+
+static bool read_texts(const server_options *options, server_settings *self, config_error *error) {
+  config *file = self->policy;
+  config_text listen = {0}, proxy = {0};
+  if ((!options->listen && !config_find_text(file, "listen", &listen, error)) ||
+      (!options->store && !config_find_text(file, "store", &self->store, error)) ||
+      !config_find_text(file, "proxy", &proxy, error))
+    return false;
+  if (listen.text && !listen_parse(listen.text, &(listen_address){0}))
+    return config_fail(file, listen.line, error, "listen must be " LISTEN_FORMS ", not \"%.120s\"",
+                       listen.text);
+  if (proxy.text && !(self->proxy = server_proxy_named(proxy.text)))
+    return config_fail(file, proxy.line, error, "proxy must be " SERVER_PROXIES ", not \"%.80s\"",
+                       proxy.text);
+  self->proxy = options->proxy ? options->proxy : self->proxy;
+  self->listen = options->listen ? options->listen : listen.text ? listen.text : LISTEN_DEFAULT;
+  if (!self->store.text)
+    self->store = (config_text){.text = app_store_url(options->store, "")};
+  return read_token(self, error);
+}
+
+/* `serve` never sees a request end. */
+static bool check_rules(const config *file, config_error *error) {
+  for (const config_rule *rule = file->rules; rule < file->rules + file->rule_count; rule++) {
+    if (rule->failures)
+      return config_fail(file, rule->line, error,
+                         "the rule \"%s\" counts only failures, but serve never sees a response. "
+                         "The nginx module does",
+                         rule->name);
+    if (rule->has_cap && !rule->never_matches)
+      return config_fail(file, rule->line, error,
+                         "the rule \"%s\" has a cap, but /check never sees a request end. For the "
+                         "JSON calls alone, give it \"match: never\" in a file",
+                         rule->name);
+  }
+  return true;
+}
+
+bool server_settings_read(const server_options *options, server_settings *self,
+                          config_error *error) {
+  *self = (server_settings){
+      .policy = options->path
+                    ? config_read(options->path, error)
+                    : config_from_line(&(config_line){.limit = options->limit}, "--limit", error)};
+  if (self->policy && read_texts(options, self, error) && check_rules(self->policy, error) &&
+      config_read_keys(self->policy, error))
+    return true;
+  config_free(self->policy);
+  return false;
+}
+
+bool server_check_store(const server_settings *self, config_error *error) {
+  tidegate_error cause;
+  return !*self->store.text || app_store_check(self->store.text, &cause) ||
+         config_fail(self->policy, self->store.line, error, "%s", cause.message);
+}

@@ -1,0 +1,60 @@
+/* A decision's headers, and a denial's response. */
+#include "module.h"
+
+/* nginx's list of headers cannot shrink, but leaves out those with a hash of 0. */
+static bool set_headers(visit *self, const tidegate_answer *answer) {
+  ngx_http_request_t *r = self->request;
+  while (self->header_count)
+    self->headers[--self->header_count]->hash = 0;
+  for (const tidegate_header *each = answer->headers; each < answer->headers + answer->header_count;
+       each++) {
+    if (answer->status != NGX_HTTP_OK && strcmp(each->name, "Content-Type") == 0)
+      continue;
+    ngx_str_t value = {strlen(each->value), (u_char *)each->value};
+    ngx_table_elt_t *header =
+        (value.data = ngx_pstrdup(r->pool, &value)) ? ngx_list_push(&r->headers_out.headers) : NULL;
+    if (!header)
+      return false;
+    *header = (ngx_table_elt_t){
+        .hash = 1, .key = {strlen(each->name), (u_char *)each->name}, .value = value};
+    self->headers[self->header_count++] = header;
+  }
+  self->shown = self->last;
+  return true;
+}
+
+static bool has_error_page(ngx_http_request_t *r, int status) {
+  const ngx_http_core_loc_conf_t *location = ngx_http_get_module_loc_conf(r, ngx_http_core_module);
+  for (ngx_uint_t i = 0;
+       !r->error_page && location->error_pages && i < location->error_pages->nelts; i++)
+    if (((ngx_http_err_page_t *)location->error_pages->elts)[i].status == status)
+      return true;
+  return false;
+}
+
+static ngx_int_t deny(ngx_http_request_t *r, const tidegate_answer *answer) {
+  if (has_error_page(r, answer->status))
+    return answer->status;
+  static ngx_str_t type = ngx_string("application/problem+json");
+  ngx_http_complex_value_t body = {.value = {strlen(answer->body), (u_char *)answer->body}};
+  if (!(body.value.data = ngx_pstrdup(r->pool, &body.value)))
+    return NGX_HTTP_INTERNAL_SERVER_ERROR;
+  r->err_status = 0;
+  ngx_http_finalize_request(r, ngx_http_send_response(r, (ngx_uint_t)answer->status, &type, &body));
+  return NGX_DONE;
+}
+
+ngx_int_t answer_request(visit *self) {
+  ngx_http_request_t *r = self->request;
+  const location_settings *here = ngx_http_get_module_loc_conf(r, ngx_http_tidegate_module);
+  policy_decision *decision = &self->last->decision;
+  bool is_tighter =
+      !self->shown || decision->result.remaining < self->shown->decision.result.remaining;
+  tidegate_answer answer;
+  if ((decision->result.allowed && !(here->headers && is_tighter)) ||
+      !policy_answer(decision, &answer))
+    return decision->result.allowed ? NGX_DECLINED : NGX_HTTP_INTERNAL_SERVER_ERROR;
+  if (!set_headers(self, &answer))
+    return NGX_HTTP_INTERNAL_SERVER_ERROR;
+  return decision->result.allowed ? NGX_DECLINED : deny(r, &answer);
+}
