@@ -185,7 +185,7 @@ static bool read_rows(reading *self, const char *text, size_t length) {
   if (strlen(text) != length)
     return reader_fail(&self->in, 0, "it is not plain text: save it as CSV in UTF-8");
   struct csv_parser parser;
-  csv_init(&parser, CSV_APPEND_NULL | CSV_STRICT_FINI);
+  csv_init(&parser, CSV_APPEND_NULL);
   csv_set_delim(&parser, (unsigned char)find_separator(text));
   csv_set_space_func(&parser, is_space);
   csv_set_blk_size(&parser, 1 << 16);
@@ -194,8 +194,10 @@ static bool read_rows(reading *self, const char *text, size_t length) {
        *at && !self->has_failed;) {
     size_t size = strcspn(at, "\r\n");
     self->line++;
-    if (csv_parse(&parser, at, size, take_cell, take_row, self) != size ||
-        csv_fini(&parser, take_cell, take_row, self))
+    csv_set_opts(&parser, CSV_APPEND_NULL);
+    bool is_parsed = csv_parse(&parser, at, size, take_cell, take_row, self) == size;
+    csv_set_opts(&parser, CSV_APPEND_NULL | CSV_STRICT | CSV_STRICT_FINI);
+    if (!is_parsed || csv_fini(&parser, take_cell, take_row, self))
       self->has_failed = !reader_fail(&self->in, self->line, "a quote is not closed on its line");
     at += size + (at[size] == '\r');
     at += *at == '\n';

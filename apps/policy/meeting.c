@@ -50,6 +50,7 @@ void policy_match_address(const policy *rules, const char *address, policy_match
 static void move_item(policy_match *match, size_t to, size_t from) {
   match->items[to] = match->items[from];
   match->rules[to] = match->rules[from];
+  match->tiers[to] = match->tiers[from];
   match->labels[to] = match->labels[from];
   match->key_starts[to] = match->key_starts[from];
 }
@@ -82,6 +83,7 @@ static void add_item(policy_match *match, const key_text *text, const policy *ru
   match->count += as != UNLIMITED;
   match->items[at] = (tidegate_item){policy_limiter(rules, rule, chosen.tier), NULL, length, 1};
   match->rules[at] = rule;
+  match->tiers[at] = chosen.tier;
   match->labels[at] = chosen.label;
   match->key_starts[at] = start;
 }

@@ -58,6 +58,7 @@ typedef struct policy_match {
   size_t text_length, text_size;
   tidegate_item items[TIDEGATE_MAX_CALL_LIMITS]; /* of cost 1, under the key's own limit */
   const config_rule *rules[TIDEGATE_MAX_CALL_LIMITS];
+  const config_tier *tiers[TIDEGATE_MAX_CALL_LIMITS]; /* NULL under the rule's own limit */
   const char *labels[TIDEGATE_MAX_CALL_LIMITS];
   size_t key_starts[TIDEGATE_MAX_CALL_LIMITS];
 } policy_match;

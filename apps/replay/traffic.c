@@ -94,14 +94,20 @@ static bool add_to_rule(replay_traffic *traffic, const replay_entry *entry, repl
   return true;
 }
 
-static uint32_t add_limiter(replay_traffic *traffic, const tidegate_item *item, size_t scope) {
+static uint32_t add_limiter(replay_traffic *traffic, size_t item, size_t scope) {
+  const policy_match *match = &traffic->match;
   uint32_t known = traffic->models.count;
-  uint32_t id = replay_set_add(&traffic->models, &item->limiter, sizeof(tidegate_limiter *));
+  uint32_t id =
+      replay_set_add(&traffic->models, &match->items[item].limiter, sizeof(tidegate_limiter *));
   if (id < known)
     return id;
   traffic->limiters = replay_reserve(traffic->limiters, &traffic->limiter_room, (size_t)id + 1,
                                      sizeof *traffic->limiters);
-  traffic->limiters[id] = (replay_limiter){scope, *tidegate_limiter_rule(item->limiter)};
+  traffic->limiters[id] = (replay_limiter){scope, match->rules[item]->limit};
+  /* A limiter's own rule has its burst filled in, which would then hold under every algorithm. */
+  if (match->tiers[item])
+    tidegate_rule_parse(match->tiers[item]->limit, TIDEGATE_TOKEN_BUCKET,
+                        &traffic->limiters[id].rule, NULL);
   return id;
 }
 
@@ -110,7 +116,7 @@ static replay_charge add_charge(replay_traffic *traffic, size_t item, uint32_t c
   size_t index = 1 + (size_t)(traffic->match.rules[item] - traffic->settings->rules);
   replay_scope *scope = &traffic->scopes[index];
   uint32_t known = scope->keys.count;
-  replay_charge charge = {add_limiter(traffic, found, index),
+  replay_charge charge = {add_limiter(traffic, item, index),
                           replay_set_add(&scope->keys, found->key, found->key_length)};
   if (charge.key == known) {
     scope->first_clients = replay_reserve(scope->first_clients, &scope->first_client_room,

@@ -222,5 +222,5 @@ def test_the_nginx_package_holds_a_module_and_enables_it(dist, tmp_path):
 def test_nginx_builds_the_module_itself(root, tmp_path):
     source = shutil.copytree("/usr/share/nginx/src", tmp_path / "nginx")
     run("./configure", "--with-compat", f"--add-dynamic-module={root}/nginx", cwd=source)
-    run("make", "-j2", "modules", cwd=source)
+    run("make", "-j2", "-f", "objs/Makefile", "modules", cwd=source)
     check_module(source / "objs/ngx_http_tidegate_module.so", tmp_path)

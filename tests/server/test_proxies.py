@@ -208,7 +208,7 @@ def test_the_way_to_let_requests_through_instead(name, line, edited, command, ro
     with proxied(name, command, root, tmp_path, {found[0]: edited}) as proxy:
         assert proxy.request("/", {"X-Tier": "free"}).status == 429
         proxy.tidegate.stop()
-        assert proxy.request("/").status == 200
+        assert proxy.request("/page").status == 200
 
 
 def test_a_block_and_a_denial_that_a_page_can_read(proxy):
@@ -221,7 +221,7 @@ def test_nginx_keeps_the_sites_own_headers_and_error_pages(nginx):
     answers = [
         nginx.request("/_tidegate"),
         nginx.request("/", {"X-Tier": "free"}),
-        nginx.request("/"),
+        nginx.request("/page"),
     ]
     assert [answer.status for answer in answers] == [404, 429, 200]
     assert answers[0].body == b"index"

@@ -33,7 +33,7 @@ def failure(command, *arguments):
         ("--limit 1/day --config x", "either --limit or --config"),
         ("--limit 1/day gcra", "quote a rule"),
         ("--limit 1/fortnight", "fortnight"),
-        ("--limit 1/day --proxy apache", "nginx, caddy, traefik or envoy"),
+        ("--limit 1/day --proxy apache", "envoy, haproxy or ingress-nginx"),
         ("--limit 1/day --listen :80", "IP:PORT"),
         ("--limit 1/day --listen 0 --store memory://?size=1", "size"),
         ("--config missing.yaml", "missing.yaml: No such file"),
