@@ -44,7 +44,9 @@ TARGETS = {
         "nginx with the module", "at least", 0.95, "x `limit_req` with the same headers"
     ),
     "serve": Target("`serve`, asked directly", "at least", 0.8, "x nginx `limit_req`"),
-    "replay-rate": Target("`replay`, one rule", "at least", 2, "million lines a second"),
+    "replay-rate": Target("`replay`, a Combined log", "at least", 3, "million lines a second"),
+    "replay-lines": Target("`replay`, other lines", "at least", 1.5, "million lines a second"),
+    "replay-json": Target("`replay`, JSON", "at least", 0.5, "million lines a second"),
     "replay-growth": Target("`replay`, ten times the lines", "at most", 12, "x the time"),
     "startup": Target("`tidegate acquire`, start to exit", "at most", 3, "x the time of `true`"),
 }

@@ -12,16 +12,15 @@
 #include "replay/show/show.h"
 
 static const char help[] =
-    "Usage: tidegate replay FILE... (--limit RULE | --config FILE) [OPTION...]\n"
+    "Usage: tidegate replay FILE... (--suggest | --limit RULE | --config FILE)\n"
     "\n"
     "Shows what a limit would have done to logged traffic, and whom it would have\n"
-    "hit. A FILE may be gzipped, and - is standard input. It may be:\n"
-    "  - an access log in the Common or Combined format of Apache and nginx\n"
-    "  - a JSON access log of Caddy or Traefik\n"
-    "  - a CSV trace with the columns time and key, and optionally cost, timeout\n"
-    "    and duration\n"
+    "hit. A FILE may be gzipped, and - is standard input. The logs of nginx, Apache,\n"
+    "Caddy, Traefik, HAProxy, Envoy, IIS, AWS and Cloudflare are recognised, and\n"
+    "so are CSV and JSON with fields such as time and key.\n"
     "\n"
     "Options:\n"
+    "  --suggest       propose a strict, a moderate and a loose rule\n"
     "  --limit RULE    the limit on each client, such as 10/minute\n"
     "  --config FILE   try the rules of a server's configuration, and report by rule\n"
     "  --compare       run all six algorithms side by side\n"
@@ -30,7 +29,16 @@ static const char help[] =
     "  --html OUT      also write a self-contained page with charts\n"
     "  --store URL     decide on that kind of store; its live state is not touched\n"
     "\n"
+    "About the input:\n"
+    "  --format F      a format's name, nginx's log_format or Apache's LogFormat\n"
+    "  --time FIELD    where the time is\n"
+    "  --key FIELD     who the client is; global makes all requests one client's\n"
+    "  --cost F[+F]    what a request costs\n"
+    "  --duration FIELD[:ms]     how long it lasted, in seconds or s, ms, us, ns\n"
+    "  --trusted-proxies RANGES  whose X-Forwarded-For to believe, or how many hops\n"
+    "\n"
     "Examples:\n"
+    "  tidegate replay access.log --suggest\n"
     "  tidegate replay access.log --limit 10/minute --compare\n"
     "  tidegate replay access.log* --limit '5/second; 1000/hour' --html report.html\n"
     "  grep 'POST /login' access.log | tidegate replay - --limit '5/15min rolling_window'\n"
@@ -38,8 +46,11 @@ static const char help[] =
     "  tidegate replay access.log --config limits.yaml\n";
 
 typedef struct arguments {
-  const char *limit, *config, *html, *store;
-  bool compare, json, decisions;
+  const char *limit, *config, *html, *store, *proxies;
+  replay_options input;
+  replay_choices choices;
+  tidegate_proxy_options trust;
+  bool suggest, compare, json, decisions;
   char **paths;
   size_t path_count;
 } arguments;
@@ -88,35 +99,72 @@ static int write_page(const arguments *given, const replay_report *report,
   return app_error("cannot write %s: %s", given->html, strerror(errno));
 }
 
-static int show(const arguments *given, const replay_report *report, const replay_notes *notes) {
+static bool has_colour(void) {
   const char *no_colour = getenv("NO_COLOR");
-  if (given->json)
-    replay_show_json(stdout, report);
-  else if (!given->decisions)
-    replay_show_terminal(stdout, report, isatty(STDOUT_FILENO) && !(no_colour && *no_colour));
-  /* Last, so that they do not scroll away. */
+  return isatty(STDOUT_FILENO) && !(no_colour && *no_colour);
+}
+
+/* The notes come last, so that they do not scroll away. */
+static int finish(const arguments *given, const replay_report *report, const replay_notes *notes) {
   fflush(stdout);
   replay_notes_print(notes);
   return given->html ? write_page(given, report, notes) : APP_DONE;
 }
 
+static bool run(const arguments *given, const replay_input *input, replay_report *report) {
+  report->unreadable = input->unreadable;
+  report->sources = &input->sources;
+  return replay_run(report, given->store, given->decisions ? stdout : NULL);
+}
+
+static int judge(const arguments *given, const replay_input *input, const replay_traffic *traffic) {
+  replay_report report;
+  replay_report_start(&report, traffic, given->compare);
+  bool is_done = run(given, input, &report);
+  if (is_done && given->json)
+    replay_show_json(stdout, &report);
+  else if (is_done && !given->decisions)
+    replay_show_terminal(stdout, &report, has_colour());
+  int status = is_done ? finish(given, &report, input->notes) : APP_ERROR;
+  replay_report_free(&report);
+  return status;
+}
+
+static int suggest(const arguments *given, const replay_input *input,
+                   const replay_traffic *traffic) {
+  replay_suggestions suggested;
+  replay_suggest(&suggested, traffic, input->notes);
+  bool is_done = true;
+  for (size_t i = 0; i < REPLAY_SUGGESTIONS && is_done; i++)
+    is_done = run(given, input, &suggested.items[i].report);
+  if (is_done && given->json)
+    replay_show_suggestions_json(stdout, &suggested);
+  else if (is_done)
+    replay_show_suggestions(stdout, &suggested, has_colour());
+  int status = is_done ? finish(given, &suggested.items[1].report, input->notes) : APP_ERROR;
+  replay_suggestions_free(&suggested);
+  return status;
+}
+
 static int replay(const arguments *given, replay_traffic *traffic) {
+  if (given->proxies) {
+    traffic->proxies.trusted = given->trust.trusted;
+    traffic->proxies.hops = given->trust.hops;
+  }
   replay_notes notes = {0};
-  replay_input input = {
-      .add = replay_traffic_add, .context = traffic, .http = given->config, .notes = &notes};
+  replay_input input = {.add = replay_traffic_add,
+                        .context = traffic,
+                        .http = given->config,
+                        .follows_proxies = traffic->proxies.trusted || traffic->proxies.hops,
+                        .choices = &given->choices,
+                        .notes = &notes};
   bool read = true;
   for (size_t i = 0; i < given->path_count && read; i++)
     read = replay_input_read_path(&input, given->paths[i]);
-
-  int status = APP_ERROR;
-  if (read && replay_traffic_finish(traffic, input.tick, &notes)) {
-    replay_report report;
-    replay_report_start(&report, traffic, given->compare);
-    report.unreadable = input.unreadable;
-    if (replay_run(&report, given->store, given->decisions ? stdout : NULL))
-      status = show(given, &report, &notes);
-    replay_report_free(&report);
-  }
+  int status = read && replay_traffic_finish(traffic, input.tick, &notes)
+                   ? (given->suggest ? suggest : judge)(given, &input, traffic)
+                   : APP_ERROR;
+  replay_set_free(&input.sources);
   replay_notes_free(&notes);
   return status;
 }
@@ -124,7 +172,9 @@ static int replay(const arguments *given, replay_traffic *traffic) {
 static int replay_limit(const arguments *given) {
   tidegate_rule rule;
   tidegate_error error;
-  if (tidegate_rule_parse(given->limit, TIDEGATE_TOKEN_BUCKET, &rule, &error) != TIDEGATE_OK)
+  /* Under --suggest, any rule will do for reading. */
+  if (tidegate_rule_parse(given->limit ? given->limit : "1/day", TIDEGATE_TOKEN_BUCKET, &rule,
+                          &error) != TIDEGATE_OK)
     return app_error("%s", error.message);
   replay_traffic traffic;
   replay_traffic_for_rule(&traffic, &rule);
@@ -149,21 +199,68 @@ static int replay_config(const arguments *given) {
   return status;
 }
 
+/* A count of hops, or ranges between commas or spaces. */
+static bool read_proxies(const char *text, tidegate_networks **networks, int *hops) {
+  int64_t count = 0;
+  if (*text && !text[strspn(text, "0123456789")]) {
+    bool is_read = app_read_integer("--trusted-proxies", text, 1, 15, &count);
+    *hops = (int)count + 1; /* the library counts the program that wrote the log too */
+    return is_read;
+  }
+  char *copy = replay_need(strdup(text)), *rest = NULL;
+  const char **ranges = replay_array(strlen(text) + 1, sizeof *ranges);
+  while ((ranges[count] = strtok_r(count ? NULL : copy, ", ", &rest)))
+    count++;
+  tidegate_error error;
+  if (!(*networks = tidegate_networks_open(ranges, (size_t)count, &error)))
+    app_say("--trusted-proxies: %s", error.message);
+  free(ranges);
+  free(copy);
+  return *networks;
+}
+
+static int start(arguments *given) {
+  replay_cause cause;
+  tidegate_networks *networks = NULL;
+  int status = APP_ERROR;
+  if (!replay_choices_read(&given->choices, &given->input, &cause)) {
+    app_say("%s", cause.text);
+  } else if (!given->proxies || read_proxies(given->proxies, &networks, &given->trust.hops)) {
+    given->trust.trusted = networks;
+    status = given->config ? replay_config(given) : replay_limit(given);
+  }
+  tidegate_networks_close(networks);
+  replay_choices_free(&given->choices);
+  return status;
+}
+
 int cli_replay(int argc, char **argv) {
   arguments given = {0};
-  const app_option options[] = {
-      {"limit", .value = &given.limit},        {"config", .value = &given.config},
-      {"compare", .flag = &given.compare},     {"json", .flag = &given.json},
-      {"decisions", .flag = &given.decisions}, {"html", .value = &given.html},
-      {"store", .value = &given.store},        {0}};
+  const app_option options[] = {{"limit", .value = &given.limit},
+                                {"config", .value = &given.config},
+                                {"compare", .flag = &given.compare},
+                                {"json", .flag = &given.json},
+                                {"decisions", .flag = &given.decisions},
+                                {"html", .value = &given.html},
+                                {"store", .value = &given.store},
+                                {"suggest", .flag = &given.suggest},
+                                {"format", .value = &given.input.format},
+                                {"time", .value = &given.input.time},
+                                {"key", .value = &given.input.key},
+                                {"cost", .value = &given.input.cost},
+                                {"duration", .value = &given.input.duration},
+                                {"trusted-proxies", .value = &given.proxies},
+                                {0}};
   app_operands operands;
   if (!app_parse(argc, argv, options, help, &operands))
     return operands.status;
   given.paths = operands.items;
   given.path_count = (size_t)operands.count;
 
-  if (!given.limit == !given.config)
-    return app_usage_error("give either --limit RULE or --config FILE");
+  if (!!given.limit + !!given.config + given.suggest != 1)
+    return app_usage_error("give either --limit RULE or --config FILE, or else --suggest");
+  if (given.suggest && (given.compare || given.decisions))
+    return app_usage_error("--compare and --decisions need one rule: give it to --limit");
   if (given.json && given.decisions)
     return app_usage_error("--json and --decisions cannot share the output");
   const char *repeated = repeated_path(&given);
@@ -186,5 +283,5 @@ int cli_replay(int argc, char **argv) {
     given.store = "memory://";
   if (!replay_check_store(given.store))
     return APP_ERROR;
-  return given.limit ? replay_limit(&given) : replay_config(&given);
+  return start(&given);
 }

@@ -1,4 +1,5 @@
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+pkg_check_modules(YAJL REQUIRED IMPORTED_TARGET yajl libxxhash)
 find_package(ZLIB REQUIRED)
 find_path(CSV_INCLUDE_DIR csv.h REQUIRED)
 find_library(CSV_LIBRARY csv REQUIRED)
@@ -11,11 +12,13 @@ file(CONFIGURE OUTPUT page_style.h CONTENT "static const unsigned char page_styl
 
 add_library(tidegate_replay STATIC
   client.c format.c gaps.c holders.c memory.c notes.c progress.c report.c requests.c run.c set.c
-  traffic.c
-  read/access_log.c read/csv_row.c read/entry.c read/input.c read/json_log.c read/lines.c
-  read/times.c read/trace.c
+  suggest.c traffic.c
+  read/advice.c read/choices.c read/csv_row.c read/directive.c read/entry.c read/input.c
+  read/json.c read/lines.c read/log.c read/pattern.c read/presets.c read/record.c read/request.c
+  read/table.c read/times.c read/values.c
   show/charts.c show/content.c show/decisions.c show/json.c show/page.c show/terminal.c)
 target_include_directories(tidegate_replay PRIVATE ${CMAKE_CURRENT_BINARY_DIR} ${CSV_INCLUDE_DIR})
 target_link_libraries(tidegate_replay
   PUBLIC tidegate_common tidegate_policy tidegate_static
-  PRIVATE PkgConfig::JANSSON ZLIB::ZLIB ${CSV_LIBRARY})
+  PRIVATE PkgConfig::JANSSON PkgConfig::YAJL ZLIB::ZLIB ${CSV_LIBRARY})
+target_compile_definitions(tidegate_replay PRIVATE _GNU_SOURCE)

@@ -5,11 +5,14 @@
 #include "replay/read/entry.h"
 
 /* The key under --limit, which points into the entry or into `space`. */
-bool replay_client_key(const replay_entry *entry, char space[TIDEGATE_ADDRESS_SIZE],
-                       replay_bytes *key, replay_cause *cause);
+bool replay_client_key(const tidegate_proxy_options *proxies, const replay_entry *entry,
+                       tidegate_client *space, replay_bytes *key, replay_cause *cause);
 
 /* The client that a server with these options would have found. */
 bool replay_client_find(const tidegate_proxy_options *proxies, const replay_entry *entry,
                         tidegate_client *client, replay_cause *cause);
+
+/* Whether the key is that of the peer, which says that it forwarded someone else's request. */
+bool replay_client_may_be_proxy(const replay_entry *entry, replay_bytes key);
 
 #endif

@@ -61,8 +61,9 @@ app_word replay_period(int64_t microseconds) {
   return word;
 }
 
-app_word replay_amount(uint64_t number, const tidegate_limit *limit) {
-  app_word word = replay_number(number);
+app_word replay_amount(uint64_t number, const tidegate_limit *limit, bool in_units) {
+  app_word word = in_units && limit->algorithm != TIDEGATE_CAP ? replay_counted(number, "unit")
+                                                               : replay_number(number);
   size_t used = strlen(word.text), left = sizeof word.text - used;
   int64_t months = limit->algorithm == TIDEGATE_CALENDAR_QUOTA ? limit->calendar.months : 0;
   if (limit->algorithm == TIDEGATE_CAP)
@@ -98,6 +99,14 @@ app_word replay_clock(int64_t time, int64_t step, int64_t span) {
     snprintf(word.text + used, sizeof word.text - used, ".%06d", (int)(time % TIDEGATE_SECOND));
     word.text[used + (step >= 100000 ? 2 : step >= 1000 ? 4 : 7)] = '\0';
   }
+  return word;
+}
+
+app_word replay_moment(int64_t time, int64_t step) {
+  app_word word = replay_date(time, "%Y-%m-%d");
+  size_t used = strlen(word.text);
+  if (step < DAY)
+    snprintf(word.text + used, sizeof word.text - used, " %.20s", replay_clock(time, step, 0).text);
   return word;
 }
 
@@ -146,4 +155,19 @@ char *replay_printable(const char *data, size_t length) {
       *out++ = data[i];
   }
   return text;
+}
+
+app_word replay_shortened(const char *text) {
+  app_word word;
+  size_t length = strlen(text), head = 20, tail = length - 24;
+  if (length < 48) {
+    snprintf(word.text, sizeof word.text, "%s", text);
+    return word;
+  }
+  while ((text[head] & 0xC0) == 0x80)
+    head--;
+  while ((text[tail] & 0xC0) == 0x80)
+    tail++;
+  snprintf(word.text, sizeof word.text, "%.*s...%s", (int)head, text, text + tail);
+  return word;
 }

@@ -3,12 +3,14 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "replay/client.h"
 #include "replay/format.h"
 
 void replay_gaps_observe(replay_gaps *gaps, const replay_entry *entry) {
   gaps->method |= entry->http.method != NULL;
   gaps->host |= entry->http.host != NULL;
   gaps->path |= entry->http.target != NULL;
+  gaps->status |= entry->status != 0;
   gaps->timeout |= entry->timeout != REPLAY_NO_WAITING;
   for (size_t i = 0; i < entry->http.header_count; i++) {
     const char *name = entry->http.headers[i].name;
@@ -58,6 +60,10 @@ void replay_gaps_note(const replay_gaps *gaps, const config *settings, replay_no
                   "rule %s is keyed by %s, which the input does not have, so the client's address "
                   "stands in for it",
                   rule->name, part);
+    if (rule->failures && !gaps->status)
+      replay_note(notes,
+                  "rule %s counts failures, but the input has no statuses, so every request counts",
+                  rule->name);
   }
   if (gaps->from_proxies)
     replay_note(notes,
@@ -66,6 +72,20 @@ void replay_gaps_note(const replay_gaps *gaps, const config *settings, replay_no
                 replay_counted(gaps->from_proxies, "request").text);
   if (gaps->timeout)
     replay_note(notes, "the timeout column is not used: a policy has a timeout of its own");
+}
+
+void replay_gaps_observe_peer(replay_gaps *gaps, const replay_entry *entry, replay_bytes key) {
+  if (replay_client_may_be_proxy(entry, key) && !gaps->forwarded++)
+    memcpy(gaps->forwarder, key.data, key.length);
+}
+
+/* A few clients of any site come through proxies of their own. */
+void replay_gaps_note_peers(const replay_gaps *gaps, size_t requests, replay_notes *notes) {
+  if (20 * gaps->forwarded >= requests)
+    replay_note(notes,
+                "the X-Forwarded-For of %s was not used. If %s is your load balancer, all its "
+                "clients count as one here: give its address or range to --trusted-proxies",
+                replay_counted(gaps->forwarded, "request").text, gaps->forwarder);
 }
 
 void replay_gaps_free(replay_gaps *gaps) {

@@ -106,12 +106,28 @@ static int64_t find_peak(const replay_traffic *traffic, const replay_requests *l
   return peak;
 }
 
+int64_t *replay_peaks_by_key(const replay_traffic *traffic, int64_t window) {
+  size_t keys = traffic->scopes->keys.count;
+  int64_t *peaks = replay_array(keys, sizeof *peaks),
+          *reached_at = replay_array(keys, sizeof *peaks);
+  find_peak(traffic, &traffic->scopes->requests, keys, &(tidegate_limit){.window = window}, peaks,
+            reached_at);
+  free(reached_at);
+  return peaks;
+}
+
 static void choose_profiles(replay_section *section, const int64_t *reached_at) {
   const replay_scope *scope = section->scope;
   ranking busiest = {.names = &scope->keys,
                      .most = scope->source ? POLICY_PROFILES : REPLAY_PROFILES};
+  ranking worst = {.names = &scope->keys, .most = 1};
   for (uint32_t key = 0; key < scope->keys.count; key++)
-    rank(&busiest, key, section->peak_by_key[key] ? section->requests_by_key[key] : 0);
+    rank(&worst, key, (uint64_t)section->peak_by_key[key]);
+  for (uint32_t key = 0; worst.count && key < scope->keys.count; key++)
+    rank(&busiest, key,
+         key == *worst.keys          ? UINT64_MAX
+         : section->peak_by_key[key] ? section->requests_by_key[key]
+                                     : 0);
   section->profile_count = busiest.count;
   section->profiles = replay_array(busiest.count, sizeof *section->profiles);
 
@@ -127,6 +143,10 @@ static void choose_profiles(replay_section *section, const int64_t *reached_at) 
     profile->denials.axis = make_bar_axis(first->time, last->time, REPLAY_BINS / 2);
     int64_t end = reached_at[profile->key], start = end - window * 5 / 4;
     profile->starts.axis = make_axis(start < 0 ? 0 : start, end + window * 3 / 2, 1, REPLAY_BINS);
+    while (i == 0 && (first->key != profile->key ||
+                      (first->time < end && first->time <= end - scope->rule.limits->window)))
+      first++;
+    section->worst_from = i == 0 ? first->time : section->worst_from;
   }
 }
 

@@ -25,7 +25,7 @@ typedef struct replay_chart {
   replay_series offered, runs[TIDEGATE_ALGORITHMS];
 } replay_chart;
 
-/* One of the busiest keys. */
+/* The key with the highest peak, or one of those with the most requests. */
 typedef struct replay_profile {
   uint32_t key;
   replay_chart denials; /* from its first request to its last */
@@ -48,6 +48,7 @@ typedef struct replay_section {
   uint32_t *requests_by_key;
   int64_t *peak_by_key;
   int64_t peaks[TIDEGATE_MAX_LIMITS]; /* of the traffic as it was offered */
+  int64_t worst_from; /* when the first profile's peak began, which is the highest */
   replay_chart denials;
   replay_profile *profiles;
   size_t profile_count;
@@ -59,6 +60,7 @@ typedef struct replay_report {
   size_t run_count;
   replay_section *sections;
   uint64_t unreadable;
+  const replay_set *sources; /* of replay_source */
 } replay_report;
 
 /* Measures the traffic as it was offered. With `compare`, run i uses algorithm i throughout. */
@@ -88,6 +90,9 @@ void replay_report_measure(replay_report *report, size_t run);
 /* The keys denied most over those runs, worst first. Returns how many there are. */
 size_t replay_section_hardest_hit(const replay_section *section, size_t first_run, size_t run_count,
                                   uint32_t keys[REPLAY_HARDEST_HIT]);
+
+/* The most units of each key of the whole traffic in any such span. The caller frees them. */
+int64_t *replay_peaks_by_key(const replay_traffic *traffic, int64_t window);
 
 /* The least peak that this percentage of the section's keys stayed within. */
 int64_t replay_section_usual_peak(const replay_section *section, unsigned percent);

@@ -185,15 +185,20 @@ static bool decide_charges(run *pass, replay_request request, const replay_charg
   const replay_traffic *traffic = pass->report->traffic;
   policy_match match;
   memset(&match, 0, offsetof(policy_match, items));
+  replay_terms terms = replay_traffic_terms(traffic, request.terms);
   match.total = match.count = match.enforced = count;
+  match.is_denied = terms.is_denied;
+  match.is_preflight = terms.is_preflight;
   for (size_t i = 0; i < count; i++) {
     size_t scope = traffic->limiters[charges[i].limiter].scope;
     replay_bytes key = replay_set_get(&traffic->scopes[scope].keys, charges[i].key);
     match.labels[i] = NULL;
-    match.items[i] = (tidegate_item){pass->limiters[charges[i].limiter], key.data, key.length,
-                                     replay_traffic_terms(traffic, request.terms).cost};
+    match.rules[i] = rule_of(traffic, charges[i]);
+    match.items[i] =
+        (tidegate_item){pass->limiters[charges[i].limiter], key.data, key.length, terms.cost};
   }
   policy_decision *decision = &ruled->decision;
+  *decision->permits = (tidegate_permit){0};
   policy_begin(decision, &match, traffic->settings->timeout);
   if (policy_run(decision, &pass->error) != TIDEGATE_OK || !is_real(pass, &decision->result))
     return false;
@@ -208,7 +213,10 @@ static bool decide_charges(run *pass, replay_request request, const replay_charg
       replay_tally_add(tally_of(pass, traffic->limiters[charges[i].limiter].scope), request,
                        decision->result.allowed, decision->result.delay);
   }
-  return true;
+  /* A success is refunded at once. Its permit is the holders' to release. */
+  decision->permits->id = 0;
+  policy_end(decision, &(int){terms.status}, terms.status != 0);
+  return policy_run(decision, &pass->error) == TIDEGATE_OK;
 }
 
 /* Shadow rules are decided one by one, because the policy keeps quiet about their delays and their

@@ -1,9 +1,12 @@
 #include "replay/set.h"
 
 #include <errno.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
+#define XXH_INLINE_ALL
+#include <xxhash.h>
 
 #include "common/message.h"
 #include "replay/memory.h"
@@ -13,26 +16,18 @@ struct replay_slot {
   uint32_t number; /* the member's id plus 1, or 0 if the slot is free */
 };
 
-static uint64_t mix(uint64_t a, uint64_t b) {
-  unsigned __int128 product = (unsigned __int128)a * b;
-  return (uint64_t)product ^ (uint64_t)(product >> 64);
-}
+/* The hash is keyed, because a log holds keys that strangers chose. */
+static unsigned char secret[XXH3_SECRET_SIZE_MIN];
 
-/* Keyed, because a log holds keys that strangers chose. */
-static uint32_t hash_bytes(const replay_set *set, const unsigned char *data, size_t length) {
-  uint64_t hash = mix(set->secret[0] ^ length, set->secret[1]), word = 0;
-  for (; length >= sizeof word; data += sizeof word, length -= sizeof word) {
-    memcpy(&word, data, sizeof word);
-    hash = mix(hash ^ word, set->secret[1]);
-  }
-  for (word = 0; length; length--)
-    word = word << 8 | *data++;
-  return (uint32_t)mix(mix(hash ^ word, set->secret[1]), UINT64_C(0x9e3779b97f4a7c15));
+static uint32_t hash_bytes(const void *data, size_t length) {
+  return (uint32_t)XXH3_64bits_withSecret(data, length, secret, sizeof secret);
 }
 
 static void start(replay_set *set) {
-  if (getentropy(set->secret, sizeof set->secret) != 0)
+  static bool has_secret;
+  if (!has_secret && getentropy(secret, sizeof secret) != 0)
     exit(app_error("cannot get random bytes: %s", strerror(errno)));
+  has_secret = true;
   set->slot_count = 16;
   set->slots = replay_array(set->slot_count, sizeof *set->slots);
   set->ends = replay_reserve(NULL, &set->end_room, 1, sizeof *set->ends);
@@ -80,7 +75,7 @@ static uint32_t add_hashed(replay_set *set, const void *data, size_t length, uin
 uint32_t replay_set_add(replay_set *set, const void *data, size_t length) {
   if (!set->slots)
     start(set);
-  return add_hashed(set, data, length, hash_bytes(set, data, length));
+  return add_hashed(set, data, length, hash_bytes(data, length));
 }
 
 void replay_set_add_batch(replay_set *set, const replay_bytes *members, size_t count,
@@ -90,7 +85,7 @@ void replay_set_add_batch(replay_set *set, const replay_bytes *members, size_t c
   uint32_t hashes[REPLAY_SET_BATCH];
   size_t mask = set->slot_count - 1;
   for (size_t i = 0; i < count; i++) {
-    hashes[i] = hash_bytes(set, (const unsigned char *)members[i].data, members[i].length);
+    hashes[i] = hash_bytes(members[i].data, members[i].length);
     __builtin_prefetch(&set->slots[hashes[i] & mask]);
   }
   for (size_t i = 0; i < count; i++) {

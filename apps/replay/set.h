@@ -19,7 +19,6 @@ typedef struct replay_set {
   size_t end_room;
   char *bytes;
   size_t byte_room;
-  uint64_t secret[2];
 } replay_set;
 
 uint32_t replay_set_add(replay_set *set, const void *data, size_t length);

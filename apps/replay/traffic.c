@@ -13,7 +13,7 @@
 static const replay_terms usual_terms = {.cost = 1, .timeout = REPLAY_NO_WAITING};
 
 static void start(replay_traffic *traffic, size_t scope_count) {
-  *traffic = (replay_traffic){.scope_count = scope_count};
+  *traffic = (replay_traffic){.scope_count = scope_count, .proxies.size = sizeof traffic->proxies};
   traffic->scopes = replay_array(scope_count, sizeof *traffic->scopes);
   replay_set_add(&traffic->terms, &usual_terms, sizeof usual_terms);
 }
@@ -45,10 +45,12 @@ void replay_traffic_for_rule(replay_traffic *traffic, const tidegate_rule *rule)
 bool replay_traffic_for_policy(replay_traffic *traffic, const config *settings) {
   start(traffic, 1 + settings->rule_count);
   traffic->settings = settings;
+  traffic->proxies = settings->proxies;
   for (size_t i = 0; i < settings->rule_count; i++) {
     const config_rule *rule = &settings->rules[i];
     traffic->scopes[1 + i] = (replay_scope){.rule = with_ban_last(rule->limit), .source = rule};
     traffic->has_cap |= rule->has_cap && !rule->never_matches;
+    traffic->counts_failures |= rule->failures != NULL;
   }
 
   /* Matching needs limiters now, but the real store can be sized only when all has been read. */
@@ -75,10 +77,12 @@ static void number_pending_keys(replay_traffic *traffic) {
 }
 
 static bool add_to_rule(replay_traffic *traffic, const replay_entry *entry, replay_cause *cause) {
-  char space[TIDEGATE_ADDRESS_SIZE];
+  tidegate_client space;
   replay_bytes key;
-  if (!replay_client_key(entry, space, &key, cause))
+  if (!replay_client_key(&traffic->proxies, entry, &space, &key, cause))
     return false;
+  if (entry->forwarded_for.length)
+    replay_gaps_observe_peer(&traffic->gaps, entry, key);
   if (traffic->pending_count == REPLAY_SET_BATCH ||
       traffic->pending_length + key.length > TIDEGATE_MAX_KEY)
     number_pending_keys(traffic);
@@ -87,7 +91,8 @@ static bool add_to_rule(replay_traffic *traffic, const replay_entry *entry, repl
   traffic->pending_length += key.length;
 
   replay_request request = {.time = entry->time};
-  replay_terms terms = {entry->cost, entry->timeout, duration_of(traffic, entry)};
+  replay_terms terms = {
+      .cost = entry->cost, .timeout = entry->timeout, .duration = duration_of(traffic, entry)};
   if (memcmp(&terms, &usual_terms, sizeof terms) != 0)
     request.terms = replay_set_add(&traffic->terms, &terms, sizeof terms);
   replay_requests_add(&traffic->scopes->requests, request);
@@ -103,7 +108,8 @@ static uint32_t add_limiter(replay_traffic *traffic, size_t item, size_t scope) 
     return id;
   traffic->limiters = replay_reserve(traffic->limiters, &traffic->limiter_room, (size_t)id + 1,
                                      sizeof *traffic->limiters);
-  traffic->limiters[id] = (replay_limiter){scope, match->rules[item]->limit};
+  traffic->limiters[id] =
+      (replay_limiter){scope, match->tiers[item] != NULL, match->rules[item]->limit};
   /* A limiter's own rule has its burst filled in, which would then hold under every algorithm. */
   if (match->tiers[item])
     tidegate_rule_parse(match->tiers[item]->limit, TIDEGATE_TOKEN_BUCKET,
@@ -119,16 +125,16 @@ static replay_charge add_charge(replay_traffic *traffic, size_t item, uint32_t c
   replay_charge charge = {add_limiter(traffic, item, index),
                           replay_set_add(&scope->keys, found->key, found->key_length)};
   if (charge.key == known) {
-    scope->first_clients = replay_reserve(scope->first_clients, &scope->first_client_room,
-                                          scope->keys.count, sizeof client);
-    scope->first_clients[charge.key] = client;
+    scope->details = replay_reserve(scope->details, &scope->detail_room, scope->keys.count,
+                                    sizeof *scope->details);
+    scope->details[charge.key] = (replay_key){client, charge.limiter, traffic->match.labels[item]};
   }
   return charge;
 }
 
 static bool add_to_policy(replay_traffic *traffic, const replay_entry *entry, replay_cause *cause) {
   tidegate_client client;
-  if (!replay_client_find(&traffic->settings->proxies, entry, &client, cause))
+  if (!replay_client_find(&traffic->proxies, entry, &client, cause))
     return false;
   policy_request http = entry->http;
   http.client = &client;
@@ -137,7 +143,9 @@ static bool add_to_policy(replay_traffic *traffic, const replay_entry *entry, re
   if (policy_match_request(traffic->rules, &http, match, &error) != TIDEGATE_OK)
     return replay_refuse(cause, error.message);
   replay_gaps_observe(&traffic->gaps, entry);
-  const tidegate_networks *proxies = traffic->settings->proxies.trusted;
+  if (entry->forwarded_for.length)
+    replay_gaps_observe_peer(&traffic->gaps, entry, (replay_bytes){client.key, strlen(client.key)});
+  const tidegate_networks *proxies = traffic->proxies.trusted;
   traffic->gaps.from_proxies += proxies && tidegate_networks_contain(proxies, client.address);
   traffic->exempt += match->exempt;
 
@@ -145,7 +153,12 @@ static bool add_to_policy(replay_traffic *traffic, const replay_entry *entry, re
     replay_terms terms;
     replay_charge charges[TIDEGATE_MAX_CALL_LIMITS];
   } asked;
-  asked.terms = (replay_terms){entry->cost, REPLAY_NO_WAITING, duration_of(traffic, entry)};
+  asked.terms = (replay_terms){entry->cost,
+                               REPLAY_NO_WAITING,
+                               duration_of(traffic, entry),
+                               traffic->counts_failures ? entry->status : 0,
+                               match->is_denied,
+                               match->is_preflight};
   replay_scope *whole = traffic->scopes;
   uint32_t key = replay_set_add(&whole->keys, client.key, strlen(client.key));
   for (size_t i = 0; i < match->count; i++)
@@ -162,6 +175,7 @@ static bool add_to_policy(replay_traffic *traffic, const replay_entry *entry, re
 
 bool replay_traffic_add(void *context, const replay_entry *entry, replay_cause *cause) {
   replay_traffic *traffic = context;
+  traffic->has_costs |= entry->cost != 1;
   return (traffic->settings ? add_to_policy : add_to_rule)(traffic, entry, cause);
 }
 
@@ -176,9 +190,11 @@ bool replay_traffic_finish(replay_traffic *traffic, int64_t tick, replay_notes *
   }
   const replay_requests *all = &traffic->scopes->requests;
   replay_gaps_note_span(all->items[0].time, all->items[all->count - 1].time, notes);
+  replay_gaps_note_peers(&traffic->gaps, all->count, notes);
   if (traffic->settings)
     replay_gaps_note(&traffic->gaps, traffic->settings, notes);
-  static const char remedy[] = "give a trace a duration column, or use a log with request times";
+  static const char remedy[] =
+      "name their field with --duration, or give --format a format with request times";
   if (traffic->without_duration == all->count && traffic->scopes->rule.count == 1) {
     app_say("a cap needs to know how long requests last, and the input has no durations: %s",
             remedy);
@@ -198,12 +214,13 @@ size_t replay_traffic_charges(const replay_traffic *traffic, uint32_t terms,
   return size / sizeof *charges;
 }
 
-/* The name of a header or cookie whose value is in the key and may be a credential, or NULL. */
+/* The name of a header, cookie or parameter whose value is in the key and may be a credential, or
+ * NULL. */
 static const char *secret_part(const config_rule *rule, replay_bytes key) {
   if (rule->part_count == 1 && key.length > 3 && memcmp(key.data, "ip:", 3) == 0)
     return NULL;
   for (const config_key_part *part = rule->parts; part < rule->parts + rule->part_count; part++)
-    if (part->source == CONFIG_KEY_COOKIE ||
+    if (part->source == CONFIG_KEY_COOKIE || part->source == CONFIG_KEY_QUERY ||
         (part->source == CONFIG_KEY_HEADER && strcasecmp(part->name, "User-Agent") != 0))
       return part->name;
   return NULL;
@@ -211,14 +228,16 @@ static const char *secret_part(const config_rule *rule, replay_bytes key) {
 
 char *replay_traffic_label(const replay_traffic *traffic, const replay_scope *scope, uint32_t key) {
   replay_bytes text = replay_set_get(&scope->keys, key);
+  if (scope->source && scope->details[key].label)
+    return replay_printable(scope->details[key].label, strlen(scope->details[key].label));
   if (!text.length)
-    return replay_need(strdup(scope->source ? "(everyone)" : "(empty)"));
+    return replay_need(strdup(scope->source || scope->keys.count == 1 ? "(everyone)" : "(empty)"));
   const char *secret = scope->source ? secret_part(scope->source, text) : NULL;
   if (!secret)
     return replay_printable(text.data, text.length);
 
   char label[256];
-  replay_bytes client = replay_set_get(&traffic->scopes->keys, scope->first_clients[key]);
+  replay_bytes client = replay_set_get(&traffic->scopes->keys, scope->details[key].client);
   snprintf(label, sizeof label, "%.64s #%" PRIu32 " from %.*s", secret, key + 1, (int)client.length,
            client.data);
   return replay_printable(label, strlen(label));
@@ -228,7 +247,7 @@ void replay_traffic_free(replay_traffic *traffic) {
   for (size_t i = 0; i < traffic->scope_count; i++) {
     replay_set_free(&traffic->scopes[i].keys);
     replay_requests_free(&traffic->scopes[i].requests);
-    free(traffic->scopes[i].first_clients);
+    free(traffic->scopes[i].details);
   }
   free(traffic->scopes);
   free(traffic->pending_text);

@@ -9,20 +9,29 @@
 #include "replay/read/entry.h"
 #include "replay/requests.h"
 
+/* A key of one of a policy's rules, as it was first met. */
+typedef struct replay_key {
+  uint32_t client;   /* in the whole's keys */
+  uint32_t limiter;  /* an index in replay_traffic.limiters */
+  const char *label; /* from a file of keys, or NULL */
+} replay_key;
+
 /* The part of the traffic that one rule sees, under that rule's keys. */
 typedef struct replay_scope {
   tidegate_rule rule; /* with any ban last. Of no limits, for the whole of a policy's traffic */
   const config_rule *source; /* NULL for the whole traffic */
   replay_set keys;
   replay_requests requests;
-  uint32_t *first_clients; /* with a source: by key, who used it first, in the whole's keys */
-  size_t first_client_room;
+  replay_key *details; /* with a source */
+  size_t detail_room;
 } replay_scope;
 
 /* What a request asks for. In the set, its charges follow it. */
 typedef struct replay_terms {
   int64_t cost, timeout;
-  int64_t duration; /* 0 unless there is a cap */
+  int64_t duration;                /* 0 unless there is a cap */
+  int32_t status;                  /* 0 unless a rule counts failures */
+  int16_t is_denied, is_preflight; /* as in policy_match */
 } replay_terms;
 
 /* One of a policy's rules that a request meets. */
@@ -34,6 +43,7 @@ typedef struct replay_charge {
 /* A rule's own limits, or those of one of its overrides. */
 typedef struct replay_limiter {
   size_t scope;
+  bool is_override;   /* or a plan */
   tidegate_rule rule; /* as written, since a default burst depends on the algorithm */
 } replay_limiter;
 
@@ -42,8 +52,11 @@ typedef struct replay_traffic {
   replay_scope *scopes;
   size_t scope_count;
   replay_set terms; /* so that a request need only hold an id */
-  bool has_cap;
+  tidegate_proxy_options proxies;
+  bool has_cap, counts_failures;
+  bool has_costs;            /* other than 1 */
   uint64_t without_duration; /* requests, if it has */
+  replay_gaps gaps;
 
   /* For a rule only: the keys of the last requests, which have no ids yet. */
   replay_bytes pending[REPLAY_SET_BATCH];
@@ -58,7 +71,6 @@ typedef struct replay_traffic {
   replay_limiter *limiters; /* what each of those stands for */
   size_t limiter_room;
   uint64_t exempt;
-  replay_gaps gaps;
 } replay_traffic;
 
 void replay_traffic_for_rule(replay_traffic *traffic, const tidegate_rule *rule);

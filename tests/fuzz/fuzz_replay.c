@@ -22,13 +22,17 @@ static void require(bool condition) {
 
 static void replay(FILE *file, FILE *out, replay_traffic *traffic, bool compare) {
   replay_notes notes = {0};
-  replay_input input = {
-      .add = replay_traffic_add, .context = traffic, .http = traffic->settings, .notes = &notes};
+  replay_input input = {.add = replay_traffic_add,
+                        .context = traffic,
+                        .http = traffic->settings,
+                        .choices = &(replay_choices){.duration_digits = -1},
+                        .notes = &notes};
   require(lseek(fileno(file), 0, SEEK_SET) == 0);
   if (replay_input_read(&input, dup(fileno(file)), "input")) {
     replay_traffic_finish(traffic, input.tick, &notes);
     replay_report report;
     replay_report_start(&report, traffic, compare);
+    report.sources = &input.sources;
     /* Whatever was accepted as a request can be decided. */
     require(replay_run(&report, "memory://", out));
     require(report.sections->tallies->allowed + report.sections->tallies->denied == input.requests);
@@ -37,6 +41,7 @@ static void replay(FILE *file, FILE *out, replay_traffic *traffic, bool compare)
     replay_show_page(out, &report, &notes, (char *[]){"input"}, 1);
     replay_report_free(&report);
   }
+  replay_set_free(&input.sources);
   replay_notes_free(&notes);
   replay_traffic_free(traffic);
 }

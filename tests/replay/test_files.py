@@ -47,7 +47,9 @@ def test_unreadable_lines_are_counted_and_the_first_few_named(replay, line):
     (report,) = json.loads(done.stdout)
     assert (report["requests"], report["unreadable_lines"]) == (2, 10)
     messages = done.stderr.splitlines()
-    assert messages[0].startswith('tidegate: in:2: the time "31/Feb/2026:09:00:00 +0000" is not')
+    assert messages[0].startswith(
+        'tidegate: in:2: the time "31/Feb/2026:09:00:00 +0000" is neither'
+    )
     assert [message.split(":")[2] for message in messages[:5]] == ["2", "4", "5", "6", "7"]
     assert messages[5:] == ["tidegate: in: left out 10 lines that could not be read"]
 
@@ -78,9 +80,9 @@ def test_an_endless_line_is_refused(replay):
     [
         (b"", "in has no requests"),
         (b"time,key\n", "in has no requests"),
-        (b"when,who\n1,a\n", "names the columns time and key"),
+        (b"when,who\n1,a\n", "--time FIELD --key FIELD"),
         (b"time,key\nsoon,a\n", "in has no readable request"),
-        (b"time,key,Time\n1,a,2\n", "two columns named time"),
+        (b"time,key,Time\n1,a,2\n", "two columns named Time"),
         ("time,key\n1,a\n".encode("utf-16"), "UTF-16"),
         (lzma.compress(b"time,key\n1,a\n"), "not with gzip"),
         (gzip.compress(b"time,key\n1,a\n")[:-4], "cut short"),

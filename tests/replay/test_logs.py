@@ -33,7 +33,7 @@ def test_the_key_is_the_client(replay, start, key):
 
 
 @pytest.mark.parametrize(
-    "start", ["- - -", "", "a.log:203.0.113.7 - -", "web | name - -", "\x1b[1m192.0.2.1 - -"]
+    "start", ["- - -", "", "a.log:203.0.113.7 - -", "web name - -", "\x1b[1m192.0.2.1 - -"]
 )
 def test_a_line_without_a_clear_client_is_not_guessed_at(replay, start):
     assert "client" in replay.on(f"{start} {REST}", status=2).stderr
@@ -63,6 +63,7 @@ def traefik(**fields):
         (caddy({"remote_ip": None, "remote_addr": "192.0.2.2:80"}), "192.0.2.2"),
         (caddy({"headers": {"X-Forwarded-For": ["203.0.113.7"]}}), "192.0.2.1"),
         (caddy(ts="2026-03-14T10:00:01.250+0100", duration="500ms"), "192.0.2.1"),
+        (caddy(ts=1773478801250), "192.0.2.1"),
         (traefik(), "192.0.2.1"),
         (traefik(ClientHost=None), "192.0.2.1"),
         (traefik(ClientHost="198.51.100.1, 203.0.113.7"), "203.0.113.7"),
@@ -77,11 +78,10 @@ def test_a_json_entry_gives_its_arrival_and_client(replay, entry, key):
     [
         (caddy(logger="http.log.error"), "is not Caddy's access log"),
         (caddy(ts=None), "has no time"),
-        (caddy(ts=1773478801250), "not milliseconds"),
         (caddy(ts=1e300), "the time"),
-        (caddy({"remote_ip": 5}), "no client address"),
+        (caddy({"remote_ip": None}), "no client address"),
         (caddy()[:-9], "not a whole JSON object"),
-        ('{"level": "info"}', "neither Caddy's"),
+        ('{"level": "info"}', "has no time"),
     ],
 )
 def test_a_bad_json_entry_is_named_with_its_cause(replay, entry, cause):

@@ -128,3 +128,60 @@ def test_a_dash_is_not_taken_for_a_file_s_name(replay, line):
 @pytest.mark.parametrize("path", ["absent/page.html", "/dev/full"])
 def test_a_page_that_cannot_be_written_is_an_error(replay, line, path):
     assert f"cannot write {path}" in replay.on(line(), "--html", path, status=2).stderr
+
+
+def test_the_worst_burst_has_a_name_a_time_and_a_chart(show, browser):
+    steady = "".join(f"{60 * minute},busy{n}\n" for minute in range(900) for n in range(7))
+    burst = "".join(f"{49245 + n / 4},brief\n" for n in range(131))
+    show("time,key\n9,brief\n" + steady + burst, limit="10/minute")
+    assert "131/minute, by brief from 13:40:45" in texts(browser, ".burst")[0]
+    assert browser.find_element(By.CLASS_NAME, "burst").location["y"] < 500
+    assert texts(browser, "article h3")[0] == "brief"
+
+
+def test_each_algorithm_lists_its_own_clients(show, browser):
+    pairs = "".join(f"{second},pair{n}\n" * 2 for second in range(9) for n in range(12))
+    log = "time,key\n" + pairs + "".join(f"1,six{n}\n" * 6 for n in range(7))
+    reports = show(log, "--compare", limit="5/second")
+    for label, report in zip(browser.find_elements(By.TAG_NAME, "label"), reports, strict=True):
+        label.click()
+        assert texts(browser, ".keys td.label") == [row["key"] for row in report["hardest_hit"]]
+        more = report["keys_denied"] - 10
+        assert texts(browser, ".more") == [f"and {more} more" if more > 0 else ""]
+
+
+def test_words_do_not_mislead(show, browser, replay):
+    rule = "{name: trial, limit: 5/minute, shadow: true, overrides: {192.0.2.1: 9/minute}}"
+    replay.write("c.yaml", f"rules: [{rule}]")
+    trace = "time,key,cost\n2026-03-01,a,1\n" + "2026-03-07T12:00:01Z,192.0.2.1,4\n" * 3
+    show(trace, "--config", "c.yaml")
+    assert texts(browser, ".summary p") == [
+        "trial would deny 192.0.2.1 (1 time)."
+        "With no limit, the highest peak was 12 units/minute, by 192.0.2.1 "
+        "from 2026-03-07 12:00:01."
+    ]
+    assert texts(browser, ".keys td.label") == ["192.0.2.1", "9/minute"]
+    section = browser.find_elements(By.TAG_NAME, "section")[1]
+    assert "denied" not in section.get_attribute("textContent").lower()
+    assert all("from 2026-0" in caption for caption in texts(browser, "figcaption"))
+
+
+def test_all_can_be_read_on_a_phone_and_by_keyboard(show, browser, replay):
+    keys = ["k" * 90 + end for end in "ab"]
+    trace = "time,key\n" + "".join(f"1,{key}\n" * 3 for key in keys)
+    show(trace, "--compare", width=390)
+    assert browser.execute_script(
+        "document.querySelectorAll('.scroll').forEach(e => e.scrollLeft = 999);"
+        "return [...document.querySelectorAll('.scroll td:first-child')]"
+        ".filter(e => e.getClientRects().length)"
+        ".every(e => e.getBoundingClientRect().left >= 0 && e.scrollWidth <= e.clientWidth)"
+    )
+    assert texts(browser, ".keys td.label") == keys
+    for _ in range(3):
+        webdriver.ActionChains(browser).send_keys(Keys.TAB).perform()
+    webdriver.ActionChains(browser).send_keys(Keys.ENTER).perform()
+    assert browser.find_element(By.CSS_SELECTOR, "details[open] table").text.split()[-2:] == [
+        "6",
+        "2",
+    ]
+    assert all(f"k{end}  " in replay.on(trace).stdout for end in "ab")

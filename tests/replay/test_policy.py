@@ -105,3 +105,9 @@ def test_a_log_of_the_balancer_s_address_is_pointed_out(replay, line):
     assert replay.on(line() + line("127.0.0.1"), *CONFIG).stderr == ""
     done = replay.on(line() + line("10.0.0.5") * 2, *CONFIG)
     assert "2 requests came from trusted_proxies" in done.stderr
+
+
+def test_deny_shuts_a_range_out(replay, line):
+    replay.write("policy.yaml", "deny: [192.0.2.0/24]\nrules: [{name: a, limit: 9/day}]")
+    rows = replay.decisions(line("192.0.2.1") + line(), *CONFIG)
+    assert [row["allowed"] for row in rows] == ["0", "1"]

@@ -217,12 +217,17 @@ def test_a_block_and_a_denial_that_a_page_can_read(proxy):
     assert denial.headers.get_all("Access-Control-Allow-Origin") == ["https://app.example"]
 
 
-def test_nginx_keeps_the_sites_own_headers_and_error_pages(nginx):
-    answers = [
-        nginx.request("/_tidegate"),
-        nginx.request("/", {"X-Tier": "free"}),
-        nginx.request("/page"),
-    ]
+def test_nginx_keeps_the_sites_own_headers_and_error_pages(command, root, tmp_path):
+    edits = {
+        "location @application": "location /gone { try_files /none =404; } location @application"
+    }
+    with proxied("nginx", command, root, tmp_path, edits) as nginx:
+        assert nginx.request("/_tidegate").status == 404
+        answers = [
+            nginx.request("/gone"),
+            nginx.request("/", {"X-Tier": "free"}),
+            nginx.request("/page"),
+        ]
     assert [answer.status for answer in answers] == [404, 429, 200]
     assert answers[0].body == b"index"
     assert all(answer.headers["Strict-Transport-Security"] for answer in answers)

@@ -19,12 +19,19 @@ typedef struct replay_entry {
   int64_t timeout;  /* or REPLAY_NO_WAITING */
   int64_t duration; /* or REPLAY_NO_DURATION */
   replay_bytes client;
-  bool from_log; /* so `client` is an address or a host name, and not a key to take as it is */
+  bool is_address;      /* or a host name, or a list whose last is the client. Else it is a key */
+  bool may_be_any_text; /* so it is a key as it is, if it is no address */
+  bool has_no_key;      /* the input names no clients */
+  replay_bytes peer, forwarded_for; /* empty where the line has none */
   /* The rest is filled in only if asked for, and as far as the line has it. */
-  const char *peer; /* the connection's address, if the log has it apart from the client's */
-  const char *forwarded_for;
+  int status;          /* 0 if there was no response */
   policy_request http; /* without its client */
 } replay_entry;
+
+/* A format, and the fields of it that were used. `key` is empty if there was none. */
+typedef struct replay_source {
+  char format[32], key[64], time[64];
+} replay_source;
 
 /* Why a line is not a request. */
 typedef struct replay_cause {

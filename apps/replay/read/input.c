@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -10,10 +11,10 @@
 #include "common/message.h"
 #include "replay/format.h"
 #include "replay/progress.h"
-#include "replay/read/access_log.h"
-#include "replay/read/json_log.h"
+#include "replay/read/advice.h"
 #include "replay/read/lines.h"
-#include "replay/read/trace.h"
+#include "replay/read/request.h"
+#include "replay/read/table.h"
 
 #define NAMED_LINES 5
 
@@ -25,9 +26,12 @@ typedef struct file {
   int64_t tick;
   replay_cause failure; /* empty unless the whole file has to be given up */
 
-  replay_access_log access_log;
-  replay_json_log json_log;
-  replay_header header;
+  char *first_lines[2]; /* for a refusal */
+
+  replay_maker maker;
+  replay_log log;
+  replay_record table; /* has a separator once there is a header */
+  replay_cause fields; /* the names that the first request has */
   replay_row row;
   uint64_t row_line; /* where the row began */
   size_t row_length;
@@ -43,37 +47,44 @@ static void skip_lines(file *in, uint64_t first, uint64_t last, const char *caus
     replay_note(in->input->notes, "%s:%" PRIu64 "-%" PRIu64 ": %s", in->name, first, last, cause);
 }
 
-static bool add_request(file *in, const replay_entry *entry, replay_cause *cause) {
+static bool add_request(file *in, replay_record *record, replay_cause *cause) {
+  replay_entry entry = REPLAY_BLANK_ENTRY;
+  if (!replay_make_request(&in->maker, record, &entry, cause))
+    return false;
+  if (!in->requests)
+    in->fields = replay_list_fields(record, false);
   if (in->input->requests + in->requests == REPLAY_MOST_REQUESTS)
     replay_refuse(&in->failure, "a replay can hold 2,000,000,000 requests");
-  if (!in->input->add(in->input->context, entry, cause))
+  if (!in->input->add(in->input->context, &entry, cause))
     return false;
   in->requests++;
-  in->keyless += entry->client.length == 0;
-  while (entry->time % in->tick)
+  in->keyless += !entry.client.length && !entry.has_no_key;
+  while (entry.time % in->tick)
     in->tick = in->tick == MINUTE ? TIDEGATE_SECOND : in->tick / 10;
   return true;
 }
 
 /* A header may come again further down, where files were joined. */
 static bool take_header(file *in, const replay_line *line) {
-  bool first = !in->header.separator;
-  if (!replay_header_read(&in->header, line->text, line->length))
+  bool first = !in->requests;
+  if (!replay_table_read_header(&in->table, (replay_bytes){line->text, line->length}))
     return false;
-  if (in->header.repeated)
+  const char *repeated = replay_table_repeated(&in->table);
+  if (repeated)
     snprintf(in->failure.text, sizeof in->failure.text,
-             "the header on line %" PRIu64 " has two columns named %s", line->number,
-             in->header.repeated);
-  if (first && in->unreadable) {
+             "the header on line %" PRIu64 " has two columns named %.100s", line->number, repeated);
+  if (first)
     replay_notes_cut(in->input->notes, in->first_note);
+  if (first && in->unreadable) {
     replay_note(in->input->notes, "%s: took %s above the header for a title", in->name,
                 replay_counted(in->unreadable, "line").text);
     in->unreadable = in->named = 0;
   }
-  if (first && *in->header.ignored)
+  replay_cause unused = replay_list_fields(&in->table, true);
+  if (first && *unused.text && !in->table.preset->name)
     replay_note(in->input->notes,
-                "%s: only time, key, cost, timeout and duration are read, and not %s", in->name,
-                in->header.ignored);
+                "%s: columns are read by their usual names or by --key and --cost, and not %s",
+                in->name, unused.text);
   return true;
 }
 
@@ -88,16 +99,15 @@ static void read_trace_line(file *in, const replay_line *line) {
     in->row_length = 0;
   }
   in->row_length += line->length + 1;
-  if (!replay_row_feed(&in->row, in->header.separator, line->text, line->length) ||
+  if (!replay_row_feed(&in->row, in->table.separator, line->text, line->length) ||
       (in->row.open && in->row_length > REPLAY_LONGEST_LINE)) {
     drop_open_row(in, line->number);
     return;
   }
   if (in->row.open || replay_row_is_blank(&in->row))
     return;
-  replay_entry entry = REPLAY_BLANK_ENTRY;
   replay_cause cause;
-  if (replay_trace_read(&in->header, &in->row, &entry, &cause) && add_request(in, &entry, &cause))
+  if (replay_table_read_row(&in->table, &in->row, &cause) && add_request(in, &in->table, &cause))
     return;
   if (in->row_line != line->number || !take_header(in, line))
     skip_lines(in, in->row_line, line->number, cause.text);
@@ -109,14 +119,12 @@ static void read_log_line(file *in, const replay_line *line) {
     start++;
   if (start == line->text + line->length)
     return;
-  replay_entry entry = REPLAY_BLANK_ENTRY;
   replay_cause cause;
-  bool http = in->input->http;
-  bool read =
-      *start == '{'
-          ? replay_json_log_read(&in->json_log, line->text, line->length, http, &entry, &cause)
-          : replay_access_log_read(&in->access_log, line->text, line->length, http, &entry, &cause);
-  if (read ? !add_request(in, &entry, &cause) : in->requests || !take_header(in, line))
+  replay_record *record =
+      replay_log_read(&in->log, (replay_bytes){line->text, line->length}, &cause);
+  if (record
+          ? record->count && !add_request(in, record, &cause)
+          : in->requests || in->input->choices->pattern || *start == '{' || !take_header(in, line))
     skip_lines(in, line->number, line->number, cause.text);
 }
 
@@ -126,11 +134,13 @@ static void read_lines(file *in, int descriptor) {
   replay_lines *lines = replay_lines_open(descriptor);
   replay_line line = {0};
   while (!*in->failure.text && replay_lines_next(lines, &line)) {
+    if (!in->first_lines[1] && line.length && *line.text != '#')
+      in->first_lines[in->first_lines[0] != NULL] = replay_need(strdup(line.text));
     if (line.too_long) {
       if (in->row.open)
         drop_open_row(in, line.number - 1);
       skip_lines(in, line.number, line.number, "the line is longer than " REPLAY_LONGEST_LINE_TEXT);
-    } else if (in->header.separator) {
+    } else if (in->table.separator) {
       read_trace_line(in, &line);
     } else {
       read_log_line(in, &line);
@@ -147,36 +157,77 @@ static void read_lines(file *in, int descriptor) {
   replay_progress_clear();
 }
 
+/* A misspelt field would otherwise leave its default in place. */
+static bool has_chosen_fields(const file *in) {
+  static const char *const options[] = {"time", "key", "duration", "cost"};
+  for (int i = 0; i < REPLAY_MOST_CHOSEN; i++) {
+    const char *name = in->input->choices->fields[i];
+    if (name && !(in->maker.chosen >> i & 1)) {
+      app_say("%s has no field \"%s\" for --%s. Its fields are %s", in->name, name,
+              options[i < REPLAY_CHOSEN_COST ? i : REPLAY_CHOSEN_COST], in->fields.text);
+      return false;
+    }
+  }
+  return true;
+}
+
+static bool account(file *in) {
+  replay_input *input = in->input;
+  const char *name = in->name;
+  if (*in->failure.text) {
+    app_say("cannot read %s: %s", name, in->failure.text);
+    return false;
+  }
+  if (in->keyless)
+    replay_note(input->notes, "%s: the key is empty in %s, and all such count as one client", name,
+                replay_counted(in->keyless, "row").text);
+  if (in->maker.without_units)
+    replay_note(input->notes,
+                "%s: durations are whole numbers, which may be in any unit, so they were not used "
+                "and times are those at which requests ended: give --duration FIELD:ms, or :s, :us "
+                "or :ns",
+                name);
+  if (in->unreadable)
+    replay_note(input->notes, "%s: left out %s that could not be read", name,
+                replay_counted(in->unreadable, "line").text);
+  if (!in->requests) {
+    replay_notes_print(input->notes);
+    app_say("%s has no %s", name, in->unreadable ? "readable request" : "requests");
+    if (in->unreadable && in->first_lines[0])
+      replay_advise(input->choices, in->first_lines[0],
+                    in->first_lines[1] ? in->first_lines[1] : "");
+    return false;
+  }
+  input->requests += in->requests;
+  input->unreadable += in->unreadable;
+  /* A handful of times can all fall on the minute by chance. */
+  if (in->tick == MINUTE && in->requests < 10)
+    in->tick = TIDEGATE_SECOND;
+  if (in->tick > input->tick)
+    input->tick = in->tick;
+  return has_chosen_fields(in);
+}
+
 bool replay_input_read(replay_input *input, int descriptor, const char *name) {
-  file in = {.input = input, .name = name, .first_note = input->notes->count, .tick = MINUTE};
+  file in = {.input = input,
+             .name = name,
+             .first_note = input->notes->count,
+             .tick = MINUTE,
+             .maker = {.follows_proxies = input->follows_proxies,
+                       .http = input->http,
+                       .sources = &input->sources},
+             .log.record.choices = input->choices,
+             .table.choices = input->choices};
   replay_row_init(&in.row);
   read_lines(&in, descriptor);
+  bool is_read = account(&in);
   replay_row_free(&in.row);
-  replay_json_log_free(&in.json_log);
-
-  if (*in.failure.text) {
-    app_say("cannot read %s: %s", name, in.failure.text);
-    return false;
-  }
-  if (in.keyless)
-    replay_note(input->notes, "%s: the key is empty in %s, and all such count as one client", name,
-                replay_counted(in.keyless, "row").text);
-  if (in.unreadable)
-    replay_note(input->notes, "%s: left out %s that could not be read", name,
-                replay_counted(in.unreadable, "line").text);
-  if (!in.requests) {
-    replay_notes_print(input->notes);
-    app_say("%s has no %s", name, in.unreadable ? "readable request" : "requests");
-    return false;
-  }
-  input->requests += in.requests;
-  input->unreadable += in.unreadable;
-  /* A handful of times can all fall on the minute by chance. */
-  if (in.tick == MINUTE && in.requests < 10)
-    in.tick = TIDEGATE_SECOND;
-  if (in.tick > input->tick)
-    input->tick = in.tick;
-  return true;
+  replay_log_free(&in.log);
+  replay_record_free(&in.table);
+  replay_maker_free(&in.maker);
+  free(in.first_lines[0]);
+  free(in.first_lines[1]);
+  return is_read;
 }
 
 const char *replay_input_name(const char *path) {

@@ -3,7 +3,7 @@
 #define REPLAY_READ_INPUT_H
 
 #include "replay/notes.h"
-#include "replay/read/entry.h"
+#include "replay/read/choices.h"
 
 #define REPLAY_MOST_REQUESTS 2000000000
 
@@ -12,11 +12,14 @@ typedef struct replay_input {
   bool (*add)(void *context, const replay_entry *entry, replay_cause *cause);
   void *context;
   bool http; /* whether `add` wants more of a request than its client */
+  bool follows_proxies;
+  const replay_choices *choices;
   replay_notes *notes;
 
   /* Over the files read so far. They start at 0. */
   uint64_t requests, unreadable;
-  int64_t tick; /* of the coarsest file's clock: a power of ten up to a second, or a minute */
+  replay_set sources; /* of replay_source. The caller frees it */
+  int64_t tick;       /* of the coarsest file's clock: a power of ten up to a second, or a minute */
 } replay_input;
 
 /* Reads the descriptor to its end and closes it. Returns false after printing an error. */

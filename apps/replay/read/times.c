@@ -1,8 +1,8 @@
 #include "replay/read/times.h"
 
+#include <stdio.h>
 #include <string.h>
-
-#define YEAR_2200 (INT64_C(7258118400) * TIDEGATE_SECOND)
+#include <time.h>
 
 typedef struct cursor {
   const char *at, *end;
@@ -33,23 +33,9 @@ static bool take_digits(cursor *text, int count, int *value) {
 
 static int take_fraction(cursor *text) {
   int microseconds = 0;
-  if (take(text, '.') || take(text, ','))
-    for (int weight = 100000; at_digit(text); weight /= 10)
-      microseconds += weight * (*text->at++ - '0');
+  for (int weight = 100000; at_digit(text); weight /= 10)
+    microseconds += weight * (*text->at++ - '0');
   return microseconds;
-}
-
-bool replay_read_seconds(replay_bytes text, int64_t *microseconds) {
-  const int64_t huge = INT64_MAX / TIDEGATE_SECOND / 10 - 1;
-  cursor rest = {text.data, text.data + text.length};
-  if (!at_digit(&rest) && text.length < 2)
-    return false;
-  int64_t seconds = 0;
-  for (; at_digit(&rest); rest.at++)
-    seconds = seconds > huge ? INT64_MAX : 10 * seconds + (*rest.at - '0');
-  int fraction = take_fraction(&rest);
-  *microseconds = seconds == INT64_MAX ? INT64_MAX : seconds * TIDEGATE_SECOND + fraction;
-  return rest.at == rest.end;
 }
 
 /* Reads what follows the time of day, up to the end. */
@@ -80,7 +66,7 @@ static bool take_time_of_day(cursor *text, civil_time *civil) {
   if (take(text, ':') || at_digit(text)) {
     if (!take_digits(text, 2, &civil->second))
       return false;
-    civil->fraction = take_fraction(text);
+    civil->fraction = take(text, '.') || take(text, ',') ? take_fraction(text) : 0;
   }
   return take_zone(text, &civil->offset);
 }
@@ -152,13 +138,19 @@ bool replay_read_log_time(replay_bytes text, int64_t *time) {
          take_time_of_day(&rest, &civil) && to_instant(&civil, time);
 }
 
-bool replay_check_time(int64_t time, replay_bytes text, replay_cause *cause) {
-  if (time >= 0 && time < YEAR_2200)
-    return true;
-  int64_t seconds = 0;
-  return replay_refuse_value(cause, "the time", text,
-                             replay_read_seconds(text, &seconds)
-                                 ? "is past the year 2200: Unix times must be in seconds, not "
-                                   "milliseconds"
-                                 : "is not between the years 1970 and 2200");
+bool replay_read_formatted_time(replay_bytes text, const char *format, int64_t *time) {
+  char copy[128], first[128];
+  snprintf(copy, sizeof copy, "%.*s", (int)text.length, text.data);
+  size_t length = strcspn(format, "\f");
+  snprintf(first, sizeof first, "%.*s", (int)length, format);
+  struct tm parts = {0};
+  cursor rest = {strptime(copy, first, &parts), copy + strlen(copy)};
+  int fraction = rest.at && format[length] ? take_fraction(&rest) : 0;
+  if (rest.at && format[length])
+    rest.at = strptime(rest.at, format + length + 1, &parts);
+  return rest.at == rest.end &&
+         to_instant(&(civil_time){parts.tm_year + 1900, parts.tm_mon + 1, parts.tm_mday,
+                                  parts.tm_hour, parts.tm_min, parts.tm_sec, fraction,
+                                  (int)parts.tm_gmtoff / 60},
+                    time);
 }

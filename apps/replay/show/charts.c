@@ -61,24 +61,51 @@ static void write_bars(const plot *area, const char *class, const replay_series 
   fputs("\"/>\n", area->out);
 }
 
-static void write_tips(const plot *area, const replay_chart *chart, size_t run_count) {
+static const char *run_name(size_t run, size_t run_count) {
+  return run_count > 1 ? tidegate_algorithm_name((tidegate_algorithm)run) : "";
+}
+
+static void write_tips(const plot *area, const replay_chart *chart, size_t run_count,
+                       const char *verb) {
   const replay_axis *axis = area->axis;
   for (size_t i = 0; i < axis->count; i++) {
     if (!chart->offered.bins[i])
       continue;
-    int64_t time = axis->start + axis->step * (int64_t)i;
     fprintf(area->out, "<rect class=tip x=%zu width=1 height=%" PRIu64 "><title>%s: %s offered", i,
-            area->top, replay_clock(time, axis->step, INT64_MAX).text,
+            area->top, replay_moment(axis->start + axis->step * (int64_t)i, axis->step).text,
             replay_number(chart->offered.bins[i]).text);
     for (size_t run = 0; run < run_count; run++)
-      fprintf(area->out, "\n%s denied%s%s", replay_number(chart->runs[run].bins[i]).text,
-              run_count > 1 ? " by " : "",
-              run_count > 1 ? tidegate_algorithm_name((tidegate_algorithm)run) : "");
+      fprintf(area->out, "\n%s%s%s %s", run_name(run, run_count), run_count > 1 ? " " : "", verb,
+              replay_number(chart->runs[run].bins[i]).text);
     fputs("</title></rect>\n", area->out);
   }
 }
 
-void replay_chart_bars(FILE *out, const replay_chart *chart, size_t run_count) {
+/* For a reader who cannot hover. */
+static void write_values(FILE *out, const replay_chart *chart, size_t run_count, const char *verb) {
+  const replay_axis *axis = &chart->axis;
+  fprintf(out,
+          "<details><summary>Values</summary><table class=values><tr><th class=label>from"
+          "<th>offered<th>%s\n",
+          verb);
+  for (size_t i = 0; i < axis->count; i++) {
+    uint64_t any = chart->offered.bins[i];
+    for (size_t run = 0; run < run_count; run++)
+      any += chart->runs[run].bins[i];
+    if (!any)
+      continue;
+    fprintf(out, "<tr><td class=label>%s<td>%s<td>",
+            replay_moment(axis->start + axis->step * (int64_t)i, axis->step).text,
+            replay_number(chart->offered.bins[i]).text);
+    for (size_t run = 0; run < run_count; run++)
+      fprintf(out, "<span class=\"run r%zu\">%s</span>", run,
+              replay_number(chart->runs[run].bins[i]).text);
+    fputc('\n', out);
+  }
+  fputs("</table></details>\n", out);
+}
+
+void replay_chart_bars(FILE *out, const replay_chart *chart, size_t run_count, const char *verb) {
   uint32_t most = 0;
   for (size_t i = 0; i < chart->axis.count; i++)
     most = chart->offered.bins[i] > most ? chart->offered.bins[i] : most;
@@ -90,8 +117,9 @@ void replay_chart_bars(FILE *out, const replay_chart *chart, size_t run_count) {
     write_bars(&area, "admitted", &chart->offered, &chart->runs[run]);
     fputs("</g>", out);
   }
-  write_tips(&area, chart, run_count);
+  write_tips(&area, chart, run_count, verb);
   close_plot(&area);
+  write_values(out, chart, run_count, verb);
 }
 
 static uint64_t total(const replay_series *series) {
@@ -124,4 +152,5 @@ void replay_chart_totals(FILE *out, const replay_chart *chart, size_t run_count)
                run_count > 1 ? tidegate_algorithm_name((tidegate_algorithm)run) : "started");
   }
   close_plot(&area);
+  write_values(out, chart, run_count, "started");
 }

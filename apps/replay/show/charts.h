@@ -6,8 +6,9 @@
 
 #include "replay/report.h"
 
-/* Bars of offered requests, split by what each run denied. The style sheet shows one run's. */
-void replay_chart_bars(FILE *out, const replay_chart *chart, size_t run_count);
+/* Bars of offered requests, split by what each run denied. The style sheet shows one run's.
+ * `verb` is the word for a denial. Each chart is followed by a folded table of its values. */
+void replay_chart_bars(FILE *out, const replay_chart *chart, size_t run_count, const char *verb);
 
 /* Lines of the running totals: the offered requests, and each run's. */
 void replay_chart_totals(FILE *out, const replay_chart *chart, size_t run_count);

@@ -89,14 +89,107 @@ static app_word usual_peak(const replay_section *section, unsigned percent) {
   return replay_number((uint64_t)replay_section_usual_peak(section, percent));
 }
 
+static bool is_shadow(const replay_section *section) {
+  return section->scope->source && section->scope->source->shadow;
+}
+
+const char *replay_denial_verb(const replay_section *section) {
+  return is_shadow(section) ? "would deny" : "denied";
+}
+
+replay_sentence replay_say_sources(const replay_report *report) {
+  replay_sentence sentence = {0};
+  for (uint32_t i = 0; i < report->sources->count && i < 3; i++) {
+    const replay_source *source = (const replay_source *)replay_set_get(report->sources, i).data;
+    append(&sentence, "%s as %s: the time from %s, and %s%s.", i ? " Also" : "Read", source->format,
+           source->time, *source->key ? "the client from " : "all requests as one client",
+           source->key);
+  }
+  char *printable = replay_printable(sentence.text, strlen(sentence.text));
+  snprintf(sentence.text, sizeof sentence.text, "%s", printable);
+  free(printable);
+  return sentence;
+}
+
+static void append_key(replay_sentence *sentence, const replay_report *report,
+                       const replay_section *section, uint32_t key) {
+  char *label = replay_traffic_label(report->traffic, section->scope, key);
+  append(sentence, "%s", replay_shortened(label).text);
+  free(label);
+}
+
+replay_sentence replay_say_worst_burst(const replay_report *report, const replay_section *section) {
+  const replay_requests *all = &report->traffic->scopes->requests;
+  bool is_one_day = all->items[0].time / DAY == all->items[all->count - 1].time / DAY;
+  replay_sentence sentence = {0};
+  if (!section->profile_count)
+    return sentence;
+  append(&sentence, "With no limit, the highest peak was %s, by ",
+         replay_amount((uint64_t)section->peaks[0], section->scope->rule.limits,
+                       report->traffic->has_costs)
+             .text);
+  append_key(&sentence, report, section, section->profiles->key);
+  append(&sentence, " from %s.",
+         replay_date(section->worst_from, is_one_day ? "%H:%M:%S" : REPLAY_DATE_TIME).text);
+  return sentence;
+}
+
+replay_sentence replay_say_overrides(const replay_report *report, const replay_section *section) {
+  const replay_traffic *traffic = report->traffic;
+  replay_sentence sentence = {0};
+  size_t count = 0;
+  for (const replay_limiter *each = traffic->limiters;
+       each && each < traffic->limiters + traffic->models.count; each++)
+    if (each->is_override && &traffic->scopes[each->scope] == section->scope && count++ < 3)
+      append(&sentence, "%s%s", count > 1 ? " or " : ", overridden to ",
+             replay_say_limits(&each->rule).text);
+  append(&sentence, "%s", count > 3 ? " and more" : "");
+  return sentence;
+}
+
+replay_sentence replay_say_own_limit(const replay_report *report, const replay_section *section,
+                                     uint32_t key) {
+  const replay_scope *scope = section->scope;
+  return replay_say_limits(
+      scope->source ? &report->traffic->limiters[scope->details[key].limiter].rule : &scope->rule);
+}
+
+replay_sentence replay_say_others(const replay_section *section, size_t first_run, size_t run_count,
+                                  size_t shown) {
+  size_t hit = 0;
+  for (uint32_t key = 0; key < section->scope->keys.count; key++) {
+    size_t run = first_run;
+    while (run < first_run + run_count && !section->tallies[run].denied_by_key[key])
+      run++;
+    hit += run < first_run + run_count;
+  }
+  replay_sentence sentence = {0};
+  if (hit > shown)
+    append(&sentence, "and %s more", replay_number(hit - shown).text);
+  return sentence;
+}
+
+replay_sentence replay_say_whom(const replay_report *report, const replay_section *section,
+                                size_t run) {
+  uint32_t keys[REPLAY_HARDEST_HIT];
+  size_t count = replay_section_hardest_hit(section, run, 1, keys);
+  replay_sentence sentence = {0}, others = replay_say_others(section, run, 1, 3);
+  for (size_t i = 0; i < count && i < 3; i++) {
+    append(&sentence, "%s", i ? ", " : "");
+    append_key(&sentence, report, section, keys[i]);
+    append(&sentence, " (%s)",
+           replay_counted(section->tallies[run].denied_by_key[keys[i]], "time").text);
+  }
+  append(&sentence, "%s%s", !count ? "nobody" : *others.text ? " " : "", others.text);
+  return sentence;
+}
+
 replay_sentence replay_say_usual_peaks(const replay_section *section) {
   const replay_scope *scope = section->scope;
   replay_sentence sentence = {0};
-  append(&sentence, "With no limit, the highest peak was %s.",
-         replay_amount((uint64_t)section->peaks[0], scope->rule.limits).text);
   if (scope->keys.count >= 10) {
     unsigned most = scope->keys.count >= 100 ? 99 : 90;
-    append(&sentence, " Half of the %ss stayed within %s, and %u%% within %s.",
+    append(&sentence, "Half of the %ss stayed within %s, and %u%% within %s.",
            replay_key_noun(section), usual_peak(section, 50).text, most,
            usual_peak(section, most).text);
   }
@@ -111,6 +204,8 @@ replay_sentence replay_say_legend(const replay_report *report) {
                       "A shadow rule only counts what it would have denied.");
   else
     append(&sentence, "Peak is the most that one client started within any span of that length.");
+  if (report->traffic->has_costs)
+    append(&sentence, " It is in units of cost, and the other figures count requests.");
   return sentence;
 }
 
@@ -123,11 +218,12 @@ static void add_number(replay_table *table, uint64_t number) {
   add_cell(table, replay_number(number).text);
 }
 
-static void add_peaks(replay_table *table, const tidegate_rule *rule, const int64_t *peaks,
-                      size_t count) {
+static void add_peaks(replay_table *table, const replay_report *report, const tidegate_rule *rule,
+                      const int64_t *peaks, size_t count) {
   replay_sentence cell = {0};
   for (size_t i = 0; i < count; i++)
-    append(&cell, "%s%s", i ? ", " : "", replay_amount((uint64_t)peaks[i], &rule->limits[i]).text);
+    append(&cell, "%s%s", i ? ", " : "",
+           replay_amount((uint64_t)peaks[i], &rule->limits[i], report->traffic->has_costs).text);
   add_cell(table, count ? cell.text : "-");
 }
 
@@ -156,10 +252,13 @@ static void add_outcomes(replay_table *table, const replay_report *report,
   if (by_rule)
     add_number(table, scope->requests.count);
   add_number(table, tally->allowed);
-  add_number(table, tally->denied);
+  replay_sentence denied = {0};
+  append(&denied, "%s%s", is_shadow(section) ? "would deny " : "",
+         replay_number(tally->denied).text);
+  add_cell(table, denied.text);
   add_cell(table, replay_share(tally->denied, scope->requests.count).text);
   add_number(table, tally->keys_denied);
-  add_peaks(table, &tally->rule, tally->peaks, replay_peak_count(&tally->rule));
+  add_peaks(table, report, &tally->rule, tally->peaks, replay_peak_count(&tally->rule));
   if (delays)
     add_cell(table, tally->delayed ? app_duration(tally->longest_delay).text : "-");
 }
@@ -191,36 +290,58 @@ replay_table replay_table_outcomes(const replay_report *report) {
 }
 
 replay_table replay_table_hardest_hit(const replay_report *report, const replay_section *section,
-                                      size_t most_rows) {
+                                      size_t first_run, size_t run_count, size_t most_rows) {
   static const char *const short_names[TIDEGATE_ALGORITHMS] = {"token", "slide", "fixed",
                                                                "gcra",  "leaky", "roll"};
   const replay_scope *scope = section->scope;
-  bool compare = report->run_count > 1;
-  replay_table table = {.labels = 1};
+  bool compare = run_count > 1, has_overrides = *replay_say_overrides(report, section).text;
+  replay_table table = {.labels = 1U + has_overrides};
   add_cell(&table, *replay_key_noun(section) == 'c' ? "Client" : "Key");
+  if (has_overrides)
+    add_cell(&table, "Limit");
   add_cell(&table, "Requests");
   if (scope->rule.count)
     add_cell(&table, "Offered peak");
-  for (size_t run = 0; run < report->run_count; run++)
-    add_cell(&table, compare ? short_names[run] : "Denied");
+  for (size_t run = 0; run < run_count; run++)
+    add_cell(&table, compare ? short_names[run] : is_shadow(section) ? "Would deny" : "Denied");
   if (!compare)
     add_cell(&table, "Share");
   table.columns = table.count;
 
   uint32_t keys[REPLAY_HARDEST_HIT];
-  size_t count = replay_section_hardest_hit(section, 0, report->run_count, keys);
+  size_t count = replay_section_hardest_hit(section, first_run, run_count, keys);
   for (size_t i = 0; i < count && i < most_rows; i++) {
     uint32_t key = keys[i], requests = section->requests_by_key[key];
     char *label = replay_traffic_label(report->traffic, scope, key);
     add_cell(&table, label);
     free(label);
+    if (has_overrides)
+      add_cell(&table, replay_say_own_limit(report, section, key).text);
     add_number(&table, requests);
     if (scope->rule.count)
-      add_peaks(&table, &scope->rule, &section->peak_by_key[key], 1);
-    for (size_t run = 0; run < report->run_count; run++)
+      add_peaks(&table, report, &scope->rule, &section->peak_by_key[key], 1);
+    for (size_t run = first_run; run < first_run + run_count; run++)
       add_number(&table, section->tallies[run].denied_by_key[key]);
     if (!compare)
-      add_cell(&table, replay_share(section->tallies->denied_by_key[key], requests).text);
+      add_cell(&table, replay_share(section->tallies[first_run].denied_by_key[key], requests).text);
+  }
+  return table;
+}
+
+replay_table replay_table_suggestions(const replay_suggestions *suggested) {
+  static const char *const headings[] = {"", "Rule", "Clients hit", "Share", "Denied", "Share"};
+  replay_table table = {.columns = sizeof headings / sizeof *headings, .labels = 2};
+  for (size_t i = 0; i < table.columns; i++)
+    add_cell(&table, headings[i]);
+  for (const replay_suggestion *each = suggested->items;
+       each < suggested->items + REPLAY_SUGGESTIONS; each++) {
+    const replay_tally *tally = each->report.sections->tallies;
+    add_cell(&table, each->level);
+    add_cell(&table, each->rule);
+    add_number(&table, tally->keys_denied);
+    add_cell(&table, replay_share(tally->keys_denied, each->scope.keys.count).text);
+    add_number(&table, tally->denied);
+    add_cell(&table, replay_share(tally->denied, each->scope.requests.count).text);
   }
   return table;
 }

@@ -2,7 +2,7 @@
 #ifndef REPLAY_SHOW_CONTENT_H
 #define REPLAY_SHOW_CONTENT_H
 
-#include "replay/report.h"
+#include "replay/suggest.h"
 
 typedef struct replay_sentence {
   char text[TIDEGATE_RULE_TEXT_SIZE];
@@ -14,13 +14,27 @@ replay_sentence replay_say_limits(const tidegate_rule *rule);     /* without the
 replay_sentence replay_say_algorithms(const tidegate_rule *rule); /* each once, joined by "+" */
 replay_sentence replay_say_run(const replay_report *report, const replay_section *section,
                                size_t run);
+replay_sentence replay_say_sources(const replay_report *report);
+replay_sentence replay_say_worst_burst(const replay_report *report, const replay_section *section);
 replay_sentence replay_say_usual_peaks(const replay_section *section);
+replay_sentence replay_say_overrides(const replay_report *report, const replay_section *section);
+replay_sentence replay_say_own_limit(const replay_report *report, const replay_section *section,
+                                     uint32_t key);
+/* How many keys were hit beyond the first `shown`, over those runs. Empty if none. */
+replay_sentence replay_say_others(const replay_section *section, size_t first_run, size_t run_count,
+                                  size_t shown);
+/* The few that a run hit hardest, or "nobody". */
+replay_sentence replay_say_whom(const replay_report *report, const replay_section *section,
+                                size_t run);
 replay_sentence replay_say_legend(const replay_report *report); /* of the outcomes table */
+
+/* "denied", or "would deny" for a shadow. */
+const char *replay_denial_verb(const replay_section *section);
 
 /* "client", or "key" where a rule's keys are not addresses. */
 const char *replay_key_noun(const replay_section *section);
 
-#define REPLAY_MOST_COLUMNS 10
+#define REPLAY_MOST_COLUMNS 12
 
 /* The first row is the heading. Cells are printable UTF-8. */
 typedef struct replay_table {
@@ -35,7 +49,9 @@ replay_table replay_table_outcomes(const replay_report *report);
 
 /* Has only its heading if nothing was denied. */
 replay_table replay_table_hardest_hit(const replay_report *report, const replay_section *section,
-                                      size_t most_rows);
+                                      size_t first_run, size_t run_count, size_t most_rows);
+
+replay_table replay_table_suggestions(const replay_suggestions *suggested);
 
 void replay_table_free(replay_table *table);
 

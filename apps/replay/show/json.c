@@ -1,6 +1,7 @@
 #include <jansson.h>
 #include <stdlib.h>
 
+#include "replay/format.h"
 #include "replay/show/content.h"
 #include "replay/show/show.h"
 
@@ -39,6 +40,12 @@ static void put_count(json_t *object, const char *name, uint64_t count) {
   put(object, name, json_integer((json_int_t)count));
 }
 
+static void put_name(json_t *object, const char *name, const char *text) {
+  char *printable = replay_printable(text, strlen(text));
+  put(object, name, *text ? json_string(printable) : json_null());
+  free(printable);
+}
+
 static void put_counts(json_t *object, const replay_section *section, size_t run) {
   const replay_tally *tally = &section->tallies[run];
   put_count(object, "requests", section->scope->requests.count);
@@ -66,6 +73,10 @@ static json_t *describe_run(const replay_report *report, const replay_section *s
   put(object, "longest_delay", json_real((double)tally->longest_delay / TIDEGATE_SECOND));
   put(object, "hardest_hit", hardest_hit(report, section, run));
   put_count(object, "unreadable_lines", report->unreadable);
+  const replay_source *source = (const replay_source *)replay_set_get(report->sources, 0).data;
+  put(object, "format", json_string(source->format));
+  put_name(object, "time_field", source->time);
+  put_name(object, "key_field", source->key);
   if (rule) {
     json_t *whole = replay_need(json_object());
     put_counts(whole, report->sections, run);
@@ -75,12 +86,28 @@ static json_t *describe_run(const replay_report *report, const replay_section *s
   return object;
 }
 
+static void print(FILE *out, json_t *runs) {
+  json_dumpf(runs, out, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
+  fputc('\n', out);
+  json_decref(runs);
+}
+
 void replay_show_json(FILE *out, const replay_report *report) {
   json_t *runs = replay_need(json_array());
   for (size_t i = report->traffic->settings ? 1 : 0; i < report->traffic->scope_count; i++)
     for (size_t run = 0; run < report->run_count; run++)
       json_array_append_new(runs, describe_run(report, &report->sections[i], run));
-  json_dumpf(runs, out, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
-  fputc('\n', out);
-  json_decref(runs);
+  print(out, runs);
+}
+
+void replay_show_suggestions_json(FILE *out, const replay_suggestions *suggested) {
+  json_t *runs = replay_need(json_array());
+  for (const replay_suggestion *each = suggested->items;
+       each < suggested->items + REPLAY_SUGGESTIONS; each++) {
+    json_t *object = replay_need(json_pack("{ss ss ss}", "rule", each->rule, "level", each->level,
+                                           "basis", suggested->basis));
+    json_object_update_new(object, describe_run(&each->report, each->report.sections, 0));
+    json_array_append_new(runs, object);
+  }
+  print(out, runs);
 }

@@ -36,7 +36,7 @@ static void write_element(FILE *out, const char *tag, const char *class, const c
 
 /* Frees the table. */
 static void write_table(FILE *out, const char *class, replay_table table) {
-  fprintf(out, "<div class=card><div class=scroll><table class=%s>\n", class);
+  fprintf(out, "<div class=card><div class=scroll tabindex=0><table class=%s>\n", class);
   for (size_t i = 0; i < table.count; i++) {
     size_t column = i % table.columns;
     fputs(column == 0 ? "<tr>" : "", out);
@@ -81,7 +81,30 @@ static void write_heading(FILE *out, const replay_report *report, char *const *s
   }
   if (source_count > NAMED_SOURCES)
     fprintf(out, " and %s", replay_counted(source_count - NAMED_SOURCES, "other file").text);
-  fprintf(out, "<br>%s</p></header>\n", replay_say_span(report).text);
+  fprintf(out, "<br>%s<br>", replay_say_span(report).text);
+  write_text(out, replay_say_sources(report).text);
+  fputs("</p></header>\n", out);
+}
+
+/* Who caused the worst burst, and whom each rule hit. */
+static void write_summary(FILE *out, const replay_report *report) {
+  fputs("<div class=\"card summary\">", out);
+  for (size_t i = report->traffic->settings != NULL; i < report->traffic->scope_count; i++) {
+    const replay_section *section = &report->sections[i];
+    const config_rule *rule = section->scope->source;
+    fputs("<p>", out);
+    for (size_t run = 0; run < report->run_count; run++) {
+      fprintf(out, "<span class=\"run r%zu\">", run);
+      write_element(out, "b", NULL, rule ? rule->name : replay_say_run(report, section, run).text);
+      fprintf(out, " %s ", replay_denial_verb(section));
+      write_text(out, replay_say_whom(report, section, run).text);
+      fputs(".</span>", out);
+    }
+    fputs("<br>", out);
+    write_element(out, "span", "burst", replay_say_worst_burst(report, section).text);
+    fputs("</p>\n", out);
+  }
+  fputs("</div>\n", out);
 }
 
 static void write_notes(FILE *out, const replay_notes *notes) {
@@ -114,20 +137,23 @@ static void write_figures(FILE *out, const replay_report *report, size_t run) {
   if (scope->rule.count)
     fprintf(out, "<div class=card><dt>Peak</dt><dd><b>%s</b>%s with no limit</dd></div>",
             replay_number((uint64_t)tally->peaks[0]).text,
-            replay_amount((uint64_t)whole->peaks[0], scope->rule.limits).text);
+            replay_amount((uint64_t)whole->peaks[0], scope->rule.limits, report->traffic->has_costs)
+                .text);
   else
     write_figure(out, "Delayed", tally->delayed, scope->requests.count, "request");
   fputs("</dl></div>\n", out);
 }
 
 /* What one of a policy's rules passed, another may have denied. */
-static void write_bars(FILE *out, const replay_report *report, const replay_scope *scope,
+static void write_bars(FILE *out, const replay_report *report, const replay_section *section,
                        const replay_chart *chart) {
   fprintf(out,
-          "<figure><figcaption>Requests offered per %s<span class=legend><i class=admitted>%s</i>"
-          "<i class=denied>denied</i></span></figcaption>\n",
-          replay_period(chart->axis.step).text, scope->source ? "passed this rule" : "admitted");
-  replay_chart_bars(out, chart, report->run_count);
+          "<figure><figcaption>Requests offered per %s, from %s<span class=legend>"
+          "<i class=admitted>%s</i><i class=denied>%s</i></span></figcaption>\n",
+          replay_period(chart->axis.step).text,
+          replay_moment(chart->axis.start, chart->axis.step).text,
+          section->scope->source ? "passed this rule" : "admitted", replay_denial_verb(section));
+  replay_chart_bars(out, chart, report->run_count, replay_denial_verb(section));
   fputs("</figure>\n", out);
 }
 
@@ -140,20 +166,24 @@ static void write_profile(FILE *out, const replay_report *report, const replay_s
   fputs("<article class=card><header>", out);
   write_element(out, "h3", NULL, label);
   free(label);
-  fprintf(out, "<p>%s, peaking at %s. ", replay_counted(requests, "request").text,
-          replay_amount((uint64_t)section->peak_by_key[key], limit).text);
+  fprintf(
+      out, "<p>%s, peaking at %s. ", replay_counted(requests, "request").text,
+      replay_amount((uint64_t)section->peak_by_key[key], limit, report->traffic->has_costs).text);
+  if (*replay_say_overrides(report, section).text)
+    fprintf(out, "Its limit is %s. ", replay_say_own_limit(report, section, key).text);
   for (size_t run = 0; run < report->run_count; run++) {
     uint32_t denied = section->tallies[run].denied_by_key[key];
-    fprintf(out, "<span class=\"run r%zu\">%s denied %s (%s).</span>", run,
-            replay_say_run(report, section, run).text, replay_number(denied).text,
-            replay_share(denied, requests).text);
+    fprintf(out, "<span class=\"run r%zu\">%s %s %s (%s).</span>", run,
+            replay_say_run(report, section, run).text, replay_denial_verb(section),
+            replay_number(denied).text, replay_share(denied, requests).text);
   }
   fputs("</p></header>\n", out);
-  write_bars(out, report, scope, &profile->denials);
+  write_bars(out, report, section, &profile->denials);
   fprintf(out,
-          "<figure><figcaption>Total around its busiest %s<span class=legend>"
+          "<figure><figcaption>Total requests around its busiest %s, from %s<span class=legend>"
           "<i class=offered>offered</i><i class=started>started</i>%s</span></figcaption>\n",
           limit->window ? replay_period(limit->window).text : "moment",
+          replay_moment(profile->starts.axis.start, profile->starts.axis.step).text,
           report->run_count > 1 ? "<i class=others>others</i>" : "");
   replay_chart_totals(out, &profile->starts, report->run_count);
   fputs("</figure></article>\n", out);
@@ -166,8 +196,8 @@ static void write_section(FILE *out, const replay_report *report, const replay_s
   if (rule) {
     fputs("<h2 class=rule>Rule ", out);
     write_text(out, rule->name);
-    fprintf(out, " <small>%s%s</small></h2>", replay_say_limits(&scope->rule).text,
-            rule->shadow ? ", in shadow" : "");
+    fprintf(out, " <small>%s%s%s</small></h2>", replay_say_limits(&scope->rule).text,
+            replay_say_overrides(report, section).text, rule->shadow ? ", in shadow" : "");
   } else {
     fputs("<h2>Traffic over time</h2>", out);
   }
@@ -176,17 +206,20 @@ static void write_section(FILE *out, const replay_report *report, const replay_s
     return;
   }
   fputs("<div class=\"card wide\">", out);
-  write_bars(out, report, scope, &section->denials);
+  write_bars(out, report, section, &section->denials);
   fputs("</div>\n", out);
 
-  replay_table table = replay_table_hardest_hit(report, section, REPLAY_HARDEST_HIT);
-  fputs("<h2>Hit hardest</h2>", out);
-  if (table.count == table.columns) {
-    fputs("<p>Nothing was denied.</p>\n", out);
-    replay_table_free(&table);
-  } else {
-    fputs(report->run_count > 1 ? "<p>The requests that each algorithm denied.</p>" : "", out);
-    write_table(out, "keys", table);
+  fprintf(out, "<h2>%s hardest</h2>", rule && rule->shadow ? "Would be hit" : "Hit");
+  for (size_t run = 0; run < report->run_count; run++) {
+    fprintf(out, "<div class=\"run r%zu\">", run);
+    if (section->tallies[run].denied)
+      write_table(out, "keys",
+                  replay_table_hardest_hit(report, section, run, 1, REPLAY_HARDEST_HIT));
+    write_element(out, "p", "more",
+                  section->tallies[run].denied
+                      ? replay_say_others(section, run, 1, REPLAY_HARDEST_HIT).text
+                      : "Nobody.");
+    fputs("</div>\n", out);
   }
 
   if (section->profile_count) {
@@ -226,11 +259,12 @@ void replay_show_page(FILE *out, const replay_report *report, const replay_notes
   write_head(out, report);
   write_heading(out, report, sources, source_count);
   write_notes(out, notes);
-  write_outcomes(out, report);
   write_choice(out, report->run_count);
   fputs("<main>\n", out);
+  write_summary(out, report);
   for (size_t run = 0; run < report->run_count; run++)
     write_figures(out, report, run);
+  write_outcomes(out, report);
   for (size_t i = 0; i < report->traffic->scope_count; i++)
     write_section(out, report, &report->sections[i]);
   fprintf(out,

@@ -4,10 +4,13 @@
 
 #include <stdio.h>
 
-#include "replay/report.h"
+#include "replay/suggest.h"
 
 void replay_show_terminal(FILE *out, const replay_report *report, bool colour);
 void replay_show_json(FILE *out, const replay_report *report);
+
+void replay_show_suggestions(FILE *out, const replay_suggestions *suggested, bool colour);
+void replay_show_suggestions_json(FILE *out, const replay_suggestions *suggested);
 
 /* One page, which has no script and loads nothing. `sources` are the paths that were read. */
 void replay_show_page(FILE *out, const replay_report *report, const replay_notes *notes,

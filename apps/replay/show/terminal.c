@@ -5,14 +5,23 @@
 
 #define WIDTH 80
 #define CHART_WIDTH (REPLAY_BINS / 2)
-#define LABEL_SIZE 48
 
 typedef struct terminal {
   FILE *out;
   const char *bold, *faint, *red, *plain;
 } terminal;
 
-static void print_wrapped(FILE *out, const char *text) {
+static terminal open_terminal(FILE *out, bool colour) {
+  return colour ? (terminal){out, "\033[1m", "\033[2m", "\033[31m", "\033[0m"}
+                : (terminal){out, "", "", "", ""};
+}
+
+/* Prints nothing for an empty text. */
+static void print_wrapped(FILE *out, const char *unsafe) {
+  char safe[4 * sizeof(replay_sentence)];
+  const char *text = safe;
+  if (!app_safe_text(safe, sizeof safe, unsafe, strlen(unsafe)))
+    return;
   for (size_t column = 0; *text; text += strspn(text, " ")) {
     size_t word = strcspn(text, " ");
     if (column && column + 1 + word >= WIDTH) {
@@ -28,7 +37,9 @@ static void print_wrapped(FILE *out, const char *text) {
 /* Returns its columns. */
 static size_t safe_cell(const replay_table *table, size_t index, char *text, size_t size) {
   const char *cell = table->cells[index];
-  return app_safe_text(text, index % table->columns == 0 ? LABEL_SIZE : size, cell, strlen(cell));
+  app_word label = replay_shortened(cell);
+  cell = index % table->columns == 0 ? label.text : cell;
+  return app_safe_text(text, size, cell, strlen(cell));
 }
 
 static void print_table(const terminal *term, const replay_table *table) {
@@ -52,13 +63,18 @@ static void print_table(const terminal *term, const replay_table *table) {
 static void print_hardest_hit(const terminal *term, const replay_report *report,
                               const replay_section *section) {
   const config_rule *rule = section->scope->source;
-  replay_table table = replay_table_hardest_hit(report, section, rule ? 5 : REPLAY_HARDEST_HIT);
+  size_t rows = rule ? 5 : REPLAY_HARDEST_HIT;
+  replay_table table = replay_table_hardest_hit(report, section, 0, report->run_count, rows);
   if (table.count > table.columns) {
-    fprintf(term->out, "\nHit hardest");
+    fputs(rule && rule->shadow ? "\nWould be hit hardest" : "\nHit hardest", term->out);
     if (rule)
-      fprintf(term->out, " by %s, at %s", rule->name, replay_say_limits(&rule->limit).text);
+      fprintf(term->out, " by %s, at %s%s", rule->name, replay_say_limits(&rule->limit).text,
+              replay_say_overrides(report, section).text);
     fprintf(term->out, "%s\n", report->run_count > 1 ? ", with each algorithm's denials" : "");
     print_table(term, &table);
+    print_wrapped(term->out, replay_say_others(section, 0, report->run_count, rows).text);
+    if (rule)
+      print_wrapped(term->out, replay_say_worst_burst(report, section).text);
   }
   replay_table_free(&table);
 }
@@ -118,23 +134,50 @@ static void print_chart(const terminal *term, const replay_report *report) {
           gap > 0 ? "" : " to ", last.text, term->plain);
 }
 
+static void print_heading(const terminal *term, const replay_report *report, bool with_limit) {
+  fprintf(term->out, "%s%s", term->bold, replay_say_traffic(report).text);
+  if (with_limit)
+    fprintf(term->out, ", limited to %s each",
+            replay_say_limits(&report->sections->scope->rule).text);
+  fprintf(term->out, "%s\n%s\n", term->plain, replay_say_span(report).text);
+  print_wrapped(term->out, replay_say_sources(report).text);
+  fputc('\n', term->out);
+}
+
+void replay_show_suggestions(FILE *out, const replay_suggestions *suggested, bool colour) {
+  terminal term = open_terminal(out, colour);
+  print_heading(&term, &suggested->items->report, false);
+  replay_table table = replay_table_suggestions(suggested);
+  print_table(&term, &table);
+  replay_table_free(&table);
+  fputc('\n', out);
+  print_wrapped(out, suggested->basis);
+  for (const replay_suggestion *each = suggested->items;
+       each < suggested->items + REPLAY_SUGGESTIONS; each++) {
+    table = replay_table_hardest_hit(&each->report, each->report.sections, 0, 1, 5);
+    if (table.count > table.columns) {
+      fprintf(out, "\nHit hardest by %s\n", each->level);
+      print_table(&term, &table);
+      print_wrapped(out, replay_say_others(each->report.sections, 0, 1, 5).text);
+    }
+    replay_table_free(&table);
+  }
+}
+
 void replay_show_terminal(FILE *out, const replay_report *report, bool colour) {
-  terminal term = colour ? (terminal){out, "\033[1m", "\033[2m", "\033[31m", "\033[0m"}
-                         : (terminal){out, "", "", "", ""};
+  terminal term = open_terminal(out, colour);
   const replay_section *whole = report->sections;
   bool by_rule = report->traffic->settings;
-  fprintf(out, "%s%s", term.bold, replay_say_traffic(report).text);
-  if (!by_rule)
-    fprintf(out, ", limited to %s each", replay_say_limits(&whole->scope->rule).text);
-  fprintf(out, "%s\n%s\n\n", term.plain, replay_say_span(report).text);
-
+  print_heading(&term, report, !by_rule);
   replay_table outcomes = replay_table_outcomes(report);
   print_table(&term, &outcomes);
   replay_table_free(&outcomes);
   fputc('\n', out);
   print_wrapped(out, replay_say_legend(report).text);
-  if (!by_rule)
+  if (!by_rule) {
+    print_wrapped(out, replay_say_worst_burst(report, whole).text);
     print_wrapped(out, replay_say_usual_peaks(whole).text);
+  }
 
   for (size_t i = by_rule; i < report->traffic->scope_count; i++)
     print_hardest_hit(&term, report, &report->sections[i]);

@@ -1,0 +1,86 @@
+#include "replay/read/table.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static void name_columns(replay_record *table, const replay_row *row) {
+  for (size_t i = 0; i < row->count; i++) {
+    const char *name = replay_row_cell(row, i).data;
+    name += strspn(name, " ");
+    size_t length = strlen(name);
+    while (length && name[length - 1] == ' ')
+      length--;
+    replay_record_add(table, replay_record_name(table, name, length), (replay_bytes){"", 0});
+  }
+  replay_record_recognise(table);
+  table->preset = table->preset->is_wrapper ? REPLAY_USUAL : table->preset;
+}
+
+static bool is_time(replay_record *table, size_t column) {
+  replay_role role = replay_record_meaning(table, table->fields[column].name)->role;
+  return role >= REPLAY_TIME && role <= REPLAY_DATE;
+}
+
+bool replay_table_read_header(replay_record *table, replay_bytes line) {
+  replay_row row;
+  replay_row_init(&row);
+  size_t widest = 0;
+  for (const char *separator = REPLAY_SEPARATORS; *separator; separator++) {
+    replay_record read = {.choices = table->choices, .kind = "csv", .separator = *separator};
+    if (replay_row_feed(&row, *separator, line.data, line.length) && !row.open &&
+        row.count > widest)
+      name_columns(&read, &row);
+    replay_row_drop(&row);
+    size_t column = 0;
+    while (column < read.count && !is_time(&read, column))
+      column++;
+    if (column < read.count) {
+      widest = read.count;
+      replay_record earlier = *table;
+      *table = read;
+      read = earlier;
+    }
+    replay_record_free(&read);
+  }
+  replay_row_free(&row);
+  return widest > 0;
+}
+
+const char *replay_table_repeated(replay_record *table) {
+  bool is_taken[REPLAY_ROLES][256] = {0};
+  unsigned chosen = 0;
+  for (const replay_field *field = table->fields; field < table->fields + table->count; field++) {
+    const replay_meaning *meaning = replay_record_meaning(table, field->name);
+    bool *place = &is_taken[meaning->role][meaning->rank];
+    if ((*place && meaning->role && meaning->role <= REPLAY_DURATION) || chosen & meaning->chosen)
+      return replay_record_spelling(table, field->name);
+    *place = true;
+    chosen |= meaning->chosen;
+  }
+  return NULL;
+}
+
+static bool is_blank_from(const replay_row *row, size_t first) {
+  for (size_t i = first; i < row->count; i++)
+    if (replay_row_cell(row, i).length)
+      return false;
+  return true;
+}
+
+bool replay_row_is_blank(const replay_row *row) {
+  return is_blank_from(row, 0);
+}
+
+bool replay_table_read_row(replay_record *table, const replay_row *row, replay_cause *cause) {
+  bool fits = is_blank_from(row, table->count);
+  for (size_t i = 0; i < table->count; i++) {
+    const replay_meaning *meaning = replay_record_meaning(table, table->fields[i].name);
+    table->fields[i].value = replay_row_cell(row, i);
+    fits &= i < row->count ||
+            !(meaning->chosen || meaning->role == REPLAY_TIME || meaning->role == REPLAY_KEY);
+  }
+  if (!fits)
+    snprintf(cause->text, sizeof cause->text, "the header has %zu cells, but this row has %zu",
+             table->count, row->count);
+  return fits;
+}
