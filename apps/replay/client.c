@@ -6,13 +6,6 @@
 
 #include "replay/memory.h"
 
-static bool is_dotted(replay_bytes text) {
-  for (size_t i = 0; i < text.length; i++)
-    if (text.data[i] < '.' || text.data[i] > '9')
-      return false;
-  return true;
-}
-
 /* The proxy that wrote a list vouches only for its last address. W3C logs encode the spaces. */
 static replay_bytes last_of(replay_bytes list) {
   const char *comma = memrchr(list.data, ',', list.length), *end = list.data + list.length;
@@ -59,9 +52,8 @@ bool replay_client_key(const tidegate_proxy_options *proxies, const replay_entry
   if (is_forwarded(proxies, entry)) {
     if (!find_forwarded_client(proxies, entry, space, cause))
       return false;
-  } else if (!entry->is_address || is_dotted(*key)) {
-    return true; /* a dotted quad is its own key, and parsing it would be a sixth of a line's time
-                  */
+  } else if (!entry->is_address || replay_is_dotted(*key)) {
+    return true;
   } else {
     replay_bytes last = last_of(*key);
     if (tidegate_address_key(last.data, last.length, 0, space->key) != TIDEGATE_OK)

@@ -32,22 +32,26 @@ static int64_t within(const int64_t *sorted, size_t count, size_t percent) {
   return sorted[(count * percent + 99) / 100 - 1];
 }
 
-/* A busy client is the busiest once the top tenth is left out, or in a small log the top five,
+/* A busy client is the busiest once the top fifth is left out, or in a small log the top five,
  * since that many may all be abusive. Returns how many clients were set aside. */
 static size_t choose_counts(const replay_traffic *traffic, int64_t window,
                             int64_t counts[REPLAY_SUGGESTIONS]) {
-  size_t clients = traffic->scopes->keys.count, ordinary = clients;
-  int64_t *peaks = replay_peaks_by_key(traffic, window);
+  size_t clients = traffic->scopes->keys.count;
+  int64_t *all = replay_peaks_by_key(traffic, window), *peaks = all;
   for (size_t i = 0; i < clients; i++)
     peaks[i] = peaks[i] < MOST_COUNT ? peaks[i] : MOST_COUNT;
   qsort(peaks, clients, sizeof *peaks, compare_peaks);
-  size_t doubted = clients >= 50 ? clients / 10 : clients > 10 ? 5 : (clients - 1) / 2;
+  /* Most clients of a public site ask once, which says nothing of what its users need. */
+  for (; clients > LEAST_CLIENTS && *peaks <= 1; clients--)
+    peaks++;
+  size_t ordinary = clients;
+  size_t doubted = clients >= 25 ? clients / 5 : clients > 10 ? 5 : (clients - 1) / 2;
   while (peaks[ordinary - 1] > OUTLIER * larger(peaks[clients - 1 - doubted], 1))
     ordinary--;
   counts[0] = round_up(within(peaks, ordinary, 90));
   counts[1] = round_up(larger(within(peaks, ordinary, 99), (3 * counts[0] + 1) / 2));
   counts[2] = round_up(2 * larger(peaks[ordinary - 1], counts[1]));
-  free(peaks);
+  free(all);
   return clients - ordinary;
 }
 
@@ -79,13 +83,13 @@ void replay_suggest(replay_suggestions *self, const replay_traffic *traffic, rep
   size_t outliers[WINDOWS];
   for (size_t i = 0; i < WINDOWS; i++)
     outliers[i] = choose_counts(traffic, windows[i], counts[i]);
-  snprintf(
-      self->basis, sizeof self->basis,
-      "They come from each client's peaks per %s and per %s, leaving out those over %d times a "
-      "busy client's (%zu and %zu here): strict covers 90%% of the rest, moderate 99%%, and "
-      "loose twice the highest, all rounded up.",
-      replay_period(windows[0]).text, replay_period(windows[1]).text, OUTLIER, outliers[0],
-      outliers[1]);
+  snprintf(self->basis, sizeof self->basis,
+           "They come from each client's peaks per %s and per %s, leaving out lone requests and "
+           "peaks over %d times a "
+           "busy client's (%zu and %zu here): strict covers 90%% of the rest, moderate 99%%, and "
+           "loose twice the highest, all rounded up.",
+           replay_period(windows[0]).text, replay_period(windows[1]).text, OUTLIER, outliers[0],
+           outliers[1]);
   note_shortness(traffic->scopes->keys.count, span, windows[1], notes);
 
   int64_t longer = 0;

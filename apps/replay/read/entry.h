@@ -13,6 +13,17 @@
 #define REPLAY_BLANK_ENTRY                                                                         \
   { .cost = 1, .timeout = REPLAY_NO_WAITING, .duration = REPLAY_NO_DURATION }
 
+#define REPLAY_SLACK 8
+
+/* Whether it is like an IPv4 address with no port, which is its own key. Parsing one would be a
+ * sixth of a line's time. */
+static inline bool replay_is_dotted(replay_bytes text) {
+  bool is_dotted = text.length >= sizeof "0.0.0";
+  for (size_t i = 0; i < text.length; i++)
+    is_dotted &= text.data[i] >= '.' && text.data[i] <= '9' && text.data[i] != '/';
+  return is_dotted;
+}
+
 /* The strings last until the next line is read. */
 typedef struct replay_entry {
   int64_t time, cost;

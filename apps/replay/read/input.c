@@ -23,7 +23,8 @@ typedef struct file {
   const char *name;
   size_t first_note;
   uint64_t requests, keyless, unreadable, named;
-  int64_t tick;
+  int64_t tick, last_time;
+  bool has_forwarded;
   replay_cause failure; /* empty unless the whole file has to be given up */
 
   char *first_lines[2]; /* for a refusal */
@@ -58,9 +59,11 @@ static bool add_request(file *in, replay_record *record, replay_cause *cause) {
   if (!in->input->add(in->input->context, &entry, cause))
     return false;
   in->requests++;
+  in->has_forwarded |= entry.forwarded_for.length > 0;
   in->keyless += !entry.client.length && !entry.has_no_key;
-  while (entry.time % in->tick)
+  while (entry.time != in->last_time && entry.time % in->tick)
     in->tick = in->tick == MINUTE ? TIDEGATE_SECOND : in->tick / 10;
+  in->last_time = entry.time;
   return true;
 }
 
@@ -119,6 +122,9 @@ static void read_log_line(file *in, const replay_line *line) {
     start++;
   if (start == line->text + line->length)
     return;
+  /* Most logs have no X-Forwarded-For, and the way to it is half of a line's time. */
+  in->log.record.is_brief = !in->input->http && !in->input->follows_proxies && !in->has_forwarded &&
+                            in->requests > 1000 && in->requests % 61;
   replay_cause cause;
   replay_record *record =
       replay_log_read(&in->log, (replay_bytes){line->text, line->length}, &cause);
@@ -135,7 +141,8 @@ static void read_lines(file *in, int descriptor) {
   replay_line line = {0};
   while (!*in->failure.text && replay_lines_next(lines, &line)) {
     if (!in->first_lines[1] && line.length && *line.text != '#')
-      in->first_lines[in->first_lines[0] != NULL] = replay_need(strdup(line.text));
+      in->first_lines[in->first_lines[0] != NULL] =
+          memcpy(replay_array(line.length + 1 + REPLAY_SLACK, 1), line.text, line.length);
     if (line.too_long) {
       if (in->row.open)
         drop_open_row(in, line.number - 1);

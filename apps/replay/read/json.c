@@ -10,10 +10,22 @@ typedef struct reading {
   replay_record *record;
   char *out;
   bool has_value; /* since the last name */
+  size_t known;   /* fields of the line before, which most likely has the same names */
   size_t depth, length;
   size_t starts[DEEPEST]; /* of each object's names in the path */
   char path[256];
 } reading;
+
+static uint32_t name_of(const reading *self) {
+  replay_record *record = self->record;
+  if (record->count < self->known) {
+    uint32_t id = record->fields[record->count].name;
+    replay_bytes name = replay_set_get(&record->names, id);
+    if (name.length == self->length + 1 && !memcmp(name.data, self->path, self->length))
+      return id;
+  }
+  return replay_record_name(record, self->path, self->length);
+}
 
 static int take_text(void *context, const char *text, size_t length) {
   reading *self = context;
@@ -22,8 +34,7 @@ static int take_text(void *context, const char *text, size_t length) {
     *self->out++ = ',';
     record->fields[record->count - 1].value.length += 1 + length;
   } else {
-    replay_record_add(record, replay_record_name(record, self->path, self->length),
-                      (replay_bytes){self->out, length});
+    replay_record_add(record, name_of(self), (replay_bytes){self->out, length});
   }
   self->has_value = true;
   self->out = (char *)memcpy(self->out, text, length) + length;
@@ -79,7 +90,9 @@ static bool parse(replay_json *json, replay_bytes line, replay_record *record) {
                                            .yajl_end_map = leave_object};
   reading self;
   self.record = record;
-  self.out = json->text = replay_reserve(json->text, &json->room, line.length + 1, 1);
+  self.out = json->text =
+      replay_reserve(json->text, &json->room, line.length + 1 + REPLAY_SLACK, 1);
+  self.known = record->count;
   self.has_value = false;
   self.depth = self.length = record->count = 0;
   yajl_handle parser = replay_need(yajl_alloc(&callbacks, NULL, &self));

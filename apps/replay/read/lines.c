@@ -6,6 +6,7 @@
 #include <zlib.h>
 
 #include "replay/memory.h"
+#include "replay/read/entry.h"
 
 /* Small enough to be parsed while it is still in the processor's cache. */
 #define BLOCK (128 << 10)
@@ -21,7 +22,7 @@ struct replay_lines {
   uint64_t number;
   size_t start, end; /* the bytes not yet returned */
   size_t next_lf;    /* none comes before this, so lines that end in CR need not each search */
-  char buffer[REPLAY_LONGEST_LINE + BLOCK + 1];
+  char buffer[REPLAY_LONGEST_LINE + BLOCK + 1 + REPLAY_SLACK];
 };
 
 replay_lines *replay_lines_open(int descriptor) {

@@ -12,7 +12,8 @@
 typedef struct replay_lines replay_lines;
 
 typedef struct replay_line {
-  char *text; /* without its line end or a BOM, and followed by NUL. The caller may change it */
+  char *text; /* without its line end or a BOM, and followed by NUL and REPLAY_SLACK. The caller may
+                 change it */
   size_t length;
   uint64_t number;
   bool too_long; /* then the text is empty */

@@ -29,6 +29,8 @@ static replay_record *unwrap(replay_log *self, replay_cause *cause) {
     self->inner = replay_array(1, sizeof *self);
     *self->inner = (replay_log){.record.choices = record->choices, .depth = self->depth + 1};
   }
+  if (self->inner)
+    self->inner->record.is_brief = record->is_brief;
   for (size_t i = 0; self->inner && i < record->count; i++)
     if (replay_record_meaning(record, record->fields[i].name)->role == REPLAY_LINE)
       return read_line(self->inner, trimmed(record->fields[i].value, true), cause);

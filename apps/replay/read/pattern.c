@@ -1,6 +1,6 @@
 #include "replay/read/pattern.h"
 
-#include <ctype.h>
+#include <endian.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,11 +24,13 @@ typedef struct step {
   bool is_host;  /* before a path, which begins at the slash */
   bool may_fail; /* it comes after $? */
   replay_bytes after;
+  uint64_t after_word, after_mask; /* its bytes, or 0 where the field needs more care */
 } step;
 
 struct replay_pattern {
   replay_bytes start;
   size_t count;
+  size_t brief_count; /* of the fields up to the last that a brief record needs */
   step steps[MOST_FIELDS];
   char text[]; /* of `start` and each `after` */
 };
@@ -114,7 +116,19 @@ replay_pattern *replay_pattern_open(const char *text, bool of_words, replay_reco
       choose_shape(next, name, record);
     }
     next->shape = shape_place ? (shape)(shape_place - 1) : next->shape;
+    const replay_meaning *meaning =
+        next->name == NO_NAME ? &(replay_meaning){0} : &record->meanings[next->name];
+    if (!may_fail || meaning->chosen ||
+        (meaning->role && meaning->role < REPLAY_REQUEST && meaning->role != REPLAY_FORWARDED))
+      self->brief_count = self->count;
     literal = &next->after;
+  }
+  for (step *each = self->steps; each < self->steps + self->count; each++) {
+    each->spaces *= *each->after.data != ']';
+    if (each->after.length <= sizeof each->after_word && !each->is_host && !each->spaces) {
+      memcpy(&each->after_word, each->after.data, each->after.length);
+      memset(&each->after_mask, 0xff, each->after.length);
+    }
   }
   return self;
 }
@@ -160,7 +174,8 @@ static inline const char *find_mark(const step *self, const char *start, const c
   return at;
 }
 
-static inline bool has_shape(const step *self, const char *start, const char *stop) {
+__attribute__((always_inline)) static inline bool has_shape(const step *self, const char *start,
+                                                            const char *stop) {
   size_t length = (size_t)(stop - start);
   char key[TIDEGATE_ADDRESS_SIZE];
   const char *space;
@@ -177,7 +192,8 @@ static inline bool has_shape(const step *self, const char *start, const char *st
       start++;
     return length && start == stop;
   case ADDRESS:
-    return tidegate_address_key(start, length, 0, key) == TIDEGATE_OK;
+    return replay_is_dotted((replay_bytes){start, length}) ||
+           tidegate_address_key(start, length, 0, key) == TIDEGATE_OK;
   case ISO:
     return length >= 19 && start[4] == '-' && start[10] == 'T' && !memchr(start, ' ', length);
   default:
@@ -216,22 +232,51 @@ static inline bool find_stop(const step *self, extent *field, const char *end, i
 
 static inline extent begin_field(const step *self, const char *at, const char *end) {
   extent field = {at, at};
-  for (int left = self->spaces; left && *self->after.data != ']' && field.stop < end; field.stop++)
+  for (int left = self->spaces; left && field.stop < end; field.stop++)
     left -= *field.stop == ' ';
   return field;
 }
 
+/* The hot path, for a field that ends at its first mark. NULL if it may not. A line is followed by
+ * enough bytes to read it a word at a time. */
+static inline const char *find_plain_stop(const step *self, const char *start, const char *end) {
+  const uint64_t ones = UINT64_MAX / 0xff, marks = ones * (unsigned char)*self->after.data;
+  const char *at = start;
+  uint64_t word, found = 0;
+  for (int left = 3; !found && left && at < end; left--) {
+    memcpy(&word, at, sizeof word);
+    word = le64toh(word) ^ marks;
+    found = (word - ones) & ~word & ones << 7;
+    at += found ? __builtin_ctzll(found) / 8 : 8;
+  }
+  if (at >= end || (!found && !(at = memchr(at, *self->after.data, (size_t)(end - at)))))
+    return NULL;
+  memcpy(&word, at, sizeof word);
+  bool fits = (word & self->after_mask) == self->after_word && at + self->after.length <= end &&
+              at > start && at[-1] != '\\' &&
+              (!self->is_list || (at[-1] != ',' && at[-1] != ':' && at[1] != ':'));
+  return fits && (self->shape == TEXT || has_shape(self, start, at)) ? at : NULL;
+}
+
 /* Returns how many fields there are, or 0. Each is as short as the rest of the line allows. */
-static size_t split(const replay_pattern *self, const char *at, const char *end, extent *fields) {
+static size_t split(const replay_pattern *self, size_t count, const char *at, const char *end,
+                    extent *fields) {
   int retries = MOST_RETRIES;
-  fields[0] = begin_field(self->steps, at, end);
   for (size_t i = 0;;) {
     const step *now = &self->steps[i];
+    for (const char *stop; at && now->after_mask && (stop = find_plain_stop(now, at, end)); now++) {
+      fields[i] = (extent){at, stop};
+      at = stop + now->after.length;
+      if (++i == count)
+        return i;
+    }
+    if (at)
+      fields[i] = begin_field(now, at, end);
+    at = NULL; /* unless a field is found, the next try is of an earlier one */
     if (find_stop(now, &fields[i], end, &retries)) {
       at = fields[i].stop + now->after.length - now->is_host;
-      if (++i == self->count)
+      if (++i == count)
         return i;
-      fields[i] = begin_field(now + 1, at, end);
     } else if (now->may_fail) {
       return i + has_shape(now, fields[i].start, fields[i].stop);
     } else {
@@ -248,7 +293,8 @@ bool replay_pattern_match(const replay_pattern *self, replay_bytes line, replay_
   const char *end = line.data + line.length;
   extent fields[MOST_FIELDS];
   size_t count = self->count && has_text(line.data, end, self->start)
-                     ? split(self, line.data + self->start.length, end, fields)
+                     ? split(self, record->is_brief ? self->brief_count : self->count,
+                             line.data + self->start.length, end, fields)
                      : 0;
   record->count = 0;
   for (size_t i = 0; i < count; i++)

@@ -14,7 +14,8 @@ typedef struct replay_pattern replay_pattern;
 replay_pattern *replay_pattern_open(const char *text, bool of_words, replay_record *record,
                                     replay_cause *cause);
 
-/* Replaces the record's fields, which then point into the line. */
+/* Replaces the record's fields, which then point into the line. REPLAY_SLACK bytes after the line
+ * must be readable. */
 bool replay_pattern_match(const replay_pattern *pattern, replay_bytes line, replay_record *record);
 
 void replay_pattern_close(replay_pattern *pattern);

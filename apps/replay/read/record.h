@@ -40,6 +40,7 @@ typedef struct replay_record {
   const char *kind; /* "csv", "json", "w3c" or "pattern" */
   char separator;   /* of CSV, or 0 */
   bool is_escaped;  /* the values have a server's backslashes */
+  bool is_brief;    /* only times, clients and costs are wanted, and no optional X-Forwarded-For */
   replay_field *fields;
   size_t count, room;
   replay_set names, headers;

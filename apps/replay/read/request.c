@@ -47,13 +47,14 @@ static inline replay_bytes trimmed(replay_bytes text) {
 
 static void find_roles(making *self) {
   replay_record *record = self->record;
+  replay_role first_after_http = self->maker->http ? REPLAY_REQUEST : REPLAY_LOGGER;
   for (const replay_field *field = record->fields; field < record->fields + record->count;
        field++) {
     const replay_meaning *meaning = replay_record_meaning(record, field->name);
     self->chosen |= meaning->chosen;
     if (meaning->chosen & 1 << REPLAY_CHOSEN_KEY)
       self->key = field;
-    if (!meaning->role)
+    if (!meaning->role || (meaning->role >= REPLAY_REQUEST && meaning->role < first_after_http))
       continue;
     const replay_field *rival = field_of(self, meaning->role);
     bool is_a_traces = meaning->role == REPLAY_KEY ||
