@@ -102,25 +102,25 @@ void charge_hold(charge *self, int64_t delay) {
   ngx_add_timer(&self->hold, (ngx_msec_t)(delay / 1000 + 2));
 }
 
-static void settle(charge *self, int how) {
+static void settle(charge *self, bool is_undone) {
   if (self->hold.timer_set)
     ngx_del_timer(&self->hold);
   if (self->renewal.timer_set)
     ngx_del_timer(&self->renewal);
   if (!self->is_settled)
-    self->next = how;
+    self->next = is_undone ? TO_UNDO : TO_END;
   self->is_settled = true;
   if (!self->work.is_busy)
     carry_on(self);
 }
 
 void charge_undo(charge *self) {
-  settle(self, TO_UNDO);
+  settle(self, true);
 }
 
 void charge_close(charge *self, const int *statuses, size_t count) {
   memcpy(self->statuses, statuses, count * sizeof *statuses);
   self->status_count = count;
   self->request = NULL;
-  settle(self, TO_END);
+  settle(self, false);
 }

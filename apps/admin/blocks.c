@@ -109,13 +109,14 @@ static json_t *unblock_key(const admin_case *self) {
   const admin_request *request = self->request;
   tidegate_result result = {0};
   admin_key keys[ADMIN_MOST_KEYS];
-  const tidegate_note *rule = NULL;
+  bool has_keys = false;
   size_t count = 0;
   for (size_t i = 0; i < self->blocks.count; i++) {
     const tidegate_note *block = &self->blocks.items[i];
     if (!admin_is_named(block, request->name))
       continue;
-    count = rule ? count : admin_find_keys(self, rule = block, keys);
+    count = has_keys ? count : admin_find_keys(self, block, keys);
+    has_keys = true;
     for (size_t k = 0; k < count; k++) {
       const admin_key *key = &keys[k];
       if (memcmp(key->digest, block->digest, sizeof key->digest) != 0)

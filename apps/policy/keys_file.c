@@ -172,7 +172,7 @@ static char find_separator(const char *text) {
       return *after;
     while (at > text && strchr("\" ", at[-1]))
       at--;
-    return at > text && strchr(";\t|", at[-1]) ? at[-1] : ',';
+    return *(at > text && strchr(";\t|", at[-1]) ? at - 1 : ",");
   }
   return ',';
 }

@@ -53,7 +53,17 @@ typedef struct tidegate_message {
   /* If set, connecting has the endpoint's connect_timeout, and `timeout` starts after it. If not,
    * connecting counts against `timeout`. Let it go on beyond that, if you can, for later use. */
   bool patient;
+  /* Unless `keys` is 0, the bytes end with that many keys and then a call, and it may be joined. */
+  size_t keys, keys_length, call_length;
 } tidegate_message;
+
+/* Up to TIDEGATE_MOST_JOINED such messages to one server cost it much less as one command: this
+ * head, whose length it returns, then each one's keys, then each one's call. The reply is an array
+ * of their replies, or else the reply of them all. Joining is optional. */
+#define TIDEGATE_MOST_JOINED 64
+#define TIDEGATE_JOIN_HEAD_SIZE 128
+TIDEGATE_API size_t tidegate_join_head(char head[TIDEGATE_JOIN_HEAD_SIZE], size_t messages,
+                                       size_t keys);
 
 typedef enum tidegate_reply_kind {
   TIDEGATE_REPLY_NIL, /* and any kind that is not listed */

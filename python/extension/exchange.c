@@ -164,15 +164,26 @@ static PyObject *exchange_next(PyObject *object, PyObject *spent_seconds) {
   self->carried = !message;
   PyObject *next =
       message
-          ? Py_BuildValue("(NiN)NnNNN", PyUnicode_DecodeFSDefault(message->host), message->port,
-                          PyBool_FromLong(message->to_sentinel),
+          ? Py_BuildValue("(NiN)NnNNN(nnn)", PyUnicode_DecodeFSDefault(message->host),
+                          message->port, PyBool_FromLong(message->to_sentinel),
                           PyBytes_FromStringAndSize(message->bytes, (Py_ssize_t)message->length),
                           (Py_ssize_t)message->replies, seconds_from(message->delay),
-                          seconds_from(message->timeout), PyBool_FromLong(message->patient))
+                          seconds_from(message->timeout), PyBool_FromLong(message->patient),
+                          (Py_ssize_t)message->keys, (Py_ssize_t)message->keys_length,
+                          (Py_ssize_t)message->call_length)
           : Py_NewRef(Py_None);
   if (next && !store_log_notices(self->store))
     Py_CLEAR(next);
   return next;
+}
+
+PyObject *join_head(PyObject *Py_UNUSED(module), PyObject *args) {
+  Py_ssize_t messages, keys;
+  char head[TIDEGATE_JOIN_HEAD_SIZE];
+  if (!PyArg_ParseTuple(args, "nn", &messages, &keys))
+    return NULL;
+  return PyBytes_FromStringAndSize(
+      head, (Py_ssize_t)tidegate_join_head(head, (size_t)messages, (size_t)keys));
 }
 
 static void free_reply(const tidegate_reply *reply) {

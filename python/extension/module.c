@@ -67,11 +67,13 @@ static int fill_module(PyObject *module) {
     int value;
   } constants[] = {
       {"MAX_KEY", TIDEGATE_MAX_KEY},
+      {"MOST_JOINED", TIDEGATE_MOST_JOINED},
       {"ACQUIRE", TIDEGATE_ACQUIRE},
       {"PEEK", TIDEGATE_PEEK},
       {"RESET", TIDEGATE_RESET},
       {"ADJUST", TIDEGATE_ADJUST},
       {"PAUSE", TIDEGATE_PAUSE},
+      {"LOWER", TIDEGATE_LOWER},
       {"BOOK", OPERATION_BOOK},
       {"PREFLIGHT", OPERATION_PREFLIGHT},
       {"RELEASE", TIDEGATE_RELEASE},
@@ -121,6 +123,7 @@ static PyMethodDef functions[] = {
     {"perform", AS_METHOD(perform), METH_FASTCALL, NULL},
     {"check_rule", check_rule, METH_VARARGS, NULL},
     {"kinds_in_rule", kinds_in_rule, METH_VARARGS, NULL},
+    {"join_head", join_head, METH_VARARGS, NULL},
     {"check_timeout", check_timeout, METH_O, NULL},
     {"denied_by_list", denied_by_list, METH_NOARGS, NULL},
     {"_restore_result", restore_result, METH_VARARGS, NULL},

@@ -212,6 +212,7 @@ PyObject *exchange_for_query(store_object *store, const tidegate_query *query, i
                              PyObject *arguments);
 
 /* Starts a waiter's call. End it with exchange_settle before the waiter is next used. */
+PyObject *join_head(PyObject *module, PyObject *args);
 PyObject *exchange_for_waiter(store_object *store, const tidegate_call *call);
 
 /* Closes the exchange, and gives its outcome. If it was not carried to its end, that is

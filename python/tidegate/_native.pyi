@@ -5,12 +5,14 @@ from tidegate.core.types import Duration, Item, Key
 
 VERSION: Final[str]
 MAX_KEY: Final[int]
+MOST_JOINED: Final[int]
 
 ACQUIRE: Final[int]
 PEEK: Final[int]
 RESET: Final[int]
 ADJUST: Final[int]
 PAUSE: Final[int]
+LOWER: Final[int]
 RELEASE: Final[int]
 RENEW: Final[int]
 BOOK: Final[int]
@@ -163,8 +165,8 @@ class Exchange:
     def storage(self) -> _RemoteStore: ...
     def next(
         self, spent: float, /
-    ) -> tuple[tuple[str, int, bool], bytes, int, float, float, bool] | None:
-        """The members of a tidegate_message: address, bytes, replies, delay, timeout, patient."""
+    ) -> tuple[tuple[str, int, bool], bytes, int, float, float, bool, tuple[int, int, int]] | None:
+        """A tidegate_message: address, bytes, replies, delay, timeout, patient, and its parts."""
     def reply(self, reply: object, /) -> bool: ...
     def fail(self, misconfigured: bool, reason: str, /) -> None: ...
     def unsent(self) -> None: ...
@@ -216,3 +218,4 @@ def perform(
     /,
 ) -> AcquireResult | Exchange: ...
 def check_timeout(timeout: Duration, /) -> float: ...
+def join_head(messages: int, keys: int, /) -> bytes: ...

@@ -12,12 +12,12 @@ function(add_script name)
   string(REGEX REPLACE ".." "0x\\0," script_bytes "${script_hex}")
   configure_file(script_text.h.in ${name}_text.h @ONLY)
 endfunction()
-add_script(script common bucket window quota rolling cap ban call)
+add_script(script common bucket run window quota rolling cap ban call)
 add_script(notes notes)
 
 target_sources(tidegate_objects PRIVATE
   arguments.c backlog.c blake2b.c catch_up.c commands.c exchange.c inquiry.c keys.c location.c
-  lookup.c missed.c notes.c replies.c script.c sequence.c servers.c settings.c store.c)
+  lookup.c missed.c notes.c pushers.c replies.c script.c sequence.c servers.c settings.c store.c)
 target_include_directories(tidegate_objects PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
 add_library(tidegate_no_transport OBJECT transport/absent.c)
@@ -37,7 +37,7 @@ find_library(HIREDIS_LIBRARY hiredis REQUIRED)
 
 add_library(tidegate_transport OBJECT
   transport/connection.c transport/names.c transport/pipeline.c transport/pool.c transport/prober.c
-  transport/reader.c transport/stream.c transport/sweep.c transport/transport.c)
+  transport/queue.c transport/reader.c transport/stream.c transport/sweep.c transport/transport.c)
 target_include_directories(tidegate_transport SYSTEM PRIVATE ${HIREDIS_INCLUDE_DIR})
 target_link_libraries(tidegate_transport PRIVATE tidegate_internal OpenSSL::SSL)
 foreach(library tidegate tidegate_static)

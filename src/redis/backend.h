@@ -5,6 +5,7 @@
 #include "local/outage.h"
 #include "redis/backlog.h"
 #include "redis/notes.h"
+#include "redis/pushers.h"
 #include "redis/servers.h"
 
 /* What an isolated store adds to its prefix: "isolated:", 32 random hex digits and a colon. */
@@ -17,6 +18,7 @@ typedef struct tg_redis {
   struct tg_transport *transport; /* NULL if the caller carries the commands */
   tg_backlog backlog;
   tg_redis_notes notes;
+  tg_pushers pushers;
   _Atomic int64_t offset; /* the server's clock less tg_outage_steady, by its last reply */
   size_t prefix_length;
   char prefix[TG_MAX_PREFIX + TG_ISOLATION_LENGTH + 1];

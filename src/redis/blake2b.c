@@ -48,6 +48,7 @@ static void compress(uint64_t state[8], const unsigned char *block, uint64_t tot
   v[12] ^= total;
   if (last)
     v[14] = ~v[14];
+#pragma GCC unroll 12
   for (int round = 0; round < ROUNDS; round++) {
     const unsigned char *s = schedule[round % 10];
     mix(v, 0, 4, 8, 12, m[s[0]], m[s[1]]);

@@ -5,7 +5,7 @@
 #include "redis/backend.h"
 
 /* Exchanges that one tg_transport_carry takes. */
-#define TG_PIPELINE 64
+#define TG_PIPELINE TIDEGATE_MOST_JOINED
 
 /* Sets `redis->transport`. */
 tidegate_status tg_transport_open(tg_redis *redis, tidegate_error *error);

@@ -12,7 +12,8 @@ enum {
    * those that it cannot do without. */
   FIRST_BARE_ATTEMPT = 9,
   MOST_ATTEMPTS = 17,
-  FIRST_DELAY = 500
+  FIRST_DELAY = 500,
+  MOST_JOINED_KEYS = 32 /* of one call, so that Lua's stack holds those of all */
 };
 
 typedef struct carried_call {
@@ -71,6 +72,14 @@ static bool is_patient(const tidegate_exchange *exchange) {
   const tg_question *question = exchange->inquiry.question;
   bool is_for_request = exchange->sequence || (question && question->query.kind == TIDEGATE_SCREEN);
   return !is_for_request || exchange->redis->store->options.one_shot;
+}
+
+bool tg_exchange_may_wait(tidegate_exchange *exchange) {
+  if (!exchange->sequence || exchange->sequence->done || is_patient(exchange) ||
+      tg_servers_are_sharded(exchange->redis->servers))
+    return false;
+  exchange->deadline = tidegate_steady_now() + exchange->redis->store->timeout;
+  return true;
 }
 
 static uint16_t present_tag(const tidegate_exchange *exchange) {
@@ -135,6 +144,17 @@ static tg_purpose write_inquiry(tidegate_exchange *exchange) {
   return TG_TO_INQUIRE;
 }
 
+/* A cap is written before all is decided, so one call's error could leave another's half done. */
+static bool may_join(const tidegate_exchange *exchange) {
+  const tg_decision *decision = &exchange->sequence->plan->decision;
+  for (size_t i = 0; i < decision->count; i++)
+    if (decision->checks[i].limit->family == TG_CAP)
+      return false;
+  return exchange->script.calls.count == 1 && exchange->script.keys.count <= MOST_JOINED_KEYS &&
+         !exchange->run.asking && !exchange->run.with_text && !exchange->awaited.info &&
+         !tg_servers_are_sharded(exchange->redis->servers);
+}
+
 /* The backlog's changes to a call's own keys come before it. */
 static tg_purpose write_run(tidegate_exchange *exchange) {
   tg_sequence *sequence = exchange->sequence;
@@ -146,6 +166,11 @@ static tg_purpose write_run(tidegate_exchange *exchange) {
                       &sequence->plan->clock);
   tg_catch_up_add_rest(&exchange->catch_up, script, &sequence->plan->clock);
   tg_sequence_write(sequence, script);
+  if (may_join(exchange)) {
+    exchange->message.keys = script->keys.count;
+    exchange->message.keys_length = script->keys.length;
+    exchange->message.call_length = script->calls.length;
+  }
   write_script(exchange);
   return TG_TO_RUN;
 }

@@ -55,6 +55,8 @@ void tg_exchange_start(tidegate_exchange *exchange, tg_sequence *sequence, tg_pl
 void tg_exchange_start_question(tidegate_exchange *exchange, tg_question *question);
 /* Gives the outcome of that. */
 tidegate_status tg_exchange_answer(const tidegate_exchange *exchange, tidegate_error *error);
+/* Whether it is a call that could be joined with others. If so, its timeout runs from now. */
+bool tg_exchange_may_wait(tidegate_exchange *exchange);
 void tg_exchange_end(tidegate_exchange *exchange);
 
 #endif

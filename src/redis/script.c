@@ -8,6 +8,7 @@
 
 /* These are the script's too. */
 enum { ADMIT = 1, TRY, CORRECT, HAND_BACK, RESET, PROBE };
+enum { STRIKES = 1, STANDS_ALONE = 2 };
 enum { IS_LEAKY = 1, HAS_OLD_KEY = 2 };
 enum { NUMBER_SIZE = 8, HEAD_SIZE = 3 + 3 * NUMBER_SIZE, CHECK_SIZE = 4 + 6 * NUMBER_SIZE };
 
@@ -25,11 +26,11 @@ static unsigned char *pack(unsigned char *bytes, const int64_t *values, size_t c
 
 /* `numbers` are the time, then the longest wait for a turn and the longest queue, or to hand a turn
  * back, when it comes. */
-static unsigned char *put_head(unsigned char *bytes, int operation, int checks, bool strikes,
+static unsigned char *put_head(unsigned char *bytes, int operation, int checks, int flags,
                                const int64_t numbers[3]) {
   *bytes++ = (unsigned char)operation;
   *bytes++ = (unsigned char)checks;
-  *bytes++ = strikes;
+  *bytes++ = (unsigned char)flags;
   return pack(bytes, numbers, 3);
 }
 
@@ -74,8 +75,8 @@ static unsigned char *put_call_head(unsigned char *bytes, const tg_call *call) {
     numbers[1] = decision->may_book ? longest : 0;
     numbers[2] = !decision->may_book && decision->timeout == TIDEGATE_FOREVER ? TG_BEYOND : longest;
   }
-  return put_head(bytes, operation, __builtin_popcountll(call->members), decision->may_strike,
-                  numbers);
+  return put_head(bytes, operation, __builtin_popcountll(call->members),
+                  (decision->may_strike ? STRIKES : 0) | STANDS_ALONE, numbers);
 }
 
 void tg_script_add_call(tg_script *script, const tg_call *call) {
@@ -97,7 +98,7 @@ static void add_single(tg_script *script, int operation, int64_t now, const tg_k
                        const tg_limit *limit, tg_arguments arguments) {
   unsigned char bytes[HEAD_SIZE + CHECK_SIZE];
   end_call(script, bytes,
-           put_check(script, put_head(bytes, operation, 1, false, (int64_t[3]){now}), key, limit, 0,
+           put_check(script, put_head(bytes, operation, 1, 0, (int64_t[3]){now}), key, limit, 0,
                      arguments));
 }
 
@@ -137,6 +138,12 @@ void tg_script_write(tg_script *script, tg_commands *commands, bool with_text) {
   tg_commands_clear(&script->keys);
   tg_commands_clear(&script->calls);
   script->is_for_notes = false;
+}
+
+size_t tidegate_join_head(char head[TIDEGATE_JOIN_HEAD_SIZE], size_t messages, size_t keys) {
+  return (size_t)snprintf(head, TIDEGATE_JOIN_HEAD_SIZE,
+                          "*%zu\r\n$7\r\nEVALSHA\r\n$40\r\n%s\r\n$%d\r\n%zu\r\n",
+                          3 + keys + messages, script_sha1, snprintf(NULL, 0, "%zu", keys), keys);
 }
 
 void tg_script_free(tg_script *script) {

@@ -79,6 +79,10 @@ void tg_sequence_start(tg_sequence *sequence, tg_redis *redis, tg_plan *plan) {
   tg_sequence_divide(sequence);
   sequence->fault.status = prepare(sequence, redis);
   sequence->done |= sequence->fault.status != TIDEGATE_OK;
+  tg_pushers_correct(sequence);
+  sequence->push.id = 0;
+  sequence->is_recalled = !sequence->done && tg_pushers_recall(sequence);
+  sequence->done |= sequence->is_recalled;
 }
 
 void tg_sequence_abort(tg_sequence *sequence, tidegate_status status) {
@@ -142,6 +146,12 @@ static void step(tg_sequence *sequence, bool succeeded) {
 
 bool tg_sequence_reply(tg_sequence *sequence, tg_script_reply *reply, int64_t *now) {
   tg_script_outcome outcome;
+  tg_push *push = &sequence->push;
+  push->length = push->id && sequence->part_count == 1 && reply->length <= sizeof push->reply
+                     ? reply->length
+                     : 0;
+  if (push->length)
+    memcpy(push->reply, reply->bytes, push->length);
   if (!tg_script_read_call(reply, &sequence->call, &outcome) || reply->length)
     return false;
   *now = outcome.now;
@@ -194,6 +204,7 @@ tidegate_status tg_sequence_finish(tg_sequence *sequence, tidegate_result *resul
                                    tidegate_error *error) {
   tg_plan *plan = sequence->plan;
   tidegate_status status = sequence->fault.status;
+  tg_pushers_correct(sequence);
   if (plan->blocked) {
     tg_plan_deny_blocked(plan, result);
     sequence->is_finished = true;
@@ -208,7 +219,10 @@ tidegate_status tg_sequence_finish(tg_sequence *sequence, tidegate_result *resul
       tg_decide(&plan->decision, sequence->parts[0].now, result);
     else
       join_parts(sequence, result);
-    tg_outage_prepare(plan, result);
+    if (!sequence->is_recalled) {
+      tg_pushers_note(sequence, result);
+      tg_outage_prepare(plan, result);
+    }
     if (sequence->denied)
       tg_missed_note_release(&sequence->missed);
   } else {

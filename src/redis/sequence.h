@@ -17,6 +17,8 @@ typedef struct tg_part {
 typedef struct tg_sequence {
   bool done;
   bool is_finished;
+  bool is_recalled; /* its states are from an earlier reply */
+  tg_push push;
   tg_plan *plan;
   tg_call call; /* the next */
   size_t part;

@@ -105,6 +105,7 @@ static void close_backend(tidegate_store *store) {
   tg_servers_close(redis->servers);
   tg_backlog_close(&redis->backlog);
   tg_redis_notes_close(&redis->notes);
+  free(redis->pushers.slots);
   free(redis);
 }
 
@@ -177,6 +178,7 @@ tidegate_status tg_redis_open(tidegate_store *store, tg_url *url, tidegate_error
   redis->store = store;
   redis->backlog.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
   redis->notes.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+  redis->pushers.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
   store->kind = &kind;
   store->backend = redis;
   return set_up(redis, url, error);

@@ -57,6 +57,7 @@ def test_the_least_version_of_each_extra(root):
 
     tests = [f"tests/web/test_{name}.py" for name in ("endpoints", "django", "flask", "logins")]
     tests += ["tests/python/test_tls.py", "tests/python/test_redis_clients.py"]
+    tests += ["tests/clients/test_calls.py::test_a_refusal_is_sent_again_and_costs_nothing"]
     environment = os.environ | {"PYTHONPATH": str(from_pypi(*least, "werkzeug==2.2.*", "blinker"))}
     run(sys.executable, "-m", "pytest", "-q", *tests, cwd=root, env=environment)
 

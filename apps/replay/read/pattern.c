@@ -262,18 +262,19 @@ static inline const char *find_plain_stop(const step *self, const char *start, c
 static size_t split(const replay_pattern *self, size_t count, const char *at, const char *end,
                     extent *fields) {
   int retries = MOST_RETRIES;
+  bool is_new = true; /* the field has not been tried from `at` */
   for (size_t i = 0;;) {
     const step *now = &self->steps[i];
-    for (const char *stop; at && now->after_mask && (stop = find_plain_stop(now, at, end)); now++) {
+    for (const char *stop; is_new && now->after_mask && (stop = find_plain_stop(now, at, end));
+         now++) {
       fields[i] = (extent){at, stop};
       at = stop + now->after.length;
       if (++i == count)
         return i;
     }
-    if (at)
+    if (is_new)
       fields[i] = begin_field(now, at, end);
-    at = NULL; /* unless a field is found, the next try is of an earlier one */
-    if (find_stop(now, &fields[i], end, &retries)) {
+    if ((is_new = find_stop(now, &fields[i], end, &retries))) {
       at = fields[i].stop + now->after.length - now->is_host;
       if (++i == count)
         return i;

@@ -88,8 +88,8 @@ const replay_preset replay_presets[] = {
      .fields = {[REPLAY_STAMP] = "msec time_iso8601 time_local time timestamp @timestamp"}},
     {"docker", .signs = "log", .fields = {[REPLAY_LINE] = "log"}, .is_wrapper = true},
     {NULL,
-     .fields = {[REPLAY_TIME] = "time timestamp @timestamp ts datetime start_time created_at "
-                                "request_creation_time",
+     .fields = {[REPLAY_TIME] = ("time timestamp @timestamp ts datetime start_time created_at "
+                                 "request_creation_time"),
                 [REPLAY_STAMP] = "msec time_iso8601 time_local",
                 [REPLAY_END] = "end_time",
                 [REPLAY_DATE] = "date",

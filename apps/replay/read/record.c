@@ -61,10 +61,10 @@ static replay_bytes header_in(const replay_preset *preset, const char *name) {
 }
 
 static bool find_role(const replay_preset *preset, const char *name, replay_meaning *meaning) {
-  for (uint8_t role = 1; role < REPLAY_ROLES; role++) {
+  for (int role = 1; role < REPLAY_ROLES; role++) {
     int place = replay_find_name(preset->fields[role], name);
     if (place) {
-      meaning->role = role;
+      meaning->role = (uint8_t)role;
       meaning->rank = (uint8_t)(place + (preset == REPLAY_USUAL ? 100 : 0));
       return true;
     }

@@ -1,17 +1,7 @@
--- Each ARGV is one call, which takes the next KEYS. Nothing but a cap is written until all the calls
--- are decided, so an error leaves the rest as it was.
-local ADMIT, TRY, CORRECT, HAND_BACK, RESET, PROBE = 1, 2, 3, 4, 5, 6
-local BUCKET, ROLLING, CAP, BAN = 1, 4, 5, 6
-local NEVER = 11
-local IS_LEAKY, HAS_OLD_KEY = 1, 2
-local DAY = 86400e6
+-- Any call.
+local NEVER, DAY = 11, 86400e6
 local families = {bucket, window, quota, rolling, cap, ban}
-
-local time = redis.call('TIME')
-local server_now = time[1] * 1e6 + time[2]
 local milliseconds = (server_now - server_now % 1000) / 1000
-local stored = redis.call('MGET', unpack(KEYS))
-local changed, lives, reply, next_key = {}, {}, {}, 1
 local clock_is_ours
 
 -- A check's family, action, item and flags, then its six numbers.
@@ -83,7 +73,7 @@ local function decide(call)
   local turn, pushers, outcome = 0, nil, 0
   if operation <= TRY then turn, pushers = find_turn(call, count, values, waits, bound, longest_queue) end
   local acts = operation == CORRECT or (operation == ADMIT and not pushers) or (operation == HAND_BACK and now < bound)
-  for i = 1, (acts or (pushers and strikes == 1)) and count or 0 do
+  for i = 1, (acts or (pushers and strikes % 2 == 1)) and count or 0 do
     local family, action, item, _, n, a, b, c, d, e = unpack_numbers(CHECK, call, check_at(i))
     if pushers then
       if family == BAN and pushers[item] then afters[i] = ban(STRIKE, values[i], now, n, a, b) end
@@ -99,7 +89,7 @@ local function decide(call)
   end
   if wanted or (operation == HAND_BACK and not acts) then acts, afters = false, {} end
 
-  reply[#reply + 1] = pack('<ddd', now, wanted or -1, operation == HAND_BACK and (acts and 0 or 1) or outcome or 0)
+  local reply = {pack('<ddd', now, wanted or -1, operation == HAND_BACK and (acts and 0 or 1) or outcome or 0)}
   local longest = count > 1 and {}
   for i = 1, count do
     local family, value, after = call:byte(check_at(i)), values[i], afters[i]
@@ -127,14 +117,8 @@ local function decide(call)
   end
   -- Writes nothing, but is refused by a server that is full or read-only.
   if operation == PROBE then redis.call('SETRANGE', names[1], '0', '') end
+  return table.concat(reply)
 end
 
-for i = 1, #ARGV do decide(ARGV[i]) end
-for name, value in pairs(changed) do
-  if lives[name] then
-    redis.call('SET', name, value, 'PXAT', string.format('%.0f', math.ceil(lives[name] / 1000)))
-  else
-    redis.call('DEL', name)
-  end
-end
-return table.concat(reply)
+for i = #replies + 1, #ARGV do replies[i] = admit_to_bucket(ARGV[i]) or decide(ARGV[i]) end
+return finish()

@@ -40,10 +40,54 @@ static void time_out(tg_pipeline *pipeline, tg_pool *pool, int64_t now) {
   }
 }
 
+/* Writes the request with those that can join it, and returns the next. */
+static tg_request *write_command(tg_commands *output, tg_request *first) {
+  size_t count = 0, keys = 0;
+  tg_request *end = first;
+  for (; end && end->message->keys; end = end->next, count++)
+    keys += end->message->keys;
+  first->joined = count > 1 ? count : 0;
+  if (!first->joined) {
+    tg_commands_append(output, first->message->bytes, first->message->length);
+    return first->next;
+  }
+  char head[TIDEGATE_JOIN_HEAD_SIZE];
+  tg_commands_append(output, head, tidegate_join_head(head, count, keys));
+  for (int is_call = 0; is_call < 2; is_call++) {
+    for (const tg_request *each = first; each != end; each = each->next) {
+      const tidegate_message *part = each->message;
+      const char *call = part->bytes + part->length - part->call_length;
+      tg_commands_append(output, is_call ? call : call - part->keys_length,
+                         is_call ? part->call_length : part->keys_length);
+    }
+  }
+  return end;
+}
+
+/* False if a reply ends the connection. */
+static bool take_reply(tg_pipeline *pipeline, const tidegate_reply *reply) {
+  size_t joined = pipeline->requests->joined;
+  bool is_split = joined && reply->kind == TIDEGATE_REPLY_ARRAY && reply->length == joined;
+  for (size_t i = 0; pipeline->requests && (i == 0 || i < joined); i++) {
+    if (!tidegate_exchange_reply(pipeline->requests->exchange,
+                                 is_split ? &reply->elements[i] : reply)) {
+      /* The others were refused with it, which may show that they changed nothing. */
+      for (tg_request *each = pipeline->requests->next; !is_split && each && ++i < joined;
+           each = each->next)
+        tidegate_exchange_reply(each->exchange, reply);
+      return false;
+    }
+    if (++pipeline->replies == pipeline->requests->message->replies) {
+      pipeline->requests = pipeline->requests->next;
+      pipeline->replies = 0;
+    }
+  }
+  return true;
+}
+
 static void send_requests(tg_pipeline *pipeline) {
-  for (const tg_request *request = pipeline->requests; request; request = request->next)
-    tg_commands_append(&pipeline->connection->output, request->message->bytes,
-                       request->message->length);
+  for (tg_request *request = pipeline->requests; request;)
+    request = write_command(&pipeline->connection->output, request);
   if (pipeline->requests->message->patient)
     pipeline->deadline = tidegate_steady_now() + pipeline->requests->message->timeout;
   pipeline->sent = true;
@@ -59,15 +103,11 @@ static void advance(tg_pipeline *pipeline, tg_pool *pool, int64_t now) {
     progress = tg_connection_receive(connection, &reply);
     if (progress != TG_DONE)
       break;
-    if (!tidegate_exchange_reply(pipeline->requests->exchange, reply)) {
+    if (!take_reply(pipeline, reply)) {
       const tidegate_error *fault = &connection->stream.fault;
       tg_reply_fault(reply, &connection->stream.fault);
       fail_connection(pipeline, pool, fault->status, fault->message);
       return;
-    }
-    if (++pipeline->replies == pipeline->requests->message->replies) {
-      pipeline->requests = pipeline->requests->next;
-      pipeline->replies = 0;
     }
   }
 

@@ -9,6 +9,7 @@ typedef struct tg_request {
   tidegate_exchange *exchange;
   const tidegate_message *message;
   struct tg_request *next;
+  size_t joined; /* how many went as one command from this one on, unless it went alone */
 } tg_request;
 
 typedef struct tg_pipeline {

@@ -7,12 +7,15 @@
 
 #include "core/error.h"
 #include "os/fork.h"
+#include "redis/exchange.h"
 #include "redis/transport/prober.h"
+#include "redis/transport/queue.h"
 #include "redis/transport/sweep.h"
 
 typedef struct tg_transport {
   tg_pool pool;
   tg_prober prober;
+  tg_queue_of_calls queue;
   unsigned opener;
   bool opened;
 } tg_transport;
@@ -41,6 +44,7 @@ tidegate_status tg_transport_open(tg_redis *redis, tidegate_error *error) {
   if (!transport)
     return tg_fail_plainly(error, TIDEGATE_ERR_MEMORY);
   transport->prober.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+  tg_queue_open(&transport->queue);
   transport->opener = tg_fork_generation();
   tidegate_status status = tg_pool_open(&transport->pool, &redis->settings.endpoint, error);
   if (status == TIDEGATE_OK && !redis->store->options.one_shot)
@@ -67,6 +71,7 @@ void tg_transport_close(tg_redis *redis) {
   if (transport->opened && redis->store->options.isolated &&
       transport->opener == tg_fork_generation())
     tg_sweep(redis, &transport->pool);
+  tg_queue_close(&transport->queue);
   tg_pool_close(&transport->pool);
   free(transport);
 }
@@ -125,6 +130,9 @@ static void carry(tg_redis *redis, tidegate_exchange *const *exchanges, size_t c
 void tg_transport_carry(tg_redis *redis, tidegate_exchange *const *exchanges, size_t count) {
   int state;
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
-  carry(redis, exchanges, count);
+  if (count == 1 && tg_exchange_may_wait(*exchanges))
+    tg_queue_carry(&redis->transport->queue, carry, redis, *exchanges);
+  else
+    carry(redis, exchanges, count);
   pthread_setcancelstate(state, &state);
 }

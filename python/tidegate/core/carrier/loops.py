@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple, TypeAlias
 
-from tidegate._native import Exchange
+from tidegate._native import MOST_JOINED, Exchange, join_head
 from tidegate.core.carrier.connection import NO_ANSWER, Connection, step_of
 from tidegate.core.carrier.pool import Pool, report
 from tidegate.core.carrier.settings import Address
@@ -24,7 +24,8 @@ _Outcome: TypeAlias = tuple[list[object], BaseException | None]
 class _Request(NamedTuple):
     replies: int
     deadline: float
-    outcome: asyncio.Future[_Outcome]
+    outcomes: list[asyncio.Future[_Outcome]]
+    """Several, for calls that were joined."""
 
 
 class _Pipeline:
@@ -35,6 +36,7 @@ class _Pipeline:
         self._context = contextvars.Context()  # the first caller's would be kept alive
         self._requests: deque[_Request] = deque()
         self._replies: list[object] = []
+        self._joining: list[tuple[bytes, int, int, int]] = []  # the messages of the last request
         self._ticking = self._flushing = False
         self.connection: Connection | None = None
         self.failure: BaseException | None = None
@@ -66,16 +68,26 @@ class _Pipeline:
             self.fail(ConnectionError("it closed the connection"))
         return not self.failure
 
-    def send(self, payload: bytes, replies: int, timeout: float) -> asyncio.Future[_Outcome]:
+    def send(
+        self, payload: bytes, replies: int, timeout: float, parts: tuple[int, int, int]
+    ) -> asyncio.Future[_Outcome]:
         outcome: asyncio.Future[_Outcome] = self._loop.create_future()
         if not self.connection:
             outcome.set_result(([], self.failure))
             return outcome
+        if parts[0] and 0 < len(self._joining) < MOST_JOINED:
+            self._joining.append((payload, *parts))
+            self._requests[-1].outcomes.append(outcome)
+            return outcome
+        self._join(self.connection)
         step = step_of(timeout)
-        self._requests.append(_Request(replies, self.clock + timeout + step, outcome))
+        self._requests.append(_Request(replies, self.clock + timeout + step, [outcome]))
         if not self._ticking:
             self._tick(step)
-        self.connection.unsent += payload
+        if parts[0] and len(self._requests) > 1:
+            self._joining.append((payload, *parts))
+        else:
+            self.connection.unsent += payload
         if len(self._requests) == 1:
             self._flush()
         elif not self._flushing:  # one write for all that this turn of the loop adds
@@ -83,11 +95,20 @@ class _Pipeline:
             self._loop.call_soon(self._flush, context=self._context)
         return outcome
 
+    def _join(self, connection: Connection) -> None:
+        if messages := self._joining:
+            self._joining = []
+            pieces = [join_head(len(messages), sum([message[1] for message in messages]))]
+            pieces += [payload[-keys - call : -call] for payload, _, keys, call in messages]
+            pieces += [payload[-call:] for payload, _, _, call in messages]
+            connection.unsent += b"".join(pieces)
+
     def _flush(self, when_writable: bool = False) -> None:
         if not (connection := self.connection):
             return
         if when_writable:
             self._loop.remove_writer(connection.sock)
+        self._join(connection)
         try:
             connection.flush()
         except OSError as error:
@@ -108,10 +129,14 @@ class _Pipeline:
             self.fail(failure or ConnectionError("it sent more than was asked for"))
 
     def _answer(self, failure: BaseException | None) -> None:
-        count, _, outcome = self._requests.popleft()
-        if not outcome.done():
-            outcome.set_result((self._replies[:count], failure))
+        count, _, outcomes = self._requests.popleft()
+        replies = self._replies[:count]
         del self._replies[:count]
+        each = replies[0] if replies and isinstance(replies[0], list) else []
+        is_split = len(each) == len(outcomes) > 1
+        for at, outcome in enumerate(outcomes):
+            if not outcome.done():
+                outcome.set_result(([each[at]] if is_split else replies, failure))
 
     def _tick(self, step: float) -> None:
         if any(request.deadline <= self.clock for request in self._requests):
@@ -142,7 +167,7 @@ class LoopCarrier:
         async with self._room:
             spent = 0.0
             while message := exchange.next(spent):
-                address, payload, count, delay, timeout, patient = message
+                address, payload, count, delay, timeout, patient, parts = message
                 if delay:
                     await asyncio.sleep(delay)
                 pipeline = self._pipelines.get(address)
@@ -153,7 +178,7 @@ class LoopCarrier:
                 if not pipeline.connection:
                     await pipeline.settled.wait()
                 began, sent = pipeline.clock, pipeline.connection is not None
-                replies, failure = await pipeline.send(payload, count, timeout)
+                replies, failure = await pipeline.send(payload, count, timeout, parts)
                 if not report(exchange, replies, failure, sent):
                     pipeline.fail(ConnectionError("it gave an answer that ends the connection"))
                 timed_out = isinstance(failure, TimeoutError)

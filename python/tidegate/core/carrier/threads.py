@@ -24,7 +24,7 @@ class ThreadCarrier:
         with self._room:
             spent = 0.0
             while message := exchange.next(spent):
-                address, payload, count, delay, timeout, patient = message
+                address, payload, count, delay, timeout, patient, _ = message
                 if delay:
                     time.sleep(delay)
                 pool, timer = self._pool_for(address), Timer(timeout, timeout)

@@ -1,0 +1,1 @@
+"""Pacing for HTTP clients: `tidegate.clients.httpx2`, `.httpx` and `.requests`."""

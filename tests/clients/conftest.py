@@ -1,0 +1,15 @@
+import threading
+
+import pytest
+
+from clients.provider import Provider
+
+
+@pytest.fixture
+def provider(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with Provider() as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.gate.set()
+        server.shutdown()
