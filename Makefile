@@ -32,34 +32,30 @@ demo: all
 	build/release/bin/tidegate replay build/demo.log --limit 10/minute --compare
 
 test-build:
-	$(PACKAGES) nginx/packages.txt tests/packages.txt $(wildcard tests/*/packages.txt)
+	$(PACKAGES) nginx/packages.txt tests/packages.txt
 	cmake --preset test -DTIDEGATE_WERROR=$(WERROR)
 	cmake --build build/test
 
 environment: test-build
 	python3 -m venv $(VENV)
-	$(PIP) $(addprefix -r ,tests/requirements.txt $(wildcard tests/*/requirements.txt))
-	$(PIP) --force-reinstall --no-deps .
+	$(PIP) -r tests/requirements.txt
+	$(PIP) --no-deps --no-build-isolation --config-settings build-dir=build/editable --editable .
 
 test: environment
 	$(CTEST) build/test
 	$(PYTEST)
 
 lint: environment
-	$(PACKAGES) .ci/packages.txt
-	$(PIP) -r .ci/requirements.txt
 	scripts/lint.sh
 
 test-asan: COMMAND_TESTS := tests/cli tests/replay tests/server tests/nginx tests/incident/test_commands.py
 test-asan test-tsan test-portable: test-%: environment
-	$(PACKAGES) .ci/packages.txt
 	cmake --preset $* -DTIDEGATE_WERROR=$(WERROR)
 	cmake --build build/$*
 	$(CTEST) build/$*
 	$(if $(COMMAND_TESTS),TIDEGATE_BUILD=build/$* $(PYTEST) $(COMMAND_TESTS))
 
 bench-environment: environment
-	$(PACKAGES) bench/packages.txt
 	$(PIP) -r bench/requirements.txt
 
 bench: bench-environment
@@ -69,7 +65,7 @@ bench-peers: bench-environment
 	$(VENV)/bin/python bench/run.py --peers
 
 dist:
-	$(PACKAGES) nginx/packages.txt tests/packages.txt tests/packaging/packages.txt
+	$(PACKAGES) nginx/packages.txt packaging/packages.txt
 	packaging/dist.sh
 
 clean:

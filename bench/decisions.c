@@ -1,9 +1,10 @@
 /* tidegate's contestant. worker.py describes the tape and the commands.
  *
- *   bench_decisions TAPE MODE ALGORITHM STORE_URL
+ *   bench_decisions TAPE MODE KIND STORE_URL
  *
- * MODE is `single`, `batch`, `processes` (single calls, from processes in place of threads) or
- * `clock`, which reads the clock in place of each decision.
+ * MODE is `single`, `batch`, `processes` (single calls, from processes in place of threads),
+ * `items` (two in a call), `permit` (taken and released) or `clock`, which reads the clock in place
+ * of each decision. KIND is the rest of the rule after its rate, or `calendar`.
  */
 #include <err.h>
 #include <inttypes.h>
@@ -68,6 +69,31 @@ static size_t pass_batch(tidegate_limiter *limiter, tape_key *keys, size_t count
     require(tidegate_acquire_batch(limiter, requests, size, results));
     for (size_t i = 0; i < size; i++)
       admitted += results[i].allowed;
+  }
+  return admitted;
+}
+
+static tidegate_limiter *second;
+
+static size_t pass_items(tidegate_limiter *limiter, tape_key *keys, size_t count) {
+  size_t admitted = 0;
+  for (size_t i = 0; i < count; i++) {
+    tidegate_item items[] = {{limiter, keys[i], KEY_SIZE, 1}, {second, keys[i], KEY_SIZE, 1}};
+    tidegate_result result;
+    require(tidegate_acquire_all(items, 2, &result));
+    admitted += result.allowed;
+  }
+  return admitted;
+}
+
+static size_t pass_permit(tidegate_limiter *limiter, tape_key *keys, size_t count) {
+  size_t admitted = 0;
+  for (size_t i = 0; i < count; i++) {
+    tidegate_permit permit;
+    tidegate_result result;
+    require(tidegate_hold(limiter, keys[i], KEY_SIZE, 1, &permit, &result));
+    require(tidegate_release(limiter, keys[i], KEY_SIZE, &permit));
+    admitted += result.allowed;
   }
   return admitted;
 }
@@ -162,11 +188,15 @@ static tidegate_limiter *open_limiter(const char *url, const char *algorithm, si
   snprintf(rule, sizeof rule,
            strcmp(algorithm, "gcra") == 0 ? "%1$zu/%2$zums %3$s burst %1$zu" : "%zu/%zums %s",
            count, milliseconds, algorithm);
+  if (strcmp(algorithm, "calendar") == 0)
+    snprintf(rule, sizeof rule, "%zu/month", count);
+  if (strcmp(algorithm, "concurrent") == 0)
+    snprintf(rule, sizeof rule, "8 concurrent");
   tidegate_error error;
   tidegate_store_options options = {.size = sizeof options, .isolated = true};
   tidegate_store *store = tidegate_store_open_with(url, &options, &error);
   tidegate_limiter *limiter = store ? tidegate_limiter_open(store, rule, NULL, &error) : NULL;
-  if (!limiter)
+  if (!limiter || !(second = tidegate_limiter_open(store, "1000000/366d", NULL, &error)))
     errx(1, "%s", error.message);
   tidegate_store_close(store);
   return limiter;
@@ -187,11 +217,13 @@ static tape_key *read_tape(const char *path, size_t *count) {
 
 int main(int argc, char **argv) {
   if (argc != 5)
-    errx(2, "usage: TAPE single|batch|processes|clock ALGORITHM STORE_URL");
+    errx(2, "usage: TAPE MODE KIND STORE_URL");
   const char *mode = argv[2];
-  pass_function *pass = strcmp(mode, "batch") == 0   ? pass_batch
-                        : strcmp(mode, "clock") == 0 ? pass_clock
-                                                     : pass_single;
+  pass_function *pass = strcmp(mode, "batch") == 0    ? pass_batch
+                        : strcmp(mode, "clock") == 0  ? pass_clock
+                        : strcmp(mode, "items") == 0  ? pass_items
+                        : strcmp(mode, "permit") == 0 ? pass_permit
+                                                      : pass_single;
   size_t length;
   tape_key *keys = read_tape(argv[1], &length);
   tidegate_limiter *limiter = NULL;
@@ -219,5 +251,6 @@ int main(int argc, char **argv) {
     }
   }
   tidegate_limiter_close(limiter);
+  tidegate_limiter_close(second);
   free(keys);
 }

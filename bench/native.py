@@ -2,8 +2,9 @@
 
 import contextlib
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -58,7 +59,7 @@ class Field:
                 harness.BIN / "bench_decisions",
                 (mode, algorithm, url),
                 lanes,
-                windowed=algorithm.endswith("_window"),
+                windowed=algorithm.endswith(("_window", "calendar")),
                 evicts=True,
             )
             for algorithm in self.algorithms
@@ -139,6 +140,8 @@ def afresh(
 
 
 def single(work: Work, field: Field) -> None:
+    if work.keys == THOUSAND and field.algorithms == ALGORITHMS:
+        field = replace(field, algorithms=(*ALGORITHMS, "calendar"))
     clock = Contestant(harness.BIN / "bench_decisions", ("clock", "gcra", MEMORY), decides=False)
     times = race(work, field.ours() | field.peers() | {CLOCK: clock})
     harness.figures(f"C, {work.title}", "ns", times)
@@ -148,6 +151,34 @@ def single(work: Work, field: Field) -> None:
         field.score_beside("c-governor", work.title, times, GOVERNORS)
     if work.keys == MILLION:
         field.score_beside("c-million", work.title, times, RIVALS)
+
+
+def kind(rest: str, mode: str = "single") -> Contestant:
+    program = harness.BIN / "bench_decisions"
+    return Contestant(program, (mode, rest, MEMORY), windowed=rest == "rolling_window", evicts=True)
+
+
+def kinds(field: Field) -> None:
+    """Rules that do more than one bucket, each beside one bucket."""
+    one, rolling = "tidegate, one limit", ("c-rolling", kind("rolling_window"))
+    cases = {
+        FEW: {
+            "two limits": ("c-several", kind("token_bucket; 1000000/366d")),
+            "a limit and a ban": ("c-several", kind("token_bucket; ban 1h")),
+            "two items": ("c-several", kind("token_bucket", "items")),
+            "a rolling window of 100,000": rolling,
+            "a permit": ("c-permit", kind("concurrent", "permit")),
+        },
+        Work("1,000 keys, denied at 5", tapes.uniform, THOUSAND, Limit(5)): {
+            "a rolling window of 5": rolling
+        },
+    }
+    for work, rules in cases.items():
+        contestants = {f"tidegate, {name}": each for name, (_, each) in rules.items()}
+        times = race(work, contestants | {one: kind("token_bucket")})
+        harness.figures(f"C, kinds of rule, {work.title}", "ns", times)
+        for name, (target, _) in rules.items():
+            harness.score(target, name, harness.ratio(times[f"tidegate, {name}"], times[one]))
 
 
 def batch(field: Field) -> None:
@@ -179,22 +210,24 @@ def shared(work: Work, field: Field) -> None:
     field.score("c-shared", work.title, lambda n: harness.ratio(times[n + ", shared"], times[n]))
 
 
-def tail(verb: str, earlier: int, limit: Limit, field: Field) -> None:
-    """Times each call of a million newcomers, after `earlier` others."""
+def tail(verb: str, earlier: int, count: int, limit: Limit, field: Field) -> None:
+    """Times each call of `count` newcomers, after `earlier` others."""
 
     def measure(worker: Worker) -> tuple[float, float]:
         if earlier:
             worker.fill(earlier)
-        return worker.tail(earlier, MILLION)
+        return worker.tail(earlier, count)
 
     # No peer lets a key expire unless the program sweeps its map.
-    contestants = field.ours() | ({} if earlier else field.peers())
-    pairs = afresh(contestants, tapes.newcomers(earlier + MILLION), limit, measure)
+    if count > MILLION:
+        field = replace(field, algorithms=field.algorithms[:1])
+    contestants = field.ours() | ({} if earlier or count > MILLION else field.peers())
+    pairs = afresh(contestants, tapes.newcomers(earlier + count), limit, measure)
     percentiles = {name: [pair[0] for pair in rounds] for name, rounds in pairs.items()}
     worst = {name: [pair[1] for pair in rounds] for name, rounds in pairs.items()}
-    harness.figures(f"C, 99.99th percentile while a million keys {verb}", "µs", percentiles)
-    harness.figures(f"C, worst call while a million keys {verb}", "µs", worst)
-    field.score("c-tail", f"keys {verb}", percentiles.__getitem__)
+    harness.figures(f"C, 99.99th percentile while {count:,} keys {verb}", "µs", percentiles)
+    harness.figures(f"C, worst call while {count:,} keys {verb}", "µs", worst)
+    field.score("c-tail", f"{count:,} keys {verb}", percentiles.__getitem__)
 
 
 def memory(target: str, keys: int, field: Field) -> None:
@@ -209,8 +242,27 @@ def memory(target: str, keys: int, field: Field) -> None:
         return size
 
     sizes = afresh(field.ours() | field.peers(), tape, Limit(1), measure)
-    harness.figures(f"C, memory for {keys:,} keys", "MiB", sizes)
+    harness.figures(
+        f"C, memory for {keys:,} {'rolling ' * ('rolling' in target)}keys", "MiB", sizes
+    )
     field.score(target, f"{keys:,} keys", sizes.__getitem__)
+
+
+def rolling_memory(field: Field) -> None:
+    memory("memory-rolling", MILLION, Field(["rolling_window"], {}))
+
+    def measure(worker: Worker) -> float:
+        """Charges come for over a window, which leaves each key with as many records as it gets."""
+        worker.fill(THOUSAND)
+        end = time.monotonic() + 1.5
+        while time.monotonic() < end:
+            worker.time(100_000)
+        return worker.memory() * 1024 / THOUSAND
+
+    contestant = {"tidegate rolling_window": kind("rolling_window")}
+    sizes = afresh(contestant, tapes.uniform(THOUSAND), Limit(MILLION, 1000), measure)
+    harness.figures("C, memory for a full rolling key", "KiB", sizes)
+    harness.score("memory-records", "rolling_window", sizes["tidegate rolling_window"])
 
 
 ROWS: dict[str, Callable[[Field], None]] = {
@@ -223,14 +275,17 @@ ROWS: dict[str, Callable[[Field], None]] = {
     "million-denied": partial(single, MANY_DENIED),
     "million-skewed": partial(single, MANY_SKEWED),
     "batch": batch,
+    "kinds": kinds,
     "threads-separate": partial(threads, FEW_APART),
     "threads-hot": partial(threads, HOT),
     "shared-thousand": partial(shared, FEW_APART),
     "shared-million": partial(shared, MANY),
-    "tail-arrive": partial(tail, "arrive", 0, Limit(100)),
-    "tail-expire": partial(tail, "expire", MILLION, Limit(1, milliseconds=100)),
+    "tail-arrive": partial(tail, "arrive", 0, MILLION, Limit(100)),
+    "tail-grow": partial(tail, "arrive", 0, 5 * MILLION, Limit(100)),
+    "tail-expire": partial(tail, "expire", MILLION, MILLION, Limit(1, milliseconds=100)),
     "memory-thousand": partial(memory, "memory-thousand", THOUSAND),
     "memory-million": partial(memory, "memory-million", MILLION),
+    "memory-rolling": rolling_memory,
 }
 # These say little without the native peers, so a quick run leaves them out.
 COMPARISONS = {"hot-allowed", "hot-denied", "million-denied", "million-skewed", "threads-hot"}

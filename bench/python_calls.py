@@ -5,11 +5,12 @@ Every contestant starts each round empty, with a limit that admits all of the ro
 
 import asyncio
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
@@ -36,6 +37,7 @@ CLASSES = {
     "sliding_window": "SlidingWindowAlgorithm",
 }
 OUR_CALLS, THEIR_CALLS = KEYS * 200, KEYS * 20
+TASKS = 256
 
 Times = dict[str, list[float]]
 
@@ -66,7 +68,7 @@ def time_awaits(name: str, keys: list[str], limiter: Any) -> float:
 
 
 def time_ours_async(algorithm: str) -> float:
-    return time_awaits("tidegate", OUR_CALLS, ours(algorithm, "memory://"))
+    return time_awaits("tidegate", THEIR_CALLS, ours(algorithm, "memory://"))
 
 
 def time_drogue(algorithm: str) -> float:
@@ -185,6 +187,90 @@ def compare_sync() -> None:
     score_against_fastest_peer("python-sync", times)
 
 
+def resident_after(fill: str) -> float:
+    """KiB that a new process gains by 20 keys at the full 10,000 an hour."""
+    program = f"""import limits, re, tidegate
+def resident():
+    return int(re.search(r"RssAnon:\\s*(\\d+)", open("/proc/self/status").read())[1])
+{fill}
+before = resident()
+assert all(hit(str(key)) for _ in range(10_000) for key in range(20))
+print(resident() - before)"""
+    return float(subprocess.check_output([sys.executable, "-c", program]))
+
+
+def compare_rolling() -> None:
+    def time_rolling() -> float:
+        limiter = tidegate.RollingWindowAlgorithm("memory://", LIMIT, WINDOW)
+        return timed(
+            "tidegate", THEIR_CALLS, lambda: sum(map(bool, map(limiter.acquire_sync, THEIR_CALLS)))
+        )
+
+    theirs = partial(time_limits, "moving-window", THEIR_CALLS, "memory://")
+    times = harness.interleave({"tidegate": time_rolling, "limits": theirs})
+    harness.figures("Python, a rolling window, 1,000 keys", "ns", times)
+    harness.score(
+        "python-rolling", "rolling_window", harness.ratio(times["limits"], times["tidegate"])
+    )
+    fills = {
+        "tidegate": "hit = tidegate.Rule('memory://', '10000/hour rolling_window').acquire_sync",
+        "limits": "store = limits.storage.MemoryStorage()\n"
+        "window = limits.strategies.MovingWindowRateLimiter(store)\n"
+        "item = limits.parse('10000/hour'); hit = lambda key: window.hit(item, key)",
+    }
+    sizes = harness.interleave(
+        {name: partial(resident_after, fill) for name, fill in fills.items()}
+    )
+    harness.figures("Python, memory for 20 full keys at 10000/hour", "KiB", sizes)
+    harness.score(
+        "python-memory", "rolling_window", harness.ratio(sizes["tidegate"], sizes["limits"])
+    )
+
+
+def time_tasks(name: str, acquire: Callable[[str], Awaitable[object]]) -> float:
+    async def work(first: int) -> int:
+        return sum([bool(await acquire(key)) for key in THEIR_CALLS[first::TASKS]])
+
+    async def run() -> int:
+        return sum(await asyncio.gather(*map(work, range(TASKS))))
+
+    async def connect() -> None:
+        await asyncio.gather(*(acquire(f"connect-{number}") for number in range(TASKS)))
+
+    with asyncio.Runner() as runner:
+        runner.run(connect())
+        return timed(name, THEIR_CALLS, lambda: runner.run(run()))
+
+
+def time_limits_tasks(url: str) -> float:
+    storage = limits.aio.storage.RedisStorage(
+        f"async+{url}", implementation="redispy", max_connections=TASKS
+    )
+    item = limits.RateLimitItemPerSecond(LIMIT, WINDOW, namespace=uuid.uuid4().hex[:8])
+    return time_tasks(
+        "limits", partial(limits.aio.strategies.FixedWindowRateLimiter(storage).hit, item)
+    )
+
+
+def time_our_tasks(url: str) -> float:
+    limiter = ours("token_bucket", url)
+    figure = time_tasks("tidegate", limiter.acquire)
+    harness.check_admitted("the outage policy", limiter.storage.stats()["degraded"], 0, 0)
+    return figure
+
+
+def share_reaching(server: Server, url: str) -> float:
+    """The percentage of a second's 10,000 calls, past a limit of 10 a second."""
+    limiter = tidegate.Rule(url, "10/second")
+    before, began, admitted = int(server.info()["total_reads_processed"]), time.monotonic(), 0
+    for number in range(10_000):
+        while time.monotonic() < began + number / 10_000:
+            pass
+        admitted += limiter.acquire_sync("key").allowed
+    harness.check_admitted("tidegate", admitted, 18, 10 + 10 * (time.monotonic() - began))
+    return (int(server.info()["total_reads_processed"]) - before) / 100
+
+
 def time_ours_awaited(algorithm: str, url: Callable[[], str]) -> float:
     limiter = ours(algorithm, url())
     figure = time_awaits("tidegate", KEYS, limiter)
@@ -222,8 +308,25 @@ def compare_redis() -> None:
         harness.figures("Python `await acquire` on local Redis, 1,000 keys", "ns", times)
         score_against_fastest_peer("redis-python", times, ", awaited")
 
+        crowds = {
+            "tidegate": lambda: time_our_tasks(empty()),
+            "limits": partial(time_limits_tasks, server.url),
+        }
+        times = harness.interleave(crowds)
+        harness.figures(f"Python on local Redis, {TASKS} tasks at once", "ns", times)
+        harness.score(
+            "redis-tasks", "token_bucket", harness.ratio(times["limits"], times["tidegate"])
+        )
+        shares = [share_reaching(server, empty()) for _ in range(harness.ROUNDS)]
+        harness.score("redis-pusher", "token_bucket", shares)
+
 
 if __name__ == "__main__":
-    parts = {"async": compare_async, "sync": compare_sync, "redis": compare_redis}
+    parts = {
+        "async": compare_async,
+        "sync": compare_sync,
+        "rolling": compare_rolling,
+        "redis": compare_redis,
+    }
     for part in sys.argv[1:] or parts:
         parts[part]()

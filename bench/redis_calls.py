@@ -21,6 +21,7 @@ RULES = {
 }
 BATCH = 64
 CLIENTS = 32
+BATCHERS = 3
 
 
 class Bench:
@@ -61,11 +62,18 @@ def main() -> None:
                 f"INCR, {CLIENTS} clients": partial(bench.run, "INCR", 400, CLIENTS),
                 f"tidegate, {CLIENTS} clients": partial(bench.run, rule, 400, CLIENTS),
                 f"tidegate, batches of {BATCH}": partial(bench.run, rule, 400, 1, BATCH),
+                f"tidegate, batches from {BATCHERS} clients": partial(
+                    bench.run, rule, 400, BATCHERS, BATCH
+                ),
             }
         )
         rates = {name: [1e6 / time for time in values] for name, values in loads.items()}
         harness.figures("What one Redis primary sustains", "decisions a second", rates)
         harness.score("redis-batch", "token_bucket", bench.trips[rule, BATCH])
+        batched = rates[f"tidegate, batches from {BATCHERS} clients"]
+        harness.score(
+            "redis-load", "token_bucket", harness.ratio(batched, rates[f"INCR, {CLIENTS} clients"])
+        )
 
 
 if __name__ == "__main__":

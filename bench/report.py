@@ -2,7 +2,6 @@
 
 import dataclasses
 import datetime
-import itertools
 import json
 import os
 import platform
@@ -23,7 +22,6 @@ PEERS = (
 )
 BEGIN = "<!-- bench/run.py --write-docs replaces everything from here -->"
 END = "<!-- to here -->"
-COLUMNS = 3
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ class Figures:
 
     @property
     def less_is_better(self) -> bool:
-        return self.unit in ("ns", "µs", "ms", "MiB")
+        return self.unit in ("ns", "µs", "ms", "KiB", "MiB")
 
 
 @dataclass(frozen=True)
@@ -120,14 +118,6 @@ def peer_wins(run: Run) -> Iterator[list[str]]:
             ]
 
 
-def _figure_tables(run: Run) -> Iterator[str]:
-    """Neighbouring pieces of work with the same contestants and unit share a table."""
-    for (unit, names), alike in itertools.groupby(run.figures, lambda f: (f.unit, list(f.samples))):
-        while works := list(itertools.islice(alike, COLUMNS)):
-            rows = [[name, *(harness.summary(f.samples[name]) for f in works)] for name in names]
-            yield _table([unit, *(f.work for f in works)], rows)
-
-
 def rewrite(page: Path, run: Run) -> None:
     text = page.read_text(encoding="utf-8")
     before, after = text[: text.index(BEGIN)], text[text.index(END) :]
@@ -142,8 +132,7 @@ def rewrite(page: Path, run: Run) -> None:
         _table(["Work", "Best peer", "tidegate", "Cases lost"], wins)
         if wins
         else "No peer won any work in this run.",
-        "## All figures",
-        *_figure_tables(run),
+        "Every figure of that run is in [results.json](../bench/results.json).",
         after,
     ]
     page.write_text("\n\n".join(parts), encoding="utf-8")
@@ -155,4 +144,9 @@ def as_json(run: Run) -> str:
         | {"met": not run.misses(name) if name in run.scores else None}
         for name, target in TARGETS.items()
     }
-    return json.dumps(dataclasses.asdict(run) | {"targets": targets}, indent=1) + "\n"
+    text = json.dumps(dataclasses.asdict(run) | {"targets": targets}, indent=1)
+    samples = r"\[[-+\de.,\s]+\]"
+    return (
+        re.sub(samples, lambda found: str([float(f"{n:.4g}") for n in json.loads(found[0])]), text)
+        + "\n"
+    )

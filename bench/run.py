@@ -108,6 +108,7 @@ def main() -> None:
     print(f"\nThe figures and the chart are in {arguments.output}")
     if arguments.write_docs:
         report.rewrite(DOCS / "performance.md", run)
+        Path(__file__).with_name("results.json").write_text(report.as_json(run), encoding="utf-8")
         (DOCS / "performance.svg").write_text(chart.draw(run), encoding="utf-8")
     if failed:
         sys.exit(f"These rows failed: {', '.join(failed)}")

@@ -1,4 +1,4 @@
-"""Requests a second of one FastAPI route under uvicorn: bare, with tidegate, and with slowapi."""
+"""Requests a second of a FastAPI route under uvicorn: with headers alone, tidegate or slowapi."""
 
 import os
 import re
@@ -30,6 +30,32 @@ def bare() -> FastAPI:
     async def read(item: int) -> dict[str, int]:
         return {"item": item}
 
+    return app
+
+
+def headers() -> Any:
+    """The same five headers, from the least middleware that can send them."""
+    app = bare()
+    fields = {
+        b"ratelimit": b'"read";r=9999999;t=1',
+        b"ratelimit-policy": b'"read";q=10000000;w=86400',
+        b"x-ratelimit-limit": b"10000000",
+        b"x-ratelimit-remaining": b"9999999",
+        b"x-ratelimit-reset": b"1800000000",
+    }
+
+    def middleware(app: Any) -> Any:
+        async def handle(scope: Any, receive: Any, send: Any) -> None:
+            async def send_with_headers(message: Any) -> None:
+                if message["type"] == "http.response.start":
+                    message["headers"] = [*message["headers"], *fields.items()]
+                await send(message)
+
+            await app(scope, receive, send_with_headers)
+
+        return handle
+
+    app.add_middleware(middleware)
     return app
 
 
@@ -107,7 +133,7 @@ class Contestant:
         (sent,) = map(int, re.findall(r"(\d+) requests in", report))
         refused = sum(map(int, re.findall(r"Non-2xx or 3xx responses: (\d+)", report)))
         harness.check_admitted(self.name, sent - refused, max(sent, 1), sent)
-        if self.name != "bare":
+        if self.name != "headers":
             # A bucket refills meanwhile, and wrk does not count the requests that it abandons.
             charged = self.before - self.remaining()
             refill = LIMIT / 86_400 * (time.monotonic() - self.began)
@@ -142,7 +168,7 @@ def measure(names: list[str]) -> dict[str, float]:
 
 
 def main() -> None:
-    names = ["bare", "tidegate"]
+    names = ["headers", "tidegate"]
     if find_spec("slowapi"):
         names.append("slowapi")
     else:
@@ -151,9 +177,10 @@ def main() -> None:
     rates = {name: [each[name] for each in rounds] for name in names}
     harness.figures("A FastAPI route under uvicorn", "requests a second", rates)
     if "slowapi" in rates:
-        shares = {name: harness.ratio(rates[name], rates["bare"]) for name in names[1:]}
-        harness.figures("A FastAPI route with a limit and its headers", "x the bare route", shares)
-    harness.score("web", "token_bucket", harness.ratio(rates["tidegate"], rates["bare"]))
+        harness.score(
+            "web-slowapi", "token_bucket", harness.ratio(rates["tidegate"], rates["slowapi"])
+        )
+    harness.score("web", "token_bucket", harness.ratio(rates["tidegate"], rates["headers"]))
 
 
 def work(factory: str, descriptor: str) -> None:

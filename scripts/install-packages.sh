@@ -2,7 +2,7 @@
 # Usage: install-packages.sh LIST...
 # Installs the Debian packages in these lists that are missing. Without apt, names them instead.
 set -eu
-wanted=$(sed 's/#.*//' "$@" | sort -u | xargs)
+wanted=$(sed 's/#.*//' "$@" | xargs -n 1 | sort -u | xargs)
 
 if ! command -v apt-get >/dev/null; then
   echo "If the next step fails, install your system's equivalents of: $wanted" >&2

@@ -32,7 +32,7 @@ def run(bench):
         figures("C, 1,000 keys, allowed", "ns", times),
         figures("won", "x the bare route", {"tidegate": [9], "slowapi": [5]}),
         figures("lost", "requests a second", {"tidegate": [5], "nginx": [9]}),
-        score("c-clock", "quick", [1.0, 2.0, 9.0]),
+        score("c-clock", "quick", [0.5, 0.8, 9.0]),
         score("c-clock", "slow", [1.0, 2.3, 2.4]),
         score("c-folly", "near", [1.25]),
         score("c-folly", "far", [3.0]),
@@ -72,7 +72,7 @@ def test_a_store_that_evicts_fails_the_check(bench, tmp_path):
 def test_a_target_is_judged_by_the_median_of_its_worst_case(bench, run):
     lines = bench.report.targets_table(run).splitlines()[2:5]
     assert [[cell.strip() for cell in line.split("|")[3:7]] for line in lines] == [
-        ["NOT MET in 1 of 2", "2.00", "2.30 (1.00 to 2.40)", "slow"],
+        ["NOT MET in 1 of 2", "0.80", "2.30 (1.00 to 2.40)", "slow"],
         ["met", "3.00", "1.25 (1.25 to 1.25)", "near"],
         ["not measured", "", "", ""],
     ]
