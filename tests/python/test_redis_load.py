@@ -22,13 +22,13 @@ def push(rule, count):
 
 def test_the_calls_of_a_loop_are_joined_and_stay_exact(new_url, single):
     storage = open_storage(new_url("single"))
-    texts = ["7/day", "7/366d sliding_window; 9/day", "7/day rolling_window", "7/day; ban 1h"]
-    rules = [Rule(storage, text, name=f"n{at}") for at, text in enumerate(texts)]
+    texts = ["7/day", "7/366d sliding_window; 9/day", "7/day rolling_window", "7/2d; ban 1h"]
+    rules = [Rule(storage, text) for text in texts]
     calls = [(rule, key) for rule in rules for key in range(16) for _ in range(9)]
     random.Random(18).shuffle(calls)
 
     async def main():
-        await rules[0].acquire("which fetches the blocks")
+        await storage.initialize()
         before = runs(single)
         results = await asyncio.gather(*(rule.acquire(key) for rule, key in calls))
         assert runs(single) - before < len(calls) / 8
@@ -38,7 +38,7 @@ def test_the_calls_of_a_loop_are_joined_and_stay_exact(new_url, single):
     for call, result in zip(calls, asyncio.run(main()), strict=True):
         seen.setdefault(call, []).append((result.allowed, result.remaining, result.degraded))
     expected = [(left >= 0, max(left, 0), False) for left in range(6, -3, -1)]
-    assert all(outcomes == expected for outcomes in seen.values())
+    assert list(seen.values()) == [expected] * len(seen)
 
 
 @pytest.mark.parametrize("rule", ["3/day", "3/day rolling_window; 9/hour", "3/day; ban 1h"])
