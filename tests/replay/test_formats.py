@@ -149,6 +149,7 @@ def test_random_patterns_give_back_their_fields(replay):
     [
         ("when,who\n2026-03-14,a\n", "", "--time when --key FIELD"),
         ('{"at": 1773478800, "who": "a"}', "", '--time at --key FIELD. The fields are "at", "who"'),
+        ('[{"time": 1, "key": "a"}]', "", "jq -c"),
         ("something else\n", "", "its first line is: something else\ntidegate: give --format"),
         (COMBINED, "--key remote_usr", 'no field "remote_usr" for --key'),
         ("time,a\n1,2\n", "--cost a+b", 'no field "b" for --cost'),

@@ -70,6 +70,8 @@ void replay_advise(const replay_choices *choices, const char *first, const char 
       replay_log_read(&log, (replay_bytes){first, strlen(first)}, &(replay_cause){0});
   if (record && record->count)
     advise_fields(record);
+  else if (!strcmp(first, "[") || !strncmp(first, "[{", 2))
+    app_say("it is one JSON array: pipe it through jq -c '.[]' for an object on each line");
   else if (choices->pattern)
     app_say("--format was read as: %s", choices->pattern);
   else if (!advise_columns(choices, first, second))

@@ -200,7 +200,7 @@ static bool account(file *in) {
   if (!in->requests) {
     replay_notes_print(input->notes);
     app_say("%s has no %s", name, in->unreadable ? "readable request" : "requests");
-    if (in->unreadable && in->first_lines[0])
+    if (in->unreadable && in->first_lines[0] && !in->table.separator)
       replay_advise(input->choices, in->first_lines[0],
                     in->first_lines[1] ? in->first_lines[1] : "");
     return false;
