@@ -12,6 +12,8 @@ endif()
 
 add_library(ngx_http_tidegate_module MODULE
             answer.c charge.c entry.c module.c request.c store.c variables.c work.c)
+# AddressSanitizer would take the size of its ngx_modules for that of nginx's own.
+set_source_files_properties(entry.c PROPERTIES COMPILE_OPTIONS -fno-sanitize=address)
 set(headers core event event/modules event/quic os/unix http http/modules http/v2 http/v3)
 list(TRANSFORM headers PREPEND ${TIDEGATE_NGINX}/src/)
 target_include_directories(ngx_http_tidegate_module SYSTEM PRIVATE ${generated} ${headers})

@@ -119,6 +119,7 @@ class Nginx(Client):
         self.write(*configuration)
         self.process.send_signal(signal.SIGHUP)
         wait_until(lambda: not old & self.workers(), "the old workers to end")
+        assert self.process.poll() is None, self.errors
 
     def stop(self):
         if self.process and self.process.poll() is None:
