@@ -46,7 +46,7 @@ def main() -> None:
             )
             stack.enter_context(serve.running([nginx, "-p", folder, "-c", file], port))
             contestants[name] = functools.partial(serve.load, name, port, script, allowed=True)
-        rates = harness.interleave(contestants)
+        rates = harness.interleave(contestants, 4 * harness.ROUNDS)
     harness.figures("nginx, a small file, 1,000 clients", "requests a second", rates)
     harness.score(
         "nginx", "token_bucket", harness.ratio(rates["tidegate module"], rates["nginx limit_req"])

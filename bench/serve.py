@@ -58,8 +58,9 @@ def free_port() -> int:
 
 @contextlib.contextmanager
 def running(arguments: Sequence[str | Path], port: int) -> Iterator[subprocess.Popen[bytes]]:
-    """Runs a server, from the moment that it listens."""
+    """Runs a server, from the moment that it listens, on a core that wrk does not use."""
     with subprocess.Popen(arguments, stderr=subprocess.DEVNULL) as process:
+        os.sched_setaffinity(process.pid, {max(os.sched_getaffinity(0))})
         try:
             while process.poll() is None:
                 with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
@@ -76,6 +77,7 @@ def load(name: str, port: int, script: Path, *, allowed: bool) -> float:
     """Requests a second."""
     arguments = ["wrk", "-t1", "-c32", "-d9s", "-s", str(script), f"http://127.0.0.1:{port}/check"]
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True) as wrk:
+        os.sched_setaffinity(wrk.pid, {min(os.sched_getaffinity(0))})
         # wrk counts its duration in whole seconds, but reports when it is interrupted.
         time.sleep(SECONDS)
         wrk.send_signal(signal.SIGINT)

@@ -1,6 +1,9 @@
 /* A decision's dealings with the store, one at a time: deciding, renewing, and settling. */
 #include "module.h"
 
+/* One is kept for the next request, since a charge is too large for malloc to be quick with. */
+static charge *spare;
+
 static void run_steps(work *job) {
   charge *self = (charge *)job;
   tidegate_error later;
@@ -38,8 +41,10 @@ static void carry_on(charge *self) {
   if (self->work.is_busy)
     return;
   if (!self->request) {
-    policy_match_release(&self->match);
-    ngx_free(self);
+    if (spare)
+      policy_match_release(&spare->match);
+    ngx_free(spare);
+    spare = self;
   } else if (self->settings->threads && self->decision.holds_permits && !self->is_settled &&
              !self->renewal.timer_set) {
     ngx_add_timer(&self->renewal,
@@ -67,9 +72,11 @@ static void on_hold_over(ngx_event_t *timer) {
 }
 
 charge *charge_open(const main_settings *settings, ngx_http_request_t *r) {
-  charge *self = ngx_alloc(sizeof *self, r->connection->log);
+  charge *self = spare ? spare : ngx_alloc(sizeof *self, r->connection->log);
   if (!self)
     return NULL;
+  self->match.text = spare ? spare->match.text : NULL;
+  spare = NULL;
   self->work.is_busy = false;
   self->work.run = run_steps;
   self->work.done = on_steps_done;
@@ -83,7 +90,6 @@ charge *charge_open(const main_settings *settings, ngx_http_request_t *r) {
   self->renewal =
       (ngx_event_t){.handler = on_renewal, .data = r->connection, .log = r->connection->log};
   self->status = TIDEGATE_OK;
-  self->match.text = NULL;
   return self;
 }
 

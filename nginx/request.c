@@ -99,16 +99,26 @@ static bool find_new(visit *self, const location_settings *here) {
   return true;
 }
 
+/* nginx's own text of an IPv4 address is already its key. */
+static tidegate_status find_client(const ngx_connection_t *connection, charge *last) {
+  char peer[NGX_SOCKADDR_STRLEN + 1];
+  ngx_cpystrn((u_char *)peer, connection->addr_text.data,
+              ngx_min(connection->addr_text.len + 1, sizeof peer));
+  if (connection->sockaddr->sa_family == AF_INET) {
+    memcpy(last->client.address, peer, NGX_INET_ADDRSTRLEN + 1);
+    memcpy(last->client.key, peer, NGX_INET_ADDRSTRLEN + 1);
+    return TIDEGATE_OK;
+  }
+  tidegate_proxy_options options = {.size = sizeof options,
+                                    .ipv6_prefix = (int)last->settings->ipv6_prefix};
+  return tidegate_client_find(peer, NULL, &options, &last->client, &last->error);
+}
+
 static bool fill_match(visit *self, const location_settings *here) {
   ngx_http_request_t *r = self->request;
   charge *last = self->last;
-  char peer[NGX_SOCKADDR_STRLEN + 1];
-  ngx_cpystrn((u_char *)peer, r->connection->addr_text.data,
-              ngx_min(r->connection->addr_text.len + 1, sizeof peer));
-  tidegate_proxy_options options = {.size = sizeof options,
-                                    .ipv6_prefix = (int)last->settings->ipv6_prefix};
   policy_request request = {.client = &last->client};
-  last->status = tidegate_client_find(peer, NULL, &options, &last->client, &last->error);
+  last->status = find_client(r->connection, last);
   if (last->status != TIDEGATE_OK ||
       ((here->file || r->method == NGX_HTTP_OPTIONS) && !describe(r, &request)))
     return false;

@@ -89,8 +89,11 @@ void tg_address_format(tg_address address, int ipv6_prefix, char text[TIDEGATE_A
     /* By hand: inet_ntop goes through sprintf, which costs more than the decision it leads to. */
     for (int i = 12; i < 16; i++) {
       int byte = address.bytes[i];
-      for (int place = byte >= 100 ? 100 : byte >= 10 ? 10 : 1; place; place /= 10)
-        *text++ = (char)('0' + byte / place % 10);
+      *text = (char)('0' + byte / 100);
+      text += byte >= 100;
+      *text = (char)('0' + byte / 10 % 10);
+      text += byte >= 10;
+      *text++ = (char)('0' + byte % 10);
       *text++ = i < 15 ? '.' : '\0';
     }
     return;

@@ -16,11 +16,15 @@ typedef struct policy {
 
 /* Every request of a web application comes through here, so it does without snprintf. The answer's
  * storage has room for the longest names and numbers. */
-static char *put(char *out, const char *text) {
-  return stpcpy(out, text);
+TG_INLINE char *put(char *out, const char *text) {
+  if (__builtin_constant_p(__builtin_strlen(text)))
+    return (char *)memcpy(out, text, strlen(text) + 1) + strlen(text);
+  while ((*out = *text++))
+    out++;
+  return out;
 }
 
-static char *put_number(char *out, const char *label, int64_t number) {
+static char *put_digits(char *out, int64_t number) {
   char digits[24];
   char *first = digits + sizeof digits - 1;
   *first = '\0';
@@ -28,7 +32,11 @@ static char *put_number(char *out, const char *label, int64_t number) {
   do
     *--first = (char)('0' + number % 10);
   while (number /= 10);
-  return put(put(out, label), first);
+  return put(out, first);
+}
+
+TG_INLINE char *put_number(char *out, const char *label, int64_t number) {
+  return put_digits(put(out, label), number);
 }
 
 static char *put_name(char *out, const char *separator, const policy *item) {

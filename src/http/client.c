@@ -81,7 +81,10 @@ tidegate_status tidegate_client_find(const char *peer, const char *forwarded_for
     return TIDEGATE_OK;
   }
   tg_address_format(sender.address, 128, client->address);
-  tg_address_format(sender.address, tg_ipv6_prefix(options->ipv6_prefix), client->key);
+  if (tg_address_is_ipv4(&sender.address))
+    memcpy(client->key, client->address, sizeof "255.255.255.255");
+  else
+    tg_address_format(sender.address, tg_ipv6_prefix(options->ipv6_prefix), client->key);
   if (has_further && !options->trusted && !options->hops && tg_address_is_private(&sender.address))
     return tg_fail(error, TIDEGATE_ERR_PROXY,
                    "%s forwarded a request, but trusted_proxies is not set: list your proxies "
