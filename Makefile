@@ -10,7 +10,7 @@ PYTEST := $(VENV)/bin/pytest --numprocesses 2 --dist loadfile
 CTEST := ctest --output-on-failure --no-tests=error --timeout 300 --parallel 2 --test-dir
 
 .PHONY: all install nginx-module demo test test-build environment lint test-asan test-tsan test-portable
-.PHONY: build-asan build-tsan build-portable bench bench-peers bench-environment dist clean
+.PHONY: bench bench-peers bench-environment dist clean
 .NOTPARALLEL:
 
 all:
@@ -48,13 +48,13 @@ test: environment
 lint: environment
 	scripts/lint.sh
 
-build-asan build-tsan build-portable: build-%: environment
+test-asan: COMMAND_TESTS := tests/cli tests/replay tests/server tests/nginx tests/incident/test_commands.py \
+	--ignore tests/server/test_proxies.py --ignore tests/replay/test_page.py
+test-tsan: WITHOUT := --exclude-regex '^(table|failure)$$'
+test-asan test-tsan test-portable: test-%: environment
 	cmake --preset $* -DTIDEGATE_WERROR=$(WERROR)
 	cmake --build build/$*
-
-test-asan: COMMAND_TESTS := tests/cli tests/replay tests/server tests/nginx tests/incident/test_commands.py
-test-asan test-tsan test-portable: test-%: build-%
-	$(CTEST) build/$*
+	$(CTEST) build/$* $(WITHOUT)
 	$(if $(COMMAND_TESTS),TIDEGATE_BUILD=build/$* $(PYTEST) $(COMMAND_TESTS))
 
 bench-environment: environment

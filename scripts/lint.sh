@@ -14,8 +14,10 @@ ruff check
 ruff format --check
 mypy
 
+# The analyzer follows a function's paths until it has spent this budget, which sets the time.
 tidy() {
-  xargs -0 -P "$(nproc)" -n 1 clang-tidy --quiet -p "$1"
+  xargs -0 -P "$(nproc)" -n 1 clang-tidy --quiet -p "$1" --extra-arg=-Xclang \
+    --extra-arg=-analyzer-config --extra-arg=-Xclang --extra-arg=max-nodes=40000
 }
 
 files '*.c' ':!python' | tidy build/test

@@ -2,6 +2,7 @@
 
 import contextlib
 import http.server
+import os
 import re
 import signal
 import subprocess
@@ -187,6 +188,7 @@ def test_nothing_gets_through_while_tidegate_is_down(name, command, root, tmp_pa
 def test_a_hung_checker_is_given_up_on(name, status, command, root, tmp_path):
     with proxied(name, command, root, tmp_path) as proxy:
         proxy.tidegate.process.send_signal(signal.SIGSTOP)
+        os.waitpid(proxy.tidegate.process.pid, os.WUNTRACED)
         try:
             assert proxy.request("/").status == status  # within the client's own 30 s
         finally:
