@@ -28,20 +28,32 @@ def step_of(timeout: float) -> float:
     return max(timeout / 25, 0.001)
 
 
-class Timer:
-    """Gives the server `limit` seconds in all, and `silence` for any one wait."""
+class Progress:
+    """How often a server has sent something to any of the connections that are being made."""
 
-    def __init__(self, limit: float, silence: float) -> None:
+    count = 0
+
+
+class Timer:
+    """Gives the server `limit` seconds in all, and `silence` for any one wait.
+
+    A server that is making `progress` with other handshakes is not silent.
+    """
+
+    def __init__(self, limit: float, silence: float, progress: Progress | None = None) -> None:
         self.limit, self.silence, self.spent = limit, min(silence, limit), 0.0
+        self.progress = progress or Progress()
 
     def wait(self, is_ready: Callable[[float], object], share: int = 1) -> None:
-        end, step = min(self.spent + self.silence, self.limit / share), step_of(self.silence)
-        while self.spent < end:
+        heard_at, heard, step = self.spent, self.progress.count, step_of(self.silence)
+        while self.spent < min(heard_at + self.silence, self.limit / share):
             began = time.monotonic()
             ready = is_ready(step)
             self.spent += min(time.monotonic() - began, step)
             if ready:
                 return
+            if heard != self.progress.count:
+                heard_at, heard = self.spent, self.progress.count
         raise TimeoutError(NO_ANSWER)
 
 
@@ -96,6 +108,7 @@ class Connection:
         poller = select.poll()
         poller.register(self.sock, events)
         timer.wait(lambda seconds: poller.poll(seconds * 1000), share)
+        timer.progress.count += events == select.POLLIN
 
     def flush(self) -> None:
         try:

@@ -11,7 +11,7 @@ from typing import Any
 import hiredis
 
 from tidegate._native import Exchange
-from tidegate.core.carrier.connection import Connection, Timer
+from tidegate.core.carrier.connection import Connection, Progress, Timer
 from tidegate.core.carrier.settings import Access, Address
 
 _HANG_UPS = (ssl.SSLEOFError, ssl.SSLZeroReturnError, ssl.SSLSyscallError)
@@ -35,6 +35,7 @@ class Pool:
         self.idle: list[Connection] = []
         self._found: list[Any] = []
         self._lock = threading.Lock()
+        self._progress = Progress()
         self._tls_context = functools.lru_cache(1)(lambda minute: access.tls_context())
 
     def take(self, timeout: float, patient: bool) -> Connection:
@@ -43,7 +44,8 @@ class Pool:
             while not (connection := self.idle.pop()).is_sound():
                 pass
             return connection
-        timer = Timer(self._connect_timeout, self._connect_timeout if patient else timeout)
+        silence = self._connect_timeout if patient else timeout
+        timer = Timer(self._connect_timeout, silence, self._progress)
         connection = self._connect(timer)
         if self._access.tls:
             connection.secure(self._read_certificates(), self._host, timer)
