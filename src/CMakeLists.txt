@@ -17,7 +17,8 @@ add_library(tidegate_objects OBJECT
   limiter/waiter_permits.c limiter/waiter_steps.c
   local/blocks.c local/local.c local/memory.c local/notes.c local/outage.c local/run.c
   local/several.c local/shared.c
-  os/adverts.c os/descriptor.c os/fork.c os/os.c os/presence.c os/quick_clock.c os/region.c
+  os/adverts.c os/cache_file.c os/descriptor.c os/fork.c os/os.c os/presence.c os/quick_clock.c
+  os/region.c
   rule/format.c rule/parse.c rule/scan.c rule/zones.c
   store/identity.c store/note.c store/noting.c store/plan.c store/question.c store/url.c
   table/blob.c table/classes.c table/decide.c table/direct.c table/entry.c table/holders.c table/lane.c

@@ -11,7 +11,7 @@
 #include "rule/scan.h"
 
 #define DEFAULT_TIMEOUT (250 * INT64_C(1000))
-#define COPY_OF_BLOCKS "memory://?max_memory=32MiB"
+#define COPY_OF_BLOCKS "memory://?max_memory=256MiB"
 #define DEFAULT_PERMIT_TTL (30 * TIDEGATE_SECOND)
 
 const char *tidegate_version(void) {
@@ -129,7 +129,7 @@ static tidegate_status open_url(tidegate_store *store, tg_url *url, tidegate_sto
     return status;
   if (shared)
     return tg_shared_open(store, url, error);
-  if (!store->options.one_shot && !(store->blocks = tidegate_store_open(COPY_OF_BLOCKS, error)))
+  if (!(store->blocks = tidegate_store_open(COPY_OF_BLOCKS, error)))
     return TIDEGATE_ERR_MEMORY;
   return tg_redis_open(store, url, error);
 }

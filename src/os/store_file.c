@@ -92,6 +92,18 @@ int tg_directory_open_private(const char *parent, bool make, char path[PATH_MAX]
   return directory;
 }
 
+int tg_directory_open_inner(const char *name, bool make) {
+  char path[PATH_MAX];
+  int outer = tg_directory_open_private(TG_RAM_DIRECTORY, make, path);
+  if (outer < 0)
+    return -1;
+  if (make)
+    mkdirat(outer, name, 0700);
+  int directory = openat(outer, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  close(outer);
+  return directory;
+}
+
 static tidegate_status fail_on(const char *name, bool make, tidegate_error *error) {
   if (make || errno != ENOENT)
     return tg_os_fail(error, "open the store", name);

@@ -13,6 +13,10 @@
  * -1, and errno says why. */
 int tg_directory_open_private(const char *parent, bool make, char path[PATH_MAX]);
 
+/* The same for one inside that of TG_RAM_DIRECTORY. `name` starts with a dot, as no store's does.
+ */
+int tg_directory_open_inner(const char *name, bool make);
+
 /* If the program was started with a standard stream closed, a new descriptor takes its number, and
  * whatever the program prints would land in the file. This moves it on. It passes -1 through. */
 int tg_file_clear_of_streams(int file);

@@ -16,8 +16,9 @@ add_script(script common bucket run window quota rolling cap ban call)
 add_script(notes notes)
 
 target_sources(tidegate_objects PRIVATE
-  arguments.c backlog.c blake2b.c catch_up.c commands.c exchange.c inquiry.c keys.c location.c
-  lookup.c missed.c notes.c pushers.c replies.c script.c sequence.c servers.c settings.c store.c)
+  arguments.c backlog.c blake2b.c catch_up.c commands.c copy.c exchange.c inquiry.c keys.c
+  location.c lookup.c missed.c notes.c pushers.c replies.c script.c sequence.c servers.c settings.c
+  store.c)
 target_include_directories(tidegate_objects PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
 add_library(tidegate_no_transport OBJECT transport/absent.c)

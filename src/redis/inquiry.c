@@ -1,17 +1,15 @@
 #include "redis/inquiry.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "core/error.h"
 #include "local/blocks.h"
-#include "local/local.h"
-#include "os/fork.h"
 
-enum { WORD = 8, NOW = 0, EPOCH, CURSOR, OUTCOME, HEAD_WORDS };
-
-static tg_time time_in_copy(int64_t now) {
-  return (tg_time){.now = now, .bias = TG_ORIGIN};
-}
+enum { WORD = 8, NOW = 0, EPOCH, CURSOR, RUN, OUTCOME, HEAD_WORDS };
+/* Outcomes of following the log. Finding has the last too. */
+enum { AT_END, HAS_MORE, LOST };
+enum { RESTORED_AT_ONCE = 500 };
 
 static void find_in_copy(tg_inquiry *self) {
   const tidegate_store *copy = self->redis->store->blocks;
@@ -19,8 +17,8 @@ static void find_in_copy(tg_inquiry *self) {
   tg_question *question = self->question;
   if (question) {
     question->now = tg_redis_moment(self->redis, &own).now;
-    question->until = copy ? tg_blocks_screen(copy, question, time_in_copy(question->now)) : 0;
-  } else if (copy && tg_blocks_may_have_name(copy->table, TG_NAME_BITS)) {
+    question->until = tg_blocks_screen(copy, question, tg_copy_time(question->now));
+  } else if (tg_blocks_may_have_name(copy->table, TG_NAME_BITS)) {
     /* The plan's clock counts from the fallback's steady time, which is not the copy's. */
     int64_t now = tg_redis_moment(self->redis, &self->plan->clock).now;
     tg_clock clock = self->plan->clock;
@@ -51,9 +49,9 @@ void tg_inquiry_begin(tg_inquiry *self, int64_t steady) {
       self->step = TG_FIND;
   } else if (!self->plan && tg_redis_notes_are_due(notes, steady)) {
     notes->tried_at = steady;
-    self->step = self->redis->store->blocks ? TG_FOLLOW
-                 : notes->unsent_count      ? TG_KEEP
-                                            : TG_NO_INQUIRY;
+    self->step = !self->redis->store->options.one_shot ? TG_FOLLOW
+                 : notes->unsent_count                 ? TG_KEEP
+                                                       : TG_NO_INQUIRY;
   }
 }
 
@@ -105,6 +103,21 @@ static void add_notes(tg_inquiry *self, tg_commands *words) {
   }
 }
 
+static void add_lost(tg_inquiry *self, tg_commands *words) {
+  self->restoring = self->restored;
+  for (size_t i = 0, length; i < RESTORED_AT_ONCE; i++) {
+    const unsigned char *item = tg_notes_next(&self->taken, &self->restoring, &length);
+    tg_subject subject;
+    tidegate_note note;
+    if (!item || !tg_copy_unpack(item, length, &subject, &note) || !note.until)
+      continue;
+    tg_blob blob;
+    tg_note_pack(TG_BLOCK_NOTE, &note, &blob);
+    add_word(words, subject.bytes, subject.length);
+    add_word(words, blob.bytes, blob.length);
+  }
+}
+
 void tg_inquiry_write(tg_inquiry *self, tg_script *script) {
   static const char *const keys[] = {"rules",         "rule-ends", "denials",    "denial-ends",
                                      "denial-claims", "blocks",    "block-ends", "block-log"};
@@ -116,20 +129,23 @@ void tg_inquiry_write(tg_inquiry *self, tg_script *script) {
         &script->keys, name,
         (size_t)snprintf(name, sizeof name, "%s1:{%04x}%s", redis->prefix, TG_NOTES_TAG, keys[i]));
   }
-  if (self->step == TG_FOLLOW) {
-    tg_mutex_lock(&redis->notes.mutex);
-    self->place = redis->notes.place;
-    tg_mutex_unlock(&redis->notes.mutex);
-  }
+  if (self->step == TG_FIND || self->step == TG_FOLLOW)
+    self->place = tg_copy_place(&redis->notes.copy);
   tg_clock own = tg_store_clock(redis->store), *clock = self->plan ? &self->plan->clock : &own;
-  const int64_t numbers[] = {clock->read ? tg_clock_read(clock) : TG_SERVER_CLOCK, TG_BEYOND,
-                             self->place.epoch, self->place.cursor, self->place.read_at};
+  const int64_t numbers[] = {clock->read ? tg_clock_read(clock) : TG_SERVER_CLOCK,
+                             TG_BEYOND,
+                             self->place.epoch,
+                             self->place.cursor,
+                             self->place.run,
+                             self->place.read_at};
   unsigned char head[1 + sizeof numbers] = {(unsigned char)self->step};
   for (size_t i = 0; i < sizeof numbers / WORD; i++)
     tg_store_word(head + 1 + i * WORD, (uint64_t)numbers[i]);
   add_word(&script->calls, head, sizeof head);
   if (self->step == TG_FIND)
     add_sought(self, &script->calls);
+  else if (self->step == TG_RESTORE)
+    add_lost(self, &script->calls);
   else
     add_notes(self, &script->calls);
 }
@@ -153,38 +169,33 @@ static bool take_item(tg_script_reply *reply, tg_script_reply *item) {
   return true;
 }
 
-/* An empty item says to start again. False if the copy now lacks something. */
-static bool copy_change(tidegate_store *copy, tg_script_reply item, int64_t now) {
-  if (!item.length)
-    return tg_local_clear(copy, NULL) == TIDEGATE_OK;
-  tg_blob block;
-  tg_subject subject;
-  if (!take_number(&item, &block.until) || !item.length || item.length > sizeof subject.bytes)
-    return false;
-  block.until = block.until > now ? block.until : 0;
-  block.length = 0;
-  memcpy(subject.bytes, item.bytes, subject.length = item.length);
-  return tg_blocks_set(copy, &subject, &block, time_in_copy(now), &(int64_t){0}) == TIDEGATE_OK;
+static void take_items(tg_script_reply *reply, tg_notes *items) {
+  for (tg_script_reply item; take_item(reply, &item);)
+    tg_notes_add(items, item.bytes, item.length);
 }
 
-/* A probe that was given up for lost may come back after its successor. */
 static void follow(tg_inquiry *self, tg_script_reply *reply, tg_log_place next, bool is_last) {
   tg_redis_notes *notes = &self->redis->notes;
-  tg_mutex_lock(&notes->mutex);
-  bool is_whole =
-      notes->place.epoch == self->place.epoch && notes->place.cursor == self->place.cursor;
-  for (tg_script_reply item; is_whole && take_item(reply, &item);) {
-    notes->complete_at = item.length ? notes->complete_at : 0;
-    is_whole = copy_change(self->redis->store->blocks, item, next.read_at);
+  tg_log_page page = {self->place, next, .complete_at = is_last ? self->began : 0};
+  take_items(reply, &page.items);
+  if (!page.items.out_of_memory && tg_copy_follow(&notes->copy, self->redis->store, &page) &&
+      (!is_last || notes->unsent_count > TG_MOST_UNSENT_DENIALS))
+    self->step = TG_FOLLOW;
+  free(page.items.bytes);
+}
+
+/* The copy stands until Redis has all of it, so a restoration that is cut short begins again. */
+static void restore(tg_inquiry *self, bool is_first, int64_t now) {
+  if (is_first)
+    tg_copy_list(self->redis->store, now, &self->taken);
+  self->restored = is_first ? 0 : self->restoring;
+  if (self->restored < self->taken.length) {
+    self->step = TG_RESTORE;
+  } else if (!self->taken.out_of_memory) {
+    tg_copy_rewind(&self->redis->notes.copy);
+    self->taken.length = 0;
+    self->step = TG_FOLLOW;
   }
-  if (is_whole)
-    notes->place = next;
-  if (is_whole && is_last)
-    notes->complete_at = self->began;
-  tg_mutex_unlock(&notes->mutex);
-  self->step = is_whole && (!is_last || notes->unsent_count > TG_MOST_UNSENT_DENIALS)
-                   ? TG_FOLLOW
-                   : TG_NO_INQUIRY;
 }
 
 static void take_found(tg_inquiry *self, tg_script_reply *reply, int64_t now) {
@@ -208,33 +219,39 @@ bool tg_inquiry_read(tg_inquiry *self, tg_script_reply *reply, int64_t *now) {
   tg_inquiry_step step = self->step;
   tg_question *question = self->question;
   self->step = TG_NO_INQUIRY;
-  self->taken.length = 0;
+  self->taken.length = step == TG_RESTORE ? self->taken.length : 0;
   if (question)
     question->now = *now;
   if (step == TG_FIND) {
+    if (head[OUTCOME] == LOST)
+      find_in_copy(self);
     take_found(self, reply, *now);
+  } else if (step == TG_RESTORE || (step == TG_FOLLOW && head[OUTCOME] == LOST)) {
+    restore(self, step == TG_FOLLOW, *now);
   } else if (step == TG_FOLLOW) {
-    follow(self, reply, (tg_log_place){head[EPOCH], head[CURSOR], *now}, !head[OUTCOME]);
+    follow(self, reply, (tg_log_place){head[EPOCH], head[CURSOR], head[RUN], *now},
+           head[OUTCOME] == AT_END);
   } else if (question && step == TG_KEEP) {
     question->until = head[OUTCOME];
     if (head[OUTCOME] < 0)
       tg_error_set(&self->fault, TIDEGATE_ERR_SYSTEM,
                    "Redis holds 250,000 blocks, which is the most");
   } else if (question) {
-    for (tg_script_reply item; take_item(reply, &item);)
-      tg_notes_add(&question->listed, item.bytes, item.length);
+    take_items(reply, &question->listed);
     if (head[OUTCOME] && head[CURSOR] > self->place.cursor)
       self->step = step;
-    self->place = (tg_log_place){head[EPOCH], head[CURSOR], 0};
+    self->place = (tg_log_place){.epoch = head[EPOCH], .cursor = head[CURSOR]};
   }
   return true;
 }
 
 void tg_inquiry_fail(tg_inquiry *self, const tidegate_error *fault) {
-  if (self->step == TG_FIND)
+  if (self->step == TG_FIND) {
+    tg_copy_recall(&self->redis->notes.copy, self->redis->store);
     find_in_copy(self);
-  else
+  } else {
     self->fault = *fault;
+  }
   self->step = TG_NO_INQUIRY;
 }
 

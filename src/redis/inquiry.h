@@ -15,7 +15,8 @@ typedef enum tg_inquiry_step {
   TG_FIND,
   TG_FOLLOW,
   TG_KEEP,
-  TG_LIST /* and on, by the kind of note */
+  TG_RESTORE, /* the copy's blocks, to a server that has lost them */
+  TG_LIST     /* and on, by the kind of note */
 } tg_inquiry_step;
 
 /* Set `redis`, and `plan` or `question` unless it is a probe's. */
@@ -25,7 +26,8 @@ typedef struct tg_inquiry {
   tg_question *question;
   tg_inquiry_step step; /* the next */
   tg_log_place place;
-  tg_notes taken; /* to be sent. The owner frees its bytes */
+  tg_notes taken;             /* to be sent. The owner frees its bytes */
+  size_t restored, restoring; /* how much of that Redis has, and will have after this run */
   int64_t began;
   tidegate_error fault; /* of a question */
 } tg_inquiry;

@@ -97,7 +97,7 @@ void tg_redis_notes_take(tg_redis_notes *self, tg_notes *taken) {
 bool tg_redis_notes_suffice(tg_redis_notes *self, int64_t steady) {
   if (steady - self->needed_at > TIDEGATE_SECOND)
     self->needed_at = steady;
-  return steady - self->complete_at < FRESH || is_refused(self, steady);
+  return steady - self->copy.complete_at < FRESH || is_refused(self, steady);
 }
 
 bool tg_redis_notes_are_due(const tg_redis_notes *self, int64_t steady) {

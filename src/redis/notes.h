@@ -1,29 +1,23 @@
-/* A process's share in the notes that Redis keeps: those that it has yet to send, and how far its
- * copy of the blocks has followed the log of them. Any thread may call these. */
+/* A process's share in the notes that Redis keeps: those that it has yet to send, and its copy
+ * of the blocks. Any thread may call these. */
 #ifndef TG_REDIS_NOTES_H
 #define TG_REDIS_NOTES_H
 
-#include "store/store.h"
+#include "redis/copy.h"
 
 /* However many clients are denied, Redis hears of no more than this at a time. */
 #define TG_MOST_UNSENT_DENIALS 128
 
-typedef struct tg_log_place {
-  int64_t epoch, cursor;
-  int64_t read_at; /* by the store's clock */
-} tg_log_place;
-
 typedef struct tg_redis_notes {
-  pthread_mutex_t mutex; /* for the unsent notes, the place and changes to the copy */
+  pthread_mutex_t mutex; /* for the unsent notes */
   struct tg_unsent_note *unsent;
   atomic_size_t unsent_count;
   size_t denial_count;
-  tg_log_place place;
+  tg_copy copy;
   /* By the steady clock, or 0. */
-  _Atomic int64_t needed_at;   /* when a call or a rule last depended on the blocks */
-  _Atomic int64_t tried_at;    /* when a probe last began to follow the log */
-  _Atomic int64_t complete_at; /* the copy has every block that was made before this */
-  _Atomic int64_t refused_at;  /* by the ACL */
+  _Atomic int64_t needed_at;  /* when a call or a rule last depended on the blocks */
+  _Atomic int64_t tried_at;   /* when a probe last began to follow the log */
+  _Atomic int64_t refused_at; /* by the ACL */
 } tg_redis_notes;
 
 /* False if there is no room for it. */

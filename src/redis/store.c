@@ -83,7 +83,7 @@ static tidegate_status ask(tg_question *question, tidegate_error *error) {
 
 static bool may_block(tidegate_store *store) {
   return !tg_redis_notes_suffice(&((tg_redis *)store->backend)->notes, tg_os_steady()) ||
-         (store->blocks && tg_blocks_may_have_range(store->blocks->table));
+         tg_blocks_may_have_range(store->blocks->table);
 }
 
 static void tend(tidegate_store *store) {
@@ -178,6 +178,7 @@ tidegate_status tg_redis_open(tidegate_store *store, tg_url *url, tidegate_error
   redis->store = store;
   redis->backlog.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
   redis->notes.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+  redis->notes.copy.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
   redis->pushers.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
   store->kind = &kind;
   store->backend = redis;

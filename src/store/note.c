@@ -128,9 +128,12 @@ void tg_notes_add(tg_notes *notes, const void *bytes, size_t length) {
 }
 
 const unsigned char *tg_notes_next(const tg_notes *notes, size_t *at, size_t *length) {
-  if (*at == notes->length)
+  size_t start = *at + sizeof *length;
+  if (start > notes->length)
     return NULL;
   memcpy(length, notes->bytes + *at, sizeof *length);
-  *at += sizeof *length + *length;
-  return notes->bytes + *at - *length;
+  if (*length > notes->length - start)
+    return NULL;
+  *at = start + *length;
+  return notes->bytes + start;
 }

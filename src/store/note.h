@@ -46,7 +46,7 @@ typedef struct tg_notes {
 
 void tg_notes_add(tg_notes *notes, const void *bytes, size_t length);
 
-/* `at` starts as 0. NULL at the end. */
+/* `at` starts as 0. NULL at the end, or at one that is cut short. */
 const unsigned char *tg_notes_next(const tg_notes *notes, size_t *at, size_t *length);
 
 #endif

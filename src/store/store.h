@@ -42,7 +42,7 @@ struct tidegate_store {
   tg_table *table; /* NULL unless the store is local */
   uint64_t scope;  /* tells its state from other stores' in a fallback that they share */
 
-  /* For Redis: a memory store with a copy of its blocks, unless it is one_shot. */
+  /* For Redis: a memory store with a copy of its blocks. */
   tidegate_store *blocks;
   tg_descriptor advert;
   tidegate_store_options options; /* `fallback` is the one in use, or NULL */

@@ -1,15 +1,16 @@
 -- The script that keeps a store's notes. Each kind has a hash of them by subject, and a sorted set
 -- of when each may go. ARGV[1] says what to do. Subjects and notes follow in pairs, or to FIND,
--- subjects alone. The reply is the time, the log's epoch, a cursor into it and an outcome, and then
--- items, each after its length.
-local FIND, FOLLOW, KEEP, LIST_RULES, LIST_DENIALS, LIST_BLOCKS = 1, 2, 3, 4, 5, 6
+-- subjects alone. The reply is the time, the log's epoch, a cursor into it, the server's run and an
+-- outcome, and then items, each after its length.
+local FIND, FOLLOW, KEEP, RESTORE, LIST_RULES, LIST_DENIALS, LIST_BLOCKS = 1, 2, 3, 4, 5, 6, 7
+local LOST = 2
 local RULE, DENIAL = 1, 2
 local RULES, RULE_ENDS, DENIALS, DENIAL_ENDS, DENIAL_CLAIMS, BLOCKS, BLOCK_ENDS, BLOCK_LOG = unpack(KEYS)
 local MOST_RULES, MOST_DENIALS, MOST_BLOCKS, WAYS, PAGE = 10000, 1024, 250000, 33, 500
 local MINUTE, HOUR = 60e6, 3600e6
 local call, pack = redis.call, struct.pack
 
-local operation, now, beyond, epoch, cursor, followed_at = struct.unpack('<Bi8i8i8i8i8', ARGV[1])
+local operation, now, beyond, epoch, cursor, run, followed_at = struct.unpack('<Bi8i8i8i8i8i8', ARGV[1])
 local time = call('TIME')
 local server_now = time[1] * 1e6 + time[2]
 now = now < 0 and server_now or now
@@ -26,10 +27,6 @@ end
 
 local function give(item)
   items[#items + 1] = pack('<i8', #item) .. item
-end
-
-local function give_end(note, subject)
-  give(pack('<i8', note and select(2, numbers(note)) or 0) .. subject)
 end
 
 local function remove(subjects, hash, ...)
@@ -87,6 +84,7 @@ local function keep_block(subject, note, ends)
   local found = call('HMGET', BLOCKS, subject, 'epoch', 'last')
   outcome = found[1] and select(2, numbers(found[1])) or 0
   if ends <= now and outcome <= now then return end
+  if operation == RESTORE and found[1] and numbers(found[1]) >= numbers(note) then return end
   if not found[1] and call('ZCARD', BLOCK_LOG) >= MOST_BLOCKS then
     outcome = -1
     return
@@ -101,15 +99,35 @@ end
 local function keep(subject, note)
   if note:byte() == DENIAL then return keep_denial(subject, note) end
   local at, ends = numbers(note)
+  if operation == RESTORE then return keep_block(subject, note, ends) end
   ends = ends < beyond and now + ends - at or ends
   return (note:byte() == RULE and keep_rule or keep_block)(subject, with_numbers(note, now, ends, 0), ends)
 end
 
--- The outcome says whether there is more. A follower that may have missed an end starts again.
-local function read_log()
+-- A follower that has been away this long may have missed an end.
+local is_stale = now - followed_at > HOUR - MINUTE
+
+-- The log's epoch and last place, and whether a restart or a failover has lost some of what the
+-- caller followed. Keys that were deleted on a running server are not lost.
+local function find_log()
   local log = call('HMGET', BLOCKS, 'epoch', 'last')
-  local present, last = tonumber(log[1] or 0), tonumber(log[2] or 0)
-  if present ~= epoch or cursor > last or (operation == FOLLOW and now - followed_at > HOUR - MINUTE) then
+  local present, last, former = tonumber(log[1] or 0), tonumber(log[2] or 0), run
+  if present ~= epoch or last ~= cursor then
+    local info = redis.pcall('INFO', 'server')
+    local id = type(info) == 'string' and info:match('run_id:(%x+)')
+    run = id and tonumber(id:sub(1, 7), 16) + 1 or 0
+  end
+  return present, last, run ~= former and epoch ~= 0 and not is_stale and (present ~= epoch or cursor > last)
+end
+
+-- The outcome is 1 if there is more.
+local function read_log()
+  local present, last, is_lost = find_log()
+  if is_lost then
+    outcome = LOST
+    return
+  end
+  if present ~= epoch or cursor > last or (operation == FOLLOW and is_stale) then
     cursor = 0
     if operation == FOLLOW then give('') end
   end
@@ -118,14 +136,17 @@ local function read_log()
   local subjects = {}
   for i = 1, #page, 2 do subjects[#subjects + 1] = page[i] end
   for i, note in ipairs(#page > 0 and call('HMGET', BLOCKS, unpack(subjects)) or {}) do
-    if operation == FOLLOW then give_end(note, subjects[i]) elseif note then give(note) end
+    if operation == FOLLOW then give(pack('<I2', #subjects[i]) .. subjects[i] .. (note or '')) elseif note then give(note) end
   end
   outcome = #subjects == PAGE and 1 or 0
   cursor = outcome == 1 and tonumber(page[#page]) or last
 end
 
 if operation == FIND then
-  for _, note in ipairs(call('HMGET', BLOCKS, unpack(ARGV, 2))) do give_end(note, '') end
+  for _, note in ipairs(call('HMGET', BLOCKS, unpack(ARGV, 2))) do
+    give(pack('<i8', note and select(2, numbers(note)) or 0))
+  end
+  if epoch ~= 0 and select(3, find_log()) then outcome = LOST end
 else
   prune(RULES, RULE_ENDS)
   prune(DENIALS, DENIAL_ENDS, DENIAL_CLAIMS)
@@ -141,4 +162,4 @@ if operation == FOLLOW or operation == LIST_BLOCKS then read_log() end
 if operation == LIST_RULES or operation == LIST_DENIALS then
   for _, note in ipairs(call('HVALS', operation == LIST_RULES and RULES or DENIALS)) do give(note) end
 end
-return pack('<i8i8i8i8', now, epoch, cursor, outcome) .. table.concat(items)
+return pack('<i8i8i8i8i8', now, epoch, cursor, run, outcome) .. table.concat(items)
