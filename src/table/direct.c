@@ -51,7 +51,7 @@ static bool decide_new(const tg_direct *self, tg_place place, tg_time time, int6
   if (!tg_table_confirms(table, place.id, place.word) || table->version1.groups ||
       (time.is_supplied && time.now < tg_class_forgotten(table, self->class_tag, time)))
     return false;
-  int slot = tg_place_vacancy(place, &(tg_want){.time = time});
+  int slot = tg_place_vacancy(table, place, &(tg_want){.time = time});
   if (slot < 0)
     return false;
   tg_state state = tg_take(&self->limit, (tg_state){0}, &(tg_records){0}, time.now, time.now, cost);

@@ -5,6 +5,9 @@
 enum {
   /* A group that keeps more slots than this is split, unless a few long lists take them. */
   MOST_KEPT = 200,
+  /* In the first levels, memory is less dear than an entry that is far from its home. */
+  SPARSE_DEPTH = 3,
+  MOST_KEPT_SPARSE = 104,
   /* What a table that cannot grow frees besides, so that it need not rebuild at every call. */
   SPARE_SLOTS = 8,
   SPREAD_REST = 256 /* collisions, after which a group that was not split is looked at again */
@@ -18,7 +21,15 @@ static int first_empty(tg_place place) {
   return empty ? (int)(empty - tags) : -1;
 }
 
-int tg_place_vacancy(tg_place place, const tg_want *want) {
+static bool has_pages_to_spare(const tg_table *table) {
+  return table->page_count <= table->most_pages / 8;
+}
+
+static bool is_sparse(const tg_table *table, tg_place place) {
+  return place.node.depth < SPARSE_DEPTH && has_pages_to_spare(table);
+}
+
+int tg_place_vacancy(const tg_table *table, tg_place place, const tg_want *want) {
   unsigned home = tg_home(place.id, place.word);
   uint64_t empty = tg_zero_bytes(tg_near_tags(place));
   if (empty)
@@ -26,7 +37,8 @@ int tg_place_vacancy(tg_place place, const tg_want *want) {
   for (unsigned slot = home; slot < home + TG_NEAR_SLOTS; slot++)
     if (tg_is_droppable(want, &place.group->entries[slot]))
       return (int)slot;
-  return place.group->used < tg_homes(place.word) / 8 * 7 ? first_empty(place) : -1;
+  unsigned most = is_sparse(table, place) ? MOST_KEPT_SPARSE : tg_homes(place.word) / 8 * 7;
+  return place.group->used < most ? first_empty(place) : -1;
 }
 
 static int any_vacancy(tg_place place, const tg_want *want) {
@@ -137,7 +149,7 @@ static tg_want with_grace(const tg_group *group, const tg_want *want) {
 tg_room tg_place_make_room(tg_table *table, tg_place place, const tg_want *want) {
   tg_group *group = place.group;
   tg_room room = {.kind = TG_ROOM_AT_SLOT,
-                  .slot = want->list_slots ? -1 : tg_place_vacancy(place, want)};
+                  .slot = want->list_slots ? -1 : tg_place_vacancy(table, place, want)};
   if (room.slot >= 0)
     return room;
   room.kind = TG_ROOM_MOVED;
@@ -149,8 +161,10 @@ tg_room tg_place_make_room(tg_table *table, tg_place place, const tg_want *want)
   tg_want gracious = with_grace(group, want);
   want = &gracious;
   tg_survey survey = tg_group_survey(group, want);
-  bool splits = survey.entries < TG_NEAR_SLOTS ? tg_survey_slack(survey) < 0
-                                               : survey.entries + survey.lists > MOST_KEPT;
+  bool splits = survey.entries < TG_NEAR_SLOTS
+                    ? tg_survey_slack(survey) < 0
+                    : survey.entries + survey.lists > MOST_KEPT ||
+                          (survey.entries > MOST_KEPT_SPARSE * 3 / 4 && is_sparse(table, place));
   if ((splits && (survey.entries < 2 || !tg_table_may_grow(table, place.node))) ||
       !try_rebuild(table, place, want, splits, &room))
     make_room_within(table, place, want, survey, &room);
@@ -159,8 +173,8 @@ tg_room tg_place_make_room(tg_table *table, tg_place place, const tg_want *want)
 
 bool tg_place_spread(tg_table *table, tg_place place, const tg_want *want) {
   atomic_store_explicit(&place.group->contended, (uint16_t)-SPREAD_REST, memory_order_relaxed);
-  if (place.group->used < 2 || place.node.depth >= TG_HINT_DEPTH ||
-      table->page_count > table->most_pages / 8 || tg_rebuilder_lock(table, false) != TG_LOCKED)
+  if (place.group->used < 2 || place.node.depth >= TG_HINT_DEPTH || !has_pages_to_spare(table) ||
+      tg_rebuilder_lock(table, false) != TG_LOCKED)
     return false;
   tg_want gracious = with_grace(place.group, want);
   bool split = tg_group_split(table, place, &gracious);

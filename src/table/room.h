@@ -6,7 +6,7 @@
 #include "table/rebuild.h"
 
 /* A slot for a new entry that costs nothing to take, or -1. */
-int tg_place_vacancy(tg_place place, const tg_want *want);
+int tg_place_vacancy(const tg_table *table, tg_place place, const tg_want *want);
 
 typedef struct tg_room {
   enum {

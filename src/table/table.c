@@ -94,6 +94,7 @@ void tg_table_refresh(tg_table *table) {
       table->levels[next] = (_Atomic uint32_t *)&table->pages[header->level_pages[next]];
     raise_to(&table->depth, next);
   }
+  raise_to(&table->hint_count, (uint32_t)table->roots << tg_min(table->depth, TG_HINT_DEPTH));
 }
 
 /* 0 for a word that leads nowhere. */
@@ -112,7 +113,7 @@ tg_place tg_table_locate(tg_table *table, uint64_t id) {
   while (!(word = sound_word(table, node)) && node.depth)
     node = (tg_node){node.depth - 1, node.index / 2};
   word = word ? word : (1 + node.index) << TG_PAGE_SHIFT | FULL_HOMES;
-  _Atomic uint32_t *hint = &table->hints[tg_node_index(table, id, TG_HINT_DEPTH)];
+  _Atomic uint32_t *hint = &table->hints[tg_hint_index(table, id)];
   if (!tg_table_is_large(table) && atomic_load_explicit(hint, memory_order_relaxed) != word)
     atomic_store_explicit(hint, word, memory_order_release);
   return (tg_place){id, &table->pages[word >> TG_PAGE_SHIFT], word, node};

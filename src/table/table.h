@@ -24,8 +24,9 @@ typedef struct tg_table {
   /* The header's, as far as this process has checked them. */
   _Atomic uint32_t depth, page_count;
   atomic_bool is_large;
-  int64_t anchor;            /* the table's steady time less this process's steady clock */
-  _Atomic int64_t next_look; /* at the system clock, in steady time */
+  _Atomic uint32_t hint_count; /* the nodes at that depth, or at TG_HINT_DEPTH if that is less */
+  int64_t anchor;              /* the table's steady time less this process's steady clock */
+  _Atomic int64_t next_look;   /* at the system clock, in steady time */
   tg_quick_clock clock;
   tg_presence presence;
   _Atomic(_Atomic uint32_t *) levels[TG_LEVELS];
@@ -39,8 +40,8 @@ typedef struct tg_table {
   tg_word living[256]; /* holders of permits that were alive a moment ago */
   tg_version1 version1;
   tg_region region;
-  /* For a table that is not large: the directory's word as it was last seen, for each node at
-   * TG_HINT_DEPTH. It spares the tuned paths a walk whose length they could not predict. */
+  /* For a table that is not large: the directory's word as it was last seen, for each of
+   * `hint_count` nodes. It spares the tuned paths a walk whose length they could not predict. */
   _Atomic uint32_t hints[TG_MOST_ROOTS << TG_HINT_DEPTH];
 } tg_table;
 
@@ -94,6 +95,11 @@ typedef struct tg_place {
 
 TG_INLINE uint32_t tg_node_index(const tg_table *table, uint64_t id, uint32_t depth) {
   return (uint32_t)((id >> 32) * table->roots >> (32 - depth));
+}
+
+TG_INLINE uint32_t tg_hint_index(const tg_table *table, uint64_t id) {
+  return (uint32_t)((id >> 32) * atomic_load_explicit(&table->hint_count, memory_order_relaxed) >>
+                    32);
 }
 
 TG_INLINE _Atomic uint32_t *tg_node_word(const tg_table *table, tg_node node) {
@@ -176,8 +182,7 @@ TG_INLINE tg_place tg_table_guess_place(const tg_table *table, uint64_t id) {
   if (!tg_table_is_large(table))
     return tg_table_place(
         table, id,
-        atomic_load_explicit(&table->hints[tg_node_index(table, id, TG_HINT_DEPTH)],
-                             memory_order_acquire));
+        atomic_load_explicit(&table->hints[tg_hint_index(table, id)], memory_order_acquire));
   tg_place place = tg_table_place(table, id, tg_table_guess(table, id));
   tg_place_prefetch(place);
   return place;
