@@ -120,5 +120,5 @@ local function decide(call)
   return table.concat(reply)
 end
 
-for i = #replies + 1, #ARGV do replies[i] = admit_to_bucket(ARGV[i]) or decide(ARGV[i]) end
+for i = #replies + 1, #ARGV do replies[i] = admit_quickly(ARGV[i]) or decide(ARGV[i]) end
 return finish()

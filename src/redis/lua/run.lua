@@ -1,7 +1,7 @@
 -- Each ARGV is one call, which takes the next KEYS. Nothing but a cap is written until all the calls
 -- are decided, so an error leaves the rest as it was.
 local ADMIT, TRY, CORRECT, HAND_BACK, RESET, PROBE = 1, 2, 3, 4, 5, 6
-local BUCKET, ROLLING, CAP, BAN = 1, 4, 5, 6
+local BUCKET, WINDOW, ROLLING, CAP, BAN = 1, 2, 4, 5, 6
 local IS_LEAKY, HAS_OLD_KEY, STANDS_ALONE, ONE_CHECK = 1, 2, 2, 79
 
 local time = redis.call('TIME')
@@ -9,20 +9,21 @@ local server_now = time[1] * 1e6 + time[2]
 local stored = redis.call('MGET', unpack(KEYS))
 local changed, lives, replies, next_key = {}, {}, {}, 1
 
--- What call.lua would do for the commonest call, with none of its tables. Nothing if it is another.
+-- What call.lua would do for the commonest calls, with none of its tables. Nothing if it is another.
 local usual_outcome = pack('<ddd', server_now, -1, 0)
-local function admit_to_bucket(call)
+local function admit_quickly(call)
   if #call ~= ONE_CHECK then return end
   local operation, given_now, bound, longest_queue, family, action, flags, n, a, b, c, d =
     unpack_numbers('<BxxdddBBxBddddd', call)
   local name = KEYS[next_key]
   local value = changed[name] or stored[next_key] or NEW
-  if operation ~= ADMIT or given_now ~= -1 or family ~= BUCKET or action ~= TAKE or #value ~= 24
+  if operation ~= ADMIT or given_now ~= -1 or family > WINDOW or action ~= TAKE or #value ~= 24
     or (flags >= HAS_OLD_KEY and stored[next_key + 1]) then return end
   now, next_key = server_now, next_key + (flags < HAS_OLD_KEY and 1 or 2)
-  local wait, queue = bucket(WAIT, value, now, n, a, b, c, d)
+  local act = family == BUCKET and bucket or window
+  local wait, queue = act(WAIT, value, now, n, a, b, c, d)
   if wait <= bound and (flags % 2 ~= IS_LEAKY or queue <= longest_queue) then
-    local after = bucket(TAKE, value, now, n, a, b, c, d)
+    local after = act(TAKE, value, family == BUCKET and now or now + wait, n, a, b, c, d)
     if after then changed[name], lives[name] = after, unpack_numbers('<d', after) end
   end
   return usual_outcome .. value
@@ -45,7 +46,7 @@ end
 
 -- Most runs end here, and are spared making the functions that follow.
 for i = 1, #ARGV do
-  replies[i] = admit_to_bucket(ARGV[i])
+  replies[i] = admit_quickly(ARGV[i])
   if not replies[i] then break end
   if i == #ARGV then return finish() end
 end
