@@ -67,9 +67,8 @@ static replay_record *read_by_presets(replay_log *self, replay_bytes line, repla
   return found;
 }
 
-static void take_w3c_fields(replay_log *self, replay_bytes names) {
+static void drop_w3c_fields(replay_log *self) {
   free(self->w3c_fields);
-  self->w3c_fields = replay_need(strndup(names.data, names.length));
   for (size_t i = 0; i < 2; i++) {
     replay_pattern_close(self->w3c[i]);
     self->w3c[i] = NULL;
@@ -102,8 +101,10 @@ static replay_record *read_w3c(replay_log *self, replay_bytes line, replay_cause
 static replay_record *read_line(replay_log *self, replay_bytes line, replay_cause *cause) {
   replay_record *record = &self->record, *found;
   if (!line.length || *line.data == '#') {
-    if (line.length > 8 && !memcmp(line.data, "#Fields:", 8))
-      take_w3c_fields(self, (replay_bytes){line.data + 8, line.length - 8});
+    if (line.length > 8 && !memcmp(line.data, "#Fields:", 8)) {
+      drop_w3c_fields(self);
+      self->w3c_fields = replay_need(strndup(line.data + 8, line.length - 8));
+    }
     record->count = 0;
     return line.length ? record : NULL;
   }
@@ -140,8 +141,7 @@ void replay_log_free(replay_log *self) {
   free(self->inner);
   for (size_t i = 0; i < REPLAY_PRESETS; i++)
     replay_pattern_close(self->patterns[i]);
-  take_w3c_fields(self, (replay_bytes){"", 0});
-  free(self->w3c_fields);
+  drop_w3c_fields(self);
   free(self->json.text);
   replay_record_free(&self->record);
 }

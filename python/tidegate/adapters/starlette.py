@@ -1,7 +1,7 @@
 """Limits for Starlette apps. `tidegate.adapters.fastapi` adds what is particular to FastAPI."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar, Unpack
 
@@ -247,7 +247,10 @@ class _Visit(Visit):
         known = self.middleware.route_names.get(self.gate or _gate_of(route))
         return known or name_of(self.scope.get("endpoint"))
 
-    async def send(self, message: Message) -> None:
+    def send(self, message: Message) -> Awaitable[None]:
+        return self.next_send(message) if self.begun and not self.holding else self._send(message)
+
+    async def _send(self, message: Message) -> None:
         if not self.begun and message["type"] in _BEGINNINGS:
             headers = list(message.get("headers") or ())
             if self.denial or self.unreached or self.forgives or not self.route:
@@ -258,7 +261,8 @@ class _Visit(Visit):
                     self.next_send = _discard
                     return
             self.begun = True
-            result = await self.report(ASYNC)
+            if (result := self.known_report()) is None:
+                result = await self.report(ASYNC)
             if result is not None and message["type"] != "websocket.close":
                 ours = dict(result.asgi_headers)
                 for name, _ in headers:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from ipaddress import IPv4Address, IPv6Address
 from typing import Any, NamedTuple
 
-from tidegate._native import ACQUIRE, PEEK, SCREEN, denied_by_list
+from tidegate._native import ACQUIRE, PEEK, SCREEN, denied_by_list, perform
 from tidegate.adapters.clients import Clients, Peer
 from tidegate.adapters.outcome import Reply, is_form, shows_form_again
 from tidegate.core.abstracts import AcquireResult
@@ -15,7 +15,7 @@ from tidegate.core.errors import BackendFailure, RateLimitExceeded, UntrustedPro
 from tidegate.core.runners import Runner
 from tidegate.core.types import Item, Key
 from tidegate.limiter.ledger import Ledger
-from tidegate.limiter.tab import Tab
+from tidegate.limiter.tab import Payment, Tab
 from tidegate.limiter.terms import Computed, Limit, Terms
 
 logger = logging.getLogger("tidegate")
@@ -54,6 +54,7 @@ class Route:
         self.prepaid = tuple(each for each in own if each.fixed and not each.terms.per_message)
         self.early = defaults + self.prepaid
         self.plain = bool(self.early) and all(each.plain for each in self.early)
+        self.has_cap = any("concurrent" in each.terms.kinds for each in self.early)
         self.per_message = any(each.terms.per_message for each in own)
 
 
@@ -168,7 +169,9 @@ class Visit(Ledger, ABC):
         if self._searched:
             return
         self._searched = True  # so that a search that fails is not made again
-        if self.manner.deny_addresses or self.rules.storage._may_block():
+        manner, rules = self.manner, self.rules
+        storage = rules.storage
+        if manner.deny_addresses or storage._may_block():
             await self._screen(runner)
         route = self.route = self.find_route()
         self.limits += route.early
@@ -177,19 +180,30 @@ class Visit(Ledger, ABC):
             await self.charge_as_preflight(route.defaults, runner)
             return
         self.prepaid, self.unreached = route.prepaid, route.late
-        manner = self.manner
         if not route.early:
             return
         if (manner.exempt_addresses or manner.exempt_when) and await self._is_exempt(runner):
             return
-        if route.plain:  # as most are, so that only the key is left to work out
-            charges: dict[Limit, Any] = {}
-            for limit in route.early:
-                terms: Any = limit.terms
-                charges[limit] = self.rules.get(limit, terms.rule), self.client()[1], terms.cost
-            await self.take(charges, ACQUIRE, self.default_timeout, runner, self)
-        else:
+        if not route.plain:
             await self.charge(route.early, runner, (self.request(),), {})
+            return
+        # Most are, so that only the key is left to work out.
+        charges: dict[Limit, Any] = {}
+        key = self.client()[1]
+        for limit in route.early:
+            charges[limit] = rules.fixed(limit), key, limit.terms.cost
+        if route.has_cap or storage.remote or rules.observers.any:
+            await self.take(charges, ACQUIRE, self.default_timeout, runner, self)
+            return
+        payment = Payment(charges)
+        result: Any = perform(ACQUIRE, payment._items, self.default_timeout, None)
+        payment.result = result
+        if not result.allowed:
+            raise self.deny(result)
+        self.paid += (payment,)
+        if result.delay:
+            self.waited += result.delay
+            await runner.sleep(result.delay)
 
     async def _screen(self, runner: Runner) -> None:
         """A client whose address is not known meets no block. Its limits will say what is wrong."""
@@ -308,14 +322,18 @@ class Visit(Ledger, ABC):
             await self.forgive(reply.status, self.has_failed(reply), runner)
         return True
 
-    async def report(self, runner: Runner) -> AcquireResult | None:
-        """The result whose headers the response carries, once the request is finished."""
+    def known_report(self) -> AcquireResult | None:
+        """What `report` gives, where that needs nothing of the store."""
         if self.denial:
             return self.denial.result
-        if not self.manner.headers:
-            return None
-        if len(self.paid) == 1 and not (self.forgives or self.observes):
+        if len(self.paid) == 1 and self.manner.headers and not (self.forgives or self.observes):
             return self.paid[0].result
+        return None
+
+    async def report(self, runner: Runner) -> AcquireResult | None:
+        """The result whose headers the response carries, once the request is finished."""
+        if (known := self.known_report()) is not None or not self.manner.headers:
+            return known
         items = {
             (rule, key, 0): None
             for payment in self.paid

@@ -54,6 +54,7 @@ class Rules:
     def __init__(self, chosen: Storage | str | None, app: App, observers: Observers) -> None:
         self.chosen, self.app, self.observers = chosen, app, observers
         self._opened = functools.lru_cache(_CACHED_RULES)(self._open_rule)
+        self._fixed: dict[Limit, Algorithm] = {}
         self._lock = threading.Lock()
         self._storage, covered = self._open_store()
         self._storage._advertise(os.fsencode(f"Python, in {app.source}"))
@@ -70,6 +71,7 @@ class Rules:
         before, Rules._stand_in = Rules._stand_in, stand_in
         for rules in list(Rules._all):
             rules._opened.cache_clear()
+            rules._fixed.clear()
         return before
 
     @property
@@ -89,6 +91,12 @@ class Rules:
         return self._opened(
             limit.policy, text, limit.terms.algorithm, limit.generic, limit.description
         )
+
+    def fixed(self, limit: Limit) -> Algorithm:
+        """A quicker `get`, for a limit whose rule is text and which lasts as long as the app."""
+        if (rule := self._fixed.get(limit)) is None:
+            rule = self._fixed[limit] = self.get(limit, str(limit.terms.rule))
+        return rule
 
     def clear(self) -> None:
         if self.chosen and not Rules._stand_in and not _is_memory(self.storage):
