@@ -23,7 +23,8 @@ install: all
 
 nginx-module:
 	$(PACKAGES) nginx/packages.txt
-	cmake -S . -B build/nginx/cmake -G Ninja -DTIDEGATE_NGINX=/usr/share/nginx/src
+	cmake -S . -B build/nginx/cmake -G Ninja -DTIDEGATE_NGINX=/usr/share/nginx/src \
+		-DCMAKE_INTERPROCEDURAL_OPTIMIZATION=ON
 	cmake --build build/nginx/cmake --target ngx_http_tidegate_module
 	cp --remove-destination build/nginx/cmake/nginx/ngx_http_tidegate_module.so build/nginx/
 
@@ -57,7 +58,7 @@ test-asan test-tsan test-portable: test-%: environment
 	$(CTEST) build/$* $(WITHOUT)
 	$(if $(COMMAND_TESTS),TIDEGATE_BUILD=build/$* $(PYTEST) $(COMMAND_TESTS))
 
-bench-environment: environment
+bench-environment: environment nginx-module
 	$(PIP) -r bench/requirements.txt
 
 bench: bench-environment

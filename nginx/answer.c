@@ -1,18 +1,32 @@
 /* A decision's headers, and a denial's response. */
 #include "module.h"
 
+static size_t offset_of(const tidegate_answer *answer, const tidegate_header *header) {
+  return (uintptr_t)header->value - (uintptr_t)answer->storage;
+}
+
 /* nginx's list of headers cannot shrink, but leaves out those with a hash of 0. */
 static bool set_headers(visit *self, const tidegate_answer *answer) {
   ngx_http_request_t *r = self->request;
   while (self->header_count)
     self->headers[--self->header_count]->hash = 0;
-  for (const tidegate_header *each = answer->headers; each < answer->headers + answer->header_count;
-       each++) {
+  const tidegate_header *end = answer->headers + answer->header_count;
+  /* The values in the answer's storage are copied at once. Any other outlasts the request. */
+  size_t size = 0;
+  for (const tidegate_header *each = end; !size && each > answer->headers;)
+    if (offset_of(answer, --each) < sizeof answer->storage)
+      size = offset_of(answer, each) + strlen(each->value);
+  u_char *copy = ngx_pnalloc(r->pool, size);
+  if (!copy)
+    return false;
+  memcpy(copy, answer->storage, size);
+  for (const tidegate_header *each = answer->headers; each < end; each++) {
     if (answer->status != NGX_HTTP_OK && strcmp(each->name, "Content-Type") == 0)
       continue;
     ngx_str_t value = {strlen(each->value), (u_char *)each->value};
-    ngx_table_elt_t *header =
-        (value.data = ngx_pstrdup(r->pool, &value)) ? ngx_list_push(&r->headers_out.headers) : NULL;
+    if (offset_of(answer, each) < size)
+      value.data = copy + offset_of(answer, each);
+    ngx_table_elt_t *header = ngx_list_push(&r->headers_out.headers);
     if (!header)
       return false;
     *header = (ngx_table_elt_t){

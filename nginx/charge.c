@@ -12,8 +12,7 @@ static void run_steps(work *job) {
 }
 
 static ngx_int_t start_steps(charge *self) {
-  return policy_next(&self->decision, &(policy_step){0}) ? work_start(self->settings, &self->work)
-                                                         : NGX_OK;
+  return policy_is_done(&self->decision) ? NGX_OK : work_start(self->settings, &self->work);
 }
 
 static void resume(ngx_http_request_t *r) {
@@ -23,6 +22,23 @@ static void resume(ngx_http_request_t *r) {
   r->write_event_handler = ngx_http_core_run_phases;
   ngx_http_core_run_phases(r);
   ngx_http_run_posted_requests(connection);
+}
+
+static void on_hold_over(ngx_event_t *timer);
+static void on_renewal(ngx_event_t *timer);
+
+/* Few requests need the timers, so the rest do not touch their memory. A timer's data is the
+ * connection, which nginx's debug log reads. */
+static void set_timer(charge *self, ngx_event_t *timer, int64_t milliseconds) {
+  if (!self->has_timers) {
+    ngx_connection_t *connection = self->request->connection;
+    self->hold = (ngx_event_t){.handler = on_hold_over, .data = connection, .log = connection->log};
+    self->renewal = self->hold;
+    self->renewal.handler = on_renewal;
+    self->has_timers = true;
+  }
+  if (!timer->timer_set)
+    ngx_add_timer(timer, (ngx_msec_t)milliseconds);
 }
 
 /* Does what was asked of it meanwhile, and frees it if that is all. */
@@ -45,10 +61,8 @@ static void carry_on(charge *self) {
       policy_match_release(&spare->match);
     ngx_free(spare);
     spare = self;
-  } else if (self->settings->threads && self->decision.holds_permits && !self->is_settled &&
-             !self->renewal.timer_set) {
-    ngx_add_timer(&self->renewal,
-                  (ngx_msec_t)(tidegate_store_permit_ttl(self->settings->store) / 3000));
+  } else if (self->settings->threads && self->decision.holds_permits && !self->is_settled) {
+    set_timer(self, &self->renewal, tidegate_store_permit_ttl(self->settings->store) / 3000);
   }
 }
 
@@ -60,7 +74,6 @@ static void on_steps_done(work *job) {
     resume(waiting);
 }
 
-/* A timer's data is the connection, which nginx's debug log reads. */
 static void on_renewal(ngx_event_t *timer) {
   charge *self = (charge *)((char *)timer - offsetof(charge, renewal));
   self->next = TO_RENEW;
@@ -85,10 +98,7 @@ charge *charge_open(const main_settings *settings, ngx_http_request_t *r) {
   self->next = TO_DO_NOTHING;
   self->is_decided = false;
   self->is_settled = true; /* until there is a decision */
-  self->hold =
-      (ngx_event_t){.handler = on_hold_over, .data = r->connection, .log = r->connection->log};
-  self->renewal =
-      (ngx_event_t){.handler = on_renewal, .data = r->connection, .log = r->connection->log};
+  self->has_timers = false;
   self->status = TIDEGATE_OK;
   return self;
 }
@@ -105,13 +115,13 @@ ngx_int_t charge_decide(charge *self, int64_t timeout) {
 void charge_hold(charge *self, int64_t delay) {
   /* A timer counts from the start of this turn of the event loop, in whole milliseconds. */
   ngx_time_update();
-  ngx_add_timer(&self->hold, (ngx_msec_t)(delay / 1000 + 2));
+  set_timer(self, &self->hold, delay / 1000 + 2);
 }
 
 static void settle(charge *self, bool is_undone) {
-  if (self->hold.timer_set)
+  if (self->has_timers && self->hold.timer_set)
     ngx_del_timer(&self->hold);
-  if (self->renewal.timer_set)
+  if (self->has_timers && self->renewal.timer_set)
     ngx_del_timer(&self->renewal);
   if (!self->is_settled)
     self->next = is_undone ? TO_UNDO : TO_END;
@@ -125,7 +135,8 @@ void charge_undo(charge *self) {
 }
 
 void charge_close(charge *self, const int *statuses, size_t count) {
-  memcpy(self->statuses, statuses, count * sizeof *statuses);
+  for (size_t i = 0; i < count; i++)
+    self->statuses[i] = statuses[i];
   self->status_count = count;
   self->request = NULL;
   settle(self, false);

@@ -78,15 +78,15 @@ typedef struct charge {
   struct charge *earlier;
   ngx_http_request_t *request; /* NULL once that has ended */
   enum { TO_DO_NOTHING, TO_RENEW, TO_END, TO_UNDO } next;
-  bool is_decided, is_settled;
-  ngx_event_t hold, renewal;
+  bool is_decided, is_settled, has_timers;
   size_t status_count;
   int statuses[MOST_STATUSES];
   tidegate_status status;
   tidegate_client client;
-  tidegate_error error;
   policy_match match;
   policy_decision decision;
+  tidegate_error error;
+  ngx_event_t hold, renewal;
 } charge;
 
 /* NULL if memory runs out. */

@@ -64,7 +64,7 @@ END
 make_debian_package() (
   local tree=$work/debian docs=$work/debian/usr/share/doc/tidegate
   eval "$(DEB_CFLAGS_MAINT_STRIP=-g dpkg-buildflags --export=sh)"
-  cmake -S "$work/$name" -B "$work/build" -DCMAKE_INSTALL_PREFIX=/usr -DTIDEGATE_NGINX=$nginx \
+  cmake -S "$work/$name" -B "$work/build" -DCMAKE_INSTALL_PREFIX=/usr \
     -DCMAKE_C_FLAGS="$CPPFLAGS $CFLAGS" -DTIDEGATE_ZSH_COMPLETIONS=share/zsh/vendor-completions
   cmake --build "$work/build"
   DESTDIR=$tree cmake --install "$work/build" --strip
@@ -77,15 +77,19 @@ make_debian_package() (
   pack "$tree" tidegate
 )
 
-make_nginx_package() {
+make_nginx_package() (
   local tree=$work/nginx enabled=/etc/nginx/modules-enabled/50-mod-http-tidegate.conf
   local available=/usr/share/nginx/modules-available/mod-http-tidegate.conf
-  DESTDIR=$tree cmake --install "$work/build" --strip --component nginx
+  eval "$(DEB_CFLAGS_MAINT_STRIP=-g dpkg-buildflags --export=sh)"
+  cmake -S "$work/$name" -B "$work/module" -DCMAKE_INSTALL_PREFIX=/usr -DTIDEGATE_NGINX=$nginx \
+    -DCMAKE_C_FLAGS="$CPPFLAGS $CFLAGS" -DCMAKE_INTERPROCEDURAL_OPTIMIZATION=ON
+  cmake --build "$work/module" --target ngx_http_tidegate_module
+  DESTDIR=$tree cmake --install "$work/module" --strip --component nginx
   echo 'load_module modules/ngx_http_tidegate_module.so;' | install -D -m 644 /dev/stdin "$tree$available"
   mkdir -p "$tree${enabled%/*}"
   ln -s $available "$tree$enabled"
   pack "$tree" libnginx-mod-http-tidegate "$(sed -n 's/^nginx:abi=//p' $nginx/debian/*.abisubstvars)"
-}
+)
 
 make_python_packages() {
   python3 -m venv "$work/venv"

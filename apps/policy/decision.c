@@ -13,6 +13,7 @@ static void deny(policy_decision *self, const tidegate_result *result) {
 }
 
 static void enter(policy_decision *self, int stage) {
+  stage = stage == SCREENS_KEYS && self->match->count == self->match->total ? CHARGES : stage;
   self->stage = stage;
   self->next = stage == SCREENS_KEYS ? self->match->count : 0;
 }
@@ -107,19 +108,23 @@ static void write_call(policy_decision *self) {
   call->charged_at = self->charged_at[first];
 }
 
-bool policy_next(policy_decision *self, policy_step *step) {
-  const policy_match *match = self->match;
-  for (;;) {
-    size_t end = self->stage == SCREENS_KEYS ? match->total : match->count;
-    if (self->stage == DECIDED)
-      return false;
-    if (self->stage == SCREENS_ADDRESS || (self->next < end && has_step(self)))
+bool policy_is_done(policy_decision *self) {
+  while (self->stage != DECIDED && self->stage != SCREENS_ADDRESS) {
+    size_t end = self->stage == SCREENS_KEYS ? self->match->total : self->match->count;
+    if (self->next < end && has_step(self))
       break;
-    if (self->next++ >= end)
+    if (++self->next >= end)
       enter(self, self->stage == SCREENS_KEYS ? CHARGES
                   : self->stage == REFUNDS    ? RELEASES
                                               : DECIDED);
   }
+  return self->stage == DECIDED;
+}
+
+bool policy_next(policy_decision *self, policy_step *step) {
+  const policy_match *match = self->match;
+  if (policy_is_done(self))
+    return false;
   if (self->stage >= CHARGES) {
     write_call(self);
     *step = (policy_step){.call = &self->call};

@@ -108,7 +108,8 @@ static bool holds(const config_condition *condition, const policy_request *reque
 }
 
 bool match_rule(const config_rule *rule, const policy_request *request, const path_forms *path) {
-  if (rule->never_matches || !holds(&rule->match, request, path, false))
+  if (rule->never_matches ||
+      !(match_is_empty(&rule->match) || holds(&rule->match, request, path, false)))
     return false;
   for (size_t i = 0; i < rule->unless_count; i++)
     if (holds(&rule->unless[i], request, path, true))

@@ -139,7 +139,9 @@ void policy_end(policy_decision *decision, const int *statuses, size_t count);
 /* Releases them, and refunds every rule. */
 void policy_undo(policy_decision *decision);
 
-/* False if there is no step left. */
+bool policy_is_done(policy_decision *decision);
+
+/* False if it is done. */
 bool policy_next(policy_decision *decision, policy_step *step);
 
 /* Takes the outcome of a step. Returns `status` if that fails the request, and otherwise OK. */

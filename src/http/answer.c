@@ -5,42 +5,53 @@
 #include "core/exact.h"
 #include "store/store.h"
 
-#define MAX_POLICY_NAME 64
-
 typedef struct policy {
-  char name[MAX_POLICY_NAME + 1];
+  const tg_policy_name *name;
   int ordinal; /* among the policies of this name, from 1; 0 if it is the only one */
   const tidegate_limit *limit;
   tidegate_figures figures;
 } policy;
 
-/* Every request of a web application comes through here, so it does without snprintf. The answer's
- * storage has room for the longest names and numbers. */
+/* Every request of a web application comes through here, so it does without snprintf, and without
+ * loops whose length the processor could not predict. It writes past what it keeps: the answer's
+ * storage has room for that, with the longest names and numbers. */
 TG_INLINE char *put(char *out, const char *text) {
-  if (__builtin_constant_p(__builtin_strlen(text)))
-    return (char *)memcpy(out, text, strlen(text) + 1) + strlen(text);
-  while ((*out = *text++))
-    out++;
-  return out;
+  size_t length = strlen(text);
+  return (char *)memcpy(out, text, length + 1) + length;
 }
 
-static char *put_digits(char *out, int64_t number) {
-  char digits[24];
-  char *first = digits + sizeof digits - 1;
-  *first = '\0';
-  number = tg_max(number, 0);
-  do
-    *--first = (char)('0' + number % 10);
-  while (number /= 10);
-  return put(out, first);
+#define EIGHT_DIGITS 100000000
+
+/* The eight digits of a number, one to a byte, by halving each field three times. */
+TG_INLINE uint64_t spread(uint32_t number) {
+  uint64_t fours = number / 10000 | (uint64_t)(number % 10000) << 32;
+  uint64_t high = fours * 10486 >> 20 & 0x0000007f0000007f;
+  uint64_t twos = high | (fours - high * 100) << 16;
+  high = twos * 103 >> 10 & 0x000f000f000f000f;
+  return high | (twos - high * 10) << 8;
+}
+
+static char *put_digits(char *out, uint64_t digits, int skipped) {
+  tg_store_word(out, (digits | 0x3030303030303030) >> 8 * skipped);
+  return put(out + 8 - skipped, "");
+}
+
+static char *put_decimal(char *out, int64_t number) {
+  if (number >= EIGHT_DIGITS)
+    return put_digits(put_decimal(out, number / EIGHT_DIGITS),
+                      spread((uint32_t)(number % EIGHT_DIGITS)), 0);
+  if (number < 10)
+    return put_digits(out, (uint64_t)tg_max(number, 0) << 56, 7);
+  uint64_t digits = spread((uint32_t)number);
+  return put_digits(out, digits, __builtin_ctzll(digits) / 8);
 }
 
 TG_INLINE char *put_number(char *out, const char *label, int64_t number) {
-  return put_digits(put(out, label), number);
+  return put_decimal(put(out, label), number);
 }
 
-static char *put_name(char *out, const char *separator, const policy *item) {
-  out = put(put(put(out, separator), "\""), item->name);
+TG_INLINE char *put_name(char *out, const policy *item) {
+  out = (char *)memcpy(put(out, "\""), item->name->text, TG_MOST_POLICY_NAME) + item->name->length;
   return put(item->ordinal ? put_number(out, "-", item->ordinal) : out, "\"");
 }
 
@@ -48,21 +59,10 @@ static int64_t seconds(int64_t microseconds) {
   return microseconds / TIDEGATE_SECOND + (microseconds % TIDEGATE_SECOND > 0);
 }
 
-/* Keeps only what needs no escape in either a header or JSON. */
-static void set_name(policy *item, const char *name) {
-  name = *name ? name : "default";
-  size_t length = 0;
-  for (; name[length] && length < MAX_POLICY_NAME; length++) {
-    char c = name[length];
-    item->name[length] = (char)(c >= ' ' && c <= '~' && c != '"' && c != '\\' ? c : '_');
-  }
-  item->name[length] = '\0';
-}
-
 static void give_ordinal(policy *policies, policy *item) {
   item->ordinal = 0;
   for (policy *earlier = policies; earlier < item; earlier++)
-    if (strcmp(earlier->name, item->name) == 0) {
+    if (strcmp(earlier->name->text, item->name->text) == 0) {
       earlier->ordinal = earlier->ordinal ? earlier->ordinal : 1;
       item->ordinal = earlier->ordinal + 1;
     }
@@ -90,7 +90,7 @@ static size_t list_policies(const tidegate_item *items, size_t count,
         ban = *figures;
         continue;
       }
-      set_name(next, item->limiter->name);
+      next->name = &item->limiter->policy_name;
       next->limit = limit;
       next->figures = *figures;
       give_ordinal(policies, next++);
@@ -139,14 +139,14 @@ static char *add_draft_headers(tidegate_answer *answer, char *start, const polic
     const policy *item = &policies[i];
     /* Retry-After must not point earlier than t. */
     int64_t until = result->allowed ? reset_of(item) : tg_min(reset_of(item), result->retry_after);
-    out = put_number(put_name(out, i ? ", " : "", item), ";r=", item->figures.remaining);
+    out = put_number(put_name(i ? put(out, ", ") : out, item), ";r=", item->figures.remaining);
     if (item->limit->algorithm != TIDEGATE_CAP || until)
       out = put_number(out, ";t=", seconds(until));
   }
   out = start = add(answer, "RateLimit", start, out);
   for (size_t i = 0; i < count; i++) {
     const tidegate_limit *limit = policies[i].limit;
-    out = put_name(out, i ? ", " : "", &policies[i]);
+    out = put_name(i ? put(out, ", ") : out, &policies[i]);
     out = put_number(out, ";q=", limit->count);
     out = limit->algorithm == TIDEGATE_CAP ? put(out, ";qu=\"concurrent-requests\"")
                                            : put_number(out, ";w=", seconds(limit->window));
@@ -199,7 +199,7 @@ static void put_problem(char *out, int status, const policy *policies, size_t co
   const char *separator = "";
   for (size_t i = 0; i < count; i++)
     if (policies[i].figures.denied) {
-      out = put_name(out, separator, &policies[i]);
+      out = put_name(put(out, separator), &policies[i]);
       separator = ",";
     }
   put(out, "]}");

@@ -21,6 +21,37 @@ __attribute__((noinline)) static tidegate_status perform_generally(const tidegat
   return status == TIDEGATE_OK ? tg_plan_perform(&plan, result, error) : status;
 }
 
+/* Whether the call asks for nothing that tidegate_acquire does not give, under one plain limit. A
+ * one-shot store has errors to explain. */
+TG_INLINE bool is_plain(const tidegate_call *call) {
+  const tidegate_item *item = call->items;
+  const tidegate_limiter *limiter = item->limiter;
+  return call->count == 1 && limiter->direct.acquire_batch && item->key && item->cost > 0 &&
+         item->key_length <= TIDEGATE_MAX_KEY && !call->no_strike &&
+         !(call->labels && *call->labels) && !limiter->store->options.one_shot &&
+         (call->patience == TIDEGATE_ANY_QUEUE ||
+          (call->timeout >= 0 && limiter->direct.limit.algorithm != TIDEGATE_LEAKY_BUCKET));
+}
+
+TG_INLINE tidegate_status acquire_plainly(const tidegate_call *call, tidegate_result *result,
+                                          tidegate_error *error) {
+  const tidegate_item *item = call->items;
+  const tg_direct *direct = &item->limiter->direct;
+  tidegate_status status = direct->acquire(direct, item->key, item->key_length, item->cost, result);
+  if (TG_RARELY(status != TIDEGATE_OK))
+    return tg_fail_plainly(error, status);
+  if (call->permit)
+    *call->permit = (tidegate_permit){0};
+  if (call->figures)
+    *call->figures = (tidegate_figures){.denied = !result->allowed,
+                                        .remaining = result->remaining,
+                                        .retry_after = result->retry_after,
+                                        .reset_after = result->reset_after,
+                                        .used = result->used,
+                                        .next_after = result->next_after};
+  return TIDEGATE_OK;
+}
+
 TG_INLINE tidegate_status perform(const tidegate_call *call, tidegate_result *result,
                                   tidegate_error *error) {
   if (!call || call->size != sizeof *call || call->operation != TIDEGATE_ACQUIRE || call->turn ||
@@ -29,6 +60,8 @@ TG_INLINE tidegate_status perform(const tidegate_call *call, tidegate_result *re
       !call->count || !call->items || !call->items->limiter ||
       !call->items->limiter->store->table || !result)
     return perform_generally(call, NULL, result, error);
+  if (is_plain(call))
+    return acquire_plainly(call, result, error);
   tg_clock clock = tg_store_clock(call->items->limiter->store);
   return tg_several_acquire(call, &clock, result) ? TIDEGATE_OK
                                                   : perform_generally(call, &clock, result, error);

@@ -59,6 +59,12 @@ static tidegate_status set_limits(tidegate_limiter *limiter, const tidegate_rule
   return TIDEGATE_OK;
 }
 
+static void set_policy_name(tg_policy_name *shown, const char *name) {
+  for (name = *name ? name : "default"; *name && shown->length < TG_MOST_POLICY_NAME; name++)
+    shown->text[shown->length++] =
+        (char)(*name >= ' ' && *name <= '~' && *name != '"' && *name != '\\' ? *name : '_');
+}
+
 /* Returns the copy, and moves `space` past it. */
 static const char *copy_text(char **space, const char *text, size_t most) {
   size_t length = strnlen(text, most);
@@ -80,6 +86,7 @@ static tidegate_limiter *open_in_scope(tidegate_store *store, const tidegate_rul
   limiter->options.name = copy_text(&space, options->name, TIDEGATE_MAX_NAME);
   limiter->options.title = copy_text(&space, options->title, TG_MOST_SHOWN);
   limiter->options.key_kind = copy_text(&space, options->key_kind, TG_MOST_SHOWN);
+  set_policy_name(&limiter->policy_name, limiter->name);
   atomic_fetch_add(&store->references, 1);
   limiter->store = store;
   tidegate_store *fallback = store->options.fallback;

@@ -65,6 +65,13 @@ typedef struct tg_seeds {
   uint32_t class_tag;
 } tg_seeds;
 
+/* A limiter's name with only what needs no escape in either an HTTP header or JSON. */
+#define TG_MOST_POLICY_NAME 64
+typedef struct tg_policy_name {
+  unsigned char length;
+  char text[TG_MOST_POLICY_NAME + 1];
+} tg_policy_name;
+
 struct tidegate_limiter {
   tg_direct direct; /* first, so that it is its limiter. Its functions are NULL if there is none */
   tidegate_store *store;
@@ -73,6 +80,7 @@ struct tidegate_limiter {
   tg_acquire_function *acquire_unnoted; /* what `direct.acquire` has been wrapped around, or NULL */
   int64_t most_cost;                    /* that can fit under all the limits */
   unsigned families;                    /* a bit for each that the rule has */
+  tg_policy_name policy_name;
   tg_limit limits[TIDEGATE_MAX_LIMITS];
   tg_seeds seeds[TIDEGATE_MAX_LIMITS];
   tidegate_rule rule;

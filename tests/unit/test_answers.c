@@ -1,3 +1,5 @@
+#include <stdio.h>
+
 #include "support/stage.h"
 
 static tidegate_answer answer;
@@ -129,6 +131,29 @@ TEST(the_largest_answer_fits) {
   assert_true(strchr(answer.body, '\0') < answer.storage + sizeof answer.storage);
 }
 
+static void assert_written(const tidegate_item *item, int64_t number) {
+  tidegate_result result = {.allowed = true, .remaining = number};
+  assert_ok(tidegate_answer_format(item, 1, &result, NULL, &answer));
+  char expected[24];
+  snprintf(expected, sizeof expected, "%lld", (long long)number);
+  assert_string_equal(header("X-RateLimit-Remaining"), expected);
+}
+
+TEST(numbers_are_written_as_printf_would) {
+  tidegate_item item = {fresh("100/minute"), "k", 1, 1};
+  for (int64_t four = 0; four < 10000; four++) {
+    assert_written(&item, four);
+    assert_written(&item, four * 10000 + 9999 - four);
+    assert_written(&item, four * 100000001);
+  }
+  for (int64_t power = 1; power <= INT64_MAX / 10;) {
+    power *= 10;
+    assert_written(&item, power - 1);
+    assert_written(&item, power);
+  }
+  assert_written(&item, INT64_MAX);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(an_allowed_request),
@@ -140,6 +165,7 @@ int main(void) {
       cmocka_unit_test(a_cap_is_counted_in_concurrent_requests),
       cmocka_unit_test(a_ban_leaves_nothing_of_its_rule),
       cmocka_unit_test(an_outage_and_a_block_do_not_blame_a_limit),
+      cmocka_unit_test(numbers_are_written_as_printf_would),
       cmocka_unit_test(the_largest_answer_fits)};
   return cmocka_run_group_tests(tests, NULL, stage_close);
 }
