@@ -1,5 +1,5 @@
 -- Any call.
-local NEVER, DAY = 11, 86400e6
+local NEVER = 11
 local families = {bucket, window, quota, rolling, cap, ban}
 local milliseconds = (server_now - server_now % 1000) / 1000
 local clock_is_ours
@@ -13,8 +13,7 @@ end
 local function change(name, value, outlast)
   changed[name] = value
   local expiry = max(unpack_numbers('<d', value), outlast or 0)
-  -- Keys expire by the server's clock, and the caller's may stand still or go back.
-  lives[name] = expiry > 0 and (clock_is_ours and expiry or server_now + max(expiry - now, 0) + DAY)
+  lives[name] = expiry > 0 and (clock_is_ours and expiry or life_by_caller(expiry))
 end
 
 -- The turn, and nothing if that is too far off. A denial gives the items that have pushed.

@@ -9,6 +9,11 @@ local server_now = time[1] * 1e6 + time[2]
 local stored = redis.call('MGET', unpack(KEYS))
 local changed, lives, replies, next_key = {}, {}, {}, 1
 
+-- Keys expire by the server's clock, and the caller's may stand still or go back.
+local function life_by_caller(expiry)
+  return server_now + max(expiry - now, 0) + 86400e6
+end
+
 -- What call.lua would do for the commonest calls, with none of its tables. Nothing if it is another.
 local usual_outcome = pack('<ddd', server_now, -1, 0)
 local function admit_quickly(call)
@@ -17,16 +22,29 @@ local function admit_quickly(call)
     unpack_numbers('<BxxdddBBxBddddd', call)
   local name = KEYS[next_key]
   local value = changed[name] or stored[next_key] or NEW
-  if operation ~= ADMIT or given_now ~= -1 or family > WINDOW or action ~= TAKE or #value ~= 24
+  if operation ~= ADMIT or family > WINDOW or action ~= TAKE or #value ~= 24
     or (flags >= HAS_OLD_KEY and stored[next_key + 1]) then return end
-  now, next_key = server_now, next_key + (flags < HAS_OLD_KEY and 1 or 2)
-  local act = family == BUCKET and bucket or window
-  local wait, queue = act(WAIT, value, now, n, a, b, c, d)
-  if wait <= bound and (flags % 2 ~= IS_LEAKY or queue <= longest_queue) then
-    local after = act(TAKE, value, family == BUCKET and now or now + wait, n, a, b, c, d)
-    if after then changed[name], lives[name] = after, unpack_numbers('<d', after) end
+  now, next_key = given_now == -1 and server_now or given_now, next_key + (flags < HAS_OLD_KEY and 1 or 2)
+  local full, slack, extra = unpack_numbers('<ddd', value)
+  local after
+  if family == BUCKET and extra == 0 then
+    -- bucket's WAIT and TAKE with no pause, which is most of what a batch costs.
+    if full <= now then full, slack = now, 0 elseif slack >= n then slack = n - 1 end
+    if full - c + (d > slack and 1 or 0) - now <= bound and (flags % 2 ~= IS_LEAKY or full - now <= longest_queue) then
+      full, slack = full + a, slack + b
+      if slack >= n then full, slack = full - 1, slack - n end
+      after = pack('<ddd', full, slack, 0)
+    end
+  else
+    local act = family == BUCKET and bucket or window
+    local wait, queue = act(WAIT, value, now, n, a, b, c, d)
+    if wait <= bound and (flags % 2 ~= IS_LEAKY or queue <= longest_queue) then
+      after = act(TAKE, value, family == BUCKET and now or now + wait, n, a, b, c, d)
+      full = after and unpack_numbers('<d', after)
+    end
   end
-  return usual_outcome .. value
+  if after then changed[name], lives[name] = after, given_now == -1 and full or life_by_caller(full) end
+  return (given_now == -1 and usual_outcome or pack('<ddd', now, -1, 0)) .. value
 end
 
 -- Calls that a carrier has joined each get a reply of their own.
