@@ -251,16 +251,18 @@ def memory(target: str, keys: int, field: Field) -> None:
 def rolling_memory(field: Field) -> None:
     memory("memory-rolling", MILLION, Field(["rolling_window"], {}))
 
+    keys = 10 * THOUSAND  # so that a table's last step of 2 MiB is little of the whole
+
     def measure(worker: Worker) -> float:
         """Charges come for over a window, which leaves each key with as many records as it gets."""
-        worker.fill(THOUSAND)
+        worker.fill(keys)
         end = time.monotonic() + 1.5
         while time.monotonic() < end:
             worker.time(100_000)
-        return worker.memory() * 1024 / THOUSAND
+        return worker.memory() * 1024 / keys
 
     contestant = {"tidegate rolling_window": kind("rolling_window")}
-    sizes = afresh(contestant, tapes.uniform(THOUSAND), Limit(MILLION, 1000), measure)
+    sizes = afresh(contestant, tapes.uniform(keys), Limit(MILLION, 1000), measure)
     harness.figures("C, memory for a full rolling key", "KiB", sizes)
     harness.score("memory-records", "rolling_window", sizes["tidegate rolling_window"])
 
