@@ -120,7 +120,15 @@ def test_a_redis_that_comes_back_from_a_snapshot_is_given_the_later_ones(
     assert statuses(first) == [403, 403, 403]
 
 
-def test_a_flush_lifts_them(tidegate, serve, redis, url, first):
+@pytest.mark.parametrize("was_restarted", [False, True])
+def test_a_flush_lifts_them(tidegate, serve, redis, url, first, was_restarted):
+    if was_restarted:
+        redis.call("SAVE")
+        redis.stop()
+        time.sleep(1)
+        redis.start()
+        time.sleep(1.5)
+        assert statuses(first) == [403, 403, 200]
     redis.call("FLUSHALL")
     time.sleep(1)
     assert statuses(first) == [200, 200, 200]

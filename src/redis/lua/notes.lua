@@ -112,7 +112,7 @@ local is_stale = now - followed_at > HOUR - MINUTE
 local function find_log()
   local log = call('HMGET', BLOCKS, 'epoch', 'last')
   local present, last, former = tonumber(log[1] or 0), tonumber(log[2] or 0), run
-  if present ~= epoch or last ~= cursor then
+  if present ~= epoch or last ~= cursor or (epoch ~= 0 and now - followed_at > 1e6) then
     local info = redis.pcall('INFO', 'server')
     local id = type(info) == 'string' and info:match('run_id:(%x+)')
     run = id and tonumber(id:sub(1, 7), 16) + 1 or 0
