@@ -265,7 +265,11 @@ def test_a_flood_of_denials_does_not_load_redis(tidegate, serve, tmp_path):
     with redis_servers.Server(tmp_path) as redis:
         server = serve([{"name": "none", "limit": "0/day"}], "--store", redis.url)
         began = time.monotonic()
+        due = began
         for number in range(4000):
+            if number % 100 == 0:  # keeps under the rate from which denials are sampled
+                time.sleep(max(due - time.monotonic(), 0))
+                due = time.monotonic() + 0.06
             server.check(client=f"198.18.{number // 250}.{number % 250}" if number % 4 else CLIENT)
         writes = int(
             re.search(r"calls=(\d+)", redis.info("INFO", "commandstats")["cmdstat_hset"])[1]
