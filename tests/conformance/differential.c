@@ -296,6 +296,9 @@ static int play(world *self) {
   if (self->run % 10 < 3 && !tidegate_store_is_remote(stage.store))
     self->flood = limiter_for("9/366d rolling_window");
   self->goes_forward = self->flood || self->has_bans || self->is_busy;
+  /* A file that earlier runs have crowded may forget too. */
+  if (!self->goes_forward && !tidegate_store_is_remote(stage.store))
+    stage_open_isolated();
   for (size_t i = 0; i < RULES; i++)
     add_rule(self, i);
   int returned = 0;

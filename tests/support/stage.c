@@ -21,7 +21,7 @@ int stage_close(__attribute__((unused)) void **cmocka_state) {
   return 0;
 }
 
-static void open_with(const char *query, int64_t (*clock)(void *context)) {
+static void open_with(const char *query, int64_t (*clock)(void *context), bool isolated) {
   stage_close(NULL);
   /* A prefix that was never used makes even a lasting store empty. */
   char url[1024];
@@ -29,7 +29,7 @@ static void open_with(const char *query, int64_t (*clock)(void *context)) {
   snprintf(url, sizeof url, "%s%cprefix=test-%d-%lld-%d&%s", stage_url,
            strchr(stage_url, '?') ? '&' : '?', getpid(), (long long)tidegate_steady_now(), opened++,
            query);
-  tidegate_store_options options = {.size = sizeof options, .clock = clock};
+  tidegate_store_options options = {.size = sizeof options, .clock = clock, .isolated = isolated};
   tidegate_error error;
   stage.now = NOON;
   stage.store = tidegate_store_open_with(url, &options, &error);
@@ -37,11 +37,15 @@ static void open_with(const char *query, int64_t (*clock)(void *context)) {
 }
 
 void stage_open(const char *options) {
-  open_with(options, read_stage_clock);
+  open_with(options, read_stage_clock, false);
+}
+
+void stage_open_isolated(void) {
+  open_with("", read_stage_clock, true);
 }
 
 void stage_open_live(const char *options) {
-  open_with(options, NULL);
+  open_with(options, NULL, false);
 }
 
 tidegate_limiter *limiter_named(const char *name, const char *rule) {

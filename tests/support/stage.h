@@ -17,6 +17,8 @@ extern struct stage {
 void stage_open(const char *options);
 /* The same, on the store's own clock. */
 void stage_open_live(const char *options);
+/* As stage_open, but a shared store gets a new file. */
+void stage_open_isolated(void);
 int stage_close(void **cmocka_state);
 
 /* Limiters last until the next stage. */
