@@ -75,7 +75,8 @@ PyObject *result_headers(PyObject *object, void *Py_UNUSED(closure)) {
   PyObject *headers = format_answer(self, &answer) ? PyDict_New() : NULL;
   for (size_t i = 0; headers && i < answer.header_count; i++) {
     PyObject *value = PyUnicode_FromString(answer.headers[i].value);
-    if (!value || PyDict_SetItemString(headers, answer.headers[i].name, value) < 0)
+    /* PyDict_SetItemString would intern each name, and so keep rebuilding the table of those. */
+    if (!value || PyMapping_SetItemString(headers, answer.headers[i].name, value) < 0)
       Py_CLEAR(headers);
     Py_XDECREF(value);
   }

@@ -15,6 +15,7 @@ from tidegate.core.addresses import Networks, find_client
 
 
 def usage():
+    sys._clear_type_cache()  # it keeps up to 4,096 names that C code, such as pickle's, looked up
     gc.collect()
     pages = int(Path("/proc/self/statm").read_text().split()[1])
     return sys.getallocatedblocks(), pages * os.sysconf("SC_PAGESIZE")
@@ -27,7 +28,7 @@ def assert_no_leak(work, calls):
         work(calls // 10)
         gc.collect()
     later_blocks, later_resident = usage()
-    assert later_blocks - blocks < 500
+    assert later_blocks - blocks < 150
     assert later_resident - resident < 2**21
 
 
