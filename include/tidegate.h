@@ -176,6 +176,9 @@ typedef struct tidegate_store_options {
   bool must_exist;
   /* Its limiters leave no notes and meet no blocks, as suits a simulation. */
   bool keeps_no_notes;
+  /* For Redis: where to keep the blocks for a start during an outage. With NULL, or if it cannot be
+   * written, that is $STATE_DIRECTORY, the user's state directory or /var/tmp. */
+  const char *state_directory;
 } tidegate_store_options;
 
 /* Opens "memory://", "shared://NAME", "shared:///path" or a Redis URL. NULL on failure. */

@@ -39,25 +39,29 @@ static ngx_int_t choose_url(const ngx_conf_t *cf, const main_settings *settings,
   return NGX_OK;
 }
 
-/* It lies beside nginx's folder for request bodies, and is named after the configuration file. */
-static tidegate_store *open_default(ngx_conf_t *cf, const tidegate_store_options *options,
-                                    tidegate_error *error) {
+/* The one folder that workers are sure to be able to write. "" if there is no server. */
+static const char *folder_for_bodies(const ngx_conf_t *cf) {
   const ngx_http_core_main_conf_t *core =
       ngx_http_conf_get_module_main_conf(cf, ngx_http_core_module);
   ngx_http_core_srv_conf_t **servers = core->servers.elts;
   const ngx_http_core_loc_conf_t *first =
       core->servers.nelts ? (*servers)->ctx->loc_conf[ngx_http_core_module.ctx_index] : NULL;
+  return first ? (const char *)first->client_body_temp_path->name.data : "";
+}
+
+/* It lies beside nginx's folder for request bodies, and is named after the configuration file. */
+static tidegate_store *open_default(ngx_conf_t *cf, const tidegate_store_options *options,
+                                    tidegate_error *error) {
   char path[PATH_MAX] = "", folder[PATH_MAX], name[32];
   if (!realpath((const char *)cf->cycle->conf_file.data, path))
     *path = '\0';
   snprintf(name, sizeof name, "tidegate-%08x", ngx_crc32_long((u_char *)path, strlen(path)));
-  snprintf(path, sizeof path, "%s",
-           first ? (const char *)first->client_body_temp_path->name.data : "");
+  snprintf(path, sizeof path, "%s", folder_for_bodies(cf));
   app_state state;
   tidegate_store *store = NULL;
   *error =
       (tidegate_error){TIDEGATE_ERR_SYSTEM, "the folder above client_body_temp_path is missing"};
-  if (first && realpath(dirname(path), folder) && app_state_in(folder, name, &state, error))
+  if (*path && realpath(dirname(path), folder) && app_state_in(folder, name, &state, error))
     store = tidegate_store_open_with(state.url, options, error);
   if (store || error->status != TIDEGATE_ERR_SYSTEM)
     return store;
@@ -71,7 +75,8 @@ static tidegate_store *open_default(ngx_conf_t *cf, const tidegate_store_options
 static tidegate_store *open_url(ngx_conf_t *cf, const char *url, tidegate_error *error) {
   if (ngx_test_config || ngx_process == NGX_PROCESS_SIGNALLER)
     return app_store_open_inert(*url ? url : "memory://", error);
-  tidegate_store_options options = {.size = sizeof options, .notice = log_notice};
+  tidegate_store_options options = {
+      .size = sizeof options, .notice = log_notice, .state_directory = folder_for_bodies(cf)};
   if (ngx_strncasecmp((u_char *)url, (u_char *)"shared:", strlen("shared:")) != 0 &&
       !(options.fallback = open_default(cf, &options, error)))
     return NULL;

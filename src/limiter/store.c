@@ -162,7 +162,9 @@ tidegate_store *tidegate_store_open_with(const char *url, const tidegate_store_o
                             .released = tg_permit_released,
                             .references = 1};
   store->options.fallback = NULL;
-  if (open_url(store, &parts, given.fallback, error) == TIDEGATE_OK)
+  if (given.state_directory && !(store->options.state_directory = strdup(given.state_directory)))
+    tg_fail_plainly(error, TIDEGATE_ERR_MEMORY);
+  else if (open_url(store, &parts, given.fallback, error) == TIDEGATE_OK)
     return store;
   tidegate_store_close(store);
   return NULL;
@@ -176,6 +178,7 @@ void tidegate_store_close(tidegate_store *store) {
   tidegate_store_close(store->options.fallback);
   tidegate_store_close(store->blocks);
   tg_descriptor_close(&store->advert);
+  free((char *)store->options.state_directory);
   free(store->prefix);
   free(store->url);
   free(store);

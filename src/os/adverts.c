@@ -27,6 +27,11 @@ void tg_adverts_each(void (*each)(void *context, const char *url, const char *us
 #define SUBDIRECTORY ".running"
 enum { MOST_TEXT = 16384, ATTEMPTS = 8 };
 
+static int open_directory(bool make) {
+  char path[PATH_MAX];
+  return tg_directory_open_inner(TG_RAM_DIRECTORY, SUBDIRECTORY, make, path);
+}
+
 /* Gives each file that is in use to `each`, or with none, removes the others. */
 static void go_through(int directory,
                        void (*each)(void *context, const char *url, const char *user),
@@ -54,8 +59,8 @@ void tg_advert_post(tg_descriptor *kept, const char *url, const char *user) {
   char text[MOST_TEXT], name[24];
   size_t length = (size_t)snprintf(text, sizeof text, "%.9000s%c%.5000s", url, '\0', user);
   snprintf(name, sizeof name, "%016" PRIx64, tg_siphash(&(tg_secret){{0}}, text, length));
-  go_through(tg_directory_open_inner(SUBDIRECTORY, true), NULL, NULL);
-  int directory = tg_directory_open_inner(SUBDIRECTORY, false);
+  go_through(open_directory(true), NULL, NULL);
+  int directory = open_directory(false);
   for (int attempt = 0; directory >= 0 && attempt < ATTEMPTS; attempt++) {
     int file =
         tg_file_clear_of_streams(openat(directory, name, O_RDWR | O_CREAT | O_CLOEXEC, 0600));
@@ -76,7 +81,7 @@ void tg_advert_post(tg_descriptor *kept, const char *url, const char *user) {
 
 void tg_adverts_each(void (*each)(void *context, const char *url, const char *user),
                      void *context) {
-  go_through(tg_directory_open_inner(SUBDIRECTORY, false), each, context);
+  go_through(open_directory(false), each, context);
 }
 
 #endif

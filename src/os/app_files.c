@@ -94,11 +94,6 @@ static void add_keeper(tg_app_files *files, const char *ours, pid_t process, con
              ours, process, tg_process_start(process), digest(role));
 }
 
-static void append(char path[PATH_MAX], const char *name) {
-  size_t length = strlen(path);
-  snprintf(path + length, PATH_MAX - length, "/%s", name);
-}
-
 static tidegate_status find(tg_app_files *files, const tidegate_app *app, tidegate_error *error) {
   tg_boot boot;
   tidegate_status status = tg_boot_read(&boot, error);
@@ -124,23 +119,18 @@ static tidegate_status find(tg_app_files *files, const tidegate_app *app, tidega
     linkat(files->directory, name, files->directory, identity, 0);
   bool same = fstatat(files->directory, name, &found, 0) == 0 &&
               fstatat(files->directory, identity, &named, 0) == 0 && found.st_ino == named.st_ino;
-  append(files->path, same ? identity : name);
+  tg_path_append(files->path, same ? identity : name);
   return status;
 }
 
 tidegate_status tg_app_files_open(tg_app_files *files, const char *parent, bool make,
                                   const tidegate_app *app, tidegate_error *error) {
-  *files = (tg_app_files){.directory = -1, .lock = -1};
-  int outer = tg_directory_open_private(parent, make, files->path);
-  if (outer >= 0 && (!make || mkdirat(outer, SUBDIRECTORY, 0700) == 0 || errno == EEXIST))
-    files->directory = openat(outer, SUBDIRECTORY, O_PATH | O_DIRECTORY | O_CLOEXEC);
+  *files = (tg_app_files){.lock = -1};
+  files->directory = tg_directory_open_inner(parent, SUBDIRECTORY, make, files->path);
   if (files->directory >= 0)
     files->lock = openat(files->directory, "lock", O_RDWR | O_CREAT | O_CLOEXEC, 0600);
   tidegate_status status =
       files->lock < 0 ? tg_os_fail(error, "make a private directory in", parent) : TIDEGATE_OK;
-  if (outer >= 0)
-    close(outer);
-  append(files->path, SUBDIRECTORY);
   if (status == TIDEGATE_OK)
     status = tg_file_lock(files->lock, LOCK_TIMEOUT, files->path, error);
   if (status == TIDEGATE_OK)

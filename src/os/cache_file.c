@@ -2,14 +2,14 @@
 
 #ifdef TIDEGATE_PORTABLE
 
-void *tg_cache_read(uint64_t id, size_t most, size_t *length) {
-  (void)id, (void)most;
+void *tg_cache_read(tg_cache_file cache, size_t most, size_t *length) {
+  (void)cache, (void)most;
   *length = 0;
   return NULL;
 }
 
-bool tg_cache_write(uint64_t id, const void *bytes, size_t length) {
-  (void)id, (void)bytes, (void)length;
+bool tg_cache_write(tg_cache_file cache, const void *bytes, size_t length) {
+  (void)cache, (void)bytes, (void)length;
   return true;
 }
 
@@ -20,6 +20,7 @@ bool tg_cache_write(uint64_t id, const void *bytes, size_t length) {
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -39,9 +40,57 @@ static file_name name_of(uint64_t id) {
   return name;
 }
 
-void *tg_cache_read(uint64_t id, size_t most, size_t *length) {
-  int directory = tg_directory_open_inner(SUBDIRECTORY, false);
-  int file = directory < 0 ? -1 : openat(directory, name_of(id).text, O_RDONLY | O_CLOEXEC);
+/* -1 unless it can be written, so that a file which cannot be kept up is not read either. */
+static int open_in(const char *parent, bool make) {
+  char path[PATH_MAX];
+  int directory =
+      parent && *parent == '/' ? tg_directory_open_inner(parent, SUBDIRECTORY, make, path) : -1;
+  if (directory < 0 || faccessat(directory, ".", W_OK, AT_EACCESS) == 0)
+    return directory;
+  close(directory);
+  return -1;
+}
+
+static int open_in_service_state(bool make) {
+  const char *list = secure_getenv("STATE_DIRECTORY");
+  char first[PATH_MAX] = "";
+  if (list)
+    snprintf(first, sizeof first, "%.*s", (int)strcspn(list, ":"), list);
+  return open_in(first, make);
+}
+
+/* Root may have kept another user's HOME, in which it must leave nothing. */
+static int open_in_user_state(bool make) {
+  const char *named = secure_getenv("XDG_STATE_HOME"), *home = secure_getenv("HOME");
+  char path[PATH_MAX];
+  struct stat about;
+  if (named && *named == '/') {
+    snprintf(path, sizeof path, "%s", named);
+  } else if (home && *home == '/' && stat(home, &about) == 0 && about.st_uid == geteuid()) {
+    snprintf(path, sizeof path, "%s/.local", home);
+    if (make)
+      mkdir(path, 0700);
+    snprintf(path, sizeof path, "%s/.local/state", home);
+  } else {
+    return -1;
+  }
+  if (make)
+    mkdir(path, 0700);
+  return open_in(path, make);
+}
+
+static int open_directory(tg_cache_file cache, bool make) {
+  if (!cache.is_on_disk)
+    return open_in(TG_RAM_DIRECTORY, make);
+  int directory = open_in(cache.directory, make);
+  directory = directory < 0 ? open_in_service_state(make) : directory;
+  directory = directory < 0 ? open_in_user_state(make) : directory;
+  return directory < 0 ? open_in("/var/tmp", make) : directory;
+}
+
+void *tg_cache_read(tg_cache_file cache, size_t most, size_t *length) {
+  int directory = open_directory(cache, false);
+  int file = directory < 0 ? -1 : openat(directory, name_of(cache.id).text, O_RDONLY | O_CLOEXEC);
   struct stat about;
   *length = file < 0 || fstat(file, &about) ? 0 : (size_t)about.st_size;
   *length = *length < most ? *length : most;
@@ -58,7 +107,8 @@ void *tg_cache_read(uint64_t id, size_t most, size_t *length) {
   return bytes;
 }
 
-/* All writers share one draft, so that those who are killed leave no more than that. */
+/* All writers share one draft, so that those who are killed leave no more than that. The disk is
+ * told to start on it, but requests may be waiting, so it is not waited for. */
 static bool replace(int directory, const char *name, const void *bytes, size_t length) {
   int file = tg_file_clear_of_streams(
       openat(directory, DRAFT, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
@@ -67,19 +117,21 @@ static bool replace(int directory, const char *name, const void *bytes, size_t l
   errno = ENOSPC; /* which is what a short write means */
   bool is_done = write(file, bytes, length) == (ssize_t)length &&
                  renameat(directory, DRAFT, directory, name) == 0;
+  if (is_done)
+    sync_file_range(file, 0, 0, SYNC_FILE_RANGE_WRITE);
   close(file);
   if (!is_done)
     unlinkat(directory, DRAFT, 0);
   return is_done;
 }
 
-bool tg_cache_write(uint64_t id, const void *bytes, size_t length) {
-  int directory = tg_directory_open_inner(SUBDIRECTORY, length);
+bool tg_cache_write(tg_cache_file cache, const void *bytes, size_t length) {
+  int directory = open_directory(cache, length);
   if (directory < 0)
     return !length;
   bool is_done = length ? flock(directory, LOCK_EX | LOCK_NB) == 0 &&
-                              replace(directory, name_of(id).text, bytes, length)
-                        : unlinkat(directory, name_of(id).text, 0) == 0 || errno == ENOENT;
+                              replace(directory, name_of(cache.id).text, bytes, length)
+                        : unlinkat(directory, name_of(cache.id).text, 0) == 0 || errno == ENOENT;
   close(directory);
   return is_done;
 }

@@ -30,6 +30,11 @@ int tg_file_clear_of_streams(int file) {
   return moved;
 }
 
+void tg_path_append(char path[PATH_MAX], const char *name) {
+  size_t length = strlen(path);
+  snprintf(path + length, PATH_MAX - length, "/%s", name);
+}
+
 /* The directory's descriptor, or -1. errno is ENOENT if it is missing or not this user's alone. */
 static int open_if_private(const char *parent, const char *name, char path[PATH_MAX]) {
   snprintf(path, PATH_MAX, "%s/%s", parent, name);
@@ -70,7 +75,7 @@ static int find_private(const char *parent, const char *prefix, char path[PATH_M
 
 /* The directory is tidegate-UID. If another user has taken that name, it is the first free one of
  * tidegate-UID.1, tidegate-UID.2 and so on, and stays in use after the squatter has gone. */
-int tg_directory_open_private(const char *parent, bool make, char path[PATH_MAX]) {
+static int open_private(const char *parent, bool make, char path[PATH_MAX]) {
   char name[48];
   int stem = snprintf(name, sizeof name, "tidegate-%u", geteuid());
   int directory = open_if_private(parent, name, path);
@@ -92,15 +97,15 @@ int tg_directory_open_private(const char *parent, bool make, char path[PATH_MAX]
   return directory;
 }
 
-int tg_directory_open_inner(const char *name, bool make) {
-  char path[PATH_MAX];
-  int outer = tg_directory_open_private(TG_RAM_DIRECTORY, make, path);
+int tg_directory_open_inner(const char *parent, const char *name, bool make, char path[PATH_MAX]) {
+  int outer = open_private(parent, make, path);
   if (outer < 0)
     return -1;
-  if (make)
-    mkdirat(outer, name, 0700);
-  int directory = openat(outer, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  int directory = make && mkdirat(outer, name, 0700) && errno != EEXIST
+                      ? -1
+                      : openat(outer, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   close(outer);
+  tg_path_append(path, name);
   return directory;
 }
 
@@ -112,7 +117,7 @@ static tidegate_status fail_on(const char *name, bool make, tidegate_error *erro
 
 tidegate_status tg_file_open_named(const char *name, bool make, char path[PATH_MAX], int *file,
                                    tidegate_error *error) {
-  int directory = tg_directory_open_private(TG_RAM_DIRECTORY, make, path);
+  int directory = open_private(TG_RAM_DIRECTORY, make, path);
   if (directory < 0)
     return make ? tg_os_fail(error, "make", "a private directory in " TG_RAM_DIRECTORY)
                 : fail_on(name, make, error);
@@ -120,8 +125,7 @@ tidegate_status tg_file_open_named(const char *name, bool make, char path[PATH_M
       tg_file_clear_of_streams(openat(directory, name, OPEN_FLAGS | (make ? O_CREAT : 0), 0600));
   tidegate_status status = *file < 0 ? fail_on(name, make, error) : TIDEGATE_OK;
   close(directory);
-  size_t length = strlen(path);
-  snprintf(path + length, PATH_MAX - length, "/%s", name);
+  tg_path_append(path, name);
   return status;
 }
 

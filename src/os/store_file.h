@@ -9,13 +9,11 @@
 
 #define TG_RAM_DIRECTORY "/dev/shm"
 
-/* The descriptor and path of a directory in `parent` that is this user's alone. On failure it is
- * -1, and errno says why. */
-int tg_directory_open_private(const char *parent, bool make, char path[PATH_MAX]);
+/* The descriptor and path of a directory inside the one in `parent` that is this user's alone.
+ * `name` starts with a dot, as no store's does. On failure it is -1, and errno says why. */
+int tg_directory_open_inner(const char *parent, const char *name, bool make, char path[PATH_MAX]);
 
-/* The same for one inside that of TG_RAM_DIRECTORY. `name` starts with a dot, as no store's does.
- */
-int tg_directory_open_inner(const char *name, bool make);
+void tg_path_append(char path[PATH_MAX], const char *name);
 
 /* If the program was started with a standard stream closed, a new descriptor takes its number, and
  * whatever the program prints would land in the file. This moves it on. It passes -1 through. */

@@ -1,4 +1,4 @@
-/* A process's copy of the blocks in Redis, which follows the log of them. A file keeps it for a
+/* A process's copy of the blocks in Redis, which follows the log of them. Files keep it for a
  * process that starts during an outage. Any thread may call these. */
 #ifndef TG_REDIS_COPY_H
 #define TG_REDIS_COPY_H
@@ -15,8 +15,8 @@ typedef struct tg_log_place {
 typedef struct tg_copy {
   pthread_mutex_t mutex; /* for all of this, and for changes to the blocks */
   tg_log_place place;
-  tg_log_place saved; /* what the file is known to have */
-  bool is_settled;    /* it has reached the log's end, or has the file's blocks */
+  tg_log_place saved[2]; /* what the files in RAM and on disk are known to have */
+  bool is_settled;       /* it has reached the log's end, or has a file's blocks */
   bool has_warned;
   _Atomic int64_t complete_at; /* by the steady clock: it has every block made before this */
 } tg_copy;
@@ -38,14 +38,14 @@ typedef struct tg_log_page {
 /* False if the copy is no longer at `from`, or has no room. */
 bool tg_copy_follow(tg_copy *copy, const tidegate_store *store, const tg_log_page *page);
 
-/* Takes the file's blocks, if Redis has yet to give all of its own. */
+/* Takes the newer file's blocks, if Redis has yet to give all of its own. */
 void tg_copy_recall(tg_copy *copy, const tidegate_store *store);
 
 /* Adds each block that has not ended by `now`, as an item. */
 void tg_copy_list(const tidegate_store *store, int64_t now, tg_notes *items);
 
-/* Has the log read from its start. */
-void tg_copy_rewind(tg_copy *copy);
+/* Has the log read from its start, now that the server's `run` has been given the copy's blocks. */
+void tg_copy_rewind(tg_copy *copy, int64_t run);
 
 static inline tg_time tg_copy_time(int64_t now) {
   return (tg_time){.now = now, .bias = TG_ORIGIN};

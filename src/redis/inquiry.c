@@ -119,8 +119,9 @@ static void add_lost(tg_inquiry *self, tg_commands *words) {
 }
 
 void tg_inquiry_write(tg_inquiry *self, tg_script *script) {
-  static const char *const keys[] = {"rules",         "rule-ends", "denials",    "denial-ends",
-                                     "denial-claims", "blocks",    "block-ends", "block-log"};
+  static const char *const keys[] = {"rules",       "rule-ends",     "denials",
+                                     "denial-ends", "denial-claims", "blocks",
+                                     "block-ends",  "block-log",     "block-place"};
   tg_redis *redis = self->redis;
   script->is_for_notes = true;
   for (size_t i = 0; i < sizeof keys / sizeof *keys; i++) {
@@ -192,7 +193,7 @@ static void restore(tg_inquiry *self, bool is_first, int64_t now) {
   if (self->restored < self->taken.length) {
     self->step = TG_RESTORE;
   } else if (!self->taken.out_of_memory) {
-    tg_copy_rewind(&self->redis->notes.copy);
+    tg_copy_rewind(&self->redis->notes.copy, self->place.run);
     self->taken.length = 0;
     self->step = TG_FOLLOW;
   }
@@ -227,6 +228,7 @@ bool tg_inquiry_read(tg_inquiry *self, tg_script_reply *reply, int64_t *now) {
       find_in_copy(self);
     take_found(self, reply, *now);
   } else if (step == TG_RESTORE || (step == TG_FOLLOW && head[OUTCOME] == LOST)) {
+    self->place.run = head[RUN]; /* which restoring only echoes, so a further restart is seen */
     restore(self, step == TG_FOLLOW, *now);
   } else if (step == TG_FOLLOW) {
     follow(self, reply, (tg_log_place){head[EPOCH], head[CURSOR], head[RUN], *now},

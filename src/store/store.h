@@ -45,7 +45,7 @@ struct tidegate_store {
   /* For Redis: a memory store with a copy of its blocks. */
   tidegate_store *blocks;
   tg_descriptor advert;
-  tidegate_store_options options; /* `fallback` is the one in use, or NULL */
+  tidegate_store_options options; /* with its own strings, and the `fallback` in use or NULL */
   int64_t timeout;
   int64_t permit_ttl;
   tg_policy on_failure;

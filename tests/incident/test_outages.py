@@ -1,6 +1,8 @@
 """Blocks on Redis, when it is out of reach or comes back without them."""
 
 import os
+import shutil
+import signal
 import time
 from pathlib import Path
 
@@ -17,6 +19,7 @@ rules:
   - {{name: api, match: {{path: /api}}, key: "header:K", limit: 1000/day}}
 """
 BLOCKED, FREED = "198.51.100.66", "203.0.113.7"
+RAM, TEMPORARY = "/dev/shm", "/var/tmp"
 
 
 @pytest.fixture
@@ -25,37 +28,63 @@ def redis(tmp_path):
         yield server
 
 
-def copies():
-    return set(Path(f"/dev/shm/tidegate-{os.geteuid()}/.cache").glob("*"))
-
-
-def copy_of(target):
-    return next((path for path in copies() if target.encode() in path.read_bytes()), None)
+def copies(*parents):
+    folders = [Path(parent, f"tidegate-{os.geteuid()}/.cache") for parent in parents]
+    return {path for folder in folders for path in folder.glob("*")}
 
 
 @pytest.fixture
-def url(redis):
-    """A port may have been another test's, so the prefix keeps the machine's copies apart."""
-    before = copies()
-    yield f"{redis.url}?prefix={time.time_ns()}:"
-    for path in copies() - before:
+def own_copies():
+    """Lists this test's copies in the machine's shared places, and in the end removes them."""
+    before = copies(RAM, TEMPORARY)
+    yield lambda parent: copies(parent) - before
+    for path in copies(RAM, TEMPORARY) - before:
         path.unlink(missing_ok=True)
 
 
 @pytest.fixture
-def first(tidegate, serve, url):
+def reboot(own_copies):
+    def erase_ram():
+        for path in own_copies(RAM):
+            path.unlink(missing_ok=True)
+
+    return erase_ram
+
+
+@pytest.fixture
+def url(redis, own_copies):
+    """A port may have been another test's, so the prefix keeps the machine's copies apart."""
+    return f"{redis.url}?prefix={time.time_ns()}:"
+
+
+def watch_blocks(tidegate, serve, url, **options):
     """A server that has seen some blocks made, and one lifted."""
-    server = serve(CONFIG, "--store", url)
+    server = serve(CONFIG, "--store", url, **options)
     wait_until(lambda: "api" in tidegate("rules", "--store", url).stdout, "the rule's note")
     for words in [
         ("block", "198.51.100.0/24", "forever"),
-        ("block", "mallory", "1h", "--name", "api"),
-        ("block", FREED, "1h"),
+        ("block", "mallory", "1d", "--name", "api"),
+        ("block", FREED, "1d"),
         ("unblock", FREED),
     ]:
         assert tidegate(*words, "--store", url).returncode == 0
     time.sleep(1)
     return server
+
+
+@pytest.fixture
+def first(tidegate, serve, url):
+    return watch_blocks(tidegate, serve, url)
+
+
+def start_hours_later(redis, hours):
+    [library] = Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LD_PRELOAD", f"{library} libc.so.6")  # with jemalloc's malloc it deadlocks
+        patch.setenv("FAKETIME", f"+{hours}h")
+        patch.setenv("DONT_FAKE_MONOTONIC", "1")
+        redis.start()
+    assert int(redis.call("TIME")[0]) > time.time() + hours * 3600 - 60
 
 
 def statuses(server):
@@ -70,15 +99,101 @@ def listed(tidegate, url):
     return tidegate.json("blocks", "--store", url)["blocks"]
 
 
-def test_a_process_that_starts_during_an_outage_has_them(tidegate, serve, redis, url, first):
+@pytest.mark.parametrize("loses", ["nothing", "ram", "disk"])
+def test_a_process_that_starts_during_an_outage_has_them(
+    tidegate, serve, redis, url, first, reboot, loses
+):
     first.stop()
     redis.stop()
+    if loses == "ram":
+        reboot()
+    if loses == "disk":
+        shutil.rmtree(os.environ["XDG_STATE_HOME"])
     assert statuses(serve(CONFIG, "--store", url)) == [403, 403, 200]
     with open_storage(url) as storage:
         rule = Rule(storage, "5/hour", name="api")
         assert [rule.acquire_sync(key).blocked for key in ("mallory", "alice")] == [True, False]
     once = "--name", "api", "--limit", "5/hour", "--store", f"{url}&on_failure=allow"
     assert [tidegate("acquire", key, *once).returncode for key in ("mallory", "alice")] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("variables", "parent"),
+    [
+        ({"STATE_DIRECTORY": "{0}/own:{0}/other", "HOME": "{0}"}, "own"),
+        ({"HOME": "{0}"}, ".local/state"),
+        ({"STATE_DIRECTORY": "/proc", "HOME": "/nonexistent"}, TEMPORARY),
+    ],
+)
+def test_the_copy_is_on_whatever_disk_a_process_has(
+    tidegate, serve, redis, url, own_copies, reboot, tmp_path, variables, parent
+):
+    (tmp_path / "own").mkdir()
+    environment = {name: value.format(tmp_path) for name, value in variables.items()}
+    watch_blocks(tidegate, serve, url, env=environment).stop()
+    [path] = own_copies(tmp_path / parent)
+    assert path.stat().st_mode & 0o777 == 0o600
+    redis.stop()
+    reboot()
+    assert statuses(serve(CONFIG, "--store", url, env=environment)) == [403, 403, 200]
+
+
+def test_the_newer_copy_is_taken(tidegate, serve, redis, url, first, tmp_path):
+    first.stop()
+    other = serve(CONFIG, "--store", url, env={"HOME": tmp_path})
+    assert tidegate("unblock", "198.51.100.0/24", "--store", url).returncode == 0
+    assert statuses(other)[1] == 403
+    time.sleep(1)
+    other.stop()
+    redis.stop()
+    assert statuses(serve(CONFIG, "--store", url)) == [200, 403, 200]
+
+
+@pytest.mark.parametrize("reboots_too", [False, True])
+def test_a_redis_that_comes_back_empty_after_hours_is_given_those_that_have_not_ended(
+    tidegate, serve, redis, url, first, reboot, reboots_too
+):
+    assert tidegate("block", FREED, "2h", "--store", url).returncode == 0
+    time.sleep(1)
+    redis.stop()
+    if reboots_too:
+        first.stop()
+        reboot()
+        first = serve(CONFIG, "--store", url)
+    assert statuses(first) == [403, 403, 403]
+    start_hours_later(redis, 5)
+    wait_until(lambda: len(listed(tidegate, url)) == 2, "the blocks to be back")
+    wait_until(lambda: statuses(first) == [403, 403, 200], "the server to learn the time")
+    assert tidegate("unblock", "198.51.100.0/24", "--store", url).returncode == 0
+    time.sleep(1)
+    assert statuses(first) == [200, 403, 200]
+
+
+def test_an_old_copy_revives_none_in_a_redis_that_has_lost_nothing(
+    tidegate, serve, redis, url, first
+):
+    first.stop()
+    for target in ["198.51.100.0/24"], ["mallory", "--name", "api"]:
+        assert tidegate("unblock", *target, "--store", url).returncode == 0
+    redis.call("SAVE")
+    redis.stop()
+    server = serve(CONFIG, "--store", url)
+    assert statuses(server) == [403, 403, 200]
+    start_hours_later(redis, 5)
+    wait_until(lambda: statuses(server) == [200, 200, 200], "the server to catch up")
+    assert listed(tidegate, url) == []
+
+
+def test_a_failover_to_a_replica_that_lagged_loses_none(tidegate, serve, tmp_path, own_copies):
+    with redis_servers.Sentinel(tmp_path) as group:
+        url = f"{group.url}?prefix={time.time_ns()}:"
+        group.primary.call("ACL", "SETUSER", "default", "-psync", "-sync")
+        group.primary.call("CLIENT", "KILL", "TYPE", "replica")
+        server = watch_blocks(tidegate, serve, url)
+        assert group.replica.call("DBSIZE") == 0
+        group.fail_over()
+        wait_until(lambda: len(listed(tidegate, url)) == 2, "the blocks to be back")
+        assert statuses(server) == statuses(serve(CONFIG, "--store", url)) == [403, 403, 200]
 
 
 @pytest.mark.parametrize("restarts_too", [False, True])
@@ -120,6 +235,23 @@ def test_a_redis_that_comes_back_from_a_snapshot_is_given_the_later_ones(
     assert statuses(first) == [403, 403, 403]
 
 
+def test_a_block_made_just_after_a_loss_does_not_hide_it(tidegate, redis, url, first):
+    redis.call("SAVE")
+    assert tidegate("block", FREED, "1h", "--store", url).returncode == 0
+    time.sleep(1)
+    first.process.send_signal(signal.SIGSTOP)
+    try:
+        redis.stop()
+        redis.start()
+        assert tidegate("block", "192.0.2.1", "1h", "--store", url).returncode == 0
+        assert tidegate("unblock", "198.51.100.0/24", "--store", url).returncode == 0
+    finally:
+        first.process.send_signal(signal.SIGCONT)
+    wait_until(lambda: len(listed(tidegate, url)) == 3, "the lost block to be back")
+    time.sleep(1)
+    assert statuses(first) == [200, 403, 403]
+
+
 @pytest.mark.parametrize("was_restarted", [False, True])
 def test_a_flush_lifts_them(tidegate, serve, redis, url, first, was_restarted):
     if was_restarted:
@@ -146,14 +278,15 @@ def test_a_new_redis_at_an_old_address_inherits_none(tidegate, serve, redis, url
     assert listed(tidegate, url) == []
 
 
-@pytest.mark.parametrize("kept", [0, 20, 60, -1])
-def test_a_damaged_copy_fails_no_request(tidegate, serve, redis, url, first, kept):
-    mark = f"2001:db8:{os.getpid() % 0xEFFF + 0x1000:x}:{kept + 2:x}::/64"
-    assert tidegate("block", mark, "1h", "--store", url).returncode == 0
-    time.sleep(1)
+@pytest.mark.parametrize("kept", [0, 20, 40, 60, -1])
+def test_a_damaged_copy_gives_way_to_the_other_and_fails_no_request(
+    serve, redis, url, first, own_copies, kept
+):
     first.stop()
     redis.stop()
-    path = copy_of(mark)
-    assert path.stat().st_mode & 0o777 == 0o600
+    for path in own_copies(RAM):
+        path.write_bytes(path.read_bytes()[:kept])
+    assert statuses(serve(CONFIG, "--store", url)) == [403, 403, 200]
+    [path] = copies(os.environ["XDG_STATE_HOME"])
     path.write_bytes(path.read_bytes()[:kept])
     assert statuses(serve(CONFIG, "--store", url))[2] == 200

@@ -6,6 +6,7 @@ import select
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 from support.redis_servers import wait_until
 from support.serving import receive
@@ -144,3 +145,15 @@ def test_the_commands_reach_it(nginx, store, tidegate):
     assert site.statuses(9, "/free", source="127.0.0.2") + site.statuses(1, "/free") == [
         403
     ] * 9 + [200]
+
+
+def test_blocks_outlast_a_reboot_during_an_outage(nginx, redis, tidegate):
+    url = f"{redis.url}?prefix={time.time_ns()}:"
+    site = nginx("tidegate_limit 99/day; location / { APP }", f"tidegate_store {url};")
+    assert tidegate("block", "127.0.0.2", "forever", "--store", url).returncode == 0
+    [copy] = wait_until(lambda: list(site.folder.glob("tmp/*/.cache/" + "?" * 16)), "the copy")
+    site.stop()
+    redis.stop()
+    Path(f"/dev/shm/tidegate-{copy.stat().st_uid}/.cache", copy.name).unlink(missing_ok=True)
+    site.start()
+    assert site.statuses(9, "/", source="127.0.0.2") + site.statuses(1, "/") == [403] * 9 + [200]

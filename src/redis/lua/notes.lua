@@ -5,9 +5,9 @@
 local FIND, FOLLOW, KEEP, RESTORE, LIST_RULES, LIST_DENIALS, LIST_BLOCKS = 1, 2, 3, 4, 5, 6, 7
 local LOST = 2
 local RULE, DENIAL = 1, 2
-local RULES, RULE_ENDS, DENIALS, DENIAL_ENDS, DENIAL_CLAIMS, BLOCKS, BLOCK_ENDS, BLOCK_LOG = unpack(KEYS)
+local RULES, RULE_ENDS, DENIALS, DENIAL_ENDS, DENIAL_CLAIMS, BLOCKS, BLOCK_ENDS, BLOCK_LOG, BLOCK_PLACE = unpack(KEYS)
 local MOST_RULES, MOST_DENIALS, MOST_BLOCKS, WAYS, PAGE = 10000, 1024, 250000, 33, 500
-local MINUTE, HOUR = 60e6, 3600e6
+local MINUTE, HOUR, YEAR = 60e6, 3600e6, 366 * 86400e6
 local call, pack = redis.call, struct.pack
 
 local operation, now, beyond, epoch, cursor, run, followed_at = struct.unpack('<Bi8i8i8i8i8i8', ARGV[1])
@@ -46,11 +46,13 @@ local function put(hash, ends, subject, note, goes_at)
   call('ZADD', ends, goes_at, subject)
 end
 
--- The keys go with the note of that rank, even if no client is left to prune them.
+-- The keys go with the note of that rank, even if no client is left to prune them. The log's place
+-- stays much longer, so that a log which has run out is not taken for one that was lost.
 local function expire(rank, hash, ends, ...)
-  local last = changed[hash] and call('ZRANGE', ends, rank, rank, 'WITHSCORES')[2]
-  for _, key in ipairs(changed[hash] and {hash, ends, ...} or {}) do
-    call('PEXPIRE', key, last and string.format('%.0f', math.max(last - now, 0) / 1000 + MINUTE / 1000) or 1)
+  if not changed[hash] then return end
+  local left = math.max((call('ZRANGE', ends, rank, rank, 'WITHSCORES')[2] or 0) - now, 0)
+  for _, key in ipairs({hash, ends, ...}) do
+    call('PEXPIRE', key, string.format('%.0f', (left + (key == BLOCK_PLACE and YEAR or MINUTE)) / 1000))
   end
 end
 
@@ -81,18 +83,19 @@ end
 -- The log has each block once, by when it last changed. One that has ended stays for an hour, so
 -- that those who follow the log learn of it. An outcome of -1 says that there is no room.
 local function keep_block(subject, note, ends)
-  local found = call('HMGET', BLOCKS, subject, 'epoch', 'last')
-  outcome = found[1] and select(2, numbers(found[1])) or 0
+  local found = call('HMGET', BLOCKS, subject)[1]
+  outcome = found and select(2, numbers(found)) or 0
   if ends <= now and outcome <= now then return end
-  if operation == RESTORE and found[1] and numbers(found[1]) >= numbers(note) then return end
-  if not found[1] and call('ZCARD', BLOCK_LOG) >= MOST_BLOCKS then
+  if operation == RESTORE and found and numbers(found) >= numbers(note) then return end
+  if not found and call('ZCARD', BLOCK_LOG) >= MOST_BLOCKS then
     outcome = -1
     return
   end
-  local place = math.max((found[3] or 0) + 1, server_now)
+  local log = call('HMGET', BLOCK_PLACE, 'epoch', 'last')
+  local place = math.max((log[2] or 0) + 1, server_now)
   put(BLOCKS, BLOCK_ENDS, subject, note, ends + HOUR)
   call('ZADD', BLOCK_LOG, place, subject)
-  call('HSET', BLOCKS, 'epoch', found[2] or place, 'last', place)
+  call('HSET', BLOCK_PLACE, 'epoch', log[1] or place, 'last', place)
   outcome = ends > now and ends or outcome
 end
 
@@ -107,17 +110,19 @@ end
 -- A follower that has been away this long may have missed an end.
 local is_stale = now - followed_at > HOUR - MINUTE
 
--- The log's epoch and last place, and whether a restart or a failover has lost some of what the
--- caller followed. Keys that were deleted on a running server are not lost.
+-- The log's epoch and last place, and whether a restart or a failover may have lost some of what the
+-- caller followed. Keys that were deleted on a running server are not lost. A later change can hide a
+-- loss, so then too the caller gives its blocks again, if the log would still know of their lifting.
 local function find_log()
-  local log = call('HMGET', BLOCKS, 'epoch', 'last')
+  local log = call('HMGET', BLOCK_PLACE, 'epoch', 'last')
   local present, last, former = tonumber(log[1] or 0), tonumber(log[2] or 0), run
   if present ~= epoch or last ~= cursor or (epoch ~= 0 and now - followed_at > 1e6) then
     local info = redis.pcall('INFO', 'server')
     local id = type(info) == 'string' and info:match('run_id:(%x+)')
     run = id and tonumber(id:sub(1, 7), 16) + 1 or 0
   end
-  return present, last, run ~= former and epoch ~= 0 and not is_stale and (present ~= epoch or cursor > last)
+  local may_lack = present ~= epoch or cursor > last or (cursor < last and not is_stale)
+  return present, last, run ~= former and epoch ~= 0 and may_lack
 end
 
 -- The outcome is 1 if there is more.
@@ -156,7 +161,7 @@ else
   if excess > 0 then remove(call('ZRANGE', DENIAL_CLAIMS, 0, excess - 1), DENIALS, DENIAL_ENDS, DENIAL_CLAIMS) end
   expire(-1, RULES, RULE_ENDS)
   expire(0, DENIALS, DENIAL_ENDS, DENIAL_CLAIMS)
-  expire(-1, BLOCKS, BLOCK_ENDS, BLOCK_LOG)
+  expire(-1, BLOCKS, BLOCK_ENDS, BLOCK_LOG, BLOCK_PLACE)
 end
 if operation == FOLLOW or operation == LIST_BLOCKS then read_log() end
 if operation == LIST_RULES or operation == LIST_DENIALS then
