@@ -13,6 +13,12 @@ bool tg_cache_write(tg_cache_file cache, const void *bytes, size_t length) {
   return true;
 }
 
+bool tg_cache_append(tg_cache_file cache, const void *end, size_t end_length, const void *bytes,
+                     size_t length) {
+  (void)end, (void)end_length;
+  return tg_cache_write(cache, bytes, length);
+}
+
 #else
 
 #include <errno.h>
@@ -88,18 +94,22 @@ static int open_directory(tg_cache_file cache, bool make) {
   return directory < 0 ? open_in("/var/tmp", make) : directory;
 }
 
-void *tg_cache_read(tg_cache_file cache, size_t most, size_t *length) {
-  int directory = open_directory(cache, false);
-  int file = directory < 0 ? -1 : openat(directory, name_of(cache.id).text, O_RDONLY | O_CLOEXEC);
-  struct stat about;
+static void *read_end(int file, size_t most, size_t *length) {
+  struct stat about = {0};
   *length = file < 0 || fstat(file, &about) ? 0 : (size_t)about.st_size;
   *length = *length < most ? *length : most;
   void *bytes = *length ? malloc(*length) : NULL;
-  if (!bytes || read(file, bytes, *length) != (ssize_t)*length) {
-    free(bytes);
-    bytes = NULL;
-    *length = 0;
-  }
+  if (bytes && pread(file, bytes, *length, about.st_size - (off_t)*length) == (ssize_t)*length)
+    return bytes;
+  free(bytes);
+  *length = 0;
+  return NULL;
+}
+
+void *tg_cache_read(tg_cache_file cache, size_t most, size_t *length) {
+  int directory = open_directory(cache, false);
+  int file = directory < 0 ? -1 : openat(directory, name_of(cache.id).text, O_RDONLY | O_CLOEXEC);
+  void *bytes = read_end(file, most, length);
   if (file >= 0)
     close(file);
   if (directory >= 0)
@@ -107,18 +117,28 @@ void *tg_cache_read(tg_cache_file cache, size_t most, size_t *length) {
   return bytes;
 }
 
-/* All writers share one draft, so that those who are killed leave no more than that. The disk is
- * told to start on it, but requests may be waiting, so it is not waited for. */
+/* The disk is told to start on it, but requests may be waiting, so it is not waited for. */
+static bool write_all(int file, const void *bytes, size_t length) {
+  errno = ENOSPC; /* which is what a short write means */
+  if (write(file, bytes, length) != (ssize_t)length)
+    return false;
+  sync_file_range(file, 0, 0, SYNC_FILE_RANGE_WRITE);
+  return true;
+}
+
+/* A fork may have a copy of the descriptor, which would keep the lock. */
+static void unlock_and_close(int directory) {
+  flock(directory, LOCK_UN);
+  close(directory);
+}
+
+/* All writers share one draft, so that those who are killed leave no more than that. */
 static bool replace(int directory, const char *name, const void *bytes, size_t length) {
   int file = tg_file_clear_of_streams(
       openat(directory, DRAFT, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
   if (file < 0)
     return false;
-  errno = ENOSPC; /* which is what a short write means */
-  bool is_done = write(file, bytes, length) == (ssize_t)length &&
-                 renameat(directory, DRAFT, directory, name) == 0;
-  if (is_done)
-    sync_file_range(file, 0, 0, SYNC_FILE_RANGE_WRITE);
+  bool is_done = write_all(file, bytes, length) && renameat(directory, DRAFT, directory, name) == 0;
   close(file);
   if (!is_done)
     unlinkat(directory, DRAFT, 0);
@@ -132,7 +152,29 @@ bool tg_cache_write(tg_cache_file cache, const void *bytes, size_t length) {
   bool is_done = length ? flock(directory, LOCK_EX | LOCK_NB) == 0 &&
                               replace(directory, name_of(cache.id).text, bytes, length)
                         : unlinkat(directory, name_of(cache.id).text, 0) == 0 || errno == ENOENT;
-  close(directory);
+  unlock_and_close(directory);
+  return is_done;
+}
+
+bool tg_cache_append(tg_cache_file cache, const void *end, size_t end_length, const void *bytes,
+                     size_t length) {
+  int directory = open_directory(cache, false);
+  if (directory < 0)
+    return false;
+  int file = flock(directory, LOCK_EX | LOCK_NB)
+                 ? -1
+                 : tg_file_clear_of_streams(
+                       openat(directory, name_of(cache.id).text, O_RDWR | O_APPEND | O_CLOEXEC));
+  size_t found_length;
+  void *found = read_end(file, end_length, &found_length);
+  if (found)
+    errno = EWOULDBLOCK;
+  bool is_done = found && found_length == end_length && memcmp(found, end, end_length) == 0 &&
+                 write_all(file, bytes, length);
+  free(found);
+  if (file >= 0)
+    close(file);
+  unlock_and_close(directory);
   return is_done;
 }
 

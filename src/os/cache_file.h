@@ -16,11 +16,15 @@ typedef struct tg_cache_file {
   const char *directory; /* or NULL */
 } tg_cache_file;
 
-/* Up to `most` bytes from the file's start, to be freed. NULL if there are none. */
+/* Up to `most` bytes from the file's end, to be freed. NULL if there are none. */
 void *tg_cache_read(tg_cache_file cache, size_t most, size_t *length);
 
 /* Replaces the file in one step, or with no bytes, removes it. On failure errno says why, and is
  * EWOULDBLOCK while another process writes. */
 bool tg_cache_write(tg_cache_file cache, const void *bytes, size_t length);
+
+/* Adds the bytes if the file still ends with `end`. If it does not, errno is EWOULDBLOCK too. */
+bool tg_cache_append(tg_cache_file cache, const void *end, size_t end_length, const void *bytes,
+                     size_t length);
 
 #endif

@@ -16,7 +16,7 @@ add_script(script common bucket window run quota rolling cap ban call)
 add_script(notes notes)
 
 target_sources(tidegate_objects PRIVATE
-  arguments.c backlog.c blake2b.c catch_up.c commands.c copy.c exchange.c inquiry.c keys.c
+  arguments.c backlog.c blake2b.c catch_up.c commands.c copy.c copy_file.c exchange.c inquiry.c keys.c
   location.c lookup.c missed.c notes.c pushers.c replies.c script.c sequence.c servers.c settings.c
   store.c)
 target_include_directories(tidegate_objects PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -11,12 +11,19 @@ typedef struct tg_log_place {
   int64_t read_at; /* by the store's clock. With 0, the log is read from its start */
 } tg_log_place;
 
+/* The item that says how far a file has followed the log. */
+typedef struct tg_copy_mark {
+  int64_t zero; /* as no block begins */
+  tg_log_place place;
+  int64_t rewritten_at; /* when the file was last written whole, by the store's clock */
+} tg_copy_mark;
+
 /* The blocks themselves are in the store's `blocks`. */
 typedef struct tg_copy {
   pthread_mutex_t mutex; /* for all of this, and for changes to the blocks */
   tg_log_place place;
-  tg_log_place saved[2]; /* what the files in RAM and on disk are known to have */
-  bool is_settled;       /* it has reached the log's end, or has a file's blocks */
+  tg_copy_mark in_ram, on_disk; /* what the files are known to have */
+  bool is_settled;              /* it has reached the log's end, or has a file's blocks */
   bool has_warned;
   _Atomic int64_t complete_at; /* by the steady clock: it has every block made before this */
 } tg_copy;
@@ -25,6 +32,10 @@ typedef struct tg_copy {
  * With no note, `until` is 0. False if the bytes are not that. */
 bool tg_copy_unpack(const unsigned char *bytes, size_t length, tg_subject *subject,
                     tidegate_note *note);
+
+/* Applies such an item. False if it is not one, or there is no room. Hold the mutex. */
+bool tg_copy_set(const tidegate_store *store, const unsigned char *item, size_t length,
+                 int64_t now);
 
 tg_log_place tg_copy_place(tg_copy *copy);
 

@@ -1,8 +1,10 @@
 """Blocks on Redis, when it is out of reach or comes back without them."""
 
 import os
+import random
 import shutil
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -136,6 +138,43 @@ def test_the_copy_is_on_whatever_disk_a_process_has(
     redis.stop()
     reboot()
     assert statuses(serve(CONFIG, "--store", url, env=environment)) == [403, 403, 200]
+
+
+def test_changes_are_appended_whichever_process_sees_them_first(serve, redis, url, first, reboot):
+    [path] = copies(os.environ["XDG_STATE_HOME"])
+    servers, chance, blocked = [first, serve(CONFIG, "--store", url)], random.Random(14), set()
+    addresses = [f"192.0.2.{number}" for number in range(30)]
+    assert statuses(servers[1]) == [403, 403, 200]
+    for address in chance.choices(addresses, k=200):
+        call = {"duration": 600} if address not in blocked else {}
+        answer = chance.choice(servers).call("block" if call else "unblock", key=address, **call)
+        assert answer.status == 200
+        blocked ^= {address}
+        time.sleep(0.01)
+    time.sleep(1)
+    servers.pop().stop()
+    before = path.stat().st_ino, path.read_bytes()
+    assert first.call("block", key=FREED, duration=600).status == 200
+    wait_until(lambda: FREED.encode() in path.read_bytes()[len(before[1]) :], "the change")
+    assert (path.stat().st_ino, path.read_bytes()[: len(before[1])]) == before
+    first.stop()
+    redis.stop()
+    reboot()
+    server = serve(CONFIG, "--store", url)
+    assert {each for each in addresses if server.check(client=each).status == 403} == blocked
+    assert statuses(server) == [403, 403, 403]
+
+
+def test_a_lifted_block_leaves_the_copy_after_ten_minutes(tidegate, serve, url, first):
+    assert tidegate("unblock", "198.51.100.0/24", "--store", url).returncode == 0
+    time.sleep(1)
+    first.stop()
+    [path] = copies(os.environ["XDG_STATE_HOME"])
+    assert b"198.51.100.0" in path.read_bytes()
+    rewritten_at = int((time.time() - 601) * 1e6)
+    path.write_bytes(path.read_bytes()[:-8] + rewritten_at.to_bytes(8, sys.byteorder))
+    assert statuses(serve(CONFIG, "--store", url)) == [200, 403, 200]
+    wait_until(lambda: b"198.51.100.0" not in path.read_bytes(), "the file to be written anew")
 
 
 def test_the_newer_copy_is_taken(tidegate, serve, redis, url, first, tmp_path):

@@ -1,0 +1,15 @@
+/* Keeping a copy of the blocks for a process that starts during an outage. Hold the copy's mutex.
+ */
+#ifndef TG_REDIS_COPY_FILE_H
+#define TG_REDIS_COPY_FILE_H
+
+#include "redis/copy.h"
+
+/* After the copy has followed `page`. `is_new` says that it was not whole before that. */
+void tg_copy_files_save(tg_copy *copy, const tidegate_store *store, const tg_log_page *page,
+                        bool is_new, tidegate_error *warning);
+
+/* Adds the newer file's blocks to the copy, which takes that file's place in the log, or none. */
+void tg_copy_files_read(tg_copy *copy, const tidegate_store *store);
+
+#endif
