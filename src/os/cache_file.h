@@ -1,5 +1,4 @@
-/* Files that one of a user's processes leaves for the next. Linux only: elsewhere nothing is kept.
- */
+/* Files that one of a user's processes leaves for the next. Outside Linux, nothing is kept. */
 #ifndef TG_OS_CACHE_FILE_H
 #define TG_OS_CACHE_FILE_H
 

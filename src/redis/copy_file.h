@@ -1,5 +1,4 @@
-/* Keeping a copy of the blocks for a process that starts during an outage. Hold the copy's mutex.
- */
+/* Saving a copy of the blocks, for a start during an outage. Hold the copy's mutex. */
 #ifndef TG_REDIS_COPY_FILE_H
 #define TG_REDIS_COPY_FILE_H
 
