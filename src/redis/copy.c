@@ -25,6 +25,18 @@ tg_log_place tg_copy_place(tg_copy *self) {
   return place;
 }
 
+tg_place_source tg_copy_source(tg_copy *self, const tidegate_store *store, tg_log_place *place) {
+  if (!tg_copy_has_files(store))
+    return TG_UNSAVED;
+  tg_mutex_lock(&self->mutex);
+  bool has_begun = self->is_settled || place->read_at;
+  tg_mutex_unlock(&self->mutex);
+  if (has_begun)
+    return TG_SAVED;
+  *place = tg_copy_files_place(store, &(bool){0});
+  return TG_FROM_FILE;
+}
+
 void tg_copy_rewind(tg_copy *self, int64_t run) {
   tg_mutex_lock(&self->mutex);
   self->place.run = run;
@@ -56,7 +68,7 @@ void tg_copy_list(const tidegate_store *store, int64_t now, tg_notes *items) {
 
 void tg_copy_recall(tg_copy *self, const tidegate_store *store) {
   tg_mutex_lock(&self->mutex);
-  if (!self->is_settled)
+  if (!self->is_settled && tg_copy_has_files(store))
     tg_copy_files_read(self, store);
   self->is_settled = true;
   tg_mutex_unlock(&self->mutex);
@@ -78,7 +90,7 @@ bool tg_copy_follow(tg_copy *self, const tidegate_store *store, const tg_log_pag
   }
   if (is_whole)
     self->place = page->to;
-  if (is_whole && (page->complete_at || self->is_settled))
+  if (is_whole && (page->complete_at || self->is_settled) && tg_copy_has_files(store))
     tg_copy_files_save(self, store, page, !self->is_settled, &warning);
   if (is_whole && page->complete_at) {
     self->complete_at = page->complete_at;

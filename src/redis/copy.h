@@ -39,6 +39,13 @@ bool tg_copy_set(const tidegate_store *store, const unsigned char *item, size_t 
 
 tg_log_place tg_copy_place(tg_copy *copy);
 
+/* These are the script's too. */
+typedef enum tg_place_source { TG_UNSAVED, TG_SAVED, TG_FROM_FILE } tg_place_source;
+
+/* A copy that has yet to begin puts a file's place in `place`, to learn if Redis has lost any of
+ * it. */
+tg_place_source tg_copy_source(tg_copy *copy, const tidegate_store *store, tg_log_place *place);
+
 /* The changes from one place in the log to another. An empty item says to start again. */
 typedef struct tg_log_page {
   tg_log_place from, to;

@@ -14,10 +14,6 @@
 #define MOST_SAVED ((size_t)1 << 30)
 #define MARK_ITEM_SIZE (sizeof(size_t) + sizeof(tg_copy_mark))
 
-static bool has_files(const tidegate_store *store) {
-  return !store->options.isolated && !store->options.clock;
-}
-
 static tg_cache_file file_of(const tidegate_store *store, bool is_on_disk) {
   return (tg_cache_file){store->scope, is_on_disk, store->options.state_directory};
 }
@@ -97,8 +93,6 @@ static bool save(tg_cache_file file, const tidegate_store *store, const tg_log_p
 
 void tg_copy_files_save(tg_copy *self, const tidegate_store *store, const tg_log_page *page,
                         bool is_new, tidegate_error *warning) {
-  if (!has_files(store))
-    return;
   save(file_of(store, false), store, page, is_new, &self->in_ram);
   if (!save(file_of(store, true), store, page, is_new, &self->on_disk) && !self->has_warned) {
     self->has_warned = true;
@@ -121,11 +115,16 @@ static bool read_file(tg_copy *self, const tidegate_store *store, tg_cache_file 
   return mark.place.read_at;
 }
 
+tg_log_place tg_copy_files_place(const tidegate_store *store, bool *is_on_disk) {
+  tg_log_place in_ram = last_mark(file_of(store, false)).place,
+               on_disk = last_mark(file_of(store, true)).place;
+  *is_on_disk = on_disk.read_at > in_ram.read_at;
+  return *is_on_disk ? on_disk : in_ram;
+}
+
 void tg_copy_files_read(tg_copy *self, const tidegate_store *store) {
-  if (!has_files(store))
-    return;
-  int64_t in_ram = last_mark(file_of(store, false)).place.read_at,
-          on_disk = last_mark(file_of(store, true)).place.read_at;
-  if (!read_file(self, store, file_of(store, on_disk > in_ram), tg_max(in_ram, on_disk)))
-    read_file(self, store, file_of(store, on_disk <= in_ram), tg_min(in_ram, on_disk));
+  bool is_on_disk;
+  int64_t now = tg_copy_files_place(store, &is_on_disk).read_at;
+  if (!read_file(self, store, file_of(store, is_on_disk), now))
+    read_file(self, store, file_of(store, !is_on_disk), now);
 }

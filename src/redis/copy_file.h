@@ -4,6 +4,14 @@
 
 #include "redis/copy.h"
 
+/* The rest are only for a store that has. */
+static inline bool tg_copy_has_files(const tidegate_store *store) {
+  return !store->options.isolated && !store->options.clock;
+}
+
+/* That of the newer file, or all zeros. */
+tg_log_place tg_copy_files_place(const tidegate_store *store, bool *is_on_disk);
+
 /* After the copy has followed `page`. `is_new` says that it was not whole before that. */
 void tg_copy_files_save(tg_copy *copy, const tidegate_store *store, const tg_log_page *page,
                         bool is_new, tidegate_error *warning);

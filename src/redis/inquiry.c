@@ -130,15 +130,20 @@ void tg_inquiry_write(tg_inquiry *self, tg_script *script) {
         &script->keys, name,
         (size_t)snprintf(name, sizeof name, "%s1:{%04x}%s", redis->prefix, TG_NOTES_TAG, keys[i]));
   }
-  if (self->step == TG_FIND || self->step == TG_FOLLOW)
+  bool is_of_copy = self->step == TG_FIND || self->step == TG_FOLLOW;
+  if (is_of_copy)
     self->place = tg_copy_place(&redis->notes.copy);
+  tg_log_place told = self->place;
+  tg_place_source source =
+      is_of_copy ? tg_copy_source(&redis->notes.copy, redis->store, &told) : TG_UNSAVED;
   tg_clock own = tg_store_clock(redis->store), *clock = self->plan ? &self->plan->clock : &own;
   const int64_t numbers[] = {clock->read ? tg_clock_read(clock) : TG_SERVER_CLOCK,
                              TG_BEYOND,
-                             self->place.epoch,
-                             self->place.cursor,
-                             self->place.run,
-                             self->place.read_at};
+                             told.epoch,
+                             told.cursor,
+                             told.run,
+                             told.read_at,
+                             source};
   unsigned char head[1 + sizeof numbers] = {(unsigned char)self->step};
   for (size_t i = 0; i < sizeof numbers / WORD; i++)
     tg_store_word(head + 1 + i * WORD, (uint64_t)numbers[i]);
@@ -223,11 +228,14 @@ bool tg_inquiry_read(tg_inquiry *self, tg_script_reply *reply, int64_t *now) {
   self->taken.length = step == TG_RESTORE ? self->taken.length : 0;
   if (question)
     question->now = *now;
+  bool is_lost = (step == TG_FIND || step == TG_FOLLOW) && head[OUTCOME] == LOST;
+  if (is_lost)
+    tg_copy_recall(&self->redis->notes.copy, self->redis->store);
   if (step == TG_FIND) {
-    if (head[OUTCOME] == LOST)
+    if (is_lost)
       find_in_copy(self);
     take_found(self, reply, *now);
-  } else if (step == TG_RESTORE || (step == TG_FOLLOW && head[OUTCOME] == LOST)) {
+  } else if (step == TG_RESTORE || is_lost) {
     self->place.run = head[RUN]; /* which restoring only echoes, so a further restart is seen */
     restore(self, step == TG_FOLLOW, *now);
   } else if (step == TG_FOLLOW) {

@@ -274,6 +274,29 @@ def test_a_redis_that_comes_back_from_a_snapshot_is_given_the_later_ones(
     assert statuses(first) == [403, 403, 403]
 
 
+@pytest.mark.parametrize("hours", [0, 5])
+def test_a_host_that_reboots_with_its_redis_gives_it_those_that_its_snapshot_lacks(
+    tidegate, serve, redis, url, reboot, hours
+):
+    early = serve(CONFIG, "--store", url)
+    wait_until(lambda: "api" in tidegate("rules", "--store", url).stdout, "the rule's note")
+    redis.call("SAVE")
+    early.stop()
+    watch_blocks(tidegate, serve, url).stop()
+    redis.stop()
+    reboot()
+    start_hours_later(redis, hours)
+    assert listed(tidegate, url) == []
+    once = "--name", "api", "--limit", "5/hour", "--store", url
+    assert [tidegate("acquire", key, *once).returncode for key in ("mallory", "alice")] == [1, 0]
+    server = serve(CONFIG, "--store", url)
+    assert statuses(server) == [403, 403, 200]
+    wait_until(lambda: len(listed(tidegate, url)) == 2, "the blocks to be back")
+    assert tidegate("unblock", "198.51.100.0/24", "--store", url).returncode == 0
+    time.sleep(1)
+    assert statuses(server) == [200, 403, 200]
+
+
 def test_a_block_made_just_after_a_loss_does_not_hide_it(tidegate, redis, url, first):
     redis.call("SAVE")
     assert tidegate("block", FREED, "1h", "--store", url).returncode == 0

@@ -4,13 +4,14 @@
 -- outcome, and then items, each after its length.
 local FIND, FOLLOW, KEEP, RESTORE, LIST_RULES, LIST_DENIALS, LIST_BLOCKS = 1, 2, 3, 4, 5, 6, 7
 local LOST = 2
+local UNSAVED, FROM_FILE = 0, 2 -- as tg_place_source
 local RULE, DENIAL = 1, 2
 local RULES, RULE_ENDS, DENIALS, DENIAL_ENDS, DENIAL_CLAIMS, BLOCKS, BLOCK_ENDS, BLOCK_LOG, BLOCK_PLACE = unpack(KEYS)
 local MOST_RULES, MOST_DENIALS, MOST_BLOCKS, WAYS, PAGE = 10000, 1024, 250000, 33, 500
 local MINUTE, HOUR, YEAR = 60e6, 3600e6, 366 * 86400e6
 local call, pack = redis.call, struct.pack
 
-local operation, now, beyond, epoch, cursor, run, followed_at = struct.unpack('<Bi8i8i8i8i8i8', ARGV[1])
+local operation, now, beyond, epoch, cursor, run, followed_at, source = struct.unpack('<Bi8i8i8i8i8i8i8', ARGV[1])
 local time = call('TIME')
 local server_now = time[1] * 1e6 + time[2]
 now = now < 0 and server_now or now
@@ -121,7 +122,9 @@ local function find_log()
     local id = type(info) == 'string' and info:match('run_id:(%x+)')
     run = id and tonumber(id:sub(1, 7), 16) + 1 or 0
   end
-  local may_lack = present ~= epoch or cursor > last or (cursor < last and not is_stale)
+  local may_lack = cursor > last or (cursor < last and not is_stale)
+  -- A file speaks only for the log that it followed, so a new Redis at an old address inherits nothing.
+  if present ~= epoch then may_lack = source ~= FROM_FILE end
   return present, last, run ~= former and epoch ~= 0 and may_lack
 end
 
@@ -132,7 +135,12 @@ local function read_log()
     outcome = LOST
     return
   end
-  if present ~= epoch or cursor > last or (operation == FOLLOW and is_stale) then
+  -- The log begins before the first block, so that a snapshot from then is known for the same store's.
+  if present == 0 and source ~= UNSAVED and redis.pcall('HSET', BLOCK_PLACE, 'epoch', server_now, 'last', server_now) == 2 then
+    call('PEXPIRE', BLOCK_PLACE, YEAR / 1000)
+    present, last = server_now, server_now
+  end
+  if present ~= epoch or cursor > last or source == FROM_FILE or (operation == FOLLOW and is_stale) then
     cursor = 0
     if operation == FOLLOW then give('') end
   end
