@@ -104,8 +104,9 @@ TIDEGATE_API void tidegate_store_hasten(tidegate_store *store);
 TIDEGATE_API const tidegate_message *tidegate_exchange_next(tidegate_exchange *exchange,
                                                             int64_t now);
 
-/* Takes the message's next reply. False says to close the connection and read no further. If the
- * server refuses AUTH or SELECT while you connect, give that error here. */
+/* Takes the message's next reply. False says to give it no more, and to close the connection. After
+ * an error, other exchanges' replies on that connection are still worth reading. If the server
+ * refuses AUTH or SELECT while you connect, give that error here. */
 TIDEGATE_API bool tidegate_exchange_reply(tidegate_exchange *exchange, const tidegate_reply *reply);
 
 /* Says that the message's remaining replies will not come. `status` is ERR_CONFIGURATION for a

@@ -365,6 +365,32 @@ def test_garbage_for_a_reply_is_an_outage_and_nothing_is_sent_again(server, call
         wait_for_redis(call, rule)
 
 
+def test_calls_that_are_refused_behind_another_reach_redis_later(server):
+    is_refused = threading.Event()
+
+    def alter(_, reply):
+        if b"OOM" in reply:
+            is_refused.set()
+            time.sleep(0.05)
+        return reply
+
+    async def scenario(rule):
+        assert not (await rule.acquire("key")).degraded
+        server.call("CONFIG", "SET", "maxmemory", 1)
+        first = asyncio.create_task(rule.acquire("key"))
+        await asyncio.to_thread(is_refused.wait, 10)
+        results = await asyncio.gather(first, *(rule.acquire("key") for _ in range(7)))
+        assert all(result.allowed and result.degraded for result in results)
+
+    with relay(server, alter) as address:
+        rule = Rule(RedisStorage(f"redis://{address}", timeout=1), COUNTER)
+        asyncio.run(scenario(rule))
+        server.call("CONFIG", "SET", "maxmemory", 0)
+        direct = Rule(RedisStorage(server.url), COUNTER)
+        wait_until(lambda: direct.peek_sync("key").remaining < PLENTY - 1, "the backlog")
+    assert direct.peek_sync("key").remaining == PLENTY - 9
+
+
 def test_a_slow_handshake_completes_across_calls(tmp_path, call):
     def alter(command, reply):
         time.sleep(0.8 if b"AUTH" in command else 0)

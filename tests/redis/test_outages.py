@@ -160,6 +160,21 @@ def test_a_server_that_refuses_writes_under_load(connect, server, cause):
     assert cause in client.notices[0].message
 
 
+def test_calls_that_are_refused_behind_another_reach_redis_later(connect, tmp_path):
+    """A cluster's calls are not joined, so each has a reply of its own."""
+    with Cluster(tmp_path) as cluster:
+        client = connect(cluster.url)
+        for node in cluster.servers:
+            node.call(*REFUSALS["OOM"][0])
+        results = client.ask("batch", METER, 30, 30).results
+        assert [result[:2] for result in results] == [[True, True]] * 30
+        for node in cluster.servers:
+            node.call(*REFUSALS["OOM"][1])
+        for key in range(30):
+            client.await_server(key)
+        assert charged(client, 30) == 30
+
+
 def test_a_primary_that_becomes_a_replica_is_an_outage(connect, server, tmp_path):
     client = connect(server.url)
     with Server(tmp_path) as other:

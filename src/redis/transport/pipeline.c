@@ -64,22 +64,28 @@ static tg_request *write_command(tg_commands *output, tg_request *first) {
   return end;
 }
 
-/* False if a reply ends the connection. */
+static bool is_refusal(const tidegate_reply *reply) {
+  tidegate_error fault;
+  tg_reply_fault(reply, &fault);
+  return reply->kind == TIDEGATE_REPLY_ERROR && fault.status == TIDEGATE_ERR_UNAVAILABLE;
+}
+
+/* False if a reply ends the connection. A refusal does so only for the last request, since those
+ * behind it need their own replies to know whether they were charged. */
 static bool take_reply(tg_pipeline *pipeline, const tidegate_reply *reply) {
   size_t joined = pipeline->requests->joined;
   bool is_split = joined && reply->kind == TIDEGATE_REPLY_ARRAY && reply->length == joined;
   for (size_t i = 0; pipeline->requests && (i == 0 || i < joined); i++) {
-    if (!tidegate_exchange_reply(pipeline->requests->exchange,
-                                 is_split ? &reply->elements[i] : reply)) {
-      /* The others were refused with it, which may show that they changed nothing. */
-      for (tg_request *each = pipeline->requests->next; !is_split && each && ++i < joined;
-           each = each->next)
-        tidegate_exchange_reply(each->exchange, reply);
-      return false;
+    if (!pipeline->is_refused && !tidegate_exchange_reply(pipeline->requests->exchange,
+                                                          is_split ? &reply->elements[i] : reply)) {
+      if (!pipeline->requests->next || !is_refusal(reply))
+        return false;
+      pipeline->is_refused = true;
     }
     if (++pipeline->replies == pipeline->requests->message->replies) {
       pipeline->requests = pipeline->requests->next;
       pipeline->replies = 0;
+      pipeline->is_refused = false;
     }
   }
   return true;
@@ -125,7 +131,7 @@ static void advance(tg_pipeline *pipeline, tg_pool *pool, int64_t now) {
 void tg_pipeline_start(tg_pipeline *pipeline, tg_pool *pool, int64_t now) {
   const tidegate_message *message = pipeline->requests->message;
   pipeline->replies = 0;
-  pipeline->sent = false;
+  pipeline->sent = pipeline->is_refused = false;
   pipeline->deadline =
       now + (message->patient ? pool->endpoint->connect_timeout : message->timeout);
   tidegate_error fault;

@@ -18,6 +18,7 @@ typedef struct tg_pipeline {
   tg_connection *connection;
   int64_t deadline;
   bool sent;
+  bool is_refused; /* the first was, and wants no more of its replies */
 } tg_pipeline;
 
 /* `pipeline->requests` must be set, and all for one server. */

@@ -146,6 +146,11 @@ class _Pipeline:
             self.clock += step
             self._loop.call_later(step, self._tick, step, context=self._context)
 
+    def end_after(self, replies: list[object]) -> None:
+        """Calls behind a refusal need their own replies, to know whether they were charged."""
+        if not (self._requests and replies and isinstance(replies[0], str)):
+            self.fail(ConnectionError("it gave an answer that ends the connection"))
+
     def fail(self, failure: BaseException) -> None:
         self.failure = self.failure or failure.with_traceback(None)
         while self._requests:
@@ -180,7 +185,7 @@ class LoopCarrier:
                 began, sent = pipeline.clock, pipeline.connection is not None
                 replies, failure = await pipeline.send(payload, count, timeout, parts)
                 if not report(exchange, replies, failure, sent):
-                    pipeline.fail(ConnectionError("it gave an answer that ends the connection"))
+                    pipeline.end_after(replies)
                 timed_out = isinstance(failure, TimeoutError)
                 spent += delay + (timeout if timed_out else pipeline.clock - began)
 
