@@ -4,6 +4,7 @@
 
 /* After its file system was found full, a table waits this long before it asks again. */
 #define FULL_REST (TIDEGATE_SECOND / 20)
+#define FEW_PAGES 16
 
 /* Which of a group's ids are meant. */
 typedef struct half {
@@ -152,7 +153,8 @@ static size_t offset_of(const tg_table *table, uint32_t page) {
   return (size_t)((char *)&table->pages[page] - table->region.memory);
 }
 
-/* It grows by a quarter, and later to the end of a huge page, which spares it most TLB misses. */
+/* It grows by what it needs, then by a quarter, and later to the end of a huge page, which spares
+ * it most TLB misses. */
 static bool back(tg_table *table, uint32_t pages) {
   tg_table_refresh(table);
   if (pages <= table->page_count)
@@ -160,8 +162,9 @@ static bool back(tg_table *table, uint32_t pages) {
   size_t first = offset_of(table, 0), from = offset_of(table, table->page_count);
   size_t least = offset_of(table, pages), size = least - first;
   bool is_large = size > TG_HUGE_PAGE;
-  size_t to =
-      is_large ? (least + TG_HUGE_PAGE - 1) / TG_HUGE_PAGE * TG_HUGE_PAGE : least + size / 4;
+  size_t to = is_large            ? (least + TG_HUGE_PAGE - 1) / TG_HUGE_PAGE * TG_HUGE_PAGE
+              : pages > FEW_PAGES ? least + size / 4
+                                  : least;
   to = (size_t)tg_min((int64_t)to, (int64_t)offset_of(table, table->most_pages));
   if (!tg_region_back(&table->region, from, to) &&
       !tg_region_back(&table->region, from, to = least)) {
