@@ -4,7 +4,7 @@
 
 #include "redis/copy.h"
 
-/* The rest are only for a store that has. */
+/* The functions below are only for a store that has files. */
 static inline bool tg_copy_has_files(const tidegate_store *store) {
   return !store->options.isolated && !store->options.clock;
 }
