@@ -53,6 +53,15 @@ static const char *terminated(ngx_pool_t *pool, const ngx_str_t *text) {
   return (const char *)copy;
 }
 
+/* error_page makes any request a GET, so after a redirect the method is read from the request line.
+ * That has no terminator, and is missing if nginx could not parse it. */
+static ngx_str_t original_method(const ngx_http_request_t *r) {
+  const ngx_str_t *line = &r->request_line;
+  const u_char *space = r->internal && line->len ? memchr(line->data, ' ', line->len) : NULL;
+  return space ? (ngx_str_t){(size_t)(space - line->data), line->data} : r->method_name;
+}
+
+/* An error page runs for a request that was never parsed, so any of its fields may be empty. */
 static bool describe(ngx_http_request_t *r, policy_request *request) {
   size_t count = 0;
   for (const ngx_list_part_t *part = &r->headers_in.headers.part; part; part = part->next)
@@ -60,15 +69,15 @@ static bool describe(ngx_http_request_t *r, policy_request *request) {
   policy_header *headers = ngx_palloc(r->pool, (count + 1) * sizeof *headers);
   for (const ngx_list_part_t *part = &r->headers_in.headers.part; headers && part;
        part = part->next)
-    for (const ngx_table_elt_t *each = part->elts;
-         each < (ngx_table_elt_t *)part->elts + part->nelts; each++)
+    for (ngx_uint_t i = 0; i < part->nelts; i++) {
+      const ngx_table_elt_t *each = (ngx_table_elt_t *)part->elts + i;
       headers[request->header_count++] =
           (policy_header){(const char *)each->key.data, (const char *)each->value.data};
+    }
   const ngx_http_core_srv_conf_t *server = ngx_http_get_module_srv_conf(r, ngx_http_core_module);
-  /* error_page makes any request a GET. */
-  ngx_str_t method = {strcspn((const char *)r->request_line.data, " "), r->request_line.data};
+  ngx_str_t method = original_method(r);
   request->headers = headers;
-  request->method = terminated(r->pool, r->internal ? &method : &r->method_name);
+  request->method = terminated(r->pool, &method);
   request->host =
       terminated(r->pool, r->headers_in.server.len ? &r->headers_in.server : &server->server_name);
   request->target = terminated(r->pool, &r->unparsed_uri);
