@@ -6,5 +6,6 @@ function(example name expected)
 endfunction()
 
 example(acquire "^allowed=1 remaining=99\n$")
-example(login "^200 for 203.0.113.7\n200 for 203.0.113.7\n429 for .*Retry-After: 60\n")
+example(login "^403 for 198.51.100.9[^\n]*\n200[^\n]*\n200[^\n]*\n200[^\n]*\n401[^\n]*\n401[^\n]*\n\
+429 for 203.0.113.7, Retry-After: 3600\n$")
 example(pace "^call 1 used 100 tokens\n.*call 3 used 300 tokens\n$")

@@ -265,7 +265,7 @@ typedef struct tidegate_limiter_options {
   const char *key_kind; /* such as "ip", "global" or "header:X-Api-Key" */
   tidegate_showing showing;
   int ipv6_prefix; /* by which its addresses are grouped, as in tidegate_address_key */
-  bool is_shadow;  /* its denials stop nothing */
+  bool is_shadow;  /* its denials stop nothing, and its bans are kept apart from real ones */
 } tidegate_limiter_options;
 
 /* NULL on failure. */
@@ -465,6 +465,7 @@ typedef struct tidegate_call {
   bool lets_lapse; /* a RELEASE does not tell Redis, since another process may be renewing it */
   const char *const *labels; /* unless NULL, one or NULL for each item, to show a denied key by */
   bool keys_are_digests;     /* each is a note's digest. For PEEK and RESET */
+  uint64_t no_strike_items;  /* a bit for each item whose denial does not count towards its ban */
 } tidegate_call;
 
 TIDEGATE_API tidegate_status tidegate_perform(const tidegate_call *call, tidegate_result *result,
@@ -474,6 +475,9 @@ TIDEGATE_API tidegate_status tidegate_perform(const tidegate_call *call, tidegat
 #include "tidegate/http.h"
 #include "tidegate/notes.h"
 #include "tidegate/waiter.h"
+
+/* This one builds on those above. */
+#include "tidegate/admission.h"
 
 #ifdef __cplusplus
 }

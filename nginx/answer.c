@@ -6,7 +6,7 @@ static size_t offset_of(const tidegate_answer *answer, const tidegate_header *he
 }
 
 /* nginx's list of headers cannot shrink, but leaves out those with a hash of 0. */
-static bool set_headers(visit *self, const tidegate_answer *answer) {
+static bool set_headers(request_context *self, const tidegate_answer *answer) {
   ngx_http_request_t *r = self->request;
   while (self->header_count)
     self->headers[--self->header_count]->hash = 0;
@@ -33,7 +33,6 @@ static bool set_headers(visit *self, const tidegate_answer *answer) {
         .hash = 1, .key = {strlen(each->name), (u_char *)each->name}, .value = value};
     self->headers[self->header_count++] = header;
   }
-  self->shown = self->last;
   return true;
 }
 
@@ -47,28 +46,42 @@ static bool has_error_page(ngx_http_request_t *r, int status) {
 }
 
 static ngx_int_t deny(ngx_http_request_t *r, const tidegate_answer *answer) {
-  if (has_error_page(r, answer->status))
+  if (r != r->main || has_error_page(r, answer->status))
     return answer->status;
   static ngx_str_t type = ngx_string("application/problem+json");
   ngx_http_complex_value_t body = {.value = {strlen(answer->body), (u_char *)answer->body}};
   if (!(body.value.data = ngx_pstrdup(r->pool, &body.value)))
     return NGX_HTTP_INTERNAL_SERVER_ERROR;
   r->err_status = 0;
+  /* Discarding the body would first ask the client to send it. One that is never asked cannot be
+   * told from the next request. */
+  if (r->headers_in.expect && !r->expect_tested) {
+    r->expect_tested = 1;
+    r->keepalive = 0;
+  }
   ngx_http_finalize_request(r, ngx_http_send_response(r, (ngx_uint_t)answer->status, &type, &body));
   return NGX_DONE;
 }
 
-ngx_int_t answer_request(visit *self) {
+static ngx_int_t status_for(tidegate_status failure) {
+  return failure == TIDEGATE_ERR_KEY ? NGX_HTTP_BAD_REQUEST
+         : failure == TIDEGATE_ERR_CONFIGURATION || failure == TIDEGATE_ERR_UNAVAILABLE
+             ? NGX_HTTP_SERVICE_UNAVAILABLE
+             : NGX_HTTP_INTERNAL_SERVER_ERROR;
+}
+
+ngx_int_t answer_request(request_context *self, const request_context *decided) {
   ngx_http_request_t *r = self->request;
   const location_settings *here = ngx_http_get_module_loc_conf(r, ngx_http_tidegate_module);
-  policy_decision *decision = &self->last->decision;
-  bool is_tighter =
-      !self->shown || decision->result.remaining < self->shown->decision.result.remaining;
+  bool is_denied = decided->state->is_denied;
+  if (decided->failure)
+    return status_for(decided->failure);
+  if (!is_denied && !(here->headers && r == r->main))
+    return NGX_DECLINED;
   tidegate_answer answer;
-  if ((decision->result.allowed && !(here->headers && is_tighter)) ||
-      !policy_answer(decision, &answer))
-    return decision->result.allowed ? NGX_DECLINED : NGX_HTTP_INTERNAL_SERVER_ERROR;
+  tidegate_admission_answer(decided->admission, &answer);
+  policy_allow_origin(decided->standing.origin, &answer);
   if (!set_headers(self, &answer))
     return NGX_HTTP_INTERNAL_SERVER_ERROR;
-  return decision->result.allowed ? NGX_DECLINED : deny(r, &answer);
+  return is_denied ? deny(r, &answer) : NGX_DECLINED;
 }

@@ -95,17 +95,15 @@ static char *set_policy(ngx_conf_t *cf, ngx_command_t *command, void *data) {
 
 typedef struct parameters {
   config_line line;
-  const char *shadow, *show_keys;
+  const char *shadow, *after_auth, *show_keys;
 } parameters;
 
 static char *read_parameters(ngx_conf_t *cf, parameters *given) {
   const struct {
     const char *start, **value;
-  } known[] = {{"name=", &given->line.name},
-               {"key=", &given->line.key},
-               {"failures=", &given->line.failures},
-               {"show_keys=", &given->show_keys},
-               {"shadow", &given->shadow}};
+  } known[] = {{"name=", &given->line.name},         {"key=", &given->line.key},
+               {"failures=", &given->line.failures}, {"show_keys=", &given->show_keys},
+               {"shadow", &given->shadow},           {"after_auth", &given->after_auth}};
   const size_t count = sizeof known / sizeof *known;
   for (ngx_uint_t i = 2; i < cf->args->nelts; i++) {
     const char *word = word_at(cf, i);
@@ -114,13 +112,13 @@ static char *read_parameters(ngx_conf_t *cf, parameters *given) {
       at++;
     const char *value = at < count ? word + strlen(known[at].start) : NULL;
     bool is_sound =
-        value && !*known[at].value && (known[at].value == &given->shadow) == !*value &&
+        value && !*known[at].value && !strchr(known[at].start, '=') == !*value &&
         (known[at].value != &given->show_keys || !strcmp(value, "on") || !strcmp(value, "off"));
     if (!is_sound) {
       ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
                          "tidegate: \"%s\" is not expected. A rule with spaces needs quotes, and "
                          "may be followed once "
-                         "each by name=, key=, failures=, show_keys=on|off and shadow",
+                         "each by name=, key=, failures=, show_keys=on|off, shadow and after_auth",
                          word);
       return NGX_CONF_ERROR;
     }
@@ -129,7 +127,38 @@ static char *read_parameters(ngx_conf_t *cf, parameters *given) {
   return NGX_CONF_OK;
 }
 
+/* A variable gives one value of a header, cookie or parameter that a client may have repeated.
+ * nginx itself joins the lines of these two headers. */
+static void add_input(ngx_pool_t *pool, const char *variable, size_t length, config_rule *rule) {
+  static const struct {
+    const char *prefix;
+    config_source source;
+  } kinds[] = {
+      {"http_", CONFIG_KEY_HEADER}, {"cookie_", CONFIG_KEY_COOKIE}, {"arg_", CONFIG_KEY_QUERY}};
+  char *name = ngx_pcalloc(pool, length + 1);
+  if (!name || !strcasecmp(memcpy(name, variable, length), "http_x_forwarded_for") ||
+      !strcasecmp(name, "http_cookie"))
+    return;
+  for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++)
+    if (!strncasecmp(name, kinds[i].prefix, strlen(kinds[i].prefix)) &&
+        rule->input_count < CONFIG_MAX_KEY_PARTS)
+      rule->inputs[rule->input_count++] =
+          (config_key_part){kinds[i].source, name + strlen(kinds[i].prefix)};
+}
+
+static void find_inputs(ngx_pool_t *pool, const char *text, config_rule *rule) {
+  for (const char *at = strchr(text, '$'); at; at = strchr(at + 1, '$')) {
+    bool has_braces = at[1] == '{';
+    const char *name = at + 1 + has_braces, *end = name;
+    while (isalnum((unsigned char)*end) || *end == '_')
+      end++;
+    add_input(pool, name, (size_t)(end - name), rule);
+    rule->is_its_input = at == text && rule->input_count && (!*end || (has_braces && !end[1]));
+  }
+}
+
 static char *compile_key(ngx_conf_t *cf, directive *limit, const char *text) {
+  find_inputs(cf->pool, text, limit->settings->rules);
   ngx_str_t key = {strlen(text), (u_char *)text};
   limit->key = ngx_palloc(cf->pool, sizeof *limit->key);
   ngx_http_compile_complex_value_t compilation = {
@@ -161,6 +190,7 @@ static char *set_limit(ngx_conf_t *cf, ngx_command_t *command, void *data) {
     return NGX_CONF_ERROR;
   *place = limit;
   settings->rules->shadow = given.shadow;
+  limit->is_after_auth = given.after_auth;
   if (given.show_keys)
     settings->rules->showing =
         strcmp(given.show_keys, "on") == 0 ? TIDEGATE_SHOW_KEYS : TIDEGATE_SHOW_NOTHING;
@@ -173,7 +203,8 @@ static char *set_limit(ngx_conf_t *cf, ngx_command_t *command, void *data) {
   return given.line.key ? compile_key(cf, limit, given.line.key) : NGX_CONF_OK;
 }
 
-/* Handlers run from the last to the first. This one must follow real_ip's. */
+/* Handlers run from the last to the first. The one before authentication must follow real_ip's, and
+ * the one after it must precede try_files. */
 static ngx_int_t finish_configuration(ngx_conf_t *cf) {
   main_settings *settings = ngx_http_conf_get_module_main_conf(cf, ngx_http_tidegate_module);
   if (!settings->directives && !settings->url.data)
@@ -181,11 +212,14 @@ static ngx_int_t finish_configuration(ngx_conf_t *cf) {
   ngx_conf_init_value(settings->ipv6_prefix, 0);
   ngx_http_core_main_conf_t *core = ngx_http_conf_get_module_main_conf(cf, ngx_http_core_module);
   ngx_array_t *handlers = &core->phases[NGX_HTTP_PREACCESS_PHASE].handlers;
-  if (!ngx_array_push(handlers))
+  response_watch(cf, settings);
+  ngx_http_handler_pt *last = ngx_array_push(&core->phases[NGX_HTTP_PRECONTENT_PHASE].handlers);
+  if (!last || !ngx_array_push(handlers))
     return NGX_ERROR;
+  *last = request_limit_after_auth;
   ngx_http_handler_pt *first = handlers->elts;
   memmove(first + 1, first, (handlers->nelts - 1) * sizeof *first);
-  *first = request_handle;
+  *first = request_limit;
   return store_open(cf, settings) == NGX_OK ? work_prepare(cf, settings) : NGX_ERROR;
 }
 

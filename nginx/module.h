@@ -17,7 +17,7 @@ extern ngx_module_t ngx_http_tidegate_module;
 typedef struct directive {
   struct directive *next; /* in the whole configuration */
   config *settings;
-  bool is_file;
+  bool is_file, is_after_auth;
   ngx_http_complex_value_t *key; /* or NULL */
   /* Where it stands, if it has no name. `server` is NULL in the http block. */
   const ngx_http_core_srv_conf_t *server;
@@ -26,12 +26,15 @@ typedef struct directive {
   policy *policies[2]; /* likewise */
 } directive;
 
+#define MOST_WATCHED 16
+
 typedef struct main_settings {
   ngx_str_t url;
   ngx_int_t ipv6_prefix;
   directive *directives;
-  tidegate_store *store; /* NULL if the module is not in use */
-  void *threads;         /* nginx's pool, for Redis */
+  tidegate_store *store;                     /* NULL if the module is not in use */
+  void *threads;                             /* nginx's pool, for Redis */
+  ngx_http_handler_pt watched[MOST_WATCHED]; /* other modules' handlers: see response.c */
 } main_settings;
 
 typedef struct location_settings {
@@ -67,68 +70,73 @@ ngx_int_t work_start(const main_settings *settings, work *self);
 
 ngx_int_t work_prepare(ngx_conf_t *cf, main_settings *settings);
 
-/* ---- charge.c ---- */
+/* ---- request.c ---- */
 
 #define MOST_STATUSES 8
 
-/* The limits that a request met in one location. It outlives the request until it is settled. */
-typedef struct charge {
-  work work;
-  const main_settings *settings;
-  struct charge *earlier;
-  ngx_http_request_t *request; /* NULL once that has ended */
-  enum { TO_DO_NOTHING, TO_RENEW, TO_END, TO_UNDO } next;
-  bool is_decided, is_settled, has_timers;
-  size_t status_count;
-  int statuses[MOST_STATUSES];
-  tidegate_status status;
-  tidegate_client client;
-  policy_match match;
-  policy_decision decision;
-  tidegate_error error;
-  ngx_event_t hold, renewal;
-} charge;
-
-/* NULL if memory runs out. */
-charge *charge_open(const main_settings *settings, ngx_http_request_t *r);
-
-/* Decides the match. After NGX_AGAIN, the request's phases are run again once it has. */
-ngx_int_t charge_decide(charge *self, int64_t timeout);
-
-/* Runs the request's phases again after that long. */
-void charge_hold(charge *self, int64_t delay);
-
-/* Refunds and releases all that it took. */
-void charge_undo(charge *self);
-
-/* For the end of the request, which had these statuses. It frees itself. */
-void charge_close(charge *self, const int *statuses, size_t count);
-
-/* ---- request.c ---- */
-
-/* What the module knows of a request, through all its internal redirects. */
-typedef struct visit {
+/* What the module knows of a request or subrequest, through all its internal redirects. */
+typedef struct request_context {
   ngx_http_request_t *request;
-  charge *last;
-  const charge *shown; /* whose headers the response has */
+  const main_settings *settings;
+  tidegate_client client;
+  tidegate_admission *admission;
+  const tidegate_admission_state *state;
+  enum { REQUEST_GOES_ON, REQUEST_DECIDING, REQUEST_REFUSED } stage;
+  tidegate_status failure;
+  policy_standing standing;
+  ngx_array_t met; /* of pointers to directives. The main request has its subrequests' too */
+  struct request_context *denied_subrequest; /* of its authentication */
+
+  /* For answer.c. */
   ngx_table_elt_t *headers[12];
   size_t header_count;
-  ngx_array_t met;       /* of pointers to directives */
-  ngx_uint_t met_before; /* the present location */
-  enum { VISIT_GOES_ON, VISIT_DECIDING, VISIT_HELD, VISIT_REFUSED } stage;
-  int64_t delay;
-} visit;
 
-/* NULL if the request has not come to the module. */
-visit *visit_of(ngx_http_request_t *r);
+  /* For response.c. */
+  bool is_authenticating, has_run, was_challenged, has_other_error;
+  ngx_uint_t upstreams_noted;
+  size_t status_count;
+  int statuses[MOST_STATUSES]; /* from authentication, which may yet pass under `satisfy any` */
 
-ngx_int_t request_handle(ngx_http_request_t *r);
+  /* For steps.c. */
+  struct redis_call *call;
+  struct request_timers *timers;
+} request_context;
+
+/* NULL if the request has met no limit. */
+request_context *context_of(const ngx_http_request_t *r);
+
+/* The handlers of the phases before and after authentication. */
+ngx_int_t request_limit(ngx_http_request_t *r);
+ngx_int_t request_limit_after_auth(ngx_http_request_t *r);
+
+/* ---- steps.c ---- */
+
+/* Takes the admission's steps. After NGX_AGAIN, a request that is being decided has its phases run
+ * again once it is. */
+ngx_int_t steps_take(request_context *self);
+
+/* For the end of the request. It takes the last steps, and closes the admission. */
+void steps_finish(request_context *self);
+
+/* Logs why the request cannot be decided, and sets its `failure`. */
+void steps_fail(request_context *self, const tidegate_error *error);
+
+/* ---- response.c ---- */
+
+/* Starts to follow how requests are answered. */
+void response_watch(ngx_conf_t *cf, main_settings *settings);
+
+/* Tells the admission what became of the request in the location that it has left. */
+void response_note_statuses(request_context *self);
+
+/* Tells it of the response. `status` is 0 if there is none. */
+void response_report(request_context *self, int status);
 
 /* ---- answer.c, variables.c ---- */
 
-/* Gives the response the last charge's headers if it is allowed, and otherwise denies the request.
- * Returns what the phase's handler should. */
-ngx_int_t answer_request(visit *self);
+/* Gives the response the headers of what `decided` has decided, and denies the request if that is a
+ * denial. Returns what the phase's handler should. */
+ngx_int_t answer_request(request_context *self, const request_context *decided);
 
 ngx_int_t variables_add(ngx_conf_t *cf);
 

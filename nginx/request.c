@@ -3,45 +3,51 @@
 
 #define DEFAULT_TIMEOUT (30 * TIDEGATE_SECOND)
 
-/* An upstream's own status counts too, since error_page may have put another in its place. */
-static size_t list_statuses(const ngx_http_request_t *r, int statuses[MOST_STATUSES]) {
-  ngx_uint_t status = r->err_status ? r->err_status : r->headers_out.status;
-  if (!r->header_sent || status == NGX_HTTP_CLIENT_CLOSED_REQUEST)
-    return 0;
-  size_t count = 0;
-  statuses[count++] = (int)status;
-  for (ngx_uint_t i = 0;
-       r->upstream_states && i < r->upstream_states->nelts && count < MOST_STATUSES; i++)
-    statuses[count++] = (int)((ngx_http_upstream_state_t *)r->upstream_states->elts)[i].status;
-  return count;
-}
+/* One match serves each request in turn, since an admission copies what it needs. */
+static policy_match match;
 
-static void end_visit(void *data) {
-  visit *self = data;
-  int statuses[MOST_STATUSES];
-  size_t count = list_statuses(self->request, statuses);
-  for (charge *each = self->last, *earlier; each; each = earlier) {
-    earlier = each->earlier;
-    charge_close(each, statuses, count);
-  }
+static void close_context(void *data) {
+  request_context *self = data;
+  response_report(self, 0);
+  steps_finish(self);
 }
 
 /* A redirect clears a module's context, but not the pool's cleanups. */
-visit *visit_of(ngx_http_request_t *r) {
+request_context *context_of(const ngx_http_request_t *r) {
   for (const ngx_pool_cleanup_t *cleanup = r->pool->cleanup; cleanup; cleanup = cleanup->next)
-    if (cleanup->handler == end_visit)
+    if (cleanup->handler == close_context && ((request_context *)cleanup->data)->request == r)
       return cleanup->data;
   return NULL;
 }
 
-static visit *open_visit(ngx_http_request_t *r) {
-  ngx_pool_cleanup_t *cleanup = ngx_pool_cleanup_add(r->pool, sizeof(visit));
+/* nginx's own text of an IPv4 address is already its key. */
+static tidegate_status find_client(request_context *self, tidegate_error *error) {
+  const ngx_connection_t *connection = self->request->connection;
+  char peer[NGX_SOCKADDR_STRLEN + 1];
+  ngx_cpystrn((u_char *)peer, connection->addr_text.data,
+              ngx_min(connection->addr_text.len + 1, sizeof peer));
+  if (connection->sockaddr->sa_family == AF_INET) {
+    memcpy(self->client.address, peer, NGX_INET_ADDRSTRLEN + 1);
+    memcpy(self->client.key, peer, NGX_INET_ADDRSTRLEN + 1);
+    return TIDEGATE_OK;
+  }
+  tidegate_proxy_options options = {.size = sizeof options,
+                                    .ipv6_prefix = (int)self->settings->ipv6_prefix};
+  return tidegate_client_find(peer, NULL, &options, &self->client, error);
+}
+
+static request_context *open_context(ngx_http_request_t *r, const main_settings *settings) {
+  ngx_pool_cleanup_t *cleanup = ngx_pool_cleanup_add(r->pool, sizeof(request_context));
   if (!cleanup)
     return NULL;
-  visit *self = cleanup->data;
-  *self = (visit){.request = r};
-  cleanup->handler = end_visit;
-  return ngx_array_init(&self->met, r->pool, 4, sizeof(directive *)) == NGX_OK ? self : NULL;
+  request_context *self = cleanup->data;
+  *self = (request_context){.request = r, .settings = settings};
+  if (ngx_array_init(&self->met, r->pool, 4, sizeof(directive *)) != NGX_OK ||
+      !(self->admission = tidegate_admission_open(settings->store, NULL, 0, NULL)))
+    return NULL;
+  self->state = tidegate_admission_get_state(self->admission);
+  cleanup->handler = close_context;
+  return self;
 }
 
 /* ---- Matching ---- */
@@ -66,13 +72,13 @@ static bool describe(ngx_http_request_t *r, policy_request *request) {
   size_t count = 0;
   for (const ngx_list_part_t *part = &r->headers_in.headers.part; part; part = part->next)
     count += part->nelts;
-  policy_header *headers = ngx_palloc(r->pool, (count + 1) * sizeof *headers);
+  tidegate_header *headers = ngx_palloc(r->pool, (count + 1) * sizeof *headers);
   for (const ngx_list_part_t *part = &r->headers_in.headers.part; headers && part;
        part = part->next)
     for (ngx_uint_t i = 0; i < part->nelts; i++) {
       const ngx_table_elt_t *each = (ngx_table_elt_t *)part->elts + i;
       headers[request->header_count++] =
-          (policy_header){(const char *)each->key.data, (const char *)each->value.data};
+          (tidegate_header){(const char *)each->key.data, (const char *)each->value.data};
     }
   const ngx_http_core_srv_conf_t *server = ngx_http_get_module_srv_conf(r, ngx_http_core_module);
   ngx_str_t method = original_method(r);
@@ -84,66 +90,86 @@ static bool describe(ngx_http_request_t *r, policy_request *request) {
   return headers && request->method && request->host && request->target;
 }
 
-static bool has_met(const visit *self, const directive *wanted) {
-  for (ngx_uint_t i = 0; i < self->met.nelts; i++) {
-    const directive *met = ((directive **)self->met.elts)[i];
-    if (met == wanted || (!met->is_file && !wanted->is_file && self->met_before > i &&
-                          !strcmp(met->settings->rules->name, wanted->settings->rules->name)))
+/* `earlier` is how many of those were met before the present location. */
+static bool has_met(const ngx_array_t *met, ngx_uint_t earlier, const directive *wanted) {
+  for (ngx_uint_t i = 0; i < met->nelts; i++) {
+    const directive *each = ((directive **)met->elts)[i];
+    if (each == wanted || (!each->is_file && !wanted->is_file && i < earlier &&
+                           each->is_after_auth == wanted->is_after_auth &&
+                           !strcmp(each->settings->rules->name, wanted->settings->rules->name)))
       return true;
   }
   return false;
 }
 
-/* Appends the location's directives that are new to the request. */
-static bool find_new(visit *self, const location_settings *here) {
-  self->met_before = self->met.nelts;
-  for (ngx_uint_t i = 0; i <= (here->limits ? here->limits->nelts : 0); i++) {
-    directive *each = i ? ((directive **)here->limits->elts)[i - 1] : here->file, **place;
-    if (!each || has_met(self, each))
+/* Gives the location's next directive for this phase, from `*index` on, or NULL. */
+static directive *next_directive(const location_settings *here, bool is_after_auth,
+                                 ngx_uint_t *index) {
+  while (*index <= (here->limits ? here->limits->nelts : 0)) {
+    directive *each = *index ? ((directive **)here->limits->elts)[*index - 1] : here->file;
+    ++*index;
+    if (each && each->is_after_auth == is_after_auth)
+      return each;
+  }
+  return NULL;
+}
+
+/* Appends the directives that are new to the request. */
+static bool add_new(ngx_array_t *met, const location_settings *here, bool is_after_auth) {
+  ngx_uint_t index = 0, earlier = met->nelts;
+  for (directive *each, **place; (each = next_directive(here, is_after_auth, &index));) {
+    if (has_met(met, earlier, each))
       continue;
-    if (!(place = ngx_array_push(&self->met)))
+    if (!(place = ngx_array_push(met)))
       return false;
     *place = each;
   }
   return true;
 }
 
-/* nginx's own text of an IPv4 address is already its key. */
-static tidegate_status find_client(const ngx_connection_t *connection, charge *last) {
-  char peer[NGX_SOCKADDR_STRLEN + 1];
-  ngx_cpystrn((u_char *)peer, connection->addr_text.data,
-              ngx_min(connection->addr_text.len + 1, sizeof peer));
-  if (connection->sockaddr->sa_family == AF_INET) {
-    memcpy(last->client.address, peer, NGX_INET_ADDRSTRLEN + 1);
-    memcpy(last->client.key, peer, NGX_INET_ADDRSTRLEN + 1);
-    return TIDEGATE_OK;
-  }
-  tidegate_proxy_options options = {.size = sizeof options,
-                                    .ipv6_prefix = (int)last->settings->ipv6_prefix};
-  return tidegate_client_find(peer, NULL, &options, &last->client, &last->error);
+static bool needs_description(const ngx_http_request_t *r, directive *const *directives,
+                              size_t count) {
+  for (size_t i = 0; i < count; i++)
+    if (directives[i]->is_file || directives[i]->settings->rules->input_count)
+      return true;
+  return r->main->method == NGX_HTTP_OPTIONS;
 }
 
-static bool fill_match(visit *self, const location_settings *here) {
+static int64_t longest_hold(const location_settings *here) {
+  return here->timeout != NGX_CONF_UNSET_MSEC ? (int64_t)here->timeout * 1000
+         : here->file                         ? here->file->settings->timeout
+                                              : DEFAULT_TIMEOUT;
+}
+
+/* Adds to the admission what the request meets under these directives. A key's variables are read
+ * before the match begins, since reading one can run any module's code. */
+static tidegate_status admit(request_context *self, const location_settings *here,
+                             directive *const *directives, size_t count, tidegate_error *error) {
   ngx_http_request_t *r = self->request;
-  charge *last = self->last;
-  policy_request request = {.client = &last->client};
-  last->status = find_client(r->connection, last);
-  if (last->status != TIDEGATE_OK ||
-      ((here->file || r->method == NGX_HTTP_OPTIONS) && !describe(r, &request)))
-    return false;
-  policy_match_begin(&last->match, last->settings->store, &request);
-  for (ngx_uint_t i = self->met_before; i < self->met.nelts; i++) {
-    const directive *each = ((directive **)self->met.elts)[i];
-    ngx_str_t key = {0};
-    if (each->key && ngx_http_complex_value(r, each->key, &key) != NGX_OK)
-      return false;
-    request.given = (const char *)key.data;
-    request.given_length = key.len;
-    policy_match_add(&last->match, each->policies[here->shadow], &request);
+  policy_request request = {.client = &self->client};
+  ngx_str_t *keys = ngx_pcalloc(r->pool, (count + 1) * sizeof *keys);
+  bool is_read = keys && (!needs_description(r, directives, count) || describe(r, &request));
+  for (size_t i = 0; is_read && i < count; i++)
+    is_read =
+        !directives[i]->key || ngx_http_complex_value(r, directives[i]->key, &keys[i]) == NGX_OK;
+  if (!is_read) {
+    *error = (tidegate_error){TIDEGATE_ERR_MEMORY, "the request's key cannot be read"};
+    return error->status;
   }
-  policy_match_follow(&last->match, last->earlier ? &last->earlier->match : NULL);
-  last->status = policy_match_end(&last->match, &last->error);
-  return last->status == TIDEGATE_OK;
+  tidegate_status status = find_client(self, error);
+  if (status != TIDEGATE_OK)
+    return status;
+  policy_match_begin(&match, &request, &self->standing);
+  for (size_t i = 0; i < count; i++) {
+    request.given = (const char *)keys[i].data;
+    request.given_length = keys[i].len;
+    policy_match_add(&match, directives[i]->policies[here->shadow], &request);
+  }
+  status = policy_match_end(&match, error);
+  self->standing = match.standing;
+  tidegate_admission_check_address(self->admission, self->client.address);
+  return status == TIDEGATE_OK ? policy_admit(&match, longest_hold(here), self->admission, error)
+                               : status;
 }
 
 /* ---- Deciding ---- */
@@ -160,70 +186,80 @@ static ngx_int_t suspend(ngx_http_request_t *r) {
   return NGX_AGAIN;
 }
 
-/* All or nothing holds across redirects too. */
-static void refuse(visit *self) {
-  self->stage = VISIT_REFUSED;
-  for (charge *each = self->last->earlier; each; each = each->earlier)
-    charge_undo(each);
-}
-
-static ngx_int_t fail(visit *self) {
-  const charge *last = self->last;
-  refuse(self);
-  if (last->status != TIDEGATE_OK)
-    ngx_log_error(NGX_LOG_ERR, self->request->connection->log, 0, "tidegate: %s",
-                  last->error.message);
-  return last->status == TIDEGATE_ERR_KEY ? NGX_HTTP_BAD_REQUEST
-         : last->status == TIDEGATE_ERR_CONFIGURATION || last->status == TIDEGATE_ERR_UNAVAILABLE
-             ? NGX_HTTP_SERVICE_UNAVAILABLE
-             : NGX_HTTP_INTERNAL_SERVER_ERROR;
-}
-
-static ngx_int_t take_decision(visit *self) {
-  const tidegate_result *result = &self->last->decision.result;
-  if (self->last->status != TIDEGATE_OK)
-    return fail(self);
-  if (result->delay && self->stage != VISIT_HELD) {
-    self->stage = VISIT_HELD;
-    self->delay += result->delay;
-    charge_hold(self->last, result->delay);
-    return suspend(self->request);
+static ngx_int_t take_decision(request_context *self, bool is_after_auth) {
+  ngx_http_request_t *r = self->request;
+  if (!self->failure && !self->state->is_denied) {
+    self->stage = REQUEST_GOES_ON;
+    self->is_authenticating = !is_after_auth && r == r->main;
+    return answer_request(self, self);
   }
-  self->stage = VISIT_GOES_ON;
-  if (!result->allowed)
-    refuse(self);
-  return answer_request(self);
+  self->stage = REQUEST_REFUSED;
+  if (self->failure) {
+    tidegate_admission_refund(self->admission);
+    steps_take(self);
+  }
+  /* auth_request would turn the denial into a 500, so response.c answers for it. */
+  request_context *parent = r->parent ? context_of(r->parent) : NULL;
+  if (parent && parent->is_authenticating)
+    parent->denied_subrequest = self;
+  return answer_request(self, self);
 }
 
-static int64_t longest_hold(const visit *self, const location_settings *here) {
-  int64_t timeout = here->timeout != NGX_CONF_UNSET_MSEC ? (int64_t)here->timeout * 1000
-                    : here->file                         ? here->file->settings->timeout
-                                                         : DEFAULT_TIMEOUT;
-  return ngx_max(timeout - self->delay, 0);
+/* A subrequest's limits are recorded with its main request's, so that each is charged once. */
+static request_context *main_context(ngx_http_request_t *r, const main_settings *settings) {
+  request_context *found = context_of(r->main);
+  if (!found && (found = open_context(r->main, settings)) && r != r->main) {
+    const ngx_http_core_main_conf_t *core = ngx_http_get_module_main_conf(r, ngx_http_core_module);
+    found->is_authenticating =
+        core->phase_engine.handlers[r->main->phase_handler].checker == ngx_http_core_access_phase;
+  }
+  return found;
 }
 
-ngx_int_t request_handle(ngx_http_request_t *r) {
+static ngx_int_t limit(ngx_http_request_t *r, request_context *self, bool is_after_auth) {
   const main_settings *settings = ngx_http_get_module_main_conf(r, ngx_http_tidegate_module);
   const location_settings *here = ngx_http_get_module_loc_conf(r, ngx_http_tidegate_module);
-  if (r != r->main)
+  bool may_be_blocked = !self && !is_after_auth && r == r->main;
+  if (!next_directive(here, is_after_auth, &(ngx_uint_t){0}) &&
+      !(may_be_blocked && tidegate_store_may_block(settings->store)))
     return NGX_DECLINED;
-  visit *self = visit_of(r);
-  if (self && self->stage != VISIT_GOES_ON)
-    return self->stage == VISIT_REFUSED ? NGX_DECLINED : take_decision(self);
-  if (!here->file && !here->limits && (self || !tidegate_store_may_block(settings->store)))
-    return NGX_DECLINED;
-  if ((!self && !(self = open_visit(r))) || !find_new(self, here))
+  request_context *main = self && r == r->main ? self : main_context(r, settings);
+  ngx_uint_t earlier = main ? main->met.nelts : 0;
+  if (!main || !add_new(&main->met, here, is_after_auth))
     return NGX_HTTP_INTERNAL_SERVER_ERROR;
-  if (self->last && self->met.nelts == self->met_before)
+  if (main->met.nelts == earlier && !may_be_blocked)
     return NGX_DECLINED;
+  if (!self && !(self = r == r->main ? main : open_context(r, settings)))
+    return NGX_HTTP_INTERNAL_SERVER_ERROR;
 
-  charge *next = charge_open(settings, r);
-  if (!next)
-    return NGX_HTTP_INTERNAL_SERVER_ERROR;
-  next->earlier = self->last;
-  self->last = next;
-  ngx_int_t status =
-      fill_match(self, here) ? charge_decide(next, longest_hold(self, here)) : NGX_ERROR;
-  self->stage = VISIT_DECIDING;
-  return status == NGX_OK ? take_decision(self) : status == NGX_AGAIN ? suspend(r) : fail(self);
+  self->standing = main->standing;
+  self->stage = REQUEST_DECIDING;
+  tidegate_error error;
+  if (admit(self, here, (directive **)main->met.elts + earlier, main->met.nelts - earlier,
+            &error) != TIDEGATE_OK)
+    steps_fail(self, &error);
+  else if (steps_take(self) == NGX_AGAIN)
+    return suspend(r);
+  return take_decision(self, is_after_auth);
+}
+
+static ngx_int_t handle(ngx_http_request_t *r, bool is_after_auth) {
+  request_context *self = context_of(r);
+  if (self && self->stage != REQUEST_GOES_ON)
+    return self->stage == REQUEST_REFUSED ? NGX_DECLINED : take_decision(self, is_after_auth);
+  if (self && is_after_auth)
+    self->status_count = 0;
+  else if (self)
+    response_note_statuses(self);
+  if (self)
+    self->is_authenticating = !is_after_auth && r == r->main;
+  return limit(r, self, is_after_auth);
+}
+
+ngx_int_t request_limit(ngx_http_request_t *r) {
+  return handle(r, false);
+}
+
+ngx_int_t request_limit_after_auth(ngx_http_request_t *r) {
+  return handle(r, true);
 }

@@ -3,73 +3,53 @@
 
 enum { OUTCOME, RULES, REMAINING, DELAY, DEGRADED };
 
-static bool is_known(const charge *each) {
-  return each->is_decided && each->status == TIDEGATE_OK;
-}
-
-static bool denies(const charge *each, size_t item) {
-  return each->decision.outcomes[item] == POLICY_DENIED ||
-         each->decision.outcomes[item] == POLICY_SHADOW_DENIED;
-}
-
 /* The rules that denied it, or would have. */
-static u_char *list_rules(const visit *self, u_char *text, u_char *end) {
+static u_char *list_rules(const request_context *self, u_char *text, u_char *end) {
   u_char *at = text;
-  for (const charge *each = self->last; each; each = each->earlier)
-    for (size_t i = 0; is_known(each) && i < each->match.count; i++) {
-      const config_rule *rule = each->match.rules[i];
-      if (denies(each, i))
-        at = ngx_slprintf(at, end, at == text ? "%s" : ",%s",
-                          rule->title ? rule->title : rule->name);
-    }
+  for (size_t i = 0; i < self->state->count; i++) {
+    const tidegate_charge *charge = tidegate_admission_get_charge(self->admission, i);
+    const config_rule *rule = charge->context;
+    if (charge->outcome == TIDEGATE_DENIED || charge->outcome == TIDEGATE_SHADOW_DENIED)
+      at = ngx_slprintf(at, end, at == text ? "%s" : ",%s", rule->title ? rule->title : rule->name);
+  }
   return at;
 }
 
-static const char *outcome_of(const visit *self, bool has_limits) {
-  const tidegate_result *result = &self->last->decision.result;
-  u_char first;
-  if (!is_known(self->last))
-    return self->last->is_decided || self->stage == VISIT_REFUSED ? "error" : "";
+static const char *outcome_of(const request_context *self, const tidegate_result *result,
+                              bool has_limits) {
+  if (self->failure || self->stage == REQUEST_DECIDING)
+    return self->failure ? "error" : "";
   if (!result->allowed)
     return result->blocked ? "blocked" : result->unavailable ? "unavailable" : "denied";
-  return list_rules(self, &first, &first + 1) != &first ? "shadow_denied"
-         : has_limits                                   ? "allowed"
-                                                        : "";
+  return self->state->has_denials ? "shadow_denied" : has_limits ? "allowed" : "";
 }
 
-static u_char *write_variable(const visit *self, uintptr_t which, u_char *text, u_char *end) {
-  bool has_limits = false, is_degraded = false;
-  int64_t remaining = INT64_MAX;
-  for (const charge *each = self->last; each; each = each->earlier) {
-    if (!is_known(each))
-      continue;
-    has_limits |= each->match.count > 0;
-    is_degraded |= each->decision.result.degraded;
-    remaining =
-        each->match.enforced ? ngx_min(remaining, each->decision.result.remaining) : remaining;
-  }
+static u_char *write_variable(const request_context *self, uintptr_t which, u_char *text,
+                              u_char *end) {
+  tidegate_summary shown, all;
+  tidegate_admission_summarize(self->admission, 0, &shown);
+  tidegate_admission_summarize(self->admission, TIDEGATE_EVERY_CHARGE, &all);
   switch (which) {
   case OUTCOME:
-    return ngx_slprintf(text, end, "%s", outcome_of(self, has_limits));
+    return ngx_slprintf(text, end, "%s", outcome_of(self, &shown.result, all.count));
   case RULES:
     return list_rules(self, text, end);
   case REMAINING:
-    return remaining == INT64_MAX ? text : ngx_slprintf(text, end, "%L", remaining);
+    return shown.count ? ngx_slprintf(text, end, "%L", shown.result.remaining) : text;
   case DELAY:
-    return ngx_slprintf(text, end, "%.3f", (double)self->delay / TIDEGATE_SECOND);
+    return ngx_slprintf(text, end, "%.3f", (double)self->state->waited / TIDEGATE_SECOND);
   default:
-    return is_degraded ? ngx_slprintf(text, end, "1") : text;
+    return all.result.degraded ? ngx_slprintf(text, end, "1") : text;
   }
 }
 
 static ngx_int_t get_variable(ngx_http_request_t *r, ngx_http_variable_value_t *value,
                               uintptr_t which) {
-  const visit *self = visit_of(r);
+  const request_context *self = context_of(r->main);
+  self = self && self->denied_subrequest ? self->denied_subrequest : self;
   u_char text[512];
-  ngx_str_t found = {self && self->last
-                         ? (size_t)(write_variable(self, which, text, text + sizeof text) - text)
-                         : 0,
-                     text};
+  ngx_str_t found = {
+      self ? (size_t)(write_variable(self, which, text, text + sizeof text) - text) : 0, text};
   *value = (ngx_http_variable_value_t){.len = found.len & 0xfff,
                                        .valid = 1,
                                        .not_found = !found.len,

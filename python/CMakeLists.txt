@@ -2,17 +2,16 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 
 add_library(_native MODULE
   extension/addresses.c
+  extension/admission.c
   extension/answer.c
   extension/arguments.c
   extension/call.c
   extension/exchange.c
   extension/limiter.c
   extension/module.c
-  extension/permit.c
   extension/query.c
   extension/result.c
-  extension/store.c
-  extension/waiter.c)
+  extension/store.c)
 target_compile_definitions(_native PRIVATE Py_LIMITED_API=0x030B0000)
 target_link_libraries(_native PRIVATE tidegate_lean Python::Module m)
 set_target_properties(_native PROPERTIES PREFIX "" SUFFIX ".abi3.so")

@@ -9,9 +9,10 @@ target_compile_definitions(tidegate_internal INTERFACE _GNU_SOURCE _DARWIN_C_SOU
                            $<$<BOOL:${TIDEGATE_PORTABLE}>:TIDEGATE_PORTABLE>)
 
 add_library(tidegate_objects OBJECT
+  admission/admission.c admission/deciding.c admission/response.c admission/steps.c
   core/address.c core/calendar.c core/decision.c core/error.c core/exact.c core/limit.c
   core/rolling.c core/zone.c
-  http/answer.c http/client.c
+  http/answer.c http/client.c http/request.c
   limiter/app.c limiter/calls.c limiter/limiter.c limiter/line.c limiter/queries.c limiter/store.c
   limiter/wait.c limiter/waiter.c limiter/waiter_answers.c
   limiter/waiter_permits.c limiter/waiter_steps.c

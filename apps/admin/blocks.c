@@ -83,10 +83,12 @@ static json_t *block_key(const admin_case *self) {
     return NULL;
   tidegate_query query = query_for(request, TIDEGATE_BLOCK);
   query.limiter = limiter;
-  query.key_is_digest = key->note;
+  query.key_is_digest = key->note || key->is_authorization;
   query.label = key->note ? key->note->text : NULL;
-  query.key = key->note ? (const char *)key->digest : *key->spelling ? key->spelling : request->key;
-  query.key_length = key->note ? sizeof key->digest : strlen(query.key);
+  query.key = query.key_is_digest ? (const char *)key->digest
+              : *key->spelling    ? key->spelling
+                                  : request->key;
+  query.key_length = query.key_is_digest ? sizeof key->digest : strlen(query.key);
   tidegate_result result;
   tidegate_status status = tidegate_ask(&query, &result, self->error);
   tidegate_limiter_close(limiter);

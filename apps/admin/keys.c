@@ -1,6 +1,7 @@
 #include "admin/keys.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -81,6 +82,19 @@ static size_t add_spelled(const admin_request *request, const char *mark, const 
   return add_key(keys, count, &key);
 }
 
+/* A token that is given bare, or under another spelling of its scheme, as requests' keys have it.
+ */
+static size_t add_authorization(const admin_request *request, admin_key *keys, size_t count) {
+  char *value;
+  if (asprintf(&value, "%s%s", strchr(request->key, ' ') ? "" : "Bearer ", request->key) < 0)
+    return count;
+  admin_key key = {.is_authorization = true};
+  size_t length = tidegate_authorization_key(value, strlen(value), &(size_t){0});
+  tidegate_key_digest(request->store, value, length, key.digest);
+  free(value);
+  return add_key(keys, count, &key);
+}
+
 size_t admin_find_keys(const admin_case *self, const tidegate_note *rule,
                        admin_key keys[ADMIN_MOST_KEYS]) {
   const admin_request *request = self->request;
@@ -98,7 +112,7 @@ size_t admin_find_keys(const admin_case *self, const tidegate_note *rule,
     count = add_spelled(request, "\xfe", address, keys,
                         add_spelled(request, mark, address, keys, count));
   }
-  return add_spelled(request, "", "", keys, count);
+  return add_authorization(request, keys, add_spelled(request, "", "", keys, count));
 }
 
 bool admin_perform(tidegate_limiter *limiter, const admin_key *key, tidegate_operation operation,

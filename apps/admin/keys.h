@@ -22,6 +22,7 @@ typedef struct admin_key {
   unsigned char digest[TIDEGATE_DIGEST_SIZE];
   const tidegate_note *note;                /* by which it was found, or NULL */
   char spelling[TIDEGATE_ADDRESS_SIZE + 3]; /* "" if that is the request's own */
+  bool is_authorization;                    /* so only its digest is known */
 } admin_key;
 
 /* The likeliest comes first. Returns how many there are. */

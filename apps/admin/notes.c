@@ -77,7 +77,8 @@ tidegate_limiter *admin_open(tidegate_store *store, const tidegate_note *rule, c
                                       .name_is_generic = rule->name_is_generic,
                                       .title = rule->title,
                                       .key_kind = rule->key_kind,
-                                      .showing = rule->showing};
+                                      .showing = rule->showing,
+                                      .is_shadow = rule->is_shadow};
   return tidegate_limiter_open(store, text, &options, error);
 }
 

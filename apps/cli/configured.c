@@ -107,8 +107,8 @@ static bool find_item(cli_target *target, configured *owner, const config_rule *
     app_say("%s", error.message);
     return false;
   }
-  owner->match.items[0].cost = target->item.cost;
-  target->item = owner->match.items[0];
+  owner->match.items->item.cost = target->item.cost;
+  target->item = owner->match.items->item;
   target->key_fault = policy_key_fault(owner->rules, rule, target->key);
   return true;
 }

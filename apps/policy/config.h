@@ -52,11 +52,6 @@ typedef struct config_tier {
   size_t index; /* among the rule's limits, of which its own is 0 */
 } config_tier;
 
-/* A bit for each HTTP status. */
-typedef struct config_statuses {
-  uint64_t words[10];
-} config_statuses;
-
 typedef struct config_rule {
   const char *name;  /* letters, digits and "_.:-" */
   const char *title; /* or NULL */
@@ -66,15 +61,20 @@ typedef struct config_rule {
   config_condition *unless;
   size_t part_count;
   config_key_part parts[CONFIG_MAX_KEY_PARTS];
+  /* For a key that is given: the headers, cookies and parameters from which the program makes it.
+   */
+  size_t input_count;
+  config_key_part inputs[CONFIG_MAX_KEY_PARTS];
+  bool is_its_input; /* it is the one of those, with nothing added */
   tidegate_rule limit;
   size_t override_count, plan_count;
   config_tier *overrides, *plans; /* the first are sorted by key */
   const char *keys_path;          /* or NULL */
   size_t keys_line;
-  struct config_keys *keys;  /* once config_read_keys has read them */
-  config_statuses *failures; /* NULL if every request counts */
-  bool never_matches;        /* it is for calls that name it */
-  bool has_cap;              /* in any of its limits */
+  struct config_keys *keys;    /* once config_read_keys has read them */
+  tidegate_statuses *failures; /* NULL if every request counts */
+  bool never_matches;          /* it is for calls that name it */
+  bool has_cap, has_quota;     /* in any of its limits */
   bool shadow;
   tidegate_showing showing;
   bool name_is_generic; /* as in tidegate_limiter_options */

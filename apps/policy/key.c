@@ -57,19 +57,32 @@ static bool same(span a, span b) {
   return a.length == b.length && memcmp(a.start, b.start, a.length) == 0;
 }
 
-/* Given two different values, nobody knows which the application will read, so neither counts. */
-static void offer(span *found, span value) {
-  if (!found->start)
-    *found = value;
-  else if (!same(*found, value))
-    found->length = 0;
+/* The different values that a request gives one part. `count` may pass the most that are kept. */
+typedef struct values {
+  bool ignores_case; /* in the names of cookies and parameters, as nginx's variables do */
+  size_t count;
+  span items[KEY_MOST_VALUES];
+} values;
+
+static bool is_named(const values *found, span given, const char *name) {
+  return given.length == strlen(name) &&
+         (found->ignores_case ? strncasecmp : strncmp)(given.start, name, given.length) == 0;
 }
 
-static void offer_cookies(span *found, const char *cookies, const char *name) {
+static void offer(values *found, span value) {
+  for (size_t i = 0; i < found->count && i < KEY_MOST_VALUES; i++)
+    if (same(found->items[i], value))
+      return;
+  if (found->count < KEY_MOST_VALUES)
+    found->items[found->count] = value;
+  found->count++;
+}
+
+static void offer_cookies(values *found, const char *cookies, const char *name) {
   while (*cookies) {
     const char *end = cookies + strcspn(cookies, ";");
     const char *equals = memchr(cookies, '=', (size_t)(end - cookies));
-    if (equals && same(span_trim(cookies, equals), (span){name, strlen(name)})) {
+    if (equals && is_named(found, span_trim(cookies, equals), name)) {
       span value = span_trim(equals + 1, end);
       if (value.length >= 2 && value.start[0] == '"' && value.start[value.length - 1] == '"')
         value = (span){value.start + 1, value.length - 2};
@@ -91,40 +104,71 @@ static span take_decoded(const char **cursor, const char *ends, char **space) {
 }
 
 /* `space` is as long as the target. */
-static void offer_parameters(span *found, const char *target, const char *name, char *space) {
+static void offer_parameters(values *found, const char *target, const char *name, char *space) {
   for (const char *at = target + strcspn(target, "?#"); *at == '?' || *at == '&';) {
     at++;
     span given = take_decoded(&at, "=&#", &space);
     at += *at == '=';
     span value = take_decoded(&at, "&#", &space);
-    if (same(given, (span){name, strlen(name)}))
+    if (is_named(found, given, name))
       offer(found, value);
   }
 }
 
-/* Empty if the request has no usable value. */
-static span find_value(const config_key_part *part, const policy_request *request, char *space) {
-  span found = {0};
-  if (part->source == CONFIG_KEY_GIVEN)
-    return (span){request->given, request->given_length};
-  if (space)
-    offer_parameters(&found, request->target, part->name, space);
-  for (size_t i = 0; i < request->header_count; i++) {
-    const policy_header *header = &request->headers[i];
-    if (part->source == CONFIG_KEY_HEADER && policy_header_is(header->name, part->name))
-      offer(&found, span_trim(header->value, header->value + strlen(header->value)));
-    if (part->source == CONFIG_KEY_COOKIE && policy_header_is(header->name, "Cookie"))
-      offer_cookies(&found, header->value, part->name);
-  }
-  return found;
+static bool is_header(const config_key_part *part, const char *name) {
+  return part->source == CONFIG_KEY_HEADER && policy_header_is(part->name, name);
 }
 
-/* A file of keys lists the token, however the scheme before it is spelt. */
-static span without_scheme(span value) {
-  size_t length = strlen("Bearer ");
-  return value.length > length && !strncasecmp(value.start, "Bearer ", length)
-             ? span_trim(value.start + length, value.start + value.length)
-             : value;
+/* Sets `space` to what the caller must free. False if memory runs out. */
+static bool find_values(const config_key_part *part, const policy_request *request, values *found,
+                        char **space) {
+  /* HTTP/3 has no such header, and behind a proxy it may name the checker. */
+  if (request->host && is_header(part, "Host")) {
+    offer(found, (span){request->host, strlen(request->host)});
+    return true;
+  }
+  if (part->source == CONFIG_KEY_QUERY && request->target) {
+    if ((*space = malloc(strlen(request->target) + 1)))
+      offer_parameters(found, request->target, part->name, *space);
+    return *space;
+  }
+  for (size_t i = 0; i < request->header_count; i++) {
+    const tidegate_header *header = &request->headers[i];
+    if (is_header(part, header->name))
+      offer(found, span_trim(header->value, header->value + strlen(header->value)));
+    if (part->source == CONFIG_KEY_COOKIE && policy_header_is(header->name, "Cookie"))
+      offer_cookies(found, header->value, part->name);
+  }
+  return true;
+}
+
+static const config_key_part *find_repeated_input(const config_rule *rule,
+                                                  const policy_request *request) {
+  for (const config_key_part *input = rule->inputs; input < rule->inputs + rule->input_count;
+       input++) {
+    values found = {0};
+    if (input->source == CONFIG_KEY_HEADER && find_values(input, request, &found, &(char *){0}) &&
+        found.count > 1)
+      return input;
+  }
+  return NULL;
+}
+
+static const config_key_part *source_of(const config_rule *rule, const config_key_part *part) {
+  return rule->is_its_input ? rule->inputs : part;
+}
+
+bool key_is_authorization(const config_rule *rule) {
+  return rule->part_count == 1 && is_header(source_of(rule, rule->parts), "Authorization");
+}
+
+/* For the end of the text, from `start`. */
+static void respell_authorization(key_text *text, size_t start) {
+  if (text->failed)
+    return;
+  text->length =
+      start + tidegate_authorization_key(text->bytes + start, text->length - start, &(size_t){0});
+  text->bytes[text->length] = '\0';
 }
 
 void key_of_address(const char *mark, const policy_request *request, key_text *text) {
@@ -132,36 +176,51 @@ void key_of_address(const char *mark, const policy_request *request, key_text *t
   append_string(text, request->client->key);
 }
 
-static void append_value(const config_key_part *part, const policy_request *request, bool in_list,
+/* A key's number has a digit for each part, which chooses among that part's values. */
+static void append_value(const config_rule *rule, const config_key_part *part,
+                         const policy_request *request, size_t number, key_facts *facts,
                          key_text *text, key_text *own) {
-  bool decodes = part->source == CONFIG_KEY_QUERY && request->target;
-  char *space = decodes ? malloc(strlen(request->target) + 1) : NULL;
-  text->failed |= decodes && !space;
-  span value = find_value(part, request, space);
-  if (own && value.length) {
-    value = without_scheme(value);
-    key_append(own, value.start, value.length);
+  bool is_given = part->source == CONFIG_KEY_GIVEN;
+  values found = {.ignores_case = is_given};
+  char *space = NULL;
+  part = source_of(rule, part);
+  text->failed |= part->source != CONFIG_KEY_GIVEN && !find_values(part, request, &found, &space);
+  if (is_given && found.count < 2 && (request->given_length || !is_header(part, "Host")))
+    found = (values){.count = 1, .items = {{request->given, request->given_length}}};
+  if (found.count > (part->source == CONFIG_KEY_HEADER ? 1 : KEY_MOST_VALUES / facts->count)) {
+    facts->repeated = part;
+    found.count = 0;
   }
-  if (value.length > 0)
-    append_escaped(text, value, in_list);
+  span value = found.count ? found.items[number / facts->count % found.count] : (span){0};
+  facts->count *= found.count ? found.count : 1;
+  facts->is_by_address |= !value.length;
+  size_t start = text->length;
+  if (own && value.length)
+    key_append(own, value.start, value.length);
+  if (value.length)
+    append_escaped(text, value, rule->part_count > 1);
   else
     key_of_address(KEY_STAND_IN, request, text);
+  if (is_header(part, "Authorization"))
+    respell_authorization(text, start);
   free(space);
 }
 
-void key_of_request(const config_rule *rule, const policy_request *request, const char *path,
-                    key_text *text, key_text *value) {
-  bool in_list = rule->part_count > 1;
+key_facts key_of_request(const config_rule *rule, const policy_request *request, const char *path,
+                         size_t number, key_text *text, key_text *value) {
+  key_facts facts = {1, rule->is_its_input ? NULL : find_repeated_input(rule, request), false};
   for (size_t i = 0; i < rule->part_count; i++) {
     const config_key_part *part = &rule->parts[i];
     key_append(text, ",", i > 0);
+    facts.is_by_address |= part->source == CONFIG_KEY_IP;
     if (part->source == CONFIG_KEY_IP)
       append_string(text, request->client->key);
     else if (part->source == CONFIG_KEY_PATH && path)
-      append_path(text, path, in_list);
+      append_path(text, path, rule->part_count > 1);
     else if (part->source != CONFIG_KEY_GLOBAL)
-      append_value(part, request, in_list, text, value);
+      append_value(rule, part, request, number, &facts, text, value);
   }
+  return facts;
 }
 
 static void append_address(key_text *text, span address, int ipv6_prefix) {
@@ -209,7 +268,10 @@ bool key_of_name(const config_rule *rule, const char *name, size_t length, int i
     while (end < length && name[end] != ',')
       end += name[end] == '\\' && end + 1 < length ? 2 : 1;
     key_append(text, ",", i > 0);
+    size_t before = text->length;
     append_named_part(text, rule->parts[i].source, (span){name + start, end - start}, ipv6_prefix);
+    if (is_header(&rule->parts[i], "Authorization"))
+      respell_authorization(text, before);
     start = end + 1;
   }
   return true;

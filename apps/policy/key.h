@@ -22,10 +22,23 @@ typedef struct key_text {
 /* Appends the mark and the client's address. */
 void key_of_address(const char *mark, const policy_request *request, key_text *text);
 
-/* Appends a request's key. `path` is the resolved form, or NULL if that is not known. Unless
- * `value` is NULL, it gets the client's own value, with no escapes. */
-void key_of_request(const config_rule *rule, const policy_request *request, const char *path,
-                    key_text *text, key_text *value);
+/* Browsers do repeat cookies, and nobody knows which value the application will read. So a request
+ * has a key for each value of a cookie or a parameter, up to this many. A header must have one. */
+#define KEY_MOST_VALUES 4
+
+typedef struct key_facts {
+  size_t count;                    /* of the request's keys under the rule */
+  const config_key_part *repeated; /* the part that has too many values, or NULL */
+  bool is_by_address;
+} key_facts;
+
+/* Appends the request's key of that number, from 0. `path` is the resolved form, or NULL if that is
+ * not known. Unless `value` is NULL, it gets the client's own value, with no escapes. */
+key_facts key_of_request(const config_rule *rule, const policy_request *request, const char *path,
+                         size_t number, key_text *text, key_text *value);
+
+/* Whether the rule's key is the Authorization header alone. */
+bool key_is_authorization(const config_rule *rule);
 
 #define KEY_LACKS_PARTS "the rule's key is a list, so give each of its parts, joined by commas"
 

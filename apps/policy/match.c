@@ -87,7 +87,7 @@ static bool any(const config_list *list, bool (*matches)(const char *, const voi
 
 static bool has_header(const policy_request *request, const config_header *wanted) {
   for (size_t i = 0; i < request->header_count; i++) {
-    const policy_header *header = &request->headers[i];
+    const tidegate_header *header = &request->headers[i];
     if (policy_header_is(header->name, wanted->name) &&
         (!wanted->value || value_matches(wanted->value, header->value, is_text)))
       return true;

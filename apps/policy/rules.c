@@ -85,20 +85,9 @@ static bool read_name(reader *in, const yaml_node_t *node, config_rule *rule) {
 bool rules_add_failures(reader *in, size_t line, const char *text, config_rule *rule) {
   if (!rule->failures && !(rule->failures = reader_allocate(in, 1, sizeof *rule->failures)))
     return false;
-  const char *at = text;
-  do {
-    size_t length = strcspn(at, ", ");
-    bool is_class = strncasecmp(at + !!*at, "xx", 2) == 0;
-    if (length != 3 || *at < '1' || *at > '5' || (!is_class && strspn(at, "0123456789") != 3))
-      return reader_fail(
-          in, line, "failures must be statuses such as 401, or classes such as 4xx, not \"%.80s\"",
-          text);
-    long first = strtol(at, NULL, 10) * (is_class ? 100 : 1);
-    for (long status = first; status < first + (is_class ? 100 : 1); status++)
-      rule->failures->words[status / 64] |= UINT64_C(1) << status % 64;
-    at += length + strspn(at + length, ", ");
-  } while (*at);
-  return true;
+  tidegate_error error;
+  return tidegate_statuses_add(rule->failures, text, &error) == TIDEGATE_OK ||
+         reader_fail(in, line, "%s", error.message);
 }
 
 static bool read_failures(reader *in, const yaml_node_t *node, config_rule *rule) {
@@ -152,10 +141,10 @@ static const char *first(const config_list *list) {
 
 /* One call to the store takes only so many limits. Tries a request made to meet `rule`. */
 static bool check_overlap(reader *in, const config_rule *rule) {
-  policy_header headers[CONFIG_MAX_HEADERS];
+  tidegate_header headers[CONFIG_MAX_HEADERS];
   for (size_t i = 0; i < rule->match.header_count; i++) {
     const config_header *header = &rule->match.headers[i];
-    headers[i] = (policy_header){header->name, header->value ? header->value : ""};
+    headers[i] = (tidegate_header){header->name, header->value ? header->value : ""};
   }
   policy_request request = {.method = first(&rule->match.methods),
                             .host = first(&rule->match.hosts),

@@ -22,6 +22,8 @@ static bool parse_limit(reader *in, const yaml_node_t *node, const char *text, c
   if (tidegate_rule_parse(text, TIDEGATE_TOKEN_BUCKET, limit, &error) != TIDEGATE_OK)
     return reader_fail(in, reader_line(node), "%s", error.message);
   rule->has_cap |= config_has_cap(limit);
+  for (size_t i = 0; i < limit->count; i++)
+    rule->has_quota |= limit->limits[i].algorithm == TIDEGATE_CALENDAR_QUOTA;
   return true;
 }
 

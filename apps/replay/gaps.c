@@ -40,7 +40,8 @@ static const char *missing_key_part(const replay_gaps *gaps, const config_rule *
   for (const config_key_part *part = rule->parts; part < rule->parts + rule->part_count; part++) {
     if ((part->source == CONFIG_KEY_PATH || part->source == CONFIG_KEY_QUERY) && !gaps->path)
       return "the path";
-    if (part->source == CONFIG_KEY_HEADER && !has_header(gaps, part->name))
+    if (part->source == CONFIG_KEY_HEADER && !has_header(gaps, part->name) &&
+        !(gaps->host && policy_header_is(part->name, "Host")))
       return part->name;
     if (part->source == CONFIG_KEY_COOKIE && !has_header(gaps, "Cookie"))
       return "a cookie";

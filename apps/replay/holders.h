@@ -4,16 +4,22 @@
 
 #include <tidegate.h>
 
+/* Under a policy it has an admission, which it owns. Under one rule it has an item and a permit. */
+typedef struct replay_holder {
+  int64_t end;
+  tidegate_admission *admission;
+  tidegate_item item;
+  tidegate_permit permit;
+} replay_holder;
+
 /* Starts zeroed. */
 typedef struct replay_holders {
-  struct replay_holder **heap; /* the soonest to end first */
+  replay_holder *heap; /* the soonest to end first */
   size_t count, room;
   int64_t renewed_at; /* by the steady clock */
 } replay_holders;
 
-/* The items are copied, but not their keys. Does nothing if the permit is none. */
-void replay_holders_add(replay_holders *self, int64_t end, const tidegate_item *items, size_t count,
-                        const tidegate_permit *permit);
+void replay_holders_add(replay_holders *self, replay_holder added);
 
 /* Releases those that have ended by `now`, and keeps the rest from lapsing. */
 bool replay_holders_advance(replay_holders *self, tidegate_store *store, int64_t now,

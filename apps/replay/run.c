@@ -78,7 +78,9 @@ static bool open_limiters(run *pass) {
     tidegate_limiter_options options = {.size = sizeof options};
     tidegate_rule rule = traffic->scopes->rule;
     if (traffic->settings) {
-      options.name = traffic->scopes[traffic->limiters[i].scope].source->name;
+      const config_rule *source = traffic->scopes[traffic->limiters[i].scope].source;
+      options.name = source->name;
+      options.is_shadow = source->shadow;
       rule = traffic->limiters[i].rule;
     }
     rule = replay_report_rule(pass->report, pass->index, rule);
@@ -110,11 +112,9 @@ static void record(run *pass, replay_request request, const replay_verdict *verd
     replay_decisions_row(pass->decisions, pass->report, pass->index, request, verdict);
 }
 
-static void hold(run *pass, replay_request request, const tidegate_item *items, size_t count,
-                 const tidegate_permit *permit, int64_t delay) {
+static int64_t end_of(const run *pass, replay_request request, int64_t delay) {
   request.time += delay;
-  replay_holders_add(&pass->holders, replay_traffic_end(pass->report->traffic, request), items,
-                     count, permit);
+  return replay_traffic_end(pass->report->traffic, request);
 }
 
 static bool decide_one(run *pass, replay_request request, tidegate_result *result) {
@@ -132,7 +132,9 @@ static bool decide_one(run *pass, replay_request request, tidegate_result *resul
                         .permit = &(tidegate_permit){0}};
   if (tidegate_perform(&call, result, &pass->error) != TIDEGATE_OK)
     return false;
-  hold(pass, request, &item, 1, call.permit, result->delay);
+  if (call.permit->id)
+    replay_holders_add(&pass->holders, (replay_holder){end_of(pass, request, result->delay),
+                                                       .item = item, .permit = *call.permit});
   return true;
 }
 
@@ -168,75 +170,81 @@ static size_t decide_by_rule(run *pass, const replay_request *requests, size_t m
   return count;
 }
 
-/* What some of a policy's rules made of a request. */
-typedef struct ruling {
-  policy_decision decision;
-  size_t denier_count;
-  const char *deniers[TIDEGATE_MAX_CALL_LIMITS];
-} ruling;
-
-static const config_rule *rule_of(const replay_traffic *traffic, replay_charge charge) {
-  return traffic->scopes[traffic->limiters[charge.limiter].scope].source;
+static size_t scope_of(const replay_traffic *traffic, replay_charge charge) {
+  return traffic->limiters[charge.limiter].scope;
 }
 
-/* Decides the charges together, as rules that may deny, and adds each to its own rule's tally. */
-static bool decide_charges(run *pass, replay_request request, const replay_charge *charges,
-                           size_t count, ruling *ruled) {
+static bool add_charges(run *pass, replay_terms terms, const replay_charge *charges, size_t count,
+                        tidegate_admission *admission) {
   const replay_traffic *traffic = pass->report->traffic;
   policy_match match;
-  memset(&match, 0, offsetof(policy_match, items));
-  replay_terms terms = replay_traffic_terms(traffic, request.terms);
-  match.total = match.count = match.enforced = count;
   match.is_denied = terms.is_denied;
   match.is_preflight = terms.is_preflight;
+  match.count = count;
   for (size_t i = 0; i < count; i++) {
-    size_t scope = traffic->limiters[charges[i].limiter].scope;
-    replay_bytes key = replay_set_get(&traffic->scopes[scope].keys, charges[i].key);
-    match.labels[i] = NULL;
-    match.rules[i] = rule_of(traffic, charges[i]);
-    match.items[i] =
-        (tidegate_item){pass->limiters[charges[i].limiter], key.data, key.length, terms.cost};
+    const replay_scope *scope = &traffic->scopes[scope_of(traffic, charges[i])];
+    replay_bytes key = replay_set_get(&scope->keys, charges[i].key);
+    match.items[i] = (policy_item){
+        .item = {pass->limiters[charges[i].limiter], key.data, key.length, terms.cost},
+        .rule = scope->source,
+        .is_by_address = scope->details[charges[i].key].is_by_address};
   }
-  policy_decision *decision = &ruled->decision;
-  *decision->permits = (tidegate_permit){0};
-  policy_begin(decision, &match, traffic->settings->timeout);
-  if (policy_run(decision, &pass->error) != TIDEGATE_OK || !is_real(pass, &decision->result))
-    return false;
-  hold(pass, request, match.items, count, decision->permits, decision->result.delay);
-
-  ruled->denier_count = 0;
-  for (size_t i = 0; i < count; i++) {
-    request.key = charges[i].key;
-    if (decision->outcomes[i] == POLICY_DENIED)
-      ruled->deniers[ruled->denier_count++] = rule_of(traffic, charges[i])->name;
-    if (decision->outcomes[i] != POLICY_UNCHARGED)
-      replay_tally_add(tally_of(pass, traffic->limiters[charges[i].limiter].scope), request,
-                       decision->result.allowed, decision->result.delay);
-  }
-  /* A success is refunded at once. Its permit is the holders' to release. */
-  decision->permits->id = 0;
-  policy_end(decision, &(int){terms.status}, terms.status != 0);
-  return policy_run(decision, &pass->error) == TIDEGATE_OK;
+  return policy_admit(&match, traffic->settings->timeout, admission, &pass->error) == TIDEGATE_OK;
 }
 
-/* Shadow rules are decided one by one, because the policy keeps quiet about their delays and their
- * failures, and a replay needs both. */
+/* Adds each charge to its own rule's tally, and the request to that of the whole. */
+static bool tally_charges(run *pass, replay_request request, const replay_charge *charges,
+                          size_t count, const tidegate_admission *admission) {
+  tidegate_summary summary;
+  tidegate_admission_summarize(admission, 0, &summary);
+  const char *deniers[TIDEGATE_MAX_CHARGES];
+  replay_verdict verdict = {.result = &summary.result, .deniers = deniers};
+  for (size_t i = 0; i < count; i++) {
+    const tidegate_charge *charge = tidegate_admission_get_charge(admission, i);
+    const config_rule *rule = charge->context;
+    if (charge->status != TIDEGATE_OK)
+      return false;
+    if (!is_real(pass, &charge->result))
+      return false;
+    verdict.limited |= !rule->shadow;
+    if (charge->outcome == TIDEGATE_DENIED)
+      deniers[verdict.denier_count++] = rule->name;
+    if (charge->outcome != TIDEGATE_UNCHARGED)
+      replay_tally_add(tally_of(pass, scope_of(pass->report->traffic, charges[i])),
+                       (replay_request){request.time, charges[i].key, request.terms},
+                       charge->result.allowed, charge->result.delay);
+  }
+  record(pass, request, &verdict);
+  return true;
+}
+
+/* A log does not say when a response began, so it counts at once. Permits last until its end. */
+static bool respond(run *pass, int status, tidegate_admission *admission) {
+  if (!pass->report->traffic->gaps.status)
+    tidegate_admission_judge(admission, TIDEGATE_EVERY_CHARGE, TIDEGATE_FAILURE);
+  tidegate_admission_respond(
+      admission, &(tidegate_response){.size = sizeof(tidegate_response), .status = status});
+  return tidegate_admission_perform(admission, &(int64_t){0}, &pass->error) == TIDEGATE_OK;
+}
+
 static bool decide_by_policy(run *pass, replay_request request) {
   const replay_traffic *traffic = pass->report->traffic;
+  replay_terms terms = replay_traffic_terms(traffic, request.terms);
   replay_charge charges[TIDEGATE_MAX_CALL_LIMITS];
-  size_t count = replay_traffic_charges(traffic, request.terms, charges), enforced = 0;
-  while (enforced < count && !rule_of(traffic, charges[enforced])->shadow)
-    enforced++;
-  ruling ruled, shadow;
-  if (!decide_charges(pass, request, charges, enforced, &ruled))
-    return false;
-  for (size_t i = enforced; i < count && ruled.decision.result.allowed; i++)
-    if (!decide_charges(pass, request, &charges[i], 1, &shadow))
-      return false;
-  record(
-      pass, request,
-      &(replay_verdict){&ruled.decision.result, enforced > 0, ruled.deniers, ruled.denier_count});
-  return true;
+  size_t count = replay_traffic_charges(traffic, request.terms, charges);
+  tidegate_admission *admission = replay_need(tidegate_admission_open(pass->store, NULL, 0, NULL));
+  const tidegate_admission_state *state = tidegate_admission_get_state(admission);
+  int64_t delay = 0;
+  bool is_done = add_charges(pass, terms, charges, count, admission) &&
+                 tidegate_admission_perform(admission, &delay, &pass->error) == TIDEGATE_OK &&
+                 tally_charges(pass, request, charges, count, admission) &&
+                 (!state->needs_response || respond(pass, terms.status, admission));
+  if (is_done && state->holds_permits)
+    replay_holders_add(&pass->holders,
+                       (replay_holder){end_of(pass, request, delay), .admission = admission});
+  else
+    tidegate_admission_close(admission);
+  return is_done;
 }
 
 static bool decide_all(run *pass) {

@@ -50,7 +50,7 @@ bool replay_traffic_for_policy(replay_traffic *traffic, const config *settings) 
     const config_rule *rule = &settings->rules[i];
     traffic->scopes[1 + i] = (replay_scope){.rule = with_ban_last(rule->limit), .source = rule};
     traffic->has_cap |= rule->has_cap && !rule->never_matches;
-    traffic->counts_failures |= rule->failures != NULL;
+    traffic->reads_statuses |= rule->failures || rule->has_quota;
   }
 
   /* Matching needs limiters now, but the real store can be sized only when all has been read. */
@@ -99,27 +99,24 @@ static bool add_to_rule(replay_traffic *traffic, const replay_entry *entry, repl
   return true;
 }
 
-static uint32_t add_limiter(replay_traffic *traffic, size_t item, size_t scope) {
-  const policy_match *match = &traffic->match;
+static uint32_t add_limiter(replay_traffic *traffic, const policy_item *item, size_t scope) {
   uint32_t known = traffic->models.count;
-  uint32_t id =
-      replay_set_add(&traffic->models, &match->items[item].limiter, sizeof(tidegate_limiter *));
+  uint32_t id = replay_set_add(&traffic->models, &item->item.limiter, sizeof(tidegate_limiter *));
   if (id < known)
     return id;
   traffic->limiters = replay_reserve(traffic->limiters, &traffic->limiter_room, (size_t)id + 1,
                                      sizeof *traffic->limiters);
-  traffic->limiters[id] =
-      (replay_limiter){scope, match->tiers[item] != NULL, match->rules[item]->limit};
+  traffic->limiters[id] = (replay_limiter){scope, item->tier != NULL, item->rule->limit};
   /* A limiter's own rule has its burst filled in, which would then hold under every algorithm. */
-  if (match->tiers[item])
-    tidegate_rule_parse(match->tiers[item]->limit, TIDEGATE_TOKEN_BUCKET,
-                        &traffic->limiters[id].rule, NULL);
+  if (item->tier)
+    tidegate_rule_parse(item->tier->limit, TIDEGATE_TOKEN_BUCKET, &traffic->limiters[id].rule,
+                        NULL);
   return id;
 }
 
-static replay_charge add_charge(replay_traffic *traffic, size_t item, uint32_t client) {
-  const tidegate_item *found = &traffic->match.items[item];
-  size_t index = 1 + (size_t)(traffic->match.rules[item] - traffic->settings->rules);
+static replay_charge add_charge(replay_traffic *traffic, const policy_item *item, uint32_t client) {
+  const tidegate_item *found = &item->item;
+  size_t index = 1 + (size_t)(item->rule - traffic->settings->rules);
   replay_scope *scope = &traffic->scopes[index];
   uint32_t known = scope->keys.count;
   replay_charge charge = {add_limiter(traffic, item, index),
@@ -127,7 +124,8 @@ static replay_charge add_charge(replay_traffic *traffic, size_t item, uint32_t c
   if (charge.key == known) {
     scope->details = replay_reserve(scope->details, &scope->detail_room, scope->keys.count,
                                     sizeof *scope->details);
-    scope->details[charge.key] = (replay_key){client, charge.limiter, traffic->match.labels[item]};
+    scope->details[charge.key] =
+        (replay_key){client, charge.limiter, item->label, item->is_by_address};
   }
   return charge;
 }
@@ -147,7 +145,7 @@ static bool add_to_policy(replay_traffic *traffic, const replay_entry *entry, re
     replay_gaps_observe_peer(&traffic->gaps, entry, (replay_bytes){client.key, strlen(client.key)});
   const tidegate_networks *proxies = traffic->proxies.trusted;
   traffic->gaps.from_proxies += proxies && tidegate_networks_contain(proxies, client.address);
-  traffic->exempt += match->exempt;
+  traffic->exempt += match->standing.is_exempt;
 
   struct {
     replay_terms terms;
@@ -156,20 +154,23 @@ static bool add_to_policy(replay_traffic *traffic, const replay_entry *entry, re
   asked.terms = (replay_terms){entry->cost,
                                REPLAY_NO_WAITING,
                                duration_of(traffic, entry),
-                               traffic->counts_failures ? entry->status : 0,
+                               traffic->reads_statuses ? entry->status : 0,
                                match->is_denied,
                                match->is_preflight};
   replay_scope *whole = traffic->scopes;
   uint32_t key = replay_set_add(&whole->keys, client.key, strlen(client.key));
-  for (size_t i = 0; i < match->count; i++)
-    asked.charges[i] = add_charge(traffic, i, key);
-  uint32_t terms = replay_set_add(&traffic->terms, &asked,
-                                  sizeof asked.terms + match->count * sizeof *asked.charges);
+  size_t count = 0;
+  for (const policy_item *item = match->items; item < match->items + match->count; item++)
+    if (!item->is_unlimited)
+      asked.charges[count++] = add_charge(traffic, item, key);
+  uint32_t terms =
+      replay_set_add(&traffic->terms, &asked, sizeof asked.terms + count * sizeof *asked.charges);
 
   replay_requests_add(&whole->requests, (replay_request){entry->time, key, terms});
-  for (size_t i = 0; i < match->count; i++)
-    replay_requests_add(&traffic->scopes[1 + (match->rules[i] - traffic->settings->rules)].requests,
-                        (replay_request){entry->time, asked.charges[i].key, terms});
+  for (size_t i = 0; i < count; i++)
+    replay_requests_add(
+        &traffic->scopes[traffic->limiters[asked.charges[i].limiter].scope].requests,
+        (replay_request){entry->time, asked.charges[i].key, terms});
   return true;
 }
 

@@ -14,6 +14,7 @@ typedef struct replay_key {
   uint32_t client;   /* in the whole's keys */
   uint32_t limiter;  /* an index in replay_traffic.limiters */
   const char *label; /* from a file of keys, or NULL */
+  bool is_by_address;
 } replay_key;
 
 /* The part of the traffic that one rule sees, under that rule's keys. */
@@ -30,7 +31,7 @@ typedef struct replay_scope {
 typedef struct replay_terms {
   int64_t cost, timeout;
   int64_t duration;                /* 0 unless there is a cap */
-  int32_t status;                  /* 0 unless a rule counts failures */
+  int32_t status;                  /* 0 unless some rule depends on it */
   int16_t is_denied, is_preflight; /* as in policy_match */
 } replay_terms;
 
@@ -53,7 +54,7 @@ typedef struct replay_traffic {
   size_t scope_count;
   replay_set terms; /* so that a request need only hold an id */
   tidegate_proxy_options proxies;
-  bool has_cap, counts_failures;
+  bool has_cap, reads_statuses;
   bool has_costs;            /* other than 1 */
   uint64_t without_duration; /* requests, if it has */
   replay_gaps gaps;
@@ -97,7 +98,7 @@ static inline int64_t replay_traffic_end(const replay_traffic *traffic, replay_r
   return duration > INT64_MAX - request.time ? INT64_MAX : request.time + duration;
 }
 
-/* Returns how many there are. Those of shadow rules come last. */
+/* Returns how many there are. */
 size_t replay_traffic_charges(const replay_traffic *traffic, uint32_t terms,
                               replay_charge charges[TIDEGATE_MAX_CALL_LIMITS]);
 

@@ -49,6 +49,30 @@ static const char *plain_string(const json_t *value) {
   return text && strlen(text) == json_string_length(value) ? text : NULL;
 }
 
+/* A call meets the block on its own key. An admission checks those on an address or a bare token.
+ */
+static bool check_blocks(request *self, const char *key, size_t length) {
+  policy_item *found = self->match.items;
+  char address[TIDEGATE_ADDRESS_SIZE];
+  bool is_address = found->rule->part_count == 1 && found->rule->parts->source == CONFIG_KEY_IP &&
+                    tidegate_address_key(key, length, 128, address) == TIDEGATE_OK;
+  found->is_unlimited = false; /* its calls are made and counted as any other key's */
+  if (!is_address && !found->is_authorization)
+    return true;
+  if (!(self->admission = tidegate_admission_open(self->server->store, NULL, 0, &self->error)))
+    return request_fail(self);
+  if (is_address && tidegate_networks_contain(self->rules->settings->deny, address))
+    tidegate_admission_block(self->admission);
+  else if (is_address)
+    tidegate_admission_check_address(self->admission, address);
+  tidegate_charge_options options = {
+      .size = sizeof options, .is_unlimited = true, .is_authorization = true};
+  return is_address ||
+         tidegate_admission_add(self->admission, found->item.limiter, found->item.key,
+                                found->item.key_length, 0, &options, &self->error) == TIDEGATE_OK ||
+         request_fail(self);
+}
+
 static bool read_item(request *self, const json_t *body) {
   const config *settings = self->rules->settings;
   const json_t *name = field(body, "rule"), *key = field(body, "key");
@@ -70,11 +94,7 @@ static bool read_item(request *self, const json_t *body) {
     return request_fail(self);
   self->key_fault =
       self->call.operation == TIDEGATE_PAUSE ? policy_key_fault(rules, rule, text) : NULL;
-  if (self->call.operation <= TIDEGATE_PEEK && rule->part_count == 1 &&
-      rule->parts->source == CONFIG_KEY_IP &&
-      tidegate_address_key(text, json_string_length(key), 128, self->client.key) == TIDEGATE_OK)
-    policy_match_address(rules, self->client.key, &self->match);
-  return true;
+  return self->call.operation > TIDEGATE_PEEK || check_blocks(self, text, json_string_length(key));
 }
 
 static bool read_cost(request *self, const json_t *value) {
@@ -87,7 +107,7 @@ static bool read_cost(request *self, const json_t *value) {
     return BAD_REQUEST("cost must be a whole number%s",
                        adjusts ? ": more units to charge, or negative for a refund"
                                : " from 0 to 2^53");
-  self->match.items[0].cost = (int64_t)cost;
+  self->match.items->item.cost = (int64_t)cost;
   return true;
 }
 
@@ -106,7 +126,7 @@ static bool read_permit(request *self, const json_t *value) {
   self->permit = is_hex ? strtoull(text, NULL, 16) : 0;
   if (!self->permit)
     return BAD_REQUEST("permit must be the one that acquire gave");
-  return self->match.rules[0]->has_cap || self->call.operation == TIDEGATE_RELEASE ||
+  return self->match.items->rule->has_cap || self->call.operation == TIDEGATE_RELEASE ||
          BAD_REQUEST("the rule has no cap");
 }
 
@@ -114,8 +134,8 @@ static bool read_call(request *self, const operation *wanted, json_t *body) {
   tidegate_call *call = &self->call;
   *call = (tidegate_call){.size = sizeof *call,
                           .operation = wanted->code,
-                          .items = self->match.items,
-                          .labels = self->match.labels,
+                          .items = &self->match.items->item,
+                          .labels = &self->match.items->label,
                           .count = 1,
                           .charged_at = TIDEGATE_JUST_NOW};
   const json_t *charged_at = field(body, "charged_at");
@@ -160,20 +180,21 @@ static bool read_api(request *self, const request_head *head) {
   return ok;
 }
 
-static bool is_blocked(request *self) {
-  policy_match address = {.store = self->match.store,
-                          .address = self->match.address,
-                          .is_denied = self->match.is_denied};
-  policy_begin(&self->decision, &address, 0);
-  policy_run(&self->decision, NULL);
-  return self->decision.result.blocked;
+static bool is_blocked(const request *self) {
+  return self->admission && tidegate_admission_get_state(self->admission)->is_blocked;
 }
 
 static void perform(request *self) {
-  tidegate_result *result = &self->decision.result;
+  tidegate_result *result = &self->result;
   if (!is_for_permit(self))
     self->permit = 0;
-  self->status = app_check_key(self->match.items, self->key_fault, &self->error);
+  self->status = app_check_key(self->call.items, self->key_fault, &self->error);
+  if (self->status == TIDEGATE_OK && self->admission) {
+    tidegate_summary summary;
+    self->status = tidegate_admission_run(self->admission, &self->error);
+    tidegate_admission_summarize(self->admission, 0, &summary);
+    *result = summary.result;
+  }
   if (self->status != TIDEGATE_OK || is_blocked(self))
     return;
   self->status = is_for_permit(self) || self->call.operation == TIDEGATE_ACQUIRE
@@ -193,11 +214,11 @@ static app_members permit_members(const request *self) {
 }
 
 static void answer_api(request *self) {
-  tidegate_result *result = &self->decision.result;
-  policy_outcome *outcome = &self->decision.outcomes[0];
-  *outcome = result->allowed ? POLICY_ALLOWED : POLICY_DENIED;
-  if (self->match.rules[0]->shadow && !(result->blocked && self->match.address)) {
-    *outcome = result->allowed ? POLICY_ALLOWED : POLICY_SHADOW_DENIED;
+  tidegate_result *result = &self->result;
+  tidegate_outcome *outcome = self->outcomes;
+  *outcome = result->allowed ? TIDEGATE_ALLOWED : TIDEGATE_DENIED;
+  if (self->match.items->is_shadow && !is_blocked(self)) {
+    *outcome = result->allowed ? TIDEGATE_ALLOWED : TIDEGATE_SHADOW_DENIED;
     result->allowed = true;
     result->retry_after = result->delay = 0;
   }
@@ -209,7 +230,7 @@ static void answer_api(request *self) {
              permit_members(self).text);
   else
     snprintf(body, sizeof body, "{%s,\"shadow_denied\":%s%s}\n", app_result_members(result).text,
-             *outcome == POLICY_SHADOW_DENIED ? "true" : "false", permit_members(self).text);
+             *outcome == TIDEGATE_SHADOW_DENIED ? "true" : "false", permit_members(self).text);
   request_reply(self, MHD_HTTP_OK, "application/json", body);
 }
 

@@ -72,10 +72,43 @@ static int64_t longest_hold(const request *self, const request_head *head) {
   return shorter(self->rules->settings->timeout, bound);
 }
 
+static bool meets_limit(const policy_match *match) {
+  for (size_t i = 0; i < match->count; i++)
+    if (!match->items[i].is_unlimited)
+      return true;
+  return false;
+}
+
+static bool needs_address(const policy_match *match) {
+  for (size_t i = 0; i < match->count; i++)
+    if (match->items[i].is_by_address)
+      return true;
+  return false;
+}
+
 static void pass_unlimited(request *self) {
   metrics *counts = &self->server->metrics;
-  ++*(self->match.exempt || self->match.total ? &counts->exempt : &counts->unmatched);
+  ++*(self->match.standing.is_exempt || self->match.count ? &counts->exempt : &counts->unmatched);
   request_reply(self, MHD_HTTP_OK, NULL, "");
+}
+
+/* nginx turns any other status into 500, and cannot read a body. Its recipe rebuilds both from
+ * this. */
+static bool refuse_by_403(request *self, const char *problem) {
+  const server_proxy *proxy = self->rules->server.proxy;
+  if (!proxy || !proxy->denies_by_403)
+    return false;
+  request_reply(self, MHD_HTTP_FORBIDDEN, NULL, "");
+  request_reply_header(self, "Tidegate-Problem", problem);
+  return true;
+}
+
+static bool refuse_match(request *self) {
+  if (self->error.status != TIDEGATE_ERR_KEY ||
+      !refuse_by_403(self, "{\"title\":\"Bad Request\",\"status\":400}"))
+    return request_fail(self);
+  self->server->metrics.refused++;
+  return false;
 }
 
 static bool read_check(request *self, const request_head *head) {
@@ -106,40 +139,50 @@ static bool read_check(request *self, const request_head *head) {
     split_url(&original, joined);
   if (policy_match_request(self->rules->policy, &original, &self->match, &self->error) !=
       TIDEGATE_OK)
-    return request_fail(self);
+    return refuse_match(self);
 
-  policy_begin(&self->decision, &self->match, longest_hold(self, head));
-  if (self->match.is_denied || policy_next(&self->decision, &(policy_step){0}))
-    return true;
-  pass_unlimited(self);
-  return false;
+  /* Every client would have the proxy's address, and so share one allowance. */
+  if (self->rules->server.proxy && !forwarded_for && needs_address(&self->match))
+    return refuse_without(self, "X-Forwarded-For");
+
+  tidegate_store *store = self->server->store;
+  if (!self->match.count && !self->match.is_denied && !tidegate_store_may_block(store)) {
+    pass_unlimited(self);
+    return false;
+  }
+  int64_t timeout = longest_hold(self, head);
+  self->admission = tidegate_admission_open(store, &self->client, timeout, &self->error);
+  return (self->admission &&
+          policy_admit(&self->match, timeout, self->admission, &self->error) == TIDEGATE_OK) ||
+         request_fail(self);
 }
 
+/* The answer is made as if any delay were over, and is then held for that long. */
 static void decide(request *self) {
-  self->status = policy_run(&self->decision, &self->error);
+  self->status = tidegate_admission_perform(self->admission, &self->hold, &self->error);
+  if (self->hold)
+    tidegate_admission_perform(self->admission, &(int64_t){0}, NULL);
 }
 
 static void answer_check(request *self) {
-  policy_decision *decision = &self->decision;
-  if (decision->result.allowed && self->match.count == 0) {
+  tidegate_summary summary;
+  tidegate_admission_summarize(self->admission, 0, &summary);
+  self->result = summary.result;
+  if (self->result.allowed && !meets_limit(&self->match)) {
     pass_unlimited(self);
     return;
   }
+  for (size_t i = 0; i < self->match.count; i++) {
+    const tidegate_charge *charge = tidegate_admission_get_charge(self->admission, i);
+    self->outcomes[i] = charge->outcome;
+    self->result.degraded |= charge->result.degraded;
+  }
   request_record(self);
-  self->hold = decision->result.delay;
   tidegate_answer answer;
-  if (!policy_answer(decision, &answer)) {
-    request_reply(self, MHD_HTTP_OK, NULL, "");
-    return;
-  }
-  const server_proxy *proxy = self->rules->server.proxy;
-  if (decision->result.allowed || !proxy || !proxy->denies_by_403) {
+  tidegate_answer_format(summary.items, summary.count, &summary.result, summary.figures, &answer);
+  policy_allow_origin(self->match.standing.origin, &answer);
+  if (self->result.allowed || !refuse_by_403(self, answer.body))
     request_reply(self, (unsigned)answer.status, NULL, answer.body);
-  } else {
-    /* nginx turns a 429 into 500, and cannot read a body. Its recipe rebuilds both from this. */
-    request_reply(self, MHD_HTTP_FORBIDDEN, NULL, "");
-    request_reply_header(self, "Tidegate-Problem", answer.body);
-  }
   for (size_t i = 0; i < answer.header_count; i++)
     request_reply_header(self, answer.headers[i].name, answer.headers[i].value);
 }

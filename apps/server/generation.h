@@ -7,7 +7,7 @@
 #include "settings.h"
 
 typedef struct rule_counts {
-  uint64_t decisions[POLICY_OUTCOMES][2]; /* the second index is whether it was degraded */
+  uint64_t decisions[TIDEGATE_OUTCOMES][2]; /* the second index is whether it was degraded */
 } rule_counts;
 
 typedef struct generation {

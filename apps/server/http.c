@@ -48,7 +48,7 @@ static enum MHD_Result collect_header(void *context, enum MHD_ValueKind kind, co
   request_head *head = context;
   if (head->header_count == REQUEST_MAX_HEADERS)
     return MHD_NO;
-  head->headers[head->header_count++] = (policy_header){name, value ? value : ""};
+  head->headers[head->header_count++] = (tidegate_header){name, value ? value : ""};
   return MHD_YES;
 }
 
@@ -182,6 +182,8 @@ static void end_request(request *self) {
   settle(self);
   if (self->response)
     MHD_destroy_response(self->response);
+  tidegate_admission_close(self->admission);
+  self->admission = NULL;
   generation_release(self->rules);
   if (self->match.text_size > KEPT_KEY_BYTES)
     policy_match_release(&self->match);

@@ -77,16 +77,16 @@ static void finish_line(server_log *self, size_t kind, json_t *line) {
 }
 
 void log_denial(server_log *self, const request *denied) {
-  const tidegate_result *result = &denied->decision.result;
+  const tidegate_result *result = &denied->result;
   size_t kind = result->allowed ? SHADOW_DENIED : DENIED;
   json_t *line = start_line(self, kind);
   if (!line)
     return;
   json_t *names = json_array();
   for (size_t i = 0; i < denied->match.count; i++) {
-    policy_outcome outcome = denied->decision.outcomes[i];
-    if (outcome == POLICY_DENIED || outcome == POLICY_SHADOW_DENIED)
-      json_array_append_new(names, json_string(denied->match.rules[i]->name));
+    tidegate_outcome outcome = denied->outcomes[i];
+    if (outcome == TIDEGATE_DENIED || outcome == TIDEGATE_SHADOW_DENIED)
+      json_array_append_new(names, json_string(denied->match.items[i].rule->name));
   }
   json_object_set_new(line, "rules", names);
   json_object_set_new(line, "client", json_string(denied->client.address));

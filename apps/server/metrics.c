@@ -34,13 +34,14 @@ static void print_outcome(FILE *out, const char *name, const char *outcome, uint
 
 /* A rule's name has no character that a label would need to escape. */
 static void print_decisions(FILE *out, const generation *rules) {
-  static const char *const outcomes[POLICY_OUTCOMES] = {[POLICY_ALLOWED] = "allowed",
-                                                        [POLICY_DENIED] = "denied",
-                                                        [POLICY_SHADOW_DENIED] = "shadow_denied",
-                                                        [POLICY_UNCHARGED] = "uncharged"};
+  static const char *const outcomes[TIDEGATE_OUTCOMES] = {[TIDEGATE_ALLOWED] = "allowed",
+                                                          [TIDEGATE_DENIED] = "denied",
+                                                          [TIDEGATE_SHADOW_DENIED] =
+                                                              "shadow_denied",
+                                                          [TIDEGATE_UNCHARGED] = "uncharged"};
   describe(out, "decisions_total", "counter", "Requests that met a rule.");
   for (size_t rule = 0; rule < rules->settings->rule_count; rule++)
-    for (size_t outcome = 0; outcome < POLICY_OUTCOMES; outcome++)
+    for (size_t outcome = 0; outcome < TIDEGATE_OUTCOMES; outcome++)
       for (size_t degraded = 0; degraded < 2; degraded++)
         fprintf(out,
                 "tidegate_decisions_total{rule=\"%s\",outcome=\"%s\",degraded=\"%s\"} %" PRIu64

@@ -78,16 +78,16 @@ bool request_fail(request *self) {
 
 void request_record(request *self) {
   server *owner = self->server;
-  const policy_decision *decision = &self->decision;
   bool denial = false;
   for (size_t i = 0; i < self->match.count; i++) {
-    policy_outcome outcome = decision->outcomes[i];
-    rule_counts *counts = generation_counts(owner->rules, self->rules, self->match.rules[i]);
-    if (counts)
-      counts->decisions[outcome][decision->result.degraded]++;
-    denial |= outcome == POLICY_DENIED || outcome == POLICY_SHADOW_DENIED;
+    const policy_item *item = &self->match.items[i];
+    tidegate_outcome outcome = self->outcomes[i];
+    rule_counts *counts = generation_counts(owner->rules, self->rules, item->rule);
+    if (counts && !item->is_unlimited)
+      counts->decisions[outcome][self->result.degraded]++;
+    denial |= outcome == TIDEGATE_DENIED || outcome == TIDEGATE_SHADOW_DENIED;
   }
-  metrics_decided(&owner->metrics, &decision->result, tidegate_steady_now() - self->started);
+  metrics_decided(&owner->metrics, &self->result, tidegate_steady_now() - self->started);
   if (denial)
     log_denial(owner->log, self);
 }

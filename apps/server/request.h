@@ -17,7 +17,7 @@ typedef struct request request;
 typedef struct request_head {
   const char *method, *path; /* the path is not decoded, and has no query */
   size_t header_count;
-  policy_header headers[REQUEST_MAX_HEADERS];
+  tidegate_header headers[REQUEST_MAX_HEADERS];
 } request_head;
 
 typedef struct endpoint {
@@ -58,6 +58,7 @@ struct request {
   /* For the work. */
   tidegate_client client;
   policy_match match;
+  tidegate_admission *admission;
   tidegate_call call;
   uint64_t permit; /* which an acquire sets */
   const char *key_fault;
@@ -68,7 +69,8 @@ struct request {
   /* From the work. */
   tidegate_status status;
   tidegate_error error;
-  policy_decision decision;
+  tidegate_result result;
+  tidegate_outcome outcomes[TIDEGATE_MAX_CHARGES]; /* of the match's items */
   tidegate_stats stats;
 
   /* The reply. If there is no memory for one, the connection is closed instead. */

@@ -55,9 +55,10 @@ def account(request: HttpRequest) -> str:
     return unicodedata.normalize("NFKC", request.POST.get("username", "").strip()).casefold()
 
 
+# Django answers a wrong password with the form again, so that is the status which counts.
 # Only an address is banned. A ban on an account would let anyone lock its owner out for a day.
-@limiter.limit("20/15min; ban 1h up to 1d", name="address", methods=["POST"], only_failures=True)
-@limiter.limit("5/15min", name="account", key_func=account, methods=["POST"], only_failures=True)
+@limiter.limit("20/15min; ban 1h up to 1d", name="address", methods=["POST"], failures=[200])
+@limiter.limit("5/15min", name="account", key_func=account, methods=["POST"], failures=[200])
 class Login(LoginView):
     pass
 

@@ -29,7 +29,7 @@ async def search(q: str = "") -> dict[str, str]:
 
 
 @app.post("/login")
-@limiter.limit("5/15min rolling_window", only_failures=True)
+@limiter.limit("5/15min rolling_window; ban 1h", failures=[401])
 async def login(password: Annotated[str, Body(embed=True)]) -> None:
     if not compare_digest(password.encode(), b"demo"):
         raise HTTPException(401)

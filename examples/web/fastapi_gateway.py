@@ -52,20 +52,30 @@ limiter = Limiter(app, storage=os.environ["REDIS_URL"], key_func=customer)
 
 
 async def model(prompt: str, max_tokens: int) -> AsyncIterator[str]:
-    """Stands in for the real one."""
+    """Stands in for the real one. `redis-cli set model:down 1` makes it fail."""
+    if await customers.exists("model:down"):
+        raise ConnectionError
     for word in prompt.split()[:max_tokens]:
         yield f"{word}\n"
         await asyncio.sleep(0.02)
 
 
 # The names keep what a customer has used when their plan, and so the rule's numbers, change.
+# A request that is refused as invalid, or that gets a 5xx, costs no tokens.
 @app.post("/complete")
 @limiter.limit(calls, name="calls")
 @limiter.limit(tokens, name="tokens", cost=estimate)
 async def complete(prompt: str, max_tokens: Annotated[int, Query(gt=0)]) -> StreamingResponse:
+    stream = model(prompt, max_tokens)
+    try:
+        first = await anext(stream, "")
+    except ConnectionError as error:
+        raise HTTPException(502) from error
+
     async def reply() -> AsyncIterator[str]:
-        used = 0
-        async for token in model(prompt, max_tokens):
+        used = 1 if first else 0
+        yield first
+        async for token in stream:
             used += 1
             yield token
         await limiter.settle(used)

@@ -1,4 +1,4 @@
-/* Client addresses, and HTTP answers. Include <tidegate.h> for this. */
+/* Client addresses, the parts of a request, and HTTP answers. Include <tidegate.h> for this. */
 #ifndef TIDEGATE_HTTP_H
 #define TIDEGATE_HTTP_H
 
@@ -40,14 +40,34 @@ TIDEGATE_API tidegate_status tidegate_client_find(const char *peer, const char *
                                                   const tidegate_proxy_options *options,
                                                   tidegate_client *client, tidegate_error *error);
 
-/* ---- HTTP answers ---------------------------------------------------------------------------- */
+/* ---- Requests -------------------------------------------------------------------------------- */
 
 typedef struct tidegate_header {
   const char *name;
-  const char *value; /* printable ASCII */
+  const char *value;
 } tidegate_header;
 
-/* Points into itself, so do not copy it. */
+/* Whether a browser asks on its own if a page may send the real request. */
+TIDEGATE_API bool tidegate_is_preflight(const char *method, const tidegate_header *headers,
+                                        size_t count);
+
+/* Rewrites the value of an Authorization header, so that the letter case of its scheme and the
+ * spaces after that make no new key. Returns its new length, which is no greater. `token` gets the
+ * offset of what follows the scheme, or 0 if there is no scheme. */
+TIDEGATE_API size_t tidegate_authorization_key(char *value, size_t length, size_t *token);
+
+/* A set of HTTP statuses. All zeros is empty. */
+typedef struct tidegate_statuses {
+  uint64_t words[10];
+} tidegate_statuses;
+
+/* Adds statuses and classes of them, such as "401, 5xx". Fails with ERR_ARGUMENT. */
+TIDEGATE_API tidegate_status tidegate_statuses_add(tidegate_statuses *statuses, const char *text,
+                                                   tidegate_error *error);
+
+/* ---- HTTP answers ---------------------------------------------------------------------------- */
+
+/* Points into itself, so do not copy it. Its headers are printable ASCII. */
 typedef struct tidegate_answer {
   int status; /* 200 or 429. 403 for a block, and 503 for a denial by on_failure=deny */
   size_t header_count;

@@ -1,4 +1,4 @@
-/* Networks, and the functions that turn a request's addresses into a key. */
+/* Networks, and the functions that read a request: who sent it, and whether it is a preflight. */
 #include "native.h"
 
 #include <limits.h>
@@ -119,6 +119,22 @@ static bool read_proxies(module_state *state, PyObject *value, tidegate_proxy_op
   else if (value != Py_None)
     return read_between(value, "trusted_proxies", 1, INT_MAX, &options->hops);
   return true;
+}
+
+/* Takes a method, and a list of (name, value) for the headers. */
+PyObject *is_preflight(PyObject *Py_UNUSED(module), PyObject *args) {
+  const char *method;
+  PyObject *pairs;
+  tidegate_header headers[8];
+  size_t count = 0;
+  if (!PyArg_ParseTuple(args, "sO!", &method, &PyList_Type, &pairs))
+    return NULL;
+  for (; count < sizeof headers / sizeof *headers && (Py_ssize_t)count < PyList_Size(pairs);
+       count++)
+    if (!PyArg_ParseTuple(PyList_GetItem(pairs, (Py_ssize_t)count), "ss", &headers[count].name,
+                          &headers[count].value))
+      return NULL;
+  return PyBool_FromLong(tidegate_is_preflight(method, headers, count));
 }
 
 PyObject *find_client(PyObject *module, PyObject *const *args, Py_ssize_t count) {

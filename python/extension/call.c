@@ -82,12 +82,10 @@ static bool read_charged_at(module_state *state, PyObject *value, int64_t *charg
 static bool read_operation(module_state *state, long operation, PyObject *argument,
                            tidegate_call *call) {
   call->operation = operation < 0 ? TIDEGATE_ACQUIRE : (tidegate_operation)operation;
-  call->no_permit = call->no_strike = operation == OPERATION_PREFLIGHT;
   switch (operation) {
   case OPERATION_BOOK:
     call->patience = TIDEGATE_TURN_WITHIN;
     return read_timeout(argument, "timeout", &call->timeout);
-  case OPERATION_PREFLIGHT:
   case TIDEGATE_ACQUIRE:
     if (argument == Py_None)
       return true;
@@ -116,17 +114,16 @@ static PyObject *perform_locally(module_state *state, tidegate_call call, const 
 }
 
 PyObject *perform(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-  if (count != 4)
-    return PyErr_Format(PyExc_TypeError, "perform() takes 4 arguments (%zd given)", count);
+  if (count != 3)
+    return PyErr_Format(PyExc_TypeError, "perform() takes 3 arguments (%zd given)", count);
   module_state *state = PyModule_GetState(module);
   tidegate_call call = {.size = sizeof call};
   item_list list;
   if (!read_operation(state, PyLong_AsLong(args[0]), args[2], &call) ||
-      !read_permit(state, args[3], &call.permit) ||
       !items_read(state, args[1], call.operation == TIDEGATE_ADJUST, &list))
     return NULL;
   if (list.store->remote)
-    return exchange_for_items(call, &list, args[3]);
+    return exchange_for_items(call, &list);
   call.items = list.items;
   call.count = list.count;
   PyObject *outcome = store_read_clock(list.store) ? perform_locally(state, call, &list) : NULL;

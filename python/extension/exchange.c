@@ -5,10 +5,12 @@ typedef struct exchange_object {
   PyObject ob_base;
   tidegate_exchange *exchange; /* NULL once closed */
   store_object *store;
-  int64_t began;    /* when the first message was asked for, or 0 */
-  bool carried;     /* there is no more to send */
-  item_list list;   /* empty for a probe, or a waiter's call */
-  PyObject *permit; /* or a query's arguments */
+  int64_t began;   /* when the first message was asked for, or 0 */
+  bool carried;    /* there is no more to send */
+  item_list list;  /* empty for a probe, or an admission's step */
+  PyObject *owner; /* of what a query or a step points to */
+  tidegate_admission *admission;
+  tidegate_admission_step *step; /* until it is reported */
   bool is_query, is_probe;
   tidegate_figures *figures;
 } exchange_object;
@@ -21,27 +23,27 @@ static exchange_object *exchange_new(store_object *store) {
   return self;
 }
 
-/* Takes over the reference to `self`. */
-static PyObject *exchange_start(exchange_object *self, const tidegate_call *call) {
-  tidegate_error error;
-  if (store_read_clock(self->store)) {
-    self->exchange = tidegate_exchange_open(call, &error);
-    if (self->exchange)
-      return (PyObject *)self;
-    raise_error(&error);
-  }
-  Py_DECREF(self);
-  return NULL;
+/* Closes it, and reports any step. Returns `status`, unless the admission excuses that. */
+static tidegate_status exchange_end(exchange_object *self, tidegate_status status,
+                                    const tidegate_result *result) {
+  tidegate_exchange_close(self->exchange);
+  if (self->exchange && !self->is_probe)
+    store_check_if_behind(self->store);
+  self->exchange = NULL;
+  if (self->step)
+    status = tidegate_admission_report(self->admission, self->step, status, result);
+  PyMem_Free(self->step);
+  self->step = NULL;
+  return status;
 }
 
-PyObject *exchange_for_items(tidegate_call call, item_list *list, PyObject *permit) {
+PyObject *exchange_for_items(tidegate_call call, item_list *list) {
   exchange_object *self = exchange_new(list->store);
   if (!self) {
     items_release(list);
     return NULL;
   }
   self->list = *list;
-  self->permit = Py_NewRef(permit);
   self->figures = PyMem_Calloc(list->limit_count, sizeof *self->figures);
   if (!self->figures) {
     Py_DECREF(self);
@@ -50,7 +52,12 @@ PyObject *exchange_for_items(tidegate_call call, item_list *list, PyObject *perm
   call.items = self->list.items;
   call.count = self->list.count;
   call.figures = self->figures;
-  return exchange_start(self, &call);
+  tidegate_error error;
+  if (store_read_clock(self->store) && !(self->exchange = tidegate_exchange_open(&call, &error)))
+    raise_error(&error);
+  if (!self->exchange)
+    Py_CLEAR(self);
+  return (PyObject *)self;
 }
 
 PyObject *exchange_for_query(store_object *store, const tidegate_query *query, item_list *list,
@@ -61,7 +68,7 @@ PyObject *exchange_for_query(store_object *store, const tidegate_query *query, i
     return NULL;
   }
   self->list = *list;
-  self->permit = Py_NewRef(arguments);
+  self->owner = Py_NewRef(arguments);
   self->is_query = true;
   tidegate_error error;
   self->exchange = tidegate_exchange_open_query(query, &error);
@@ -71,9 +78,28 @@ PyObject *exchange_for_query(store_object *store, const tidegate_query *query, i
   return raise_error(&error);
 }
 
-PyObject *exchange_for_waiter(store_object *store, const tidegate_call *call) {
+PyObject *exchange_for_step(store_object *store, PyObject *owner, tidegate_admission *admission,
+                            tidegate_admission_step *step) {
   exchange_object *self = exchange_new(store);
-  return self ? exchange_start(self, call) : NULL;
+  if (!self) {
+    tidegate_admission_report(admission, step, TIDEGATE_ERR_MEMORY, NULL);
+    PyMem_Free(step);
+    return NULL;
+  }
+  self->owner = Py_NewRef(owner);
+  self->admission = admission;
+  self->step = step;
+  tidegate_error error;
+  if (store_read_clock(store)) {
+    self->exchange = step->call ? tidegate_exchange_open(step->call, &error)
+                                : tidegate_exchange_open_query(step->query, &error);
+    if (self->exchange)
+      return (PyObject *)self;
+    if (exchange_end(self, error.status, NULL) != TIDEGATE_OK)
+      raise_error(&error);
+  }
+  Py_DECREF(self);
+  return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
 PyObject *store_open_probe(PyObject *object, PyObject *Py_UNUSED(args)) {
@@ -107,43 +133,20 @@ PyObject *store_endpoint(PyObject *object, void *Py_UNUSED(closure)) {
                        at->tls_cert, "tls_key", at->tls_key);
 }
 
-static void exchange_end(exchange_object *self) {
-  if (!self->exchange)
-    return;
-  tidegate_exchange_close(self->exchange);
-  self->exchange = NULL;
-  if (self->is_probe)
-    return;
-  tidegate_stats stats = {.size = sizeof stats};
-  self->store->is_behind = tidegate_store_stats(self->store->store, &stats) == TIDEGATE_OK &&
-                           (stats.unsent || stats.follows_blocks);
-}
-
-tidegate_status exchange_settle(PyObject *object, tidegate_result *result, tidegate_error *error) {
-  exchange_object *self = (exchange_object *)object;
-  *result = (tidegate_result){0};
-  *error = (tidegate_error){TIDEGATE_ERR_UNAVAILABLE, "the call to Redis was interrupted"};
-  tidegate_status status = self->exchange && self->carried
-                               ? tidegate_exchange_finish(self->exchange, result, error)
-                               : TIDEGATE_ERR_UNAVAILABLE;
-  exchange_end(self);
-  return status;
-}
-
 static int exchange_traverse(PyObject *object, visitproc visit, void *arg) {
   exchange_object *self = (exchange_object *)object;
   Py_VISIT(Py_TYPE(object));
   Py_VISIT(self->store);
   Py_VISIT(self->list.store);
-  Py_VISIT(self->permit);
+  Py_VISIT(self->owner);
   return 0;
 }
 
 static void exchange_dealloc(PyObject *object) {
   exchange_object *self = (exchange_object *)object;
   PyObject_GC_UnTrack(object);
-  exchange_end(self);
-  Py_XDECREF(self->permit);
+  exchange_end(self, TIDEGATE_ERR_UNAVAILABLE, NULL);
+  Py_XDECREF(self->owner);
   items_release(&self->list);
   PyMem_Free(self->figures);
   Py_XDECREF((PyObject *)self->store);
@@ -253,13 +256,18 @@ static PyObject *exchange_unsent(PyObject *object, PyObject *Py_UNUSED(args)) {
 
 static PyObject *exchange_finish(PyObject *object, PyObject *Py_UNUSED(args)) {
   exchange_object *self = (exchange_object *)object;
-  tidegate_result result;
-  tidegate_error error;
-  tidegate_status status = exchange_settle(object, &result, &error);
+  tidegate_result result = {0};
+  tidegate_error error = {TIDEGATE_ERR_UNAVAILABLE, "the call to Redis was interrupted"};
+  tidegate_status status = self->exchange && self->carried
+                               ? tidegate_exchange_finish(self->exchange, &result, &error)
+                               : TIDEGATE_ERR_UNAVAILABLE;
+  status = exchange_end(self, status, &result);
   if (!send_wakes(self->store->state) || !store_log_notices(self->store))
     return NULL;
   if (status != TIDEGATE_OK)
     return raise_error(&error);
+  if (self->admission)
+    return Py_NewRef(Py_None);
   if (self->is_query)
     return query_result(self->store->state, &result);
   return result_from(self->store->state, &result, self->list.policies, self->figures,
@@ -268,7 +276,7 @@ static PyObject *exchange_finish(PyObject *object, PyObject *Py_UNUSED(args)) {
 
 static PyObject *exchange_close(PyObject *object, PyObject *Py_UNUSED(args)) {
   exchange_object *self = (exchange_object *)object;
-  exchange_end(self);
+  exchange_end(self, TIDEGATE_ERR_UNAVAILABLE, NULL);
   return send_wakes(self->store->state) && store_log_notices(self->store) ? Py_NewRef(Py_None)
                                                                           : NULL;
 }

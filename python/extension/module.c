@@ -58,9 +58,8 @@ void free_object(PyObject *self) {
 static int fill_module(PyObject *module) {
   static PyType_Spec *const specs[TYPE_COUNT] = {
       [STORE_TYPE] = &store_spec,       [LIMITER_TYPE] = &limiter_spec,
-      [RESULT_TYPE] = &result_spec,     [WAITER_TYPE] = &waiter_spec,
+      [RESULT_TYPE] = &result_spec,     [ADMISSION_TYPE] = &admission_spec,
       [EXCHANGE_TYPE] = &exchange_spec, [NETWORKS_TYPE] = &networks_spec,
-      [PERMIT_TYPE] = &permit_spec,
   };
   static const struct {
     const char *name;
@@ -75,10 +74,12 @@ static int fill_module(PyObject *module) {
       {"PAUSE", TIDEGATE_PAUSE},
       {"LOWER", TIDEGATE_LOWER},
       {"BOOK", OPERATION_BOOK},
-      {"PREFLIGHT", OPERATION_PREFLIGHT},
-      {"RELEASE", TIDEGATE_RELEASE},
-      {"RENEW", TIDEGATE_RENEW},
-      {"SCREEN", TIDEGATE_SCREEN},
+      {"ONLY_FAILURES", ONLY_FAILURES},
+      {"IS_ESTIMATE", IS_ESTIMATE},
+      {"WAITS", WAITS},
+      {"BY_ADDRESS", BY_ADDRESS},
+      {"BY_AUTHORIZATION", BY_AUTHORIZATION},
+      {"IS_PREFLIGHT", IS_PREFLIGHT},
       {"BLOCK", TIDEGATE_BLOCK},
       {"UNBLOCK", TIDEGATE_UNBLOCK},
       {"LIST_RULES", TIDEGATE_LIST_RULES},
@@ -119,13 +120,24 @@ static void free_module(void *module) {
   clear_module(module);
 }
 
+/* In Python, this would cost a StopIteration for each call. */
+static PyObject *run_sync(PyObject *Py_UNUSED(module), PyObject *coroutine) {
+  PyObject *value;
+  if (PyIter_Send(coroutine, Py_None, &value) != PYGEN_NEXT)
+    return value;
+  Py_DECREF(value);
+  return PyErr_Format(PyExc_AssertionError, "a SyncRunner suspended");
+}
+
 static PyMethodDef functions[] = {
     {"perform", AS_METHOD(perform), METH_FASTCALL, NULL},
     {"check_rule", check_rule, METH_VARARGS, NULL},
     {"kinds_in_rule", kinds_in_rule, METH_VARARGS, NULL},
     {"join_head", join_head, METH_VARARGS, NULL},
     {"check_timeout", check_timeout, METH_O, NULL},
-    {"denied_by_list", denied_by_list, METH_NOARGS, NULL},
+    {"charge_options", charge_options, METH_VARARGS, NULL},
+    {"is_preflight", is_preflight, METH_VARARGS, NULL},
+    {"run_sync", run_sync, METH_O, NULL},
     {"_restore_result", restore_result, METH_VARARGS, NULL},
     {"address_key", AS_METHOD(address_key), METH_VARARGS | METH_KEYWORDS,
      "address_key($module, /, address, ipv6_prefix=64)\n--\n\n"

@@ -31,10 +31,9 @@ enum {
   STORE_TYPE,
   LIMITER_TYPE,
   RESULT_TYPE,
-  WAITER_TYPE,
+  ADMISSION_TYPE,
   EXCHANGE_TYPE,
   NETWORKS_TYPE,
-  PERMIT_TYPE,
   FIGURES_TYPE,
   TYPE_COUNT
 };
@@ -50,7 +49,7 @@ typedef struct recent_header {
 typedef struct module_state {
   PyTypeObject *types[TYPE_COUNT];
   recent_header recent_headers[MOST_HEADERS];
-  struct waiter_object *first_woken, *last_woken;
+  struct admission_object *first_woken, *last_woken;
 } module_state;
 
 /* The state of the module that defined the root of a Store or Limiter subclass. */
@@ -109,7 +108,10 @@ bool store_is_open(const store_object *self);
 /* Call before the library decides anything on the store. */
 bool store_read_clock(store_object *self);
 
-/* Call after it has. */
+/* Call after an exchange on it is closed, and then the next. */
+void store_check_if_behind(store_object *self);
+
+/* Call after the library has decided. */
 bool store_log_notices(store_object *self);
 
 /* ---- limiter.c ------------------------------------------------------------------------------- */
@@ -158,23 +160,10 @@ PyObject *result_asgi_headers(PyObject *self, void *unused);
 PyObject *result_problem(PyObject *self, void *unused);
 PyObject *result_limits(PyObject *self, void *unused);
 
-/* ---- permit.c -------------------------------------------------------------------------------- */
-
-typedef struct permit_object {
-  PyObject ob_base;
-  tidegate_permit permit;
-} permit_object;
-
-extern PyType_Spec permit_spec;
-
-/* None gives NULL. Keep a reference to `value` while the library may use the permit. */
-bool read_permit(module_state *state, PyObject *value, tidegate_permit **permit);
-
 /* ---- call.c ---------------------------------------------------------------------------------- */
 
-/* Besides the library's operations: ACQUIRE with TIDEGATE_TURN_WITHIN, and ACQUIRE for a CORS
- * preflight, which takes no permit and counts no strike. */
-enum { OPERATION_BOOK = -1, OPERATION_PREFLIGHT = -2 };
+/* Besides the library's operations: ACQUIRE with TIDEGATE_TURN_WITHIN. */
+enum { OPERATION_BOOK = -1 };
 
 /* A call's items, with the references that keep their pointers valid. */
 typedef struct item_list {
@@ -195,7 +184,6 @@ PyObject *perform(PyObject *module, PyObject *const *args, Py_ssize_t count);
 /* ---- query.c --------------------------------------------------------------------------------- */
 
 PyObject *store_ask(PyObject *store, PyObject *args);
-PyObject *denied_by_list(PyObject *module, PyObject *unused);
 
 /* NULL also if listing the notes has raised an exception. */
 PyObject *query_result(module_state *state, const tidegate_result *result);
@@ -205,32 +193,43 @@ PyObject *query_result(module_state *state, const tidegate_result *result);
 extern PyType_Spec exchange_spec;
 
 /* Starts a call on Redis. It takes over `list`, even if it fails. */
-PyObject *exchange_for_items(tidegate_call call, item_list *list, PyObject *permit);
+PyObject *exchange_for_items(tidegate_call call, item_list *list);
 
 /* The same for a query, which points into `list` and `arguments`. */
 PyObject *exchange_for_query(store_object *store, const tidegate_query *query, item_list *list,
                              PyObject *arguments);
 
-/* Starts a waiter's call. End it with exchange_settle before the waiter is next used. */
+/* The same for an admission's step, from PyMem_Malloc, which it takes over and reports. It keeps
+ * `owner` alive. None if the step has failed in a way that does not matter. */
+PyObject *exchange_for_step(store_object *store, PyObject *owner, tidegate_admission *admission,
+                            tidegate_admission_step *step);
+
 PyObject *join_head(PyObject *module, PyObject *args);
-PyObject *exchange_for_waiter(store_object *store, const tidegate_call *call);
-
-/* Closes the exchange, and gives its outcome. If it was not carried to its end, that is
- * ERR_UNAVAILABLE. Runs no Python code. */
-tidegate_status exchange_settle(PyObject *exchange, tidegate_result *result, tidegate_error *error);
-
 PyObject *store_open_probe(PyObject *store, PyObject *unused);
 PyObject *store_endpoint(PyObject *store, void *unused);
 
-/* ---- waiter.c, addresses.c ------------------------------------------------------------------- */
+/* ---- admission.c, addresses.c ---------------------------------------------------------------- */
 
-extern PyType_Spec waiter_spec;
+/* The flags of charge_options. */
+enum {
+  ONLY_FAILURES = 1,
+  IS_ESTIMATE = 2,
+  WAITS = 4,
+  BY_ADDRESS = 8,
+  BY_AUTHORIZATION = 16,
+  IS_PREFLIGHT = 32
+};
+
+PyObject *charge_options(PyObject *module, PyObject *args);
+
+extern PyType_Spec admission_spec;
 extern PyType_Spec networks_spec;
 
-/* Follows every use of a waiter, and every release of a permit. Returns false if an exception is
+/* Follows every use of an admission. Returns false if an exception is
  * set, including one that was set before. */
 bool send_wakes(module_state *state);
 
+PyObject *is_preflight(PyObject *module, PyObject *args);
 PyObject *address_key(PyObject *module, PyObject *args, PyObject *keywords);
 PyObject *find_client(PyObject *module, PyObject *const *args, Py_ssize_t count);
 

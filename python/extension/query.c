@@ -70,8 +70,3 @@ PyObject *store_ask(PyObject *object, PyObject *args) {
   items_release(&list);
   return status == TIDEGATE_OK ? query_result(self->state, &result) : raise_error(&error);
 }
-
-PyObject *denied_by_list(PyObject *module, PyObject *Py_UNUSED(args)) {
-  return query_result(PyModule_GetState(module),
-                      &(tidegate_result){.blocked = true, .retry_after = TIDEGATE_NEVER});
-}

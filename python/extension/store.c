@@ -35,6 +35,12 @@ static void keep_notice(void *context, tidegate_notice Py_UNUSED(kind), const ch
   *end = kept;
 }
 
+void store_check_if_behind(store_object *self) {
+  tidegate_stats stats = {.size = sizeof stats};
+  self->is_behind = tidegate_store_stats(self->store, &stats) == TIDEGATE_OK &&
+                    (stats.unsent || stats.follows_blocks);
+}
+
 bool store_log_notices(store_object *self) {
   while (self->notices) {
     notice *first = self->notices;

@@ -1,7 +1,9 @@
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Final, Protocol, Self, final, type_check_only
+from collections.abc import Callable, Coroutine, Iterable, Sequence
+from typing import Any, Final, Literal, Protocol, Self, TypeVar, final, type_check_only
 
-from tidegate.core.types import Duration, Item, Key
+from tidegate.core.types import Charge, Duration, Item, Key
+
+_T = TypeVar("_T")
 
 VERSION: Final[str]
 MAX_KEY: Final[int]
@@ -13,12 +15,15 @@ RESET: Final[int]
 ADJUST: Final[int]
 PAUSE: Final[int]
 LOWER: Final[int]
-RELEASE: Final[int]
-RENEW: Final[int]
 BOOK: Final[int]
-PREFLIGHT: Final[int]
 
-SCREEN: Final[int]
+ONLY_FAILURES: Final[int]
+IS_ESTIMATE: Final[int]
+WAITS: Final[int]
+BY_ADDRESS: Final[int]
+BY_AUTHORIZATION: Final[int]
+IS_PREFLIGHT: Final[int]
+
 BLOCK: Final[int]
 UNBLOCK: Final[int]
 LIST_RULES: Final[int]
@@ -146,12 +151,6 @@ class Limiter:
         self, key: Key, cost: int = 1, block: bool = False, timeout: Duration | None = None
     ) -> AcquireResult: ...
 
-class Permit:
-    """The room for a tidegate_permit. It is true while it holds one."""
-
-    def __bool__(self) -> bool: ...
-    def twin(self) -> Permit: ...
-
 @type_check_only
 class _RemoteStore(Protocol):
     async def _carry(self, exchange: Exchange, /) -> None: ...
@@ -170,25 +169,54 @@ class Exchange:
     def reply(self, reply: object, /) -> bool: ...
     def fail(self, misconfigured: bool, reason: str, /) -> None: ...
     def unsent(self) -> None: ...
-    def finish(self) -> AcquireResult: ...
+    def finish(self) -> AcquireResult:
+        """The result of an admission's step goes to that admission instead."""
     def close(self) -> None: ...
 
-@final
-class Waiter:
-    """A place in the process's line for a key. See tidegate_waiter in tidegate/waiter.h."""
+class Admission:
+    """See tidegate/admission.h, where a set of charges has a bit for each."""
 
-    def __new__(
-        cls,
-        items: Sequence[Item],
-        timeout: Duration | None,
-        wake: Callable[[], object],
-        loop: object,
-        permit: Permit | None,
-        /,
-    ) -> Self: ...
-    def next(self) -> AcquireResult | Exchange | float: ...
-    def give_up(self) -> Exchange | None: ...
-    def close(self) -> None: ...
+    timeout: float
+    """The longest wait under charges that have none of their own, or 0 for no limit."""
+    delay: float
+    """No step is taken until this has been slept and set to 0."""
+    wake: Callable[[], object] | None
+    loop: object
+
+    @property
+    def store(self) -> Any: ...
+    @property
+    def charges(self) -> tuple[Charge, ...]: ...
+    @property
+    def is_denied(self) -> bool: ...
+    @property
+    def holds_permits(self) -> bool: ...
+    @property
+    def needs_response(self) -> bool: ...
+    @property
+    def counts_failures(self) -> bool: ...
+    def add(self, charges: tuple[Charge, ...], default_key: Key = ..., /) -> None: ...
+    def check_address(self, store: Store, address: str, is_listed: bool, /) -> None: ...
+    def advance(self) -> bool:
+        """Take a local store's steps. True if others may be left, or if it is denied."""
+    def next(self) -> Exchange | float | None:
+        """An exchange to carry, the seconds to sleep unless woken, or None."""
+    def next_for_permits(self) -> Exchange | None: ...
+    def cancel(self) -> None: ...
+    def refund(self) -> None: ...
+    def renew(self) -> None: ...
+    def end(self) -> None: ...
+    def abandon(self) -> None: ...
+    def settle(self, charges: int, cost: int, /) -> None: ...
+    def judge(self, charges: int, has_failed: bool, /) -> None: ...
+    def note_status(self, store: Store, status: int, is_before_endpoint: bool, /) -> None: ...
+    def respond(self, *response: int | str | None) -> None:
+        """Takes the members of a tidegate_response, in order."""
+    def summary(self, charges: int = 0, /) -> AcquireResult | None: ...
+    def outcome(
+        self, number: int, /
+    ) -> tuple[Literal["allowed", "denied", "shadow_denied", "uncharged"], bool, str | None]:
+        """A charge's outcome, whether it has a verdict, and why it could not be made."""
 
 @final
 class Networks:
@@ -205,7 +233,13 @@ def find_client(
     ipv6_prefix: int,
     /,
 ) -> tuple[str, str]: ...
-def denied_by_list() -> AcquireResult: ...
+def is_preflight(method: str, headers: list[tuple[str, str]], /) -> bool: ...
+def charge_options(
+    flags: int, timeout: Duration | None, failures: str | None = None, /
+) -> bytes: ...
+def run_sync(work: Coroutine[Any, Any, _T], /) -> _T:
+    """Run to its end a coroutine that awaits only a SyncRunner."""
+
 def check_rule(rule: str, algorithm: str, /) -> str: ...
 def kinds_in_rule(rule: str, algorithm: str, /) -> tuple[str, ...]:
     """Each limit's algorithm, or "calendar", "concurrent" or "ban"."""
@@ -214,7 +248,6 @@ def perform(
     operation: int,
     items: Sequence[Item],
     argument: Duration | AcquireResult | None,
-    permit: Permit | None,
     /,
 ) -> AcquireResult | Exchange: ...
 def check_timeout(timeout: Duration, /) -> float: ...

@@ -29,7 +29,8 @@ static bool has_pushed(const tg_decision *decision, uint8_t item, int64_t now) {
 
 static void strike(tg_decision *decision, int64_t now, tidegate_result *result) {
   for (tg_check *check = decision->checks; check < decision->checks + decision->count; check++) {
-    if (check->limit->family != TG_BAN || !has_pushed(decision, check->item, now))
+    if (check->limit->family != TG_BAN || decision->no_strike_items >> check->item & 1 ||
+        !has_pushed(decision, check->item, now))
       continue;
     check->after = tg_ban_strike(check->limit, check->before, now);
     int64_t left = tg_ban_left(check->limit, check->after, now);

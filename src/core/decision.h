@@ -29,8 +29,9 @@ typedef struct tg_decision {
   tidegate_operation operation;
   bool may_book; /* whether the request may take a later turn */
   bool may_strike;
-  bool is_refused;  /* elsewhere, so it takes nothing, whatever these limits say */
-  int64_t timeout;  /* the longest delay that it accepts, or TIDEGATE_FOREVER */
+  uint64_t no_strike_items; /* a bit for each, as in tidegate_call */
+  bool is_refused;          /* elsewhere, so it takes nothing, whatever these limits say */
+  int64_t timeout;          /* the longest delay that it accepts, or TIDEGATE_FOREVER */
   int64_t argument; /* ADJUST: charged_at. PAUSE: the duration. HAND_BACK: when the turn comes */
   const tg_booking *bookings; /* HAND_BACK: one for each check */
   int64_t holder;             /* of a permit, as the store knows it */

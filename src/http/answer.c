@@ -147,9 +147,13 @@ static char *add_draft_headers(tidegate_answer *answer, char *start, const polic
   for (size_t i = 0; i < count; i++) {
     const tidegate_limit *limit = policies[i].limit;
     out = put_name(i ? put(out, ", ") : out, &policies[i]);
-    out = put_number(out, ";q=", limit->count);
-    out = limit->algorithm == TIDEGATE_CAP ? put(out, ";qu=\"concurrent-requests\"")
-                                           : put_number(out, ";w=", seconds(limit->window));
+    bool is_cap = limit->algorithm == TIDEGATE_CAP;
+    /* A window is advertised in whole seconds, so a shorter one gives what a second allows. */
+    bool is_short = !is_cap && limit->window < TIDEGATE_SECOND;
+    out = put_number(
+        out, ";q=", is_short ? limit->count * TIDEGATE_SECOND / limit->window : limit->count);
+    out = is_cap ? put(out, ";qu=\"concurrent-requests\"")
+                 : put_number(out, ";w=", seconds(limit->window));
   }
   return add(answer, "RateLimit-Policy", start, out);
 }
@@ -242,6 +246,7 @@ tidegate_status tidegate_answer_format(const tidegate_item *items, size_t count,
     return TIDEGATE_OK;
   if (result->retry_after != TIDEGATE_NEVER)
     out = add_number(answer, "Retry-After", out, seconds(result->retry_after));
+  out = add(answer, "Cache-Control", out, put(out, "no-store"));
   out = add(answer, "Content-Type", out, put(out, "application/problem+json"));
   answer->body = out;
   put_problem(out, answer->status, policies, total, result);

@@ -1,4 +1,6 @@
 /* tidegate_perform and its shorthands. */
+#include "limiter/calls.h"
+
 #include <string.h>
 
 #include "core/error.h"
@@ -193,6 +195,14 @@ tidegate_status tidegate_release(tidegate_limiter *limiter, const void *key, siz
                        &result);
   limiter->store->released(&item, 1, was_waited_for, result.remaining);
   return TIDEGATE_OK;
+}
+
+/* An exchange that is closed unsent leaves the release to the store's later calls. */
+void tg_release_without_waiting(const tidegate_call *call) {
+  if (tidegate_store_is_remote(call->items->limiter->store))
+    tidegate_exchange_close(tidegate_exchange_open(call, NULL));
+  else
+    perform(call, &(tidegate_result){0}, NULL);
 }
 
 tidegate_status tidegate_renew(tidegate_limiter *limiter, const void *key, size_t key_length,

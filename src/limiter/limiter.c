@@ -74,7 +74,7 @@ static const char *copy_text(char **space, const char *text, size_t most) {
 
 static tidegate_limiter *open_in_scope(tidegate_store *store, const tidegate_rule *rule,
                                        const tidegate_limiter_options *options, uint64_t scope,
-                                       tidegate_error *error) {
+                                       bool is_failure_counter, tidegate_error *error) {
   tidegate_limiter *limiter = calloc(1, sizeof *limiter + strlen(options->name) +
                                             strlen(options->title) + strlen(options->key_kind) + 3);
   if (!limiter) {
@@ -89,18 +89,30 @@ static tidegate_limiter *open_in_scope(tidegate_store *store, const tidegate_rul
   set_policy_name(&limiter->policy_name, limiter->name);
   atomic_fetch_add(&store->references, 1);
   limiter->store = store;
+  limiter->is_failure_counter = is_failure_counter;
   tidegate_store *fallback = store->options.fallback;
   if (set_limits(limiter, rule, error) != TIDEGATE_OK ||
-      (fallback && !(limiter->fallback =
-                         open_in_scope(fallback, rule, options, scope + store->scope, error)))) {
+      (fallback &&
+       !(limiter->fallback = open_in_scope(fallback, rule, options, scope + store->scope,
+                                           is_failure_counter, error)))) {
     tidegate_limiter_close(limiter);
     return NULL;
   }
   set_seeds(limiter, scope);
-  if (*limiter->name && !scope && !store->options.keeps_no_notes)
+  if (*limiter->name && !scope && !is_failure_counter && !store->options.keeps_no_notes)
     tg_noting_prepare(limiter);
   tg_local_choose_path(limiter);
   return limiter;
+}
+
+static bool open_failure_counter(tidegate_limiter *limiter, tidegate_error *error) {
+  tidegate_rule rates = {0};
+  for (size_t i = 0; i < limiter->rule.count; i++)
+    if (tg_is_rate(limiter->limits[i].family))
+      rates.limits[rates.count++] = limiter->rule.limits[i];
+  limiter->failure_counter =
+      open_in_scope(limiter->store, &rates, &limiter->options, 0, true, error);
+  return limiter->failure_counter;
 }
 
 static tidegate_status check(const tidegate_store *store, const tidegate_rule *rule,
@@ -139,7 +151,11 @@ tidegate_limiter *tidegate_limiter_open_rule(tidegate_store *store, const tidega
   tidegate_limiter_options own;
   if (!read_options(&own, options, error) || check(store, rule, own.name, error) != TIDEGATE_OK)
     return NULL;
-  return open_in_scope(store, rule, &own, 0, error);
+  tidegate_limiter *limiter = open_in_scope(store, rule, &own, 0, false, error);
+  if (!limiter || !tg_limiter_has(limiter, TG_BAN) || open_failure_counter(limiter, error))
+    return limiter;
+  tidegate_limiter_close(limiter);
+  return NULL;
 }
 
 tidegate_limiter *tidegate_limiter_open(tidegate_store *store, const char *rule,
@@ -156,6 +172,7 @@ tidegate_limiter *tidegate_limiter_open(tidegate_store *store, const char *rule,
 void tidegate_limiter_close(tidegate_limiter *limiter) {
   if (!limiter)
     return;
+  tidegate_limiter_close(limiter->failure_counter);
   tidegate_limiter_close(limiter->fallback);
   tidegate_store_close(limiter->store);
   free(limiter);

@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/sized.h"
+#include "limiter/calls.h"
 
 static void lock(tidegate_waiter *self) {
   if (tg_line_lock(&self->member))
@@ -189,17 +190,13 @@ void tidegate_waiter_give_up(tidegate_waiter *waiter) {
   tg_line_unlock(&waiter->member);
 }
 
-/* An exchange that is closed unsent leaves the release to the store's later calls. */
 static void abandon(const tidegate_waiter *self, tidegate_permit permit) {
-  tidegate_call call = {.size = sizeof call,
-                        .operation = TIDEGATE_RELEASE,
-                        .items = self->items,
-                        .count = self->count,
-                        .permit = &permit};
-  if (permit.id && tidegate_store_is_remote(self->items->limiter->store))
-    tidegate_exchange_close(tidegate_exchange_open(&call, NULL));
-  else if (permit.id)
-    tidegate_perform(&call, &(tidegate_result){0}, NULL);
+  if (permit.id)
+    tg_release_without_waiting(&(tidegate_call){.size = sizeof(tidegate_call),
+                                                .operation = TIDEGATE_RELEASE,
+                                                .items = self->items,
+                                                .count = self->count,
+                                                .permit = &permit});
 }
 
 void tidegate_waiter_close(tidegate_waiter *waiter) {

@@ -53,7 +53,9 @@ static tg_word *lengths_of(const tg_table *table, const tg_address *address, int
                                            : TG_SHORT_IPV6];
 }
 
-bool tg_blocks_may_have_range(const tg_table *table) {
+bool tg_blocks_may_have_any(const tg_table *table, uint64_t name_bit) {
+  if (name_bit)
+    return tg_blocks_may_have_name(table, name_bit);
   const tg_word *words = table->header->notes;
   return (uint32_t)tg_word_get(&words[TG_IPV4_AND_NAMES]) | tg_word_get(&words[TG_SHORT_IPV6]) |
          tg_word_get(&words[TG_LONG_IPV6]);

@@ -13,7 +13,8 @@ TG_INLINE bool tg_blocks_may_have_name(const tg_table *table, uint64_t name_bit)
   return tg_word_get(&table->header->notes[TG_IPV4_AND_NAMES]) & name_bit;
 }
 
-bool tg_blocks_may_have_range(const tg_table *table);
+/* As a store's may_block. */
+bool tg_blocks_may_have_any(const tg_table *table, uint64_t name_bit);
 
 /* Whether the item's key has a block, which may have ended. `store` is the item's `blocks`. */
 bool tg_blocks_may_have(const tidegate_store *store, const tidegate_item *item);

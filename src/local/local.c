@@ -113,8 +113,8 @@ static void digest(const tidegate_store *store, const void *key, size_t length,
   tg_store_word(bytes, tg_table_hash(store->table, key, length));
 }
 
-static bool may_block(tidegate_store *store) {
-  return tg_blocks_may_have_range(store->table);
+static bool may_block(tidegate_store *store, uint64_t name_bit) {
+  return tg_blocks_may_have_any(store->table, name_bit);
 }
 
 static void tend(tidegate_store *store) {

@@ -9,7 +9,8 @@
  *   quota    N, the units, and then the edges of two periods, or for REFUND when they were charged
  *   rolling  N, W, the units, when they were charged or the pause's duration, 0, and N again
  *   cap      N, the milliseconds for which a permit lasts, and the halves of its id
- *   ban      the strikes, the first and the longest ban, and the pause's duration
+ *   ban      the strikes or 0 if the call counts none, the first and the longest ban, and the
+ * pause's duration
  *
  * To LOWER, the units are those to leave. To ADD, N is the most to reach. To RESTORE, the numbers
  * are the state that was left and the one that was found, except for a rolling window. */
@@ -31,6 +32,7 @@ typedef struct request {
   tg_instants instants;
   uint64_t permit;
   int64_t permit_ttl;
+  bool no_strike;
 } request;
 
 static tg_span time_for(const tg_limit *limit, int64_t units) {
@@ -99,8 +101,9 @@ static tg_arguments for_request(const tg_limit *limit, request asked) {
         {limit->count, asked.permit_ttl / 1000, (int64_t)(asked.permit >> 32),
          (uint32_t)asked.permit}};
   case TG_BAN:
-    return (tg_arguments){asked.action,
-                          {limit->count, limit->window, limit->longest_ban, asked.instant}};
+    return (tg_arguments){
+        asked.action,
+        {asked.no_strike ? 0 : limit->count, limit->window, limit->longest_ban, asked.instant}};
   }
   __builtin_unreachable();
 }
@@ -124,7 +127,8 @@ tg_arguments tg_arguments_to_decide(const tg_plan *plan, const tg_check *check,
                    .paid_at = {TG_BEYOND, 0},
                    .instants = instants,
                    .permit = plan->permit.id,
-                   .permit_ttl = plan->store->permit_ttl};
+                   .permit_ttl = plan->store->permit_ttl,
+                   .no_strike = decision->no_strike_items >> check->item & 1};
   switch (decision->operation) {
   case TIDEGATE_ACQUIRE:
   case TIDEGATE_PEEK:

@@ -81,9 +81,9 @@ static tidegate_status ask(tg_question *question, tidegate_error *error) {
   return status;
 }
 
-static bool may_block(tidegate_store *store) {
+static bool may_block(tidegate_store *store, uint64_t name_bit) {
   return !tg_redis_notes_suffice(&((tg_redis *)store->backend)->notes, tg_os_steady()) ||
-         tg_blocks_may_have_range(store->blocks->table);
+         tg_blocks_may_have_any(store->blocks->table, name_bit);
 }
 
 static void tend(tidegate_store *store) {

@@ -1,5 +1,8 @@
 #include "store/identity.h"
 
+/* Added to the algorithm's number, for states that are kept apart from a rule's usual ones. */
+enum { OF_FAILURES = 0x100, OF_SHADOW = 0x200 };
+
 static unsigned char *put_word(unsigned char *at, int64_t word) {
   tg_store_word(at, (uint64_t)word);
   return at + sizeof word;
@@ -22,8 +25,9 @@ size_t tg_limiter_identity(const tidegate_limiter *limiter, size_t index, tg_ide
   tg_family family = limiter->limits[index].family;
   bool has_numbers = !*limiter->name || (limiter->options.name_is_generic && family != TG_WINDOW) ||
                      (form == TG_VERSION1_IDENTITY && family == TG_BUCKET);
-  unsigned char *at =
-      put_word(put_word(identity, limit->algorithm), has_numbers ? limit->count : 0);
+  int kind = (int)limit->algorithm | (limiter->is_failure_counter ? OF_FAILURES : 0) |
+             (family == TG_BAN && limiter->options.is_shadow ? OF_SHADOW : 0);
+  unsigned char *at = put_word(put_word(identity, kind), has_numbers ? limit->count : 0);
   switch (family) {
   case TG_BUCKET:
   case TG_WINDOW:

@@ -19,7 +19,7 @@ size_t tg_limiter_identity(const tidegate_limiter *limiter, size_t index, tg_ide
 
 /* Whether release 0.1 knew the limit by another identity. */
 static inline bool tg_identity_has_changed(const tidegate_limiter *limiter, size_t index) {
-  return *limiter->name && !limiter->options.name_is_generic &&
+  return *limiter->name && !limiter->options.name_is_generic && !limiter->is_failure_counter &&
          limiter->limits[index].family == TG_BUCKET;
 }
 

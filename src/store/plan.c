@@ -71,6 +71,20 @@ static void add_checks(tg_plan *plan, size_t item) {
   }
 }
 
+/* A key that is made as new has no failures either. */
+static void add_failure_counters(tg_plan *plan) {
+  tidegate_call *call = &plan->call;
+  call->items = memcpy(plan->reset_items, call->items, call->count * sizeof *call->items);
+  for (size_t i = 0, count = call->count; i < count; i++) {
+    tidegate_limiter *counter = call->items[i].limiter->failure_counter;
+    if (!counter || plan->limit_count + counter->rule.count > TIDEGATE_MAX_CALL_LIMITS)
+      continue;
+    plan->reset_items[call->count] = call->items[i];
+    plan->reset_items[call->count].limiter = counter;
+    add_checks(plan, call->count++);
+  }
+}
+
 static bool same_key(const tidegate_item *a, const tidegate_item *b) {
   return a->key_length == b->key_length &&
          (a->key_length == 0 || memcmp(a->key, b->key, a->key_length) == 0);
@@ -103,6 +117,7 @@ static tidegate_status set_patience(const tidegate_call *call, tg_decision *deci
   decision->may_book = call->patience == TIDEGATE_TURN_WITHIN;
   decision->may_strike =
       call->operation == TIDEGATE_ACQUIRE && !decision->may_book && !call->no_strike;
+  decision->no_strike_items = call->no_strike_items;
   if (call->patience == TIDEGATE_ANY_QUEUE)
     return TIDEGATE_OK;
   if (call->patience != TIDEGATE_QUEUE_WITHIN && call->patience != TIDEGATE_TURN_WITHIN)
@@ -188,6 +203,9 @@ tidegate_status tg_plan_make(const tidegate_call *call, tg_plan *plan, tidegate_
       return status;
     add_checks(plan, i);
   }
+  plan->figure_count = tg_plan_is_for_permit(plan) ? 0 : decision->count;
+  if (call->operation == TIDEGATE_RESET)
+    add_failure_counters(plan);
   plan->store = call->items->limiter->store;
   plan->clock = tg_store_clock(plan->store);
   if (call->count > 1 && call->operation != TIDEGATE_LOWER)
@@ -276,7 +294,7 @@ tidegate_status tg_plan_finish(const tg_plan *plan, tidegate_status status,
     write_turn(decision, result, (tg_turn *)call->turn);
   if (call->permit)
     write_permit(plan, result, (tg_permit *)call->permit);
-  for (size_t i = 0; call->figures && !tg_plan_is_for_permit(plan) && i < decision->count; i++)
+  for (size_t i = 0; call->figures && i < plan->figure_count; i++)
     call->figures[i] = decision->checks[i].figures;
   if (call->operation != TIDEGATE_PEEK && !tg_plan_is_for_permit(plan) && !plan->is_noted_elsewhere)
     leave_notes(plan, result);

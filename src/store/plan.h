@@ -45,6 +45,9 @@ struct tg_plan {
   int64_t blocked_until, blocked_at;
   bool is_noted_elsewhere;
   tg_decision decision;
+  /* A RESET's items, followed by their failure counters. `call` then points here. */
+  tidegate_item reset_items[TIDEGATE_MAX_CALL_LIMITS];
+  size_t figure_count; /* that the caller has room for */
 };
 
 /* Checks the call. */

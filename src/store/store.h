@@ -24,7 +24,8 @@ typedef struct tg_store_kind {
   /* Keeps the note of a rule or a denial, without waiting. False if it should be offered again. */
   bool (*keep)(tidegate_store *store, tg_note_kind kind, const tidegate_note *note);
   tidegate_status (*ask)(tg_question *question, tidegate_error *error);
-  bool (*may_block)(tidegate_store *store);
+  /* False if it is known that nothing is blocked under that name, or with 0, no address. */
+  bool (*may_block)(tidegate_store *store, uint64_t name_bit);
   void (*tend)(tidegate_store *store);
   /* Adds its own figures. */
   void (*count)(tidegate_store *store, tidegate_stats *stats);
@@ -84,7 +85,10 @@ struct tidegate_limiter {
   tg_limit limits[TIDEGATE_MAX_LIMITS];
   tg_seeds seeds[TIDEGATE_MAX_LIMITS];
   tidegate_rule rule;
-  tidegate_limiter *fallback;       /* the same rule on the store's fallback, or NULL */
+  tidegate_limiter *fallback; /* the same rule on the store's fallback, or NULL */
+  /* If the rule has a ban: its rate limits again, with a state that only failed attempts charge. */
+  tidegate_limiter *failure_counter;
+  bool is_failure_counter;
   tidegate_limiter_options options; /* its strings are the limiter's own, and none is NULL */
   uint64_t rule_id;
   char name[]; /* followed by the other strings */

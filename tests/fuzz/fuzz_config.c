@@ -16,15 +16,16 @@ static void try_rules(const config *settings) {
   policy *rules = policy_open(settings, store, false, NULL);
   require(rules != NULL);
   tidegate_client client = {"203.0.113.7", "203.0.113.7"};
-  policy_header headers[] = {{"X-Api-Key", "partner-key"}, {"Cookie", "a=1; session=\"b\""}};
+  tidegate_header headers[] = {{"X-Api-Key", "partner-key"}, {"Cookie", "a=1; session=\"b\""}};
   policy_request request = {&client, "POST", "example.com", "/api/login", headers, 2, NULL, 0};
   policy_match match = {0};
-  policy_decision decision;
   if (policy_match_request(rules, &request, &match, NULL) == TIDEGATE_OK) {
-    policy_begin(&decision, &match, settings->timeout);
-    require(policy_run(&decision, NULL) == TIDEGATE_OK);
-    policy_undo(&decision);
-    require(policy_run(&decision, NULL) == TIDEGATE_OK);
+    tidegate_admission *admission = tidegate_admission_open(store, &client, 0, NULL);
+    require(policy_admit(&match, settings->timeout, admission, NULL) == TIDEGATE_OK);
+    require(tidegate_admission_perform(admission, &(int64_t){0}, NULL) == TIDEGATE_OK);
+    tidegate_admission_refund(admission);
+    require(tidegate_admission_run(admission, NULL) == TIDEGATE_OK);
+    tidegate_admission_close(admission);
   }
   policy_match_release(&match);
   policy_close(rules);

@@ -37,17 +37,20 @@ static void open_rules(void) {
 /* Naming a header's key as the server keeps it must reach the same state. */
 static void check_keys(const char *text) {
   tidegate_client client = {"203.0.113.7", "203.0.113.7"};
-  policy_header headers[] = {{"K", text}, {"Cookie", text}};
+  tidegate_header headers[] = {{"K", text}, {"Cookie", text}};
   policy_request request = {&client, "GET", text, text, headers, 2, NULL, 0};
   policy_match match = {0}, named = {0};
   policy_match_key(rules, &settings->rules[0], text, strlen(text), &named, NULL);
   if (policy_match_request(rules, &request, &match, NULL) == TIDEGATE_OK) {
-    const tidegate_item *item = &match.items[1];
+    const policy_item *found = match.items;
+    while (found->rule != &settings->rules[1])
+      found++;
+    const tidegate_item *item = &found->item;
     require(policy_match_key(rules, &settings->rules[1], item->key, item->key_length, &named,
                              NULL) == TIDEGATE_OK);
-    require(named.items[0].limiter == item->limiter &&
-            named.items[0].key_length == item->key_length &&
-            memcmp(named.items[0].key, item->key, item->key_length) == 0);
+    require(named.items->item.limiter == item->limiter &&
+            named.items->item.key_length == item->key_length &&
+            memcmp(named.items->item.key, item->key, item->key_length) == 0);
   }
   policy_match_release(&match);
   policy_match_release(&named);

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import tempfile
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -41,14 +42,21 @@ http {{
 
 
 class Application(http.server.BaseHTTPRequestHandler):
-    """Answers with the status that it is asked for. With `wait`, only once it is let."""
+    """Answers with the status that it is asked for. With `wait`, only once it is let.
+
+    At /auth, it answers with the status in X-Auth, and names the person in X-Person.
+    """
 
     def do_GET(self):
+        is_auth = self.path.startswith("/auth")
+        time.sleep(0 if is_auth else float(self.headers["X-Sleep"] or 0))
         if "wait" in self.path:
             self.server.waiting.append(self.path)
             self.server.gate.wait(60)
-        with contextlib.suppress(OSError):
-            self.send_response(int(self.headers["X-Status"] or 200))
+        with contextlib.suppress(OSError, ValueError):
+            self.send_response(int(self.headers["X-Auth" if is_auth else "X-Status"] or 200))
+            if self.headers[name := "X-Person" if is_auth else "X-Accel-Redirect"]:
+                self.send_header(name, self.headers[name])
             self.send_header("Content-Length", 0)
             self.end_headers()
 
@@ -58,14 +66,24 @@ class Application(http.server.BaseHTTPRequestHandler):
         pass
 
 
-@pytest.fixture
-def application():
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Application) as server:
+class ApplicationServer(http.server.ThreadingHTTPServer):
+    request_queue_size = 64
+
+
+@contextlib.contextmanager
+def serve_application():
+    with ApplicationServer(("127.0.0.1", 0), Application) as server:
         server.gate, server.waiting = threading.Event(), []
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.gate.set()
         server.shutdown()
+
+
+@pytest.fixture
+def application():
+    with serve_application() as server:
+        yield server
 
 
 @pytest.fixture(scope="session")
@@ -131,7 +149,7 @@ class Nginx(Client):
 
     @property
     def errors(self):
-        return (self.folder / "errors").read_text()
+        return (self.folder / "errors").read_text(errors="replace")
 
     def logged(self, count):
         def lines():

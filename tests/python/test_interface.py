@@ -99,7 +99,7 @@ def test_headers_and_body(clock):
     assert allowed.headers.keys() == {"RateLimit", "RateLimit-Policy"} | {
         f"X-RateLimit-{name}" for name in ("Limit", "Remaining", "Reset")
     }
-    assert denied.headers.keys() - allowed.headers.keys() == {"Retry-After"}
+    assert denied.headers.keys() - allowed.headers.keys() == {"Retry-After", "Cache-Control"}
     assert (denied.headers["Retry-After"], denied.headers["X-RateLimit-Limit"]) == ("60", "1")
     assert "q=10;w=3600" in denied.headers["RateLimit-Policy"]
     assert denied.asgi_headers == [

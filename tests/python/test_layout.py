@@ -25,7 +25,7 @@ def test_imports_make_no_circle(root):
         name: {each if each in trees else each.rpartition(".")[0] for each in imports(tree)}
         for name, tree in trees.items()
     }
-    assert "tidegate.adapters.visit" in graph["tidegate.adapters.web"]
+    assert "tidegate.adapters.context" in graph["tidegate.adapters.web"]
     graphlib.TopologicalSorter(graph).prepare()
 
 

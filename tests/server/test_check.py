@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from support.redis_servers import wait_until
-from support.serving import forwarded, receive
+from support.serving import TOKEN, forwarded, receive
 
 
 def rule(name="r", limit="1/day", **fields):
@@ -130,11 +130,12 @@ def test_a_global_key_is_shared(serve):
     assert [server.allowed(1, client=f"203.0.113.{n}") for n in (1, 2)] == [1, 0]
 
 
-def test_a_missing_empty_or_doubled_header_is_limited_by_address(serve):
+def test_a_missing_or_empty_header_is_limited_by_address(serve):
     server = serve([rule(limit="3/day", key="header:X-Api-Key")])
     assert server.allowed(1) == 1
     assert server.allowed(1, "/", {"X-Api-Key": ""}) == 1
-    assert server.allowed(5, "/", [("X-Api-Key", "a"), ("X_Api_Key", "b")]) == 1
+    assert server.check("/", [("X-Api-Key", "a"), ("X_Api_Key", "b")]).status == 400
+    assert server.allowed(5) == 1
     assert server.allowed(5, client="203.0.113.8") == 3
     assert server.allowed(5, "/", {"x-api-key": "a  "}) == 3
     assert server.allowed(5, "/", {"X-Api-Key": "a"}, client="203.0.113.9") == 0
@@ -167,8 +168,8 @@ def test_a_header_cannot_reach_the_allowance_of_an_address(serve):
 
 def test_cookie_keys(serve):
     server = serve([rule(key="cookie:id")])
-    cookies = ["id=a", 'x=1; id="a"', "xid=b;id = a", "id=b", "xid=c", "id=d; id=e"]
-    assert [server.allowed(1, "/", {"Cookie": c}) for c in cookies] == [1, 0, 0, 1, 1, 0]
+    cookies = ["id=a", 'x=1; id="a"', "xid=b;id = a", "id=b", "xid=c", "id=d; id=e", "id=e"]
+    assert [server.allowed(1, "/", {"Cookie": c}) for c in cookies] == [1, 0, 0, 1, 1, 1, 0]
 
 
 def test_the_parts_of_a_key_do_not_run_together(serve):
@@ -282,3 +283,64 @@ def test_holds_end_in_order_of_time_and_take_no_thread(serve):
     server.process.wait()
     for connection in held + quick:
         connection.close()
+
+
+@pytest.mark.parametrize("proxy", ["envoy", "caddy"])
+def test_a_proxy_that_names_no_client_is_an_error_where_a_rule_needs_one(serve, proxy):
+    rules = [
+        rule("each", match={"path": "/each"}),
+        rule("all", key="global", match={"path": "/all"}),
+    ]
+    server = serve(rules, "--proxy", proxy)
+
+    def ask(path):
+        return server.request(f"/check{path}", {"X-Forwarded-Uri": path})
+
+    assert (ask("/each").status, ask("/all").status) == (500, 200)
+    assert "X-Forwarded-For" in ask("/each").json["detail"]
+
+
+def test_a_second_header_is_refused_with_its_name(serve, monkeypatch):
+    monkeypatch.setenv("TIDEGATE_TOKEN", TOKEN)
+    server = serve([rule(key="header:X-Api-Key")])
+    assert server.allowed(2, "/", {"X-Api-Key": "spent"}) == 1
+    assert server.call("block", rule="r", key="spent", duration=60).status == 200
+    answer = server.check("/", [("X-Api-Key", "spent"), ("X-Api-Key", "new")])
+    assert (answer.status, "X-Api-Key twice" in answer.json["detail"]) == (400, True)
+
+
+def test_each_value_of_a_cookie_is_charged_up_to_four(serve):
+    server = serve([rule(key=["cookie:id", "query:q"])])
+    assert server.allowed(1, "/?q=1&q=2", {"Cookie": "id=a; id=b; id=a"}) == 1
+    keys = [f"{cookie},{query}" for cookie in "abc" for query in "12"]
+    assert [server.call("peek", key=key).json["remaining"] for key in keys] == [0] * 4 + [1] * 2
+    assert server.check("/?q=1&q=2&q=3", {"Cookie": "id=x; id=y"}).status == 400
+
+
+def test_a_bare_token_matches_in_a_block_an_override_and_a_call(serve, monkeypatch):
+    monkeypatch.setenv("TIDEGATE_TOKEN", TOKEN)
+    server = serve(
+        [rule(key="header:Authorization", overrides={"big": "3/day", "token  two": "2/day"})]
+    )
+
+    def allowed(value):
+        return server.allowed(4, "/", {"Authorization": value})
+
+    assert [allowed("bearer big"), allowed("Token two"), allowed("Bearer used")] == [3, 2, 1]
+    assert server.call("peek", key="BEARER used").json["remaining"] == 0
+    for token in "used", "unseen":
+        assert server.call("block", rule="r", key=token, duration=60).status == 200
+        assert server.check("/", {"Authorization": f"bearer  {token}"}).status == 403
+        assert server.call("acquire", key=f"Bearer {token}").json["blocked"]
+        assert server.call("unblock", rule="r", key=token).status == 200
+    assert allowed("Bearer unseen") == 1
+
+
+def test_the_key_host_is_the_one_that_the_client_asked_for(serve):
+    server = serve([rule(key="header:Host")])
+    assert [server.allowed(2, host=host) for host in ("a.example", "b.example")] == [1, 1]
+
+
+def test_a_window_under_a_second_is_advertised_at_its_true_rate(serve):
+    answer = serve([rule("a", "10/100ms")]).check()
+    assert answer.headers["RateLimit-Policy"] == '"a";q=100;w=1'

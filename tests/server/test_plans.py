@@ -128,9 +128,8 @@ def test_keys_in_the_query(serve):
     for target in "/x?z&api%5Fkey=%61%20b#c", "/?api_key=a+b&api_key=a+b":
         assert server.check(target).status == 429
     assert server.request("/check/x?api_key=a%20b").status == 429
-    assert [
-        server.check(t).status for t in ("/?api_key=c&api_key=d", "/?api_key=", "/?x_api_key=e")
-    ] == [200, 429, 429]
+    targets = "/?api_key=c&api_key=d", "/?api_key=d", "/?api_key=", "/?x_api_key=e"
+    assert [server.check(target).status for target in targets] == [200, 429, 200, 429]
 
 
 def test_preflights_have_an_allowance_of_their_own_and_pages_can_read_a_denial(serve):

@@ -108,6 +108,7 @@ def test_exactly_the_limit_and_then_429(proxy):
     assert 17000 < int(denial.headers["Retry-After"]) <= 17280
     assert denial.headers.get_all("Content-Type") == ["application/problem+json"]
     assert denial.headers["RateLimit-Policy"] == '"login";q=5;w=86400'
+    assert denial.headers["Cache-Control"] == "no-store"
     assert denial.remaining == 0
     assert denial.json["violated-policies"] == ["login"]
     assert login(proxy, "127.0.0.3").status == 200
@@ -151,6 +152,10 @@ def test_path_spellings_change_nothing(proxy):
 def test_header_spellings_change_nothing(proxy):
     for values in [["free"], ["free\t"], ["free", "paid"], ["paid", "free"]]:
         assert proxy.request("/", [("X-Tier", value) for value in values]).status == 429, values
+
+
+def test_a_second_key_header_is_refused(proxy):
+    assert proxy.request("/api/x.html", [("X-Api-Key", "one"), ("X-Api-Key", "two")]).status == 400
 
 
 def test_header_keys_and_browsers_get_through(proxy):

@@ -77,6 +77,24 @@ def test_an_address_is_banned_and_no_account_with_it(site):
     assert banned.log_in("bob", PASSWORD).status_code == 302
 
 
+def test_an_office_a_double_click_and_a_failing_database_lock_nobody_out(site):
+    def log_in(name):
+        return Browser(site, "192.0.2.77").log_in(name, PASSWORD).status_code
+
+    with ThreadPoolExecutor(24) as threads:
+        assert set(threads.map(log_in, ["admin", "bob"] * 12)) <= {302, 429}
+    database = site.cwd / "login.sqlite3"
+    database.rename(away := site.cwd / "away")
+    try:
+        assert {log_in("bob") for _ in range(22)} == {500}
+    finally:
+        away.replace(database)
+    assert [Browser(site, "192.0.2.77").log_in("bob").status_code for _ in range(4)] == [200] * 4
+    with ThreadPoolExecutor(2) as threads:
+        assert min(threads.map(log_in, ["bob"] * 2)) == 302
+    assert log_in("bob") == 302
+
+
 def test_the_gateway(root, tmp_path):
     since = (datetime.now(UTC) - timedelta(10)).date()
     command = "uvicorn --workers 3 --uds {socket} fastapi_gateway:app"
@@ -97,6 +115,11 @@ def test_the_gateway(root, tmp_path):
             (answer := begin(words, most)).read()
             return answer.status_code
 
+        assert client.post("/complete?max_tokens=900").status_code == 422
+        assert complete(1, -1) == 422
+        redis.call("SET", "model:down", 1)
+        assert complete(1, 900) == 502
+        redis.call("DEL", "model:down")
         assert [complete(3, 900), complete(4, 900), complete(1, 994)] == [200, 200, 429]
         usage = client.get("/usage").json()
         assert (usage["used"], usage["limit"]) == (7, 1000)

@@ -21,7 +21,7 @@ def kit(request, storage):
 
 
 def counts(kit, status, headers, request=FORM, path="/login", only_failures=True, then=None):
-    """Whether a request that is answered so is a failure."""
+    """Whether a request that is answered so stays charged."""
 
     def respond(text, _):
         response = type(kit).respond(kit, text, status)
@@ -38,7 +38,7 @@ def counts(kit, status, headers, request=FORM, path="/login", only_failures=True
 
 
 @pytest.mark.parametrize(
-    ("status", "headers", "sent", "failed"),
+    ("status", "headers", "sent", "stays"),
     [
         (200, HTML, FORM, True),
         (200, HTML, {"method": "POST", "files": {"password": b"guess"}}, True),
@@ -51,14 +51,15 @@ def counts(kit, status, headers, request=FORM, path="/login", only_failures=True
         (303, {"Location": "/login?failed=1"}, FORM, True),
         (302, {"Location": "https://test/login/"}, FORM, True),
         (302, {"Location": "?again"}, FORM, True),
-        (302, {"Location": "/home"}, FORM, False),
+        (302, {"Location": "/home"}, FORM, True),
+        (302, {"Location": "/home"}, {"method": "POST", "json": {}}, False),
         (200, {"Content-Type": "application/json"}, FORM, False),
         (200, HTML, {"method": "POST", "json": {}}, False),
         (200, HTML, {}, False),
     ],
 )
-def test_a_form_that_is_shown_again_has_failed(kit, status, headers, sent, failed):
-    assert counts(kit, status, headers, sent) == failed
+def test_a_form_stays_charged_unless_it_has_plainly_succeeded(kit, status, headers, sent, stays):
+    assert counts(kit, status, headers, sent) == stays
 
 
 def test_no_spelling_of_the_path_hides_a_redirect_back(kit):

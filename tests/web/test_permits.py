@@ -352,7 +352,8 @@ def test_generators_hold_from_their_start_to_their_end(storage):
 @pytest.mark.parametrize("prelude", ["", "import unittest"])
 def test_a_quota_needs_a_store_that_lasts(tmp_path, rule, prelude):
     def run(settings):
-        code = f"{prelude}\nimport tidegate\ntidegate.Limiter({settings}).limit({rule})(print)()"
+        call = f"tidegate.Limiter({settings}).limit({rule}, name='q')(print)()"
+        code = f"{prelude}\nimport tidegate\n{call}"
         return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
 
     assert "a restart would erase" in run("").stderr
@@ -360,4 +361,4 @@ def test_a_quota_needs_a_store_that_lasts(tmp_path, rule, prelude):
 
 
 def test_under_test_a_quota_needs_no_store():
-    assert Limiter().limit("5/month")(lambda: "ran")() == "ran"
+    assert Limiter().limit("5/month", name="quota")(lambda: "ran")() == "ran"

@@ -274,7 +274,7 @@ static void read_http(making *self) {
     uint32_t header = meaning_of(self, field)->header;
     if (header && !is_blank(field->value))
       maker->headers[http->header_count++] =
-          (policy_header){replay_set_get(&record->headers, header - 1).data, copy(self, field)};
+          (tidegate_header){replay_set_get(&record->headers, header - 1).data, copy(self, field)};
   }
   read_target(self, http);
   const char *status = copy(self, field_of(self, REPLAY_STATUS));

@@ -22,7 +22,7 @@ typedef struct replay_maker {
   int64_t time;
   char *text; /* the strings of the last request */
   size_t text_room;
-  policy_header *headers;
+  tidegate_header *headers;
   size_t header_room;
 } replay_maker;
 

@@ -21,10 +21,9 @@ from django.urls import get_resolver
 from django.views.static import serve
 
 from tidegate.adapters.clients import Peer, peer_in_environ, peer_in_scope
-from tidegate.adapters.outcome import Reply
-from tidegate.adapters.visit import PROBLEM_TYPE, Route
-from tidegate.adapters.web import Settings, WebLimiter, handler_of, is_a
-from tidegate.adapters.wsgi import EnvironVisit
+from tidegate.adapters.context import LONGEST_WAIT, PROBLEM_TYPE, Reply, Route
+from tidegate.adapters.web import Settings, WebLimiter, check_route_quota, handler_of, is_a
+from tidegate.adapters.wsgi import EnvironContext
 from tidegate.core.errors import RateLimitExceeded
 from tidegate.core.runners import Runner, SyncRunner, is_awaitable, run_sync
 from tidegate.limiter.default_store import is_under_test, next_app
@@ -82,22 +81,22 @@ class Limiter(WebLimiter):
 
         It runs after authentication. Each route has its own state, unless it has a `name`.
         """
-        limiter, terms = self, self._terms(rule, options)
+        limiter, terms = self, check_route_quota(self._terms(rule, options))
 
         class Throttle:
             limited_by, limit_terms = limiter, terms
 
             def allow_request(self, request: Any, view: Any) -> bool:
-                visit = limiter._visit()
-                assert isinstance(visit, _Visit)
-                visit.authenticated = True
+                context = limiter._context()
+                assert isinstance(context, _Context)
+                context.authenticated = True
                 # REST framework asks the remaining throttles even after one has refused.
-                if not visit.throttled:
+                if not context.throttled:
                     try:
-                        run_sync(visit.reach(visit.attach(terms), _SYNC, request))
+                        run_sync(context.reach(limiter._limit_on_route(terms), _SYNC, request))
                     except RateLimitExceeded:
-                        visit.throttled = True
-                return not visit.throttled
+                        context.throttled = True
+                return not context.throttled
 
             def wait(self) -> None:
                 """The middleware writes Retry-After, with the rest of the answer."""
@@ -105,13 +104,13 @@ class Limiter(WebLimiter):
         return Throttle
 
     def _note_login(self, signal: object, **_: object) -> None:
-        if isinstance(visit := self._visits.get(), _Visit):
-            visit.logged_in = signal is user_logged_in
+        if isinstance(context := self._contexts.get(), _Context):
+            context.signalled_failure = signal is user_login_failed
 
     def _current_rules(self) -> Rules:
         """A project is one app, which a management command has without the middleware."""
-        if visit := self._visits.get():
-            return visit.rules
+        if context := self._contexts.get():
+            return context.rules
         self._rules = self._rules or Rules(self._chosen, self._app, self._observers)
         return self._rules
 
@@ -189,16 +188,16 @@ def _view_of(function: Function) -> object:
     return None
 
 
-class _Visit(EnvironVisit):
+class _Context(EnvironContext):
     throttled = False
     authenticated = False
     """Whether the request is past REST framework's checks, as far as can be seen."""
-    logged_in: bool | None = None
 
     def __init__(self, limiter: Limiter, rules: Rules, request: HttpRequest) -> None:
-        self.manner, self.rules, self.method = limiter._manner, rules, request.method or ""
+        self.settings, self.rules, self.method = limiter._settings, rules, request.method or ""
         self.limiter, self.environ, limiter._rules = limiter, request.META, rules
         self._request = self._fullest_request = request
+        self.timeout = LONGEST_WAIT
 
     def request(self) -> HttpRequest:
         return self._fullest_request
@@ -210,11 +209,6 @@ class _Visit(EnvironVisit):
         if scope := getattr(self._request, "scope", None):
             return self.environ.get("REMOTE_ADDR"), *peer_in_scope(scope)[1:]
         return peer_in_environ(self.environ)
-
-    def has_failed(self, reply: Reply) -> bool:
-        if self.succeeded is None and self.logged_in is not None:
-            return not self.logged_in
-        return super().has_failed(reply)
 
     def find_route(self) -> Route:
         match = self._request.resolver_match
@@ -249,7 +243,7 @@ class _Visit(EnvironVisit):
         limits: tuple[Limit, ...] = ()
         for throttle in view_class.throttle_classes if throttles is None else throttles:
             if getattr(throttle, "limited_by", None) is self.limiter:
-                limits += self.attach(throttle.limit_terms)
+                limits += self.limiter._limit_on_route(throttle.limit_terms)
         if self.method.lower() in vars(view_class):
             limits += tuple(
                 self.limiter._by_name.get((view_class.__module__, view_class.__name__), ())
@@ -264,20 +258,26 @@ class _Visit(EnvironVisit):
             denial.result.problem, status=denial.result.status, content_type=PROBLEM_TYPE
         )
 
-    async def respond(self, response: HttpResponseBase, runner: Runner) -> HttpResponseBase:
+    async def finish_response(self, response: HttpResponseBase, runner: Runner) -> HttpResponseBase:
         if response.status_code >= 400 and not self.authenticated:
             self.unreached += self._behind_authentication(response)
-        reply = Reply(response.status_code, response.headers.get)
+        reply = Reply(
+            response.status_code, response.headers.get, lambda: getattr(response, "content", b"")
+        )
         stands = await self.finish(reply, runner) and not self.throttled
         if self.denial and not stands:
             response = await self.refusal(self.denial, runner)
-        await self.add_headers(response, runner)
+        self.add_headers(response)
         return response
 
 
 class _Middleware:
     def __init__(self, limiter: Limiter, get_response: Function) -> None:
-        self.limiter, self.rules, self.visits = limiter, limiter._current_rules(), limiter._visits
+        self.limiter, self.rules, self.contexts = (
+            limiter,
+            limiter._current_rules(),
+            limiter._contexts,
+        )
         self.get_response = get_response
         self.is_async = iscoroutinefunction(get_response)
         self.runner = _ASYNC if self.is_async else _SYNC
@@ -289,44 +289,47 @@ class _Middleware:
         return self._serve(request) if self.is_async else run_sync(self._serve(request))
 
     async def _serve(self, request: HttpRequest) -> HttpResponseBase:
-        visit = _Visit(self.limiter, self.rules, request)
-        token, streams = self.visits.set(visit), False
+        context = _Context(self.limiter, self.rules, request)
+        token, streams, status = self.contexts.set(context), False, 500
         try:
             answer = self.get_response(request)
-            response = await visit.respond(await answer if self.is_async else answer, self.runner)
-            streams = self._follow_stream(response, visit)
+            response = await context.finish_response(
+                await answer if self.is_async else answer, self.runner
+            )
+            streams = self._follow_stream(response, context)
             return response
         except asyncio.CancelledError:
-            if visit.holding:  # the client has hung up, but a sync view carries on in its thread
+            status = 0
+            if context.holds_permits:  # the client has left, but a sync view goes on in its thread
                 await sync_to_async(lambda: None)()
             raise
         finally:
-            self.visits.reset(token)
-            if visit.holding and not streams:
-                await visit.release(self.runner)
+            self.contexts.reset(token)
+            if not streams:
+                await context.close(status, self.runner)
 
-    def _follow_stream(self, response: Any, visit: _Visit) -> bool:
+    def _follow_stream(self, response: Any, context: _Context) -> bool:
         # The server may have a quicker way with a file.
-        is_work = visit.holding or not getattr(response, "file_to_stream", None)
-        if not (response.streaming and visit.limits and is_work):
+        is_work = context.holds_permits or not getattr(response, "file_to_stream", None)
+        if not (response.streaming and context.limits and is_work):
             return False
         kind = AsyncStream if response.is_async else Stream
-        response.streaming_content = kind(response.streaming_content, visit, self.visits)
+        response.streaming_content = kind(response.streaming_content, context, self.contexts)
         return True
 
     async def _admit(self, *_: object) -> HttpResponseBase | None:
-        if isinstance(visit := self.visits.get(), _Visit):
+        if isinstance(context := self.contexts.get(), _Context):
             try:
-                await visit.enter(self.runner)
+                await context.enter(self.runner)
             except RateLimitExceeded as denial:
-                return await visit.refusal(denial, self.runner)
+                return await context.refusal(denial, self.runner)
         return None
 
     def _admit_sync(self, *_: object) -> HttpResponseBase | None:
         return run_sync(self._admit())
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponseBase | None:
-        visit = self.visits.get()
-        if isinstance(visit, _Visit) and (denial := visit.adopt(error)):
-            return run_sync(visit.refusal(denial, _SYNC))
+        context = self.contexts.get()
+        if isinstance(context, _Context) and (denial := context.adopt(error)):
+            return run_sync(context.refusal(denial, _SYNC))
         return None

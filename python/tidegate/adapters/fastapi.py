@@ -9,9 +9,9 @@ from starlette.requests import HTTPConnection
 from starlette.routing import BaseRoute
 
 from tidegate.adapters import require
-from tidegate.adapters.web import WebLimiter
+from tidegate.adapters.web import WebLimiter, check_route_quota
 from tidegate.core.errors import RateLimitExceeded
-from tidegate.limiter.tab import Tab
+from tidegate.limiter.charges import Charges
 from tidegate.limiter.terms import Limit, Options, RuleSource
 from tidegate.limiter.wrapping import Function
 
@@ -32,11 +32,10 @@ class Limiter(starlette.Limiter):
 
         Each route that it serves has its own state, unless it has a `name`.
         """
-        terms = self._terms(rule, options)
+        terms = check_route_quota(self._terms(rule, options))
 
         async def charge(connection: HTTPConnection) -> None:
-            visit = self._visit()
-            await visit.reach(visit.attach(terms), self._async_runner, connection)
+            await self._context().reach(self._limit_on_route(terms), self._async_runner, connection)
 
         return charge
 
@@ -50,21 +49,21 @@ class Limiter(starlette.Limiter):
 
         # These are charged by a last dependency. It is given the request that has read the body,
         # and it waits in the event loop even if the endpoint runs in a thread.
-        async def charge(connection: HTTPConnection) -> Exception | Tab | None:
-            visit = self._visit()
-            tab, unreached = self._tab_for(late, connection), visit.unreached
+        async def charge(connection: HTTPConnection) -> Exception | Charges | None:
+            context = self._context()
+            helper, unreached = self._helper_for(late, connection), context.unreached
             try:
-                await visit.reach(late, self._async_runner, connection, tab)
+                await context.reach(late, self._async_runner, connection, helper)
             except RateLimitExceeded:
                 raise
             except Exception as error:
                 # Dependencies run even for an invalid request, which deserves its 422.
-                visit.unreached = unreached
+                context.unreached = unreached
                 return error
-            visit.prepaid += late
-            if tab:
-                visit.holding += tab.holding  # in case the function is not called after all
-            return tab
+            context.prepaid += late
+            if helper and helper.holds_permits:  # in case the function is not called after all
+                context.helpers += (helper,)
+            return helper
 
         name = f"_tidegate_{len(signature.parameters)}"
         last = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=Depends(charge))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from importlib import import_module
 from typing import Any, Unpack
 from weakref import WeakSet
 
@@ -13,10 +14,9 @@ from werkzeug.exceptions import TooManyRequests
 
 from tidegate.adapters import require
 from tidegate.adapters.clients import Peer, peer_in_environ
-from tidegate.adapters.outcome import Reply
-from tidegate.adapters.visit import PROBLEM_TYPE, Route, Visit
-from tidegate.adapters.web import Settings, WebLimiter, handler_of, is_a
-from tidegate.adapters.wsgi import EnvironVisit
+from tidegate.adapters.context import LONGEST_WAIT, PROBLEM_TYPE, Reply, RequestContext, Route
+from tidegate.adapters.web import Settings, WebLimiter, check_route_quota, handler_of, is_a
+from tidegate.adapters.wsgi import EnvironContext
 from tidegate.core.abstracts import AcquireResult
 from tidegate.core.errors import RateLimitExceeded
 from tidegate.core.runners import SyncRunner, run_sync
@@ -60,9 +60,11 @@ class Limiter(WebLimiter):
         super().__init__(**settings)
         self._checked: WeakSet[Flask] = WeakSet()
         self._key = f"tidegate.{id(self)}"
-        self._find_visit = self._visit_in_request
+        self._find_context = self._context_in_request
         with suppress(RuntimeError):  # Flask 2.2 has signals only if blinker is installed
             flask.request_started.connect(self._check_routes)
+        with suppress(ImportError):
+            import_module("flask_login").user_logged_in.connect(self._note_login)
         if app is not None:
             self.init_app(app)
 
@@ -75,7 +77,7 @@ class Limiter(WebLimiter):
             app.extensions[self._key] = self._attach()
             # An error handler for the exception would displace those that the app has.
             handle = app.handle_user_exception
-            app.handle_user_exception = lambda e: handle(self._visit().adopt(e) or e)  # type: ignore[method-assign]
+            app.handle_user_exception = lambda e: handle(self._context().adopt(e) or e)  # type: ignore[method-assign]
 
     def _check_routes(self, app: Flask, **_: object) -> None:
         """Flask has no start-up, so this runs for each request until they pass."""
@@ -83,30 +85,41 @@ class Limiter(WebLimiter):
             self._placements.check(app.view_functions.values())
             self._checked.add(app)
 
+    def _note_login(self, app: Flask, **_: object) -> None:
+        if context := self._find_context():
+            context.signalled_failure = False
+
     def _before(self) -> None:
-        run_sync(self._visit().enter(_RUNNER))
+        run_sync(self._context().enter(_RUNNER))
 
     def _after(self, response: Response) -> Response:
-        visit = self._visit()
-        assert isinstance(visit, _Visit)
-        handled, reply = visit.denial is not None, Reply(response.status_code, response.headers.get)
-        if not run_sync(visit.finish(reply, _RUNNER)) and visit.denial:
+        context = self._context()
+        assert isinstance(context, _Context)
+        handled, is_whole = context.denial is not None, not response.is_streamed
+        reply = Reply(
+            response.status_code, response.headers.get, response.get_data if is_whole else bytes
+        )
+        if not run_sync(context.finish(reply, _RUNNER)) and context.denial:
             response.close()
             # The app's error handlers have their say, unless they have just made this response.
-            answer = visit.denial if handled else current_app.handle_user_exception(visit.denial)
+            answer = (
+                context.denial if handled else current_app.handle_user_exception(context.denial)
+            )
             response = current_app.make_response(answer)  # type: ignore[arg-type]
-        run_sync(visit.add_headers(response, _RUNNER))
+        context.add_headers(response)
         # An error page only looks like a stream, and the server may have a quicker way with a file.
-        is_work = response.status_code < 400 and (visit.holding or not response.direct_passthrough)
-        if visit.limits and is_work and response.is_streamed:
-            response.response = Stream(response.response, visit, self._visits)
-            visit.streams = True
+        is_work = response.status_code < 400 and (
+            context.holds_permits or not response.direct_passthrough
+        )
+        if context.limits and is_work and response.is_streamed:
+            response.response = Stream(response.response, context, self._contexts)
+            context.streams = True
         return response
 
     def _teardown(self, error: BaseException | None) -> None:
-        visit = flask.request.environ.get(self._key)
-        if visit and visit.holding and not visit.streams:
-            run_sync(visit.release(_RUNNER))
+        context = flask.request.environ.get(self._key)
+        if context and not context.streams:
+            run_sync(context.close(500 if isinstance(error, Exception) else 0, _RUNNER))
 
     def _decorate(self, target: Any, terms: Terms) -> Any:
         if isinstance(target, Flask):
@@ -114,25 +127,27 @@ class Limiter(WebLimiter):
         if not isinstance(target, Blueprint):
             return super()._decorate(target, terms)
 
+        check_route_quota(terms)
+
         @target.before_request
         def charge() -> None:
-            visit = self._visit()
+            context = self._context()
             if not _answers_itself():
-                run_sync(visit.reach(visit.attach(terms), _RUNNER, None))
-            elif visit.is_preflight():
-                visit.unreached += visit.attach(terms)
+                run_sync(context.reach(self._limit_on_route(terms), _RUNNER, None))
+            elif context.is_preflight():
+                context.unreached += self._limit_on_route(terms)
 
         return target
 
-    def _visit_in_request(self) -> Visit | None:
+    def _context_in_request(self) -> RequestContext | None:
         if not flask.has_request_context():
-            return self._visits.get()  # in a streamed response
+            return self._contexts.get()  # in a streamed response
         environ = flask.request.environ
         if self._key not in environ and (rules := current_app.extensions.get(self._key)):
             self._rules = rules
-            environ[self._key] = _Visit(self, rules)
-        visit: _Visit | None = environ.get(self._key)
-        return visit
+            environ[self._key] = _Context(self, rules)
+        context: _Context | None = environ.get(self._key)
+        return context
 
     def _last_registered(self, router: Any) -> object:
         if is_a(router, Flask):
@@ -140,12 +155,12 @@ class Limiter(WebLimiter):
         return None
 
 
-class _Visit(EnvironVisit):
+class _Context(EnvironContext):
     streams = False
 
     def __init__(self, limiter: Limiter, rules: Rules) -> None:
-        self.manner, self.rules, self.method = limiter._manner, rules, flask.request.method
-        self.limiter, self.environ = limiter, flask.request.environ
+        self.settings, self.rules, self.method = limiter._settings, rules, flask.request.method
+        self.limiter, self.environ, self.timeout = limiter, flask.request.environ, LONGEST_WAIT
 
     def request(self) -> flask.Request:
         return flask.request
@@ -159,10 +174,10 @@ class _Visit(EnvironVisit):
     def header_names(self) -> Iterable[str]:
         """ProxyFix has been told how many proxies there are, so its answer can stand."""
         fixed = self._before_proxy_fix() != self.environ.get("REMOTE_ADDR")
-        return () if fixed and self.manner.clients.is_unset else self.environ
+        return () if fixed and self.settings.clients.is_unset else self.environ
 
     def peer(self) -> Peer:
-        if self.manner.clients.is_unset:
+        if self.settings.clients.is_unset:
             return peer_in_environ(self.environ)
         return peer_in_environ({**self.environ, "REMOTE_ADDR": self._before_proxy_fix()})
 

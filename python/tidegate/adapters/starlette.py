@@ -8,7 +8,7 @@ from typing import Any, TypeVar, Unpack
 import anyio
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
-from starlette.requests import HTTPConnection, Request
+from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Router
 from starlette.staticfiles import StaticFiles
@@ -17,13 +17,18 @@ from starlette.websockets import WebSocket
 
 from tidegate.adapters import require
 from tidegate.adapters.clients import Peer, peer_in_scope
-from tidegate.adapters.outcome import Reply
-from tidegate.adapters.visit import PROBLEM_TYPE, Route, Visit
+from tidegate.adapters.context import (
+    LONGEST_WAIT,
+    MOST_BODY,
+    PROBLEM_TYPE,
+    Reply,
+    RequestContext,
+    Route,
+)
 from tidegate.adapters.web import Settings, WebLimiter, handler_of, is_a
 from tidegate.core.errors import RateLimitExceeded, SetupError
 from tidegate.core.runners import ASYNC, SyncRunner
 from tidegate.limiter.stores import Rules
-from tidegate.limiter.tab import Tab
 from tidegate.limiter.terms import Options, RuleSource, Terms
 from tidegate.limiter.wrapping import Args, Kwargs, name_of
 
@@ -33,7 +38,7 @@ require("starlette", 0, 24)
 
 F = TypeVar("F")
 
-_VISIT = "tidegate.visit"
+_CONTEXTS = "tidegate.contexts"
 _POLICY_VIOLATION = 1008
 # The messages that begin a response, and the status of those that carry none.
 _BEGINNINGS = {
@@ -70,8 +75,8 @@ class Limiter(WebLimiter):
 
         One too many closes the connection with code 1008, unless `block` makes it wait.
         """
-        if options.get("only_failures") or options.get("methods"):
-            raise TypeError("only_failures and methods do not apply to messages")
+        if options.get("only_failures") or options.get("failures") or options.get("methods"):
+            raise TypeError("failures, only_failures and methods do not apply to messages")
         terms = self._terms(rule, options)
         if "concurrent" in terms.kinds:
             raise ValueError("a message has no end to release a cap: use limit for connections")
@@ -142,7 +147,7 @@ class _Middleware:
         self.lists, self.gated = lists, [list(each) for each in lists]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        limiter, kind, outer = self.limiter, scope["type"], scope.get(_VISIT, ())
+        limiter, kind, outer = self.limiter, scope["type"], scope.get(_CONTEXTS, ())
         if self.gated != self.lists or self.lists[0] is not self.root.router.routes:
             try:
                 self.gate_routes()
@@ -156,19 +161,22 @@ class _Middleware:
             return
 
         limiter._rules = self.rules
-        visit = _Visit(self, scope, receive, send)
-        scope[_VISIT] = (*outer, visit)  # one for each limiter on the way
-        token = limiter._visits.set(visit)
+        context = _Context(self, scope, receive, send)
+        scope[_CONTEXTS] = (*outer, context)  # one for each limiter on the way
+        token, status = limiter._contexts.set(context), 0
         try:
-            await self.app(scope, receive if kind == "http" else visit.receive, visit.send)
+            await self.app(scope, receive if kind == "http" else context.receive, context.send)
         except RateLimitExceeded as error:
-            if not await visit.answer(error, visit.send):
+            if not await context.answer(error, context.send):
                 raise
+        except Exception as error:
+            status = 0 if isinstance(error, ClientDisconnect) else 500
+            raise
         finally:
-            limiter._visits.reset(token)
-            scope[_VISIT] = outer
-            if visit.holding:
-                await visit.release(ASYNC)
+            limiter._contexts.reset(token)
+            scope[_CONTEXTS] = outer
+            if context.holds_permits or context.needs_response or context.helpers:
+                await context.close(status, ASYNC)
 
 
 class _Gate:
@@ -180,30 +188,33 @@ class _Gate:
         self.methods = {*methods, "HEAD"} if "GET" in methods else methods
 
     async def admit(self, scope: Scope, receive: Receive, send: Send) -> None:
-        visits: tuple[_Visit, ...] = scope.get(_VISIT, ())
+        contexts: tuple[_Context, ...] = scope.get(_CONTEXTS, ())
         entered = False
         try:
-            for visit in visits:
-                visit.scope, visit.gate = scope, self
-                await visit.enter(ASYNC)
+            for context in contexts:
+                context.scope, context.gate = scope, self
+                await context.enter(ASYNC)
             entered = True
             await self.next(scope, receive, send)
         except RateLimitExceeded as error:  # before a mounted app can turn it into a 500
-            for visit in () if entered else visits:
-                await visit.undo(ASYNC)
-            own = [visit for visit in visits if visit.denial is error] or visits
+            for context in () if entered else contexts:
+                context.refund()
+                await context.take_steps(ASYNC)
+            own = [context for context in contexts if context.denial is error] or contexts
             if not (own and await own[-1].answer(error, send)):
                 raise
 
 
-class _Visit(Visit):
+class _Context(RequestContext):
     gate: _Gate | None = None
     begun = False
+    held_start: Message | None = None
+    """The start of a response that waits for its body, which may tell of a failure."""
 
     def __init__(self, middleware: _Middleware, scope: Scope, receive: Receive, send: Send) -> None:
-        self.manner, self.rules = middleware.limiter._manner, middleware.rules
+        self.settings, self.rules = middleware.limiter._settings, middleware.rules
         self.method = scope.get("method", "GET")
-        self.middleware, self.scope = middleware, scope
+        self.middleware, self.scope, self.timeout = middleware, scope, LONGEST_WAIT
         self.next_receive, self.next_send = receive, send
         self.http: bool = scope["type"] == "http"
 
@@ -228,7 +239,7 @@ class _Visit(Visit):
         if gate is None:
             if hasattr(self.scope.get("route"), "endpoint") and not _gate_of(self.scope["route"]):
                 self.middleware.gate_routes()  # it has replaced an equal route
-            return Route(limiter._route(endpoint).defaults, ())
+            return Route(limiter._route(endpoint).defaults, (), endpoint is not None)
         if gate.methods and self.method not in gate.methods:
             return limiter._route(None)  # it is about to answer 405
         if isinstance(endpoint, type):
@@ -248,37 +259,52 @@ class _Visit(Visit):
         return known or name_of(self.scope.get("endpoint"))
 
     def send(self, message: Message) -> Awaitable[None]:
-        return self.next_send(message) if self.begun and not self.holding else self._send(message)
+        return (
+            self.next_send(message)
+            if self.begun and not self.holds_permits
+            else self._send(message)
+        )
 
     async def _send(self, message: Message) -> None:
-        if not self.begun and message["type"] in _BEGINNINGS:
-            headers = list(message.get("headers") or ())
-            if self.denial or self.unreached or self.forgives or not self.route:
-                status = message.get("status") or _BEGINNINGS[message["type"]]
-                reply = Reply(status, partial(_header, headers))
-                if not await self.finish(reply, ASYNC) and self.denial:
-                    await self.refuse(self.denial, self.send)
-                    self.next_send = _discard
-                    return
-            self.begun = True
-            if (result := self.known_report()) is None:
-                result = await self.report(ASYNC)
-            if result is not None and message["type"] != "websocket.close":
-                ours = dict(result.asgi_headers)
-                for name, _ in headers:
-                    ours.pop(name.lower(), None)
-                message["headers"] = [*headers, *ours.items()]
+        if start := self.held_start:
+            self.held_start = None
+            await self._begin(start, message.get("body", b""))
+            await self.next_send(start)
+        elif not self.begun and message["type"] in _BEGINNINGS:
+            if (self.counts_failures or self.helpers) and _is_short(message):
+                self.held_start = message
+                return
+            await self._begin(message, b"")
         # Before the end is sent, or the client's next request might find the cap still full.
-        if self.holding and message["type"] in _ENDINGS and not message.get("more_body"):
+        if self.holds_permits and message["type"] in _ENDINGS and not message.get("more_body"):
             await self.release(ASYNC)
         await self.next_send(message)
+
+    async def _begin(self, start: Message, body: bytes) -> None:
+        """Add the headers, or send a denial in the response's place and discard the rest."""
+        headers = list(start.get("headers") or ())
+        if self.denial or self.unreached or self.needs_response or self.helpers or not self.route:
+            status = start.get("status") or _BEGINNINGS[start["type"]]
+            reply = Reply(status, partial(_header, headers), lambda: body)
+            if not await self.finish(reply, ASYNC) and self.denial:
+                await self.refuse(self.denial, self.send)
+                self.next_send = _discard
+                return
+        self.begun = self.has_responded = True
+        if (result := self.report()) is not None and start["type"] != "websocket.close":
+            ours = dict(result.asgi_headers)
+            for name, _ in headers:
+                ours.pop(name.lower(), None)
+            start["headers"] = [*headers, *ours.items()]
 
     async def receive(self) -> Message:
         message = await self.next_receive()
         if self.per_message and message["type"] == "websocket.receive":
             try:
-                await self.charge_apart(self.per_message, ASYNC, None, tab := Tab())
-                tab.abandon()
+                await self.charge_apart(
+                    self.per_message, ASYNC, (), {}, call := self.begin_helper(None)
+                )
+                call.abandon()
             except RateLimitExceeded as denial:
                 await self.refuse(denial, self.send)
                 self.next_send = _discard
@@ -286,7 +312,7 @@ class _Visit(Visit):
         return message
 
     async def answer(self, error: RateLimitExceeded, send: Send) -> bool:
-        """False if the error is not this visit's to answer, or comes too late."""
+        """False if the error is not this request's to answer, or comes too late."""
         denial = None if self.begun and self.http else self.adopt(error)
         if denial:
             await self.refuse(denial, send)
@@ -321,6 +347,11 @@ def _header(headers: Iterable[tuple[bytes, bytes]], name: str) -> str | None:
     wanted = name.encode()
     values = [value for each, value in headers if each == wanted]
     return b",".join(values).decode("latin-1") if values else None
+
+
+def _is_short(start: Message) -> bool:
+    length = _header(start.get("headers") or (), "content-length") or ""
+    return length.isdecimal() and 0 < int(length) <= MOST_BODY and start["status"] < 400
 
 
 def _gate_of(route: object) -> _Gate | None:

@@ -9,20 +9,19 @@ from ipaddress import IPv4Address, IPv6Address
 from typing import Any, ClassVar, TypedDict, TypeVar, Unpack
 
 from tidegate.adapters.clients import Clients, ranges
+from tidegate.adapters.context import RequestContext, RequestSettings, Route, stand_in_key
 from tidegate.adapters.placement import Placements
-from tidegate.adapters.visit import Manner, Route, Visit, stand_in_key
 from tidegate.core.algorithms import AlgorithmType
 from tidegate.core.errors import RateLimitExceeded, SetupError
 from tidegate.core.runners import ASYNC, Runner, run_sync
 from tidegate.core.storage import Storage
 from tidegate.core.types import Item, Key
 from tidegate.limiter.base import BaseLimiter
+from tidegate.limiter.charges import Charges, fitted
 from tidegate.limiter.default_store import caller, is_under_test, next_app
-from tidegate.limiter.ledger import fitted
 from tidegate.limiter.observers import OnDecision
 from tidegate.limiter.stores import Rules
 from tidegate.limiter.streams import Stream, guard_async_generator, within
-from tidegate.limiter.tab import Tab
 from tidegate.limiter.terms import (
     Computed,
     Limit,
@@ -32,6 +31,7 @@ from tidegate.limiter.terms import (
     check_flag,
     check_function,
     check_takes,
+    unnamed_quota,
 )
 from tidegate.limiter.wrapping import (
     Args,
@@ -89,7 +89,7 @@ class WebLimiter(BaseLimiter):
     _how_to_attach: ClassVar[str] = "pass the app to Limiter(app) or limiter.init_app(app)"
     _async_runner: ClassVar[Runner] = ASYNC
     _sync_runner: ClassVar[Runner]
-    _find_visit: Callable[[], Visit | None]
+    _find_context: Callable[[], RequestContext | None]
 
     def __init__(self, **settings: Unpack[Settings]) -> None:
         if unknown := sorted(settings.keys() - Settings.__optional_keys__):
@@ -105,15 +105,16 @@ class WebLimiter(BaseLimiter):
             settings.get("show_keys"),
             settings.get("on_decision"),
         )
-        self._visits: ContextVar[Visit | None] = ContextVar("tidegate", default=None)
-        self._find_visit = self._visits.get
+        self._contexts: ContextVar[RequestContext | None] = ContextVar("tidegate", default=None)
+        self._find_context = self._contexts.get
         self._rules: Rules | None = None
         self._placements = Placements()
         # By identity, as not every endpoint can be hashed. The entry keeps the identities in use.
         self._routes: dict[tuple[int, ...], tuple[Route, object]] = {}
+        self._attached: dict[tuple[int, str, int], tuple[Limit]] = {}
 
         addresses, proxies = settings.get("exempt_addresses"), settings.get("trusted_proxies")
-        self._manner = Manner(
+        self._settings = RequestSettings(
             Clients(proxies, settings.get("client_header"), self._ipv6_prefix),
             ranges(addresses) if addresses else None,
             ranges(denied) if (denied := settings.get("deny_addresses")) else None,
@@ -122,7 +123,7 @@ class WebLimiter(BaseLimiter):
             settings.get("headers", True),
         )
         self._on_denied = settings.get("on_denied")
-        check_flag("headers", self._manner.headers)
+        check_flag("headers", self._settings.headers)
         for name, *parameters in (
             ("key_func", "request"),
             ("exempt_when", "request"),
@@ -130,10 +131,6 @@ class WebLimiter(BaseLimiter):
         ):
             check_function(name, settings.get(name))
             check_takes(name, settings.get(name), parameters)
-
-    def succeeded(self) -> None:
-        """Tell `only_failures` that the present request was a success, whatever its response."""
-        self._visit().succeeded = True
 
     def exempt(self, endpoint: F) -> F:
         """Leave an endpoint, or a class-based view, out of `default_limits`."""
@@ -143,7 +140,7 @@ class WebLimiter(BaseLimiter):
 
     def client_address(self) -> str:
         """The address of the present request's client, read through any trusted proxies."""
-        return self._visit().client()[0]
+        return self._context().client()[0]
 
     def _request_among(self, args: Args, kwargs: Kwargs) -> Any:
         """The request, if the decorated function was given it."""
@@ -161,14 +158,14 @@ class WebLimiter(BaseLimiter):
     def _is_async(self, function: Function) -> bool:
         return is_async(function)
 
-    def _visit(self) -> Visit:
-        visit = self._find_visit()
-        if visit is None:
+    def _context(self) -> RequestContext:
+        context = self._find_context()
+        if context is None:
             raise SetupError(
                 f"this limiter has seen no request here: {self._how_to_attach}. "
                 "For a function that runs outside requests, use tidegate.Limiter"
             )
-        return visit
+        return context
 
     def _attach(self) -> Rules:
         """Each app has its own default store."""
@@ -176,8 +173,8 @@ class WebLimiter(BaseLimiter):
         return self._rules
 
     def _current_rules(self) -> Rules:
-        if visit := self._find_visit():
-            return visit.rules
+        if context := self._find_context():
+            return context.rules
         if self._rules is None and self._chosen is None:
             raise SetupError(
                 "the default store belongs to an app, and this process has made none with this "
@@ -187,7 +184,7 @@ class WebLimiter(BaseLimiter):
 
     def _items(self, target: object, key: Any, rule: str | None) -> list[Item]:
         items, rules = super()._items(target, key, rule), self._current_rules()
-        unused = rules.chosen is None and not (self._find_visit() or is_under_test())
+        unused = rules.chosen is None and not (self._find_context() or is_under_test())
         if unused and not rules.storage.stats()["entries"]:
             logging.getLogger("tidegate").warning(
                 "the store of %s is empty: if that app is running, it is as another user or in "
@@ -198,22 +195,22 @@ class WebLimiter(BaseLimiter):
 
     def _state_key(self, limit: Limit, key: Key | IPv4Address | IPv6Address | None) -> Key:
         if key is None:
-            if (visit := self._find_visit()) is None:
+            if (context := self._find_context()) is None:
                 raise TypeError("there is no request here to take the address from: say which key")
-            return visit.client()[1]
+            return context.client()[1]
         if isinstance(key, IPv4Address | IPv6Address):
-            address = self._manner.clients.key_of(key)
+            address = self._settings.clients.key_of(key)
             return stand_in_key(address) if limit.terms.key_func else address
         if isinstance(key, str) and not limit.terms.key_func:
             with suppress(ValueError):
-                return self._manner.clients.key_of(key)
+                return self._settings.clients.key_of(key)
         return fitted(key)
 
     def _blocked_key(self, limit: Limit, key: Any) -> Key:
         if limit.terms.key_func:
             return self._state_key(limit, key)
         address, slash, _ = str(key).partition("/")
-        found = self._manner.clients.key_of(address)
+        found = self._settings.clients.key_of(address)
         if slash and found != str(key):
             raise ValueError("a limit counts one client at a time: block a range with no name")
         return found
@@ -259,76 +256,104 @@ class WebLimiter(BaseLimiter):
         self._placements.check([endpoint])
         parts = (endpoint, view_class, getattr(view_class, self._dispatch, None), handler)
         own = dict.fromkeys(each for part in parts for each in self._limits_on(part, view_class))
-        route = Route(() if any(map(self._is_exempt, parts)) else self._defaults, tuple(own))
+        route = Route(
+            () if any(map(self._is_exempt, parts)) else self._defaults,
+            tuple(own),
+            endpoint is not None,
+        )
         self._routes[id(endpoint), id(handler)] = route, parts
         return route
 
     def _limits_on(self, part: object, view_class: object) -> tuple[Limit, ...]:
         return limits_on(part, self)
 
-    def _present_tab(self) -> Tab | None:
-        return self._tabs.get() or self._find_visit()
+    def _limit_on_route(self, terms: Terms) -> tuple[Limit]:
+        """Terms that serve many routes, such as a router's, as a limit of the present one."""
+        context = self._context()
+        context.attached += 1
+        place = id(terms), context.route_name(), context.attached
+        if place not in self._attached:
+            self._attached[place] = (Limit(terms, f"{place[1]}+{place[2]}"),)
+        return self._attached[place]
 
-    def _tab_for(self, limits: tuple[Limit, ...], request: Any) -> Tab | None:
-        """None for limits that stand on the endpoint, and so go on the visit's."""
-        if self._visit().is_own(limits, request):
+    def _find_call(self) -> Charges | None:
+        return self._calls.get() or self._find_context()
+
+    def _helper_for(self, limits: tuple[Limit, ...], request: Any) -> Charges | None:
+        """None for limits that stand on the endpoint, and so are the request's own."""
+        context = self._context()
+        if limits[0] not in context.limits and context.is_own(limits, request):
             return None
-        tab = Tab()
-        tab.outer = self._present_tab()
-        return tab
+        return context.begin_helper(self._find_call())
 
     def _guard(self, function: Function, limits: tuple[Limit, ...], added: str = "") -> Function:
-        """`added` is a keyword argument for the wrapper alone: an error, a tab, or None."""
-        present = self._tabs
+        """`added` is a keyword argument for the wrapper alone: an error, a helper, or None."""
+        present = self._calls
+        hides_checks = any(hasattr(function, name) for name in ("__wrapped__", "view_class"))
+        is_bare = not hides_checks and getattr(function, "__name__", "") != self._dispatch
 
-        def begin(kwargs: Kwargs) -> tuple[tuple[Limit, ...], Tab | None]:
-            tab = kwargs.pop(added, None) if added else None
-            if isinstance(tab, Exception):
-                raise tab
-            return self._visit().due(limits), tab
+        async def admit(
+            args: Args, kwargs: Kwargs, runner: Runner = self._async_runner
+        ) -> Charges | None:
+            helper: Charges | Exception | None = kwargs.pop(added, None) if added else None
+            if isinstance(helper, Exception):
+                raise helper
+            context = self._context()
+            if due := context.due(limits):
+                request = self._request_among(args, kwargs)
+                helper = helper or self._helper_for(due, request)
+                await context.reach(due, runner, request, helper)
+            if not helper:
+                context.has_reached, context.has_run = True, is_bare
+            return helper
 
-        async def reach(
-            due: tuple[Limit, ...], tab: Tab | None, runner: Runner, args: Args, kwargs: Kwargs
-        ) -> Tab | None:
-            request = self._request_among(args, kwargs)
-            tab = tab or self._tab_for(due, request)
-            await self._visit().reach(due, runner, request, tab)
-            return tab
-
-        async def admit(args: Args, kwargs: Kwargs) -> Tab | None:
-            due, tab = begin(kwargs)
-            return await reach(due, tab, self._async_runner, args, kwargs) if due else tab
+        def is_prepaid() -> bool:
+            """Whether all that `admit` would do is done, as is usual."""
+            context = self._find_context()
+            if not context or context.prepaid != limits or added:
+                return False
+            context.prepaid, context.has_reached, context.has_run = (), True, is_bare
+            return True
 
         async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
-            visit = self._find_visit()
-            if visit and visit.prepaid == limits and not added:  # as is usual
-                visit.prepaid = ()
-            elif tab := await admit(args, kwargs):
-                try:
-                    return await within(function(*args, **kwargs), tab, present)
-                finally:
-                    await tab.release(self._async_runner)
-            return await function(*args, **kwargs)
+            if is_prepaid() or not (helper := await admit(args, kwargs)):
+                return await function(*args, **kwargs)
+            try:
+                value = await within(function(*args, **kwargs), helper, present)
+            except BaseException as error:
+                await helper.end_call(self._async_runner, None, error)
+                raise
+            await helper.end_call(self._async_runner, value, None)
+            return value
 
         # Also for a generator, which must be charged while the response can still be a 429.
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            due, tab = begin(kwargs)
-            if due:
-                tab = run_sync(reach(due, tab, self._sync_runner, args, kwargs))
-            if not tab:
+            runner = self._sync_runner
+            if is_prepaid() or not (helper := run_sync(admit(args, kwargs, runner))):
                 return function(*args, **kwargs)
-            token, value = present.set(tab), None
+            token = present.set(helper)
             try:
                 value = function(*args, **kwargs)
+            except BaseException as error:
+                run_sync(helper.end_call(runner, None, error))
+                raise
             finally:
                 present.reset(token)
-                if not inspect.isgenerator(value):
-                    run_sync(tab.release(self._sync_runner))
-            return Stream(value, tab, present) if inspect.isgenerator(value) else value
+            if inspect.isgenerator(value):
+                return Stream(value, helper, present)
+            run_sync(helper.end_call(runner, value, None))
+            return value
 
         if inspect.isasyncgenfunction(function):
             return guard_async_generator(function, admit, present)
         return async_wrapper if self._is_async(function) else wrapper
+
+
+def check_route_quota(terms: Terms) -> Terms:
+    """For terms that serve many routes, under each of which they have another name."""
+    if not terms.name and "calendar" in terms.kinds:
+        raise unnamed_quota(terms.rule, "the name in a route's RateLimit header keeps its usage")
+    return terms
 
 
 def handler_of(view_class: object, method: str) -> object:

@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tidegate.adapters.visit import Visit
-from tidegate.core.runners import Runner
+from tidegate.adapters.context import RequestContext
 
 
-class EnvironVisit(Visit):
+class EnvironContext(RequestContext):
     environ: Mapping[str, Any]
 
     def header(self, name: str) -> str | None:
@@ -20,7 +19,7 @@ class EnvironVisit(Visit):
     def header_names(self) -> Iterable[str]:
         return self.environ
 
-    async def add_headers(self, response: Any, runner: Runner) -> None:
-        if (result := await self.report(runner)) is not None:
+    def add_headers(self, response: Any) -> None:
+        if (result := self.report()) is not None:
             for name, value in result.headers.items():
                 response.headers.setdefault(name, value)

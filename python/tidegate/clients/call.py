@@ -9,8 +9,7 @@ from tidegate.clients.account import Account
 from tidegate.clients.headers import Report
 from tidegate.clients.limits import Limit, find_limit
 from tidegate.clients.tokens import Meter
-from tidegate.core.errors import RateLimitExceeded
-from tidegate.core.holding import WAIT, Held
+from tidegate.core.holding import Held
 from tidegate.core.runners import Runner
 from tidegate.core.types import Key
 
@@ -33,15 +32,17 @@ class Call:
             for limit, count in zip(limits, self._counts, strict=True)
         ]
         self._rules = [limit.rule(count) for limit, count in zip(limits, self._counts, strict=True)]
-        self._held = Held(list(zip(self._rules, [key] * len(limits), self._costs, strict=True)))
+        self._held = Held()
         self._reserves: dict[int, int] = {}
         self._said: dict[int, int] = {}
         self.has_waited = False
 
     async def admit(self, timeout: float | None) -> None:
         began = time.monotonic()
-        if not await self._held._take(WAIT, timeout, self._runner):
-            raise RateLimitExceeded(self._held.result)
+        items = [
+            (rule, self._key, cost) for rule, cost in zip(self._rules, self._costs, strict=True)
+        ]
+        await self._held._admit(items, True, timeout, self._runner)
         self.has_waited = time.monotonic() - began > _NO_WAIT
         self._account.has_waited |= self.has_waited
 

@@ -3,51 +3,35 @@
 from collections.abc import Sequence
 
 from tidegate import _native
-from tidegate._native import AcquireResult, Exchange, Permit
+from tidegate._native import AcquireResult
+from tidegate.core.loops import asyncio_loop
+from tidegate.core.steps import Admission, finish, finish_sync, take_steps, take_steps_sync
 from tidegate.core.types import Duration, Item
-from tidegate.core.waiting import wait, wait_sync
-
-
-async def finish(outcome: AcquireResult | Exchange) -> AcquireResult:
-    """Carry a call or a query to Redis, if that is where it must go."""
-    if isinstance(outcome, AcquireResult):
-        return outcome
-    try:
-        await outcome.storage._carry(outcome)
-    except BaseException:
-        outcome.close()  # at once, since it may have taken a permit
-        raise
-    return outcome.finish()
-
-
-def finish_sync(outcome: AcquireResult | Exchange) -> AcquireResult:
-    if isinstance(outcome, AcquireResult):
-        return outcome
-    try:
-        outcome.storage._carry_sync(outcome)
-    except BaseException:
-        outcome.close()
-        raise
-    return outcome.finish()
 
 
 async def perform(
-    operation: int,
-    items: Sequence[Item],
-    argument: Duration | AcquireResult | None = None,
-    permit: Permit | None = None,
+    operation: int, items: Sequence[Item], argument: Duration | AcquireResult | None = None
 ) -> AcquireResult:
-    outcome = _native.perform(operation, items, argument, permit)
+    outcome = _native.perform(operation, items, argument)
     return outcome if isinstance(outcome, AcquireResult) else await finish(outcome)
 
 
 def perform_sync(
-    operation: int,
-    items: Sequence[Item],
-    argument: Duration | AcquireResult | None = None,
-    permit: Permit | None = None,
+    operation: int, items: Sequence[Item], argument: Duration | AcquireResult | None = None
 ) -> AcquireResult:
-    return finish_sync(_native.perform(operation, items, argument, permit))
+    return finish_sync(_native.perform(operation, items, argument))
+
+
+def _prepare_wait(items: Sequence[Item], timeout: Duration | None, loop: object) -> Admission:
+    admission = Admission()
+    admission.add_items(items, True, timeout)
+    for rule, _, cost, _, _ in admission.charges:
+        if rule._has_cap and cost:
+            raise ValueError(
+                "a rule with a cap needs a permit: use hold, hold_all or the decorator"
+            )
+    admission.may_wait, admission.loop = True, loop
+    return admission
 
 
 async def acquire_all(
@@ -63,7 +47,10 @@ async def acquire_all(
     would have to queue for longer in a leaky bucket.
     """
     if block:
-        return await wait(items, timeout)
+        admission = _prepare_wait(items, timeout, asyncio_loop())
+        if admission.advance():
+            await take_steps(admission)
+        return admission.result()
     if timeout is not None:
         _native.check_timeout(timeout)
     return await perform(_native.ACQUIRE, items, max_delay)
@@ -78,7 +65,10 @@ def acquire_all_sync(
 ) -> AcquireResult:
     """`acquire_all` for code without an event loop."""
     if block:
-        return wait_sync(items, timeout)
+        admission = _prepare_wait(items, timeout, None)
+        if admission.advance():
+            take_steps_sync(admission)
+        return admission.result()
     if timeout is not None:
         _native.check_timeout(timeout)
     return perform_sync(_native.ACQUIRE, items, max_delay)

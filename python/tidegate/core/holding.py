@@ -1,28 +1,56 @@
 """Work that has been admitted: its permit, and its cost, which may be known only afterwards."""
 
+import sys
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
-from typing import Final
 
-from tidegate._native import ACQUIRE, ADJUST, AcquireResult, Limiter, check_timeout
+from tidegate._native import PEEK, AcquireResult
+from tidegate.core import steps
 from tidegate.core.errors import RateLimitExceeded
-from tidegate.core.permits import Permit
 from tidegate.core.runners import ASYNC, SYNC, Runner, run_sync
 from tidegate.core.types import Duration, Item
 
-WAIT: Final = -100
-"""In place of an operation: sleep until the call may start."""
+
+class Admission(steps.Admission):
+    """Adds what needs a runner: taking the steps that the extension cannot."""
+
+    def expect_wait(self, runner: Runner) -> None:
+        self.may_wait, self.loop = True, runner.loop()
+
+    async def take_steps(self, runner: Runner) -> None:
+        if self.advance():
+            await runner.take_steps(self)
+
+    async def decide(self, runner: Runner) -> None:
+        """Decide the charges that were added. A `delay` may be left to sleep out."""
+        try:
+            await self.take_steps(runner)
+            if self.may_wait and self.delay:  # which comes before the wait for a turn
+                await self.sleep_out_delay(runner)
+        finally:
+            self.may_wait = False
+
+    async def sleep_out_delay(self, runner: Runner) -> None:
+        await runner.sleep(self.delay)
+        self.delay = 0
+        await self.take_steps(runner)
+
+    async def release(self, runner: Runner) -> None:
+        """Ending it again, or in a forked child, does nothing."""
+        if isinstance(sys.exception(), GeneratorExit):  # which allows no waiting
+            self.abandon()
+        else:
+            self.end()
+            await self.take_steps(runner)
 
 
 class Held:
     """What `hold` gives. `result` is the decision that admitted the work."""
 
     result: AcquireResult
-    _permit: Permit | None = None
-    _charges: list[tuple[AcquireResult, dict[int, int]]] | None = None
 
-    def __init__(self, items: Sequence[Item]) -> None:
-        self._items = items
+    def __init__(self) -> None:
+        self._admission = Admission()
 
     async def settle(self, cost: int, name: str | None = None) -> AcquireResult:
         """Give the true cost, so that the difference is charged or refunded. Never denies.
@@ -35,84 +63,42 @@ class Held:
         return run_sync(self._settle(cost, name, SYNC))
 
     async def _settle(self, cost: int, name: str | None, runner: Runner) -> AcquireResult:
-        check_cost(cost)
-        chosen = [at for at, (rule, _, _) in enumerate(self._items) if name in (None, rule.name)]
+        charges = self._admission.charges
+        chosen = [at for at, (rule, *_) in enumerate(charges) if name in (None, rule.name)]
         if not chosen:
             raise ValueError(f"no rule of this hold is named {name!r}")
         if name is None and len(chosen) > 1:
             raise ValueError("this hold has several items: say with name= whose cost this is")
-        result = await self._correct(dict.fromkeys(chosen, cost), runner)
-        return result or await self._adjust(dict.fromkeys(chosen, 0), None, runner)
+        numbers = sum(1 << at for at in chosen)
+        before = self._admission.result(numbers)
+        await self._correct(dict.fromkeys(chosen, cost), runner)
+        if (result := self._admission.result(numbers)) != before:
+            return result
+        return await runner.perform(PEEK, [(charges[at][0], charges[at][1], 0) for at in chosen])
 
-    async def _take(self, operation: int, timeout: Duration | None, runner: Runner) -> bool:
-        items, permit = self._items, None
-        for rule, _, _ in items:
-            if rule._has_cap:
-                permit = self._permit = Permit(items)
-                break
-        if operation == WAIT:
-            self.result = await runner.wait(items, timeout, permit)
-        else:
-            self.result = await runner.perform(operation, items, timeout, permit)
-        if permit:
-            permit.keep()
-        return self.result.allowed
+    async def _admit(
+        self, items: Sequence[Item], block: bool, timeout: Duration | None, runner: Runner
+    ) -> None:
+        admission = self._admission
+        admission.add_items(items, block, timeout)
+        if block:
+            admission.expect_wait(runner)
+        await admission.decide(runner)
+        self.result = admission.result()
+        if admission.is_denied:
+            raise RateLimitExceeded(self.result)
+        if admission.delay:
+            await admission.sleep_out_delay(runner)
 
     async def _release(self, runner: Runner) -> None:
-        if self._permit:
-            await self._permit.release(runner)
+        if self._admission.holds_permits:
+            await self._admission.release(runner)
 
-    async def _correct(self, costs: Mapping[int, int], runner: Runner) -> AcquireResult | None:
-        """Bring the items at these positions to these costs. None if they are there already.
-
-        A window takes a refund only off the charge that made it, so the newest go back first.
-        """
-        if self._charges is None:
-            self._charges = [(self.result, dict(enumerate(cost for _, _, cost in self._items)))]
-        charges, result = self._charges, None
-        owed = {at: costs[at] - sum(units.get(at, 0) for _, units in charges) for at in costs}
-        for charged_at, units in reversed(charges):
-            refunds = {at: max(n, -units[at]) for at, n in owed.items() if n < 0 < units.get(at, 0)}
-            for at, refund in refunds.items():
-                units[at] += refund
-                owed[at] -= refund
-            if refunds:
-                result = await self._adjust(refunds, charged_at, runner)
-        if more := {at: n for at, n in owed.items() if n > 0}:
-            result = await self._adjust(more, None, runner)
-            charges.append((result, more))
-        return result
-
-    async def _adjust(
-        self, deltas: Mapping[int, int], charged_at: AcquireResult | None, runner: Runner
-    ) -> AcquireResult:
-        items = [(*self._items[at][:2], delta) for at, delta in deltas.items()]
-        return await runner.perform(ADJUST, items, charged_at)
-
-
-def _checked(items: Sequence[Item]) -> Sequence[Item]:
-    items = tuple(items)
-    if not all(isinstance(item, tuple) and len(item) == 3 for item in items):
-        raise TypeError("each item must be a tuple of (algorithm, key, cost)")
-    if not all(isinstance(rule, Limiter) for rule, _, _ in items):
-        raise TypeError("an item's first member must be an algorithm")
-    return items
-
-
-def check_cost(cost: object) -> None:
-    if type(cost) is not int:
-        raise TypeError(f"cost must be an int, not {cost!r}")
-    if cost < 0:
-        raise ValueError(f"cost must be 0 or more, not {cost}")
-
-
-async def _admit(held: Held, block: bool, timeout: Duration | None, runner: Runner) -> None:
-    if timeout is not None:
-        check_timeout(timeout)
-    if not await held._take(WAIT if block else ACQUIRE, timeout, runner):
-        raise RateLimitExceeded(held.result)
-    if held.result.delay:
-        await runner.sleep(held.result.delay)
+    async def _correct(self, costs: Mapping[int, int], runner: Runner) -> None:
+        """Bring the items at these positions to these costs."""
+        for at, cost in costs.items():
+            self._admission.settle(1 << at, cost)
+        await self._admission.take_steps(runner)
 
 
 @asynccontextmanager
@@ -124,9 +110,9 @@ async def hold_all(
     A cap's permit lasts as long as the block. `timeout` is the longest wait, with `block` or in a
     leaky bucket's queue.
     """
-    held = Held(_checked(items))
+    held = Held()
     try:
-        await _admit(held, block, timeout, ASYNC)
+        await held._admit(items, block, timeout, ASYNC)
         yield held
     finally:
         await held._release(ASYNC)
@@ -137,9 +123,9 @@ def hold_all_sync(
     items: Sequence[Item], block: bool = False, timeout: Duration | None = None
 ) -> Iterator[Held]:
     """`hold_all` for code without an event loop."""
-    held = Held(_checked(items))
+    held = Held()
     try:
-        run_sync(_admit(held, block, timeout, SYNC))
+        run_sync(held._admit(items, block, timeout, SYNC))
         yield held
     finally:
         run_sync(held._release(SYNC))

@@ -5,11 +5,12 @@ import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from typing import Any, TypeVar
+from typing import Any
 
-from tidegate.core import calls, loops, waiting
+from tidegate._native import run_sync
+from tidegate.core import calls, loops, steps
 
-T = TypeVar("T")
+__all__ = ["ASYNC", "SYNC", "Runner", "SyncRunner", "is_awaitable", "run_sync"]
 
 
 def is_awaitable(value: object) -> bool:
@@ -21,8 +22,9 @@ class Runner:
     """Does its waiting in the event loop."""
 
     perform = staticmethod(calls.perform)
-    finish = staticmethod(calls.finish)
-    wait = staticmethod(waiting.wait)
+    finish = staticmethod(steps.finish)
+    take_steps = staticmethod(steps.take_steps)
+    loop = staticmethod(loops.asyncio_loop)
     sleep = staticmethod(loops.sleep)
 
     async def call(
@@ -52,8 +54,9 @@ class SyncRunner(Runner):
     """
 
     perform = _awaitable(calls.perform_sync)
-    finish = _awaitable(calls.finish_sync)
-    wait = _awaitable(waiting.wait_sync)
+    finish = _awaitable(steps.finish_sync)
+    take_steps = _awaitable(steps.take_steps_sync)
+    loop = staticmethod(lambda: None)
     sleep = _awaitable(lambda seconds: time.sleep(seconds))  # gevent may replace it later
 
     def __init__(
@@ -76,13 +79,3 @@ class SyncRunner(Runner):
 
 ASYNC = Runner()
 SYNC = SyncRunner()
-
-
-def run_sync(work: Coroutine[Any, Any, T]) -> T:
-    """Run to its end a coroutine that awaits only a SyncRunner."""
-    try:
-        work.send(None)
-    except StopIteration as end:
-        value: T = end.value
-        return value
-    raise AssertionError("a SyncRunner suspended")

@@ -15,14 +15,13 @@ from tidegate.core.abstracts import AcquireResult
 from tidegate.core.algorithms import AlgorithmType
 from tidegate.core.calls import perform, perform_sync
 from tidegate.core.errors import SetupError
-from tidegate.core.holding import check_cost
 from tidegate.core.runners import ASYNC, SYNC, Runner, run_sync
 from tidegate.core.storage import Storage
 from tidegate.core.types import Item, Key, showing
 from tidegate.limiter.blocking import Blocking
+from tidegate.limiter.charges import Charges
 from tidegate.limiter.observers import Observers, OnDecision
 from tidegate.limiter.stores import check_store_lasts, choose_store
-from tidegate.limiter.tab import Tab
 from tidegate.limiter.terms import (
     Computed,
     Limit,
@@ -62,7 +61,7 @@ class BaseLimiter(Blocking):
         )
         self._shadow = shadow
         self._chosen = choose_store(storage)
-        self._tabs: ContextVar[Tab | None] = ContextVar("tidegate", default=None)
+        self._calls: ContextVar[Charges | None] = ContextVar("tidegate", default=None)
         self._lock = threading.Lock()
         self._names: Counter[str] = Counter()
         self._named: dict[str, list[Limit]] = {}
@@ -90,6 +89,7 @@ class BaseLimiter(Blocking):
         timeout: the longest wait, with `block` or in a leaky bucket's queue.
         name: limits with the same name, algorithm and window share their state.
         shadow: log what would be denied, and let it through.
+        failures: count only the responses that have these statuses, such as [401] or ["4xx"].
         only_failures: refund a call that succeeds. A function says which outcomes are failures.
         methods: the HTTP methods to which the limit applies.
         show_keys: True lets the store show denied keys as they are, and False hides even addresses.
@@ -108,20 +108,42 @@ class BaseLimiter(Blocking):
         run_sync(self._settle(cost, name, SYNC))
 
     async def _settle(self, cost: int, name: str | None, runner: Runner) -> None:
-        check_cost(cost)
-        if (tab := self._present_tab()) is None:
-            raise SetupError("settle must be called from inside a call that this limiter limits")
+        call: Charges | None = self._present_call("settle")
+        while call and name is not None and all(each.terms.name != name for each in call.limits):
+            call = call.outer
+        if call is None:
+            raise ValueError(f"the present call has no limit named {name!r}")
         if name is None:
-            own = [limit for limit in tab.limits if limit not in self._defaults] or tab.limits
-            await tab.set_cost([each for each in own if each.terms.has_cost] or own, cost, runner)
-            return
-        while not (named := [limit for limit in tab.limits if limit.terms.name == name]):
-            if (tab := tab.outer) is None:
-                raise ValueError(f"the present call has no limit named {name!r}")
-        await tab.set_cost(named, cost, runner)
+            own = [limit for limit in call.limits if limit not in self._defaults] or call.limits
+            limits = [limit for limit in own if limit.terms.has_cost] or own
+        else:
+            limits = [limit for limit in call.limits if limit.terms.name == name]
+        await call.set_cost(limits, cost, runner)
 
-    def _present_tab(self) -> Tab | None:
-        return self._tabs.get()
+    def succeeded(self) -> None:
+        """Say that the present attempt was a success, whatever its outcome looks like."""
+        self._present_attempt("succeeded").has_failed = False
+
+    def failed(self) -> None:
+        """Say that the present attempt was a failure, whatever its outcome looks like."""
+        self._present_attempt("failed").has_failed = True
+
+    def _present_call(self, purpose: str) -> Charges:
+        if (call := self._find_call()) is None:
+            raise SetupError(
+                f"{purpose} must be called from inside a call that this limiter limits"
+            )
+        return call
+
+    def _present_attempt(self, purpose: str) -> Charges:
+        """The innermost call that counts failures, or else the outermost."""
+        call = self._present_call(purpose)
+        while call.outer and (call.awaits_response or not call.counts_failures):
+            call = call.outer
+        return call
+
+    def _find_call(self) -> Charges | None:
+        return self._calls.get()
 
     async def peek(
         self, target: object, key: Any = None, *, rule: str | None = None
@@ -166,9 +188,9 @@ class BaseLimiter(Blocking):
         if unknown := sorted(options.keys() - Options.__optional_keys__):
             known = ", ".join(Options.__annotations__)
             raise TypeError(f"a limit has no option {unknown[0]!r}; the options are {known}")
-        terms = Terms(rule, **(self._inherited | options))
+        terms = Terms(rule, **(self._inherited | options), has_cost="cost" in options)
         terms.shadow |= self._shadow
-        terms.has_cost, terms.ipv6_prefix = "cost" in options, self._ipv6_prefix
+        terms.ipv6_prefix = self._ipv6_prefix
         # A test runner may yet start, and then the first use of the rule decides.
         if self._chosen is None and "unittest" not in sys.modules:
             check_store_lasts(terms.rule, terms.kinds)

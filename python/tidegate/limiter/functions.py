@@ -10,8 +10,8 @@ from tidegate.core.runners import ASYNC, SYNC, Runner, run_sync
 from tidegate.core.storage import Storage
 from tidegate.core.types import Key
 from tidegate.limiter.base import BaseLimiter
+from tidegate.limiter.charges import Charges, fitted
 from tidegate.limiter.default_store import next_app
-from tidegate.limiter.ledger import Ledger, fitted
 from tidegate.limiter.observers import OnDecision
 from tidegate.limiter.stores import Rules
 from tidegate.limiter.streams import guard_async_generator, guard_generator, within
@@ -61,8 +61,8 @@ class Limiter(BaseLimiter):
         return "" if key is None else fitted(key)
 
     def _terms(self, rule: RuleSource, options: Options) -> Terms:
-        if "methods" in options:
-            raise TypeError("methods is for endpoints: use a Limiter from tidegate.adapters")
+        for option in options.keys() & {"methods", "failures"}:
+            raise TypeError(f"{option} is for endpoints: use a Limiter from tidegate.adapters")
         return super()._terms(rule, options)
 
     def _guard(self, function: Function, limits: tuple[Limit, ...]) -> Function:
@@ -74,62 +74,59 @@ class Limiter(BaseLimiter):
         for limit in limits:
             limit.terms.check_functions(_required_parameters(function), exact=False)
 
-        present = self._tabs
+        present, rules = self._calls, self._rules
 
-        async def admit(args: Args, kwargs: Kwargs, runner: Runner = ASYNC) -> Ledger:
-            ledger = Ledger()
-            ledger.rules, ledger.limits, ledger.outer = self._rules, limits, present.get()
-            try:
-                await ledger.charge(limits, runner, args, kwargs)
-            except BaseException:
-                ledger.abandon()
-                raise
-            return ledger
+        def begin() -> Charges:
+            call = Charges()
+            call.rules, call.limits, call.outer = rules, limits, present.get()
+            return call
 
-        def admit_sync(args: Args, kwargs: Kwargs) -> Ledger:
-            return run_sync(admit(args, kwargs, SYNC))
+        async def fail(call: Charges, error: BaseException, runner: Runner) -> None:
+            # A limit of the same stack may have denied it, with some other decorator in between.
+            denied = error.result.limits if isinstance(error, RateLimitExceeded) else ()
+            if any(figures.name in names_beneath for figures in denied):
+                call.refund()
+            await call.end_call(runner, None, error)
 
-        def denied_beneath(denial: RateLimitExceeded) -> bool:
-            """By a limit of the same stack, with some other decorator in between."""
-            return any(figures.name in names_beneath for figures in denial.result.limits)
+        async def admit(args: Args, kwargs: Kwargs, runner: Runner = ASYNC) -> Charges:
+            call = begin()
+            await call.charge_apart(limits, runner, args, kwargs, call)
+            return call
 
         async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
-            ledger = await admit(args, kwargs)
+            call = begin()
             try:
-                value = await within(function(*args, **kwargs), ledger, present)
-            except RateLimitExceeded as denial:
-                if denied_beneath(denial):
-                    await ledger.undo(ASYNC)
+                if rest := call.charge(limits, ASYNC, args, kwargs, call):
+                    await rest
+                value = await within(function(*args, **kwargs), call, present)
+            except BaseException as error:
+                await fail(call, error, ASYNC)
                 raise
-            finally:
-                if ledger.holding:
-                    await ledger.release(ASYNC)
-            if forgives:
-                await ledger.forgive(value, False, ASYNC)
+            if forgives or call.holds_permits:
+                await call.end_call(ASYNC, value, None)
             return value
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            ledger = admit_sync(args, kwargs)
-            token = present.set(ledger)
+            call = begin()
+            token = present.set(call)
             try:
+                if rest := call.charge(limits, SYNC, args, kwargs, call):
+                    run_sync(rest)
                 value = function(*args, **kwargs)
-            except RateLimitExceeded as denial:
-                if denied_beneath(denial):
-                    run_sync(ledger.undo(SYNC))
+            except BaseException as error:
+                run_sync(fail(call, error, SYNC))
                 raise
             finally:
                 present.reset(token)
-                if ledger.holding:
-                    run_sync(ledger.release(SYNC))
-            if forgives:
-                run_sync(ledger.forgive(value, False, SYNC))
+            if forgives or call.holds_permits:
+                run_sync(call.end_call(SYNC, value, None))
             return value
 
         if inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function):
             if forgives:
                 raise TypeError("only_failures cannot judge a generator, which has no one outcome")
             if inspect.isgeneratorfunction(function):
-                return guard_generator(function, admit_sync, present)
+                return guard_generator(function, lambda a, k: run_sync(admit(a, k, SYNC)), present)
             return guard_async_generator(function, admit, present)
         return async_wrapper if is_async(function) else wrapper
 

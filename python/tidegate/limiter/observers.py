@@ -1,38 +1,29 @@
 """Telling `on_decision` and the metrics of each decision."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
-from itertools import islice
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from tidegate.core.abstracts import AcquireResult
 from tidegate.core.runners import Runner
-from tidegate.core.types import Item, Key
-from tidegate.limiter.terms import Limit
+from tidegate.core.types import Key
 
 Outcome: TypeAlias = Literal["allowed", "denied", "shadow_denied", "uncharged"]
 OnDecision: TypeAlias = Callable[[str, Key, Outcome, AcquireResult], Any]
 
 
 class Decision(NamedTuple):
-    """One call to the store. `seconds` is None if it included a wait."""
+    """Limits that were charged together. `seconds` is None if that included a wait."""
 
-    outcomes: list[tuple[str, Key, Outcome]]
+    outcomes: Sequence[tuple[str, Key, Outcome]]
     result: AcquireResult
     seconds: float | None
 
 
-def _outcomes(
-    charges: Mapping[Limit, Item], result: AcquireResult
-) -> Iterator[tuple[str, Key, Outcome]]:
-    figures = iter(() if result.allowed else result.limits)
-    for limit, (rule, key, _) in charges.items():
-        own = list(islice(figures, len(rule._kinds)))
-        denies = len(charges) == 1 or any(each.denied for each in own)
-        if isinstance(key, bytes) and key[:1] in (b"\xfe", b"\xff") and key[1:].isascii():
-            key = key[1:].decode()  # an address that stands in for another kind of key
-        denial: Outcome = "shadow_denied" if limit.terms.shadow else "denied"
-        yield limit.name, key, "allowed" if result.allowed else denial if denies else "uncharged"
+def _shown(key: Key) -> Key:
+    """An address that stands in for another kind of key is shown without its mark."""
+    is_marked = isinstance(key, bytes) and key[:1] in (b"\xfe", b"\xff") and key[1:].isascii()
+    return key[1:].decode() if isinstance(key, bytes) and is_marked else key
 
 
 class Observers:
@@ -45,19 +36,14 @@ class Observers:
         self._meters.append(meter)
         self.any = True
 
-    async def tell(
-        self,
-        charges: Mapping[Limit, Item],
-        result: AcquireResult,
-        seconds: float | None,
-        runner: Runner,
-    ) -> None:
-        decision = Decision(list(_outcomes(charges, result)), result, seconds)
+    async def tell(self, decision: Decision, runner: Runner) -> None:
         try:
             for meter in self._meters:
                 meter(decision)
-            for outcome in decision.outcomes if self._on_decision else ():
-                await runner.call(self._on_decision, (*outcome, result), {})  # type: ignore[arg-type]
+            if self._on_decision:
+                for name, key, outcome in decision.outcomes:
+                    told = name, _shown(key), outcome, decision.result
+                    await runner.call(self._on_decision, told, {})
         except Exception:
             logging.getLogger("tidegate").exception(
                 "on_decision has failed, and the decision stands"

@@ -10,10 +10,11 @@ from collections.abc import Callable
 from typing import ClassVar, TypeAlias
 from weakref import WeakSet
 
+from tidegate._native import BY_ADDRESS
 from tidegate.core.abstracts import Algorithm
 from tidegate.core.errors import SetupError
 from tidegate.core.storage import Storage, as_storage
-from tidegate.core.types import Description
+from tidegate.core.types import Charge, Description
 from tidegate.limiter.default_store import App, is_under_test, is_under_unittest, open_default
 from tidegate.limiter.observers import Observers
 from tidegate.limiter.terms import Limit
@@ -54,7 +55,7 @@ class Rules:
     def __init__(self, chosen: Storage | str | None, app: App, observers: Observers) -> None:
         self.chosen, self.app, self.observers = chosen, app, observers
         self._opened = functools.lru_cache(_CACHED_RULES)(self._open_rule)
-        self._fixed: dict[Limit, Algorithm] = {}
+        self.constant_charges = functools.lru_cache(_CACHED_RULES)(self._constant_charges)
         self._lock = threading.Lock()
         self._storage, covered = self._open_store()
         self._storage._advertise(os.fsencode(f"Python, in {app.source}"))
@@ -71,7 +72,7 @@ class Rules:
         before, Rules._stand_in = Rules._stand_in, stand_in
         for rules in list(Rules._all):
             rules._opened.cache_clear()
-            rules._fixed.clear()
+            rules.constant_charges.cache_clear()
         return before
 
     @property
@@ -88,15 +89,26 @@ class Rules:
             return self._storage
 
     def get(self, limit: Limit, text: str) -> Algorithm:
-        return self._opened(
+        rule = self._opened(
             limit.policy, text, limit.terms.algorithm, limit.generic, limit.description
         )
-
-    def fixed(self, limit: Limit) -> Algorithm:
-        """A quicker `get`, for a limit whose rule is text and which lasts as long as the app."""
-        if (rule := self._fixed.get(limit)) is None:
-            rule = self._fixed[limit] = self.get(limit, str(limit.terms.rule))
+        if not limit.terms.name:
+            limit.check_quota_is_named(text, rule._kinds)
         return rule
+
+    def _constant_charges(self, limits: tuple[Limit, ...]) -> tuple[Charge, ...] | None:
+        """What the limits ask of every call, or None if that must be worked out for each."""
+        charges: list[Charge] = []
+        for limit in limits:
+            rule, cost, options = (
+                limit.terms.rule,
+                limit.terms.cost,
+                limit.terms.options(BY_ADDRESS),
+            )
+            if not (limit.is_constant and isinstance(rule, str) and isinstance(cost, int)):
+                return None
+            charges.append((self.get(limit, rule), None, cost, options, limit))
+        return tuple(charges)
 
     def clear(self) -> None:
         if self.chosen and not Rules._stand_in and not _is_memory(self.storage):

@@ -1,6 +1,6 @@
 """Generators and streamed bodies, whose call lasts until they end.
 
-Each step runs with the call's tab in `present`, for `settle` to find. A stream that is dropped
+Each step runs with the call's charges in `present`, for `settle` to find. A stream that is dropped
 before its end releases its permits too.
 """
 
@@ -9,23 +9,23 @@ from contextvars import ContextVar
 from typing import Any, Self, TypeAlias
 
 from tidegate.core.runners import ASYNC, SYNC, run_sync
-from tidegate.limiter.tab import Tab
+from tidegate.limiter.charges import Charges
 from tidegate.limiter.wrapping import Args, Function, Kwargs
 
 Present: TypeAlias = ContextVar[Any]
 
 
 class Stream(Generator[Any, Any, Any]):
-    def __init__(self, inner: Iterable[Any], tab: Tab, present: Present) -> None:
-        self._inner, self._tab, self._present = inner, tab, present
+    def __init__(self, inner: Iterable[Any], call: Charges, present: Present) -> None:
+        self._inner, self._call, self._present = inner, call, present
         self._steps: Any = iter(inner)
 
     def _step(self, function: Function, *args: Any) -> Any:
-        token = self._present.set(self._tab)
+        token = self._present.set(self._call)
         try:
             return function(*args)
         except BaseException:
-            run_sync(self._tab.release(SYNC))
+            run_sync(self._call.release(SYNC))
             raise
         finally:
             self._present.reset(token)
@@ -41,86 +41,86 @@ class Stream(Generator[Any, Any, Any]):
     def close(self) -> None:
         if close := getattr(self._inner, "close", None):
             self._step(close)
-        self._tab.abandon()
+        self._call.abandon()
 
     def __del__(self) -> None:
-        self._tab.abandon()
+        self._call.abandon()
 
 
 class AsyncStream:
-    def __init__(self, inner: AsyncIterable[Any], tab: Tab, present: Present) -> None:
-        self._steps, self._tab, self._present = aiter(inner), tab, present
+    def __init__(self, inner: AsyncIterable[Any], call: Charges, present: Present) -> None:
+        self._steps, self._call, self._present = aiter(inner), call, present
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Any:
         try:
-            return await within(anext(self._steps), self._tab, self._present)
+            return await within(anext(self._steps), self._call, self._present)
         except BaseException:
-            await self._tab.release(ASYNC)
+            await self._call.release(ASYNC)
             raise
 
     def close(self) -> None:
-        self._tab.abandon()
+        self._call.abandon()
 
     __del__ = close
 
 
-async def within(step: Awaitable[Any], tab: Tab | None, present: Present) -> Any:
-    """Await `step` as part of the call that `tab` is for."""
-    if tab is None:
+async def within(step: Awaitable[Any], call: Charges | None, present: Present) -> Any:
+    """Await `step` as part of that call."""
+    if call is None:
         return await step
     # Not by its token, since a step that is abandoned ends in another context.
     before = present.get()
-    present.set(tab)
+    present.set(call)
     try:
         return await step
     finally:
-        if present.get() is tab:
+        if present.get() is call:
             present.set(before)
 
 
 def guard_generator(
-    function: Function, admit: Callable[[Args, Kwargs], Tab], present: Present
+    function: Function, admit: Callable[[Args, Kwargs], Charges], present: Present
 ) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        tab = admit(args, kwargs)
+        call = admit(args, kwargs)
         try:
-            return (yield from Stream(function(*args, **kwargs), tab, present))
+            return (yield from Stream(function(*args, **kwargs), call, present))
         finally:
-            tab.abandon()
+            call.abandon()
 
     return wrapper
 
 
 def guard_async_generator(
-    function: Function, admit: Callable[[Args, Kwargs], Awaitable[Tab | None]], present: Present
+    function: Function, admit: Callable[[Args, Kwargs], Awaitable[Charges | None]], present: Present
 ) -> Function:
     """`admit` gives None if the generator is part of a longer call."""
 
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        tab = await admit(args, kwargs)
+        call = await admit(args, kwargs)
         try:
             # What `yield from` does for a sync generator.
             inner = function(*args, **kwargs)
             step = inner.asend(None)
             while True:
                 try:
-                    value = await within(step, tab, present)
+                    value = await within(step, call, present)
                 except StopAsyncIteration:
                     return
                 try:
                     sent = yield value
                 except GeneratorExit:
-                    await within(inner.aclose(), tab, present)
+                    await within(inner.aclose(), call, present)
                     raise
                 except BaseException as error:
                     step = inner.athrow(error)
                 else:
                     step = inner.asend(sent)
         finally:
-            if tab:
-                await tab.release(ASYNC)
+            if call:
+                await call.release(ASYNC)
 
     return wrapper

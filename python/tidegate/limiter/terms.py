@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from http import HTTPMethod
 from typing import Any, TypeAlias, TypedDict, TypeVar
 
-from tidegate._native import check_timeout, kinds_in_rule
+from tidegate._native import IS_ESTIMATE, ONLY_FAILURES, WAITS, charge_options, kinds_in_rule
 from tidegate.core.algorithms import AlgorithmType
+from tidegate.core.errors import SetupError
 from tidegate.core.types import Description, Duration, Key, showing
 
 T = TypeVar("T")
@@ -33,6 +34,7 @@ class Options(TypedDict, total=False):
     name: str | None
     exempt_when: Computed[bool] | None
     shadow: bool
+    failures: Collection[int | str] | int | str | None
     only_failures: bool | Callable[[Any], bool]
     methods: Collection[str] | None
     show_keys: bool | None
@@ -49,6 +51,7 @@ class Terms:
     name: str | None = None
     exempt_when: Computed[bool] | None = None
     shadow: bool = False
+    failures: Collection[int | str] | int | str | None = None
     only_failures: bool | Callable[[Any], bool] = False
     methods: Collection[str] | None = None
     per_message: bool = False
@@ -58,6 +61,7 @@ class Terms:
     has_cost: bool = field(default=False, compare=False)
     kinds: tuple[str, ...] = field(default=(), compare=False)
     """Of the limits in the rule, unless that is a function."""
+    _options: dict[int, bytes] = field(default_factory=dict, compare=False, init=False)
 
     def __post_init__(self) -> None:
         if isinstance(self.rule, str):
@@ -81,8 +85,13 @@ class Terms:
                 raise TypeError(f"cost must be an int or a function, not {self.cost!r}")
             if self.cost < 0:
                 raise ValueError(f"cost must not be negative, but is {self.cost}")
-        if self.timeout is not None:
-            check_timeout(self.timeout)
+        if self.failures is not None:
+            listed = [self.failures] if isinstance(self.failures, int | str) else self.failures
+            if not isinstance(listed, Collection):
+                raise TypeError(f"failures must be a list such as [401], not {self.failures!r}")
+            self.failures = ",".join(f"{s:d}" if isinstance(s, int) else str(s) for s in listed)
+            self.only_failures = self.only_failures or True
+        self.options(0)  # which checks the timeout and the statuses
         if self.name is not None and not isinstance(self.name, str):
             raise TypeError(f"name must be a str, not {self.name!r}")
         if self.methods is not None:
@@ -93,6 +102,20 @@ class Terms:
                 raise ValueError(f"methods names {unknown[0]!r}, which is no HTTP method")
             # Frameworks run the GET handler for HEAD.
             self.methods = methods | {"HEAD"} if "GET" in methods else methods
+
+    @property
+    def pays_for_work(self) -> bool:
+        """False if it is known to have neither a cost of its own nor a calendar quota."""
+        return self.has_cost or not self.kinds or "calendar" in self.kinds
+
+    def options(self, kind: int) -> bytes:
+        """Those of a charge under these terms. `kind` has the flags for its kind of key."""
+        if (made := self._options.get(kind)) is None:
+            flags = ONLY_FAILURES * bool(self.only_failures) | IS_ESTIMATE * self.has_cost
+            failures = None if self.failures is None else str(self.failures)
+            made = charge_options(kind | flags | WAITS * self.block, self.timeout, failures)
+            self._options[kind] = made
+        return made
 
     def check_functions(self, parameters: list[str], exact: bool) -> None:
         for argument in ("rule", "key_func", "cost", "exempt_when"):
@@ -109,12 +132,12 @@ class Limit:
         "description",
         "fixed",
         "generic",
+        "has_warned",
+        "is_constant",
         "late",
         "name",
-        "plain",
         "policy",
         "terms",
-        "timeout",
     )
 
     def __init__(self, terms: Terms, place: str = "", generic: bool = False) -> None:
@@ -127,17 +150,28 @@ class Limit:
         self.description = Description(
             title, kind, showing(terms.show_keys), terms.ipv6_prefix, terms.shadow
         )
-        self.timeout = None if terms.timeout is None else check_timeout(terms.timeout)
+        self.has_warned = False
         # A fixed limit runs none of the user's code to be charged.
         self.fixed = not any(
             map(callable, (terms.rule, terms.key_func, terms.cost, terms.exempt_when))
         )
-        # A plain one applies to every call, at once and for good.
-        self.plain = self.fixed and terms == Terms(
-            terms.rule, terms.algorithm, cost=terms.cost, name=terms.name
-        )
+        # A constant one asks the same of every call.
+        self.is_constant = self.fixed and not (terms.methods or terms.shadow or terms.block)
         # On an endpoint, a late one is charged where its decorator stands, once for the request.
         self.late = not (self.fixed or terms.per_message)
+        if not terms.name:
+            self.check_quota_is_named(terms.rule, terms.kinds)
+
+    def check_quota_is_named(self, rule: object, kinds: tuple[str, ...]) -> None:
+        if "calendar" in kinds:
+            raise unnamed_quota(rule, f"name={self.policy!r} keeps the usage that is stored")
+
+
+def unnamed_quota(rule: object, remedy: str) -> SetupError:
+    return SetupError(
+        f"{rule!r} has a calendar quota, and so needs a name=, or moving or renaming its function "
+        f"would give every customer a new allowance: {remedy}"
+    )
 
 
 def check_flag(argument: str, value: object) -> None:

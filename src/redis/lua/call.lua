@@ -75,7 +75,7 @@ local function decide(call)
   for i = 1, (acts or (pushers and strikes % 2 == 1)) and count or 0 do
     local family, action, item, _, n, a, b, c, d, e = unpack_numbers(CHECK, call, check_at(i))
     if pushers then
-      if family == BAN and pushers[item] then afters[i] = ban(STRIKE, values[i], now, n, a, b) end
+      if family == BAN and n > 0 and pushers[item] then afters[i] = ban(STRIKE, values[i], now, n, a, b) end
     elseif action == RESTORE and family ~= ROLLING then
       -- A short limit's key can expire while the turn waits in a leaky bucket's queue.
       afters[i] = values[i] == NEW and n <= now and NEW or values[i] == pack('<ddd', n, a, b) and pack('<ddd', c, d, e)

@@ -2,15 +2,14 @@
 
 import threading
 import time
-from contextlib import suppress
 from typing import Protocol
 from weakref import WeakValueDictionary
 
-from tidegate.core.errors import BackendFailure
-
 
 class Renewable(Protocol):
-    def renew(self) -> None: ...
+    @property
+    def holds_permits(self) -> bool: ...
+    def renew_permits(self) -> None: ...
 
 
 class Renewals:
@@ -21,8 +20,8 @@ class Renewals:
         self._permits: WeakValueDictionary[int, Renewable] = WeakValueDictionary()
         self._running = threading.Lock()
 
-    def add(self, permit: Renewable) -> None:
-        self._permits[id(permit)] = permit
+    def add(self, holder: Renewable) -> None:
+        self._permits[id(holder)] = holder
         self._start()
 
     def _start(self) -> None:
@@ -43,8 +42,7 @@ class Renewals:
 
     def _renew(self) -> None:
         for reference in self._permits.valuerefs():
-            if permit := reference():
-                with suppress(BackendFailure):  # the holder's own calls report it
-                    permit.renew()
-            elif permit is not None:
-                self._permits.pop(id(permit), None)
+            if (holder := reference()) and holder.holds_permits:
+                holder.renew_permits()
+            elif holder:
+                self._permits.pop(id(holder), None)

@@ -25,8 +25,8 @@ class Storage(_native.Store):
         """The extension brings the library's notices here: an outage, its end, a warning."""
         logging.getLogger("tidegate").warning("%s", notice)
 
-    def _keep(self, permit: Renewable) -> None:
-        """See that a permit does not lapse while it is held."""
+    def _keep(self, holder: Renewable) -> None:
+        """See that any permits do not lapse while they are held."""
 
     def with_fallback(self, fallback: Storage) -> Storage:
         """A storage like this one that uses `fallback` in an outage, if it needs and has none."""

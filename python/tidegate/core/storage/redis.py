@@ -100,8 +100,9 @@ class RedisStorage(Storage):
             if is_ending:
                 self._carriers.close_connections()
 
-    def _keep(self, permit: Renewable) -> None:
-        self._carriers.renewals.add(permit)
+    def _keep(self, holder: Renewable) -> None:
+        if holder.holds_permits:
+            self._carriers.renewals.add(holder)
 
     def _carry_sync(self, exchange: _native.Exchange, wait_to_connect: bool = False) -> None:
         self._set_out().threads.carry(exchange, wait_to_connect)
@@ -114,7 +115,7 @@ class RedisStorage(Storage):
 
     def _greeting(self) -> _native.Exchange:
         limiter = _native.Limiter(self, "1/second", "token_bucket", None)
-        exchange = _native.perform(_native.PEEK, ((limiter, "", 1),), None, None)
+        exchange = _native.perform(_native.PEEK, ((limiter, "", 1),), None)
         assert isinstance(exchange, _native.Exchange)
         return exchange
 

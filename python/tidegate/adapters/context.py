@@ -1,0 +1,405 @@
+"""A request's way through its limits, whatever the framework."""
+
+import json
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from ipaddress import IPv4Address, IPv6Address
+from typing import Any, NamedTuple
+
+from tidegate._native import BY_ADDRESS, BY_AUTHORIZATION, IS_PREFLIGHT, is_preflight
+from tidegate.adapters.clients import Clients, Peer
+from tidegate.core.abstracts import AcquireResult
+from tidegate.core.addresses import Networks
+from tidegate.core.errors import BackendFailure, RateLimitExceeded, UntrustedProxyError
+from tidegate.core.runners import Runner
+from tidegate.core.types import Charge, Key
+from tidegate.limiter.charges import Charges, fitted
+from tidegate.limiter.terms import Computed, Limit
+
+logger = logging.getLogger("tidegate")
+
+PROBLEM_TYPE = "application/problem+json"
+LONGEST_WAIT = 30.0
+MOST_BODY = 4096  # bytes of a response that are read to see if it tells of a failure
+
+_PREFLIGHT_HEADERS = (
+    *("origin", "access-control-request-method"),
+    *("content-length", "transfer-encoding", "cookie", "authorization"),
+)
+
+
+class Reply(NamedTuple):
+    """A response. Its status is 0 if there is none, and a streamed body is left out."""
+
+    status: int
+    header: Callable[[str], str | None] = lambda name: None
+    body: Callable[[], bytes] = bytes
+
+    def reports_failure(self) -> bool:
+        if self.header("content-encoding") or len(body := self.body()) > MOST_BODY:
+            return False
+        try:
+            fields = json.loads(body)
+        except (ValueError, RecursionError):
+            return False
+        return isinstance(fields, dict) and (
+            any(fields.get(name) is False for name in ("ok", "success", "valid"))
+            or bool(fields.get("error") or fields.get("errors"))
+        )
+
+
+def stand_in_key(address_key: str) -> bytes:
+    """For a request whose `key_func` gives None. It is not UTF-8, so no text can claim it."""
+    return b"\xff" + address_key.encode()
+
+
+class RequestSettings(NamedTuple):
+    """The settings of a limiter that concern every request."""
+
+    clients: Clients
+    exempt_addresses: Networks | None
+    deny_addresses: Networks | None
+    exempt_when: Computed[bool] | None
+    shadow: bool
+    headers: bool
+
+
+class Route:
+    """The limits of one endpoint.
+
+    The early ones are charged as soon as the route is known. The late ones have functions of the
+    request, which may need what authentication leaves there, so they wait for their decorator.
+    """
+
+    def __init__(
+        self, defaults: tuple[Limit, ...], own: tuple[Limit, ...], exists: bool = True
+    ) -> None:
+        self.exists = exists
+        self.defaults = defaults
+        self.own = own
+        self.late = tuple(each for each in own if each.late)
+        self.prepaid = tuple(each for each in own if each.fixed and not each.terms.per_message)
+        self.early = defaults + self.prepaid
+        self.per_message = any(each.terms.per_message for each in own)
+
+
+class RequestContext(Charges, ABC):
+    """An adapter calls `enter` when it knows the route, and `finish` when it has a response.
+
+    It calls `close` when the response has ended, or when there will be none.
+    """
+
+    route: Route | None = None
+    prepaid: tuple[Limit, ...] = ()
+    unreached: tuple[Limit, ...] = ()
+    per_message: tuple[Limit, ...] = ()
+    signalled_failure: bool | None = None
+    """What the framework has said of a login."""
+    has_responded = False
+    has_reached = False
+    """Whether a decorator on the endpoint has let the request through."""
+    has_run = False
+    """Whether that decorator stood on the endpoint itself, with no check beneath it."""
+    helpers: tuple[Charges, ...] = ()
+    """Calls within the request that its response is to judge, or its end to release."""
+
+    _client: tuple[str, str] | None = None
+    _exempt: bool | None = None
+    _helper_result: AcquireResult | None = None
+    _searched = _as_preflight = _finishing = _restated = False
+    attached = 0
+
+    settings: RequestSettings
+    method: str
+
+    @abstractmethod
+    def request(self) -> Any:
+        """What the user's functions are given, unless the endpoint has a better one."""
+
+    @abstractmethod
+    def header(self, name: str) -> str | None:
+        """All the headers of a lower-case name, joined by commas."""
+
+    @abstractmethod
+    def header_names(self) -> Iterable[str | bytes]:
+        """As the server spells them."""
+
+    @abstractmethod
+    def path(self) -> str: ...
+
+    @abstractmethod
+    def peer(self) -> Peer: ...
+
+    @abstractmethod
+    def find_route(self) -> Route: ...
+
+    @abstractmethod
+    def route_name(self) -> str:
+        """Stands for the route in the state of limits that no decorator has named."""
+
+    def client(self) -> tuple[str, str]:
+        """The client's address, and its key."""
+        if self._client is None:
+            self._client = self.settings.clients.find(self.peer(), self.header, self.header_names())
+        return self._client
+
+    def default_key(self) -> Key:
+        return self.client()[1]
+
+    def default_args(self) -> Sequence[Any]:
+        return (self.request(),)
+
+    def key(self, limit: Limit, given: Any) -> tuple[Key, int]:
+        if given is None:
+            address = self.client()[1]
+            return stand_in_key(address) if limit.terms.key_func else address, BY_ADDRESS
+        if isinstance(given, IPv4Address | IPv6Address):
+            return stand_in_key(self.settings.clients.key_of(given)), BY_ADDRESS
+        if isinstance(given, str) and (" " in given or "\t" in given):
+            return fitted(given), BY_AUTHORIZATION * (given == self.header("authorization"))
+        is_address = limit.terms.pays_for_work and given in (self._client or self.peer()[:1])
+        return fitted(given), BY_ADDRESS * is_address
+
+    def who(self) -> str:
+        try:
+            return f"a request from {self.client()[0]!r}"
+        except UntrustedProxyError:
+            return f"a request through {self.peer()[0]!r}"
+
+    def exceeded(self, result: AcquireResult) -> RateLimitExceeded:
+        return RateLimitExceeded(result)
+
+    def adopt(self, error: BaseException) -> RateLimitExceeded | None:
+        """The denial that an exception stands for: this request's own, or one raised by hand."""
+        if error is not self.denial and isinstance(error, RateLimitExceeded) and error.is_clients:
+            return self.deny(error.result)
+        return self.denial if error is self.denial else None
+
+    def excuses(self, limit: Limit, error: Exception) -> bool:
+        """A request that never reached a limit may lack what its functions need."""
+        if super().excuses(limit, error):
+            return True
+        if isinstance(error, UntrustedProxyError | BackendFailure):
+            return False
+        if is_excused := self._finishing or self._as_preflight:
+            logger.debug("%s cannot be worked out for this request", limit.name, exc_info=True)
+        return is_excused
+
+    def is_preflight(self) -> bool:
+        return self.method == "OPTIONS" and is_preflight(
+            self.method,
+            [(name, ascii(self.header(name) or "")[1:-1]) for name in _PREFLIGHT_HEADERS],
+        )
+
+    async def price(
+        self, limit: Limit, runner: Runner, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Charge | None:
+        if limit.terms.methods and self.method not in limit.terms.methods:
+            return None
+        if not self._as_preflight:
+            return await super().price(limit, runner, args, kwargs)
+        rule, options = await self.rule_for(limit, runner, args, kwargs), BY_ADDRESS | IS_PREFLIGHT
+        key = b"\xfe" + self.client()[1].encode()
+        return None if rule is None else (rule, key, 1, limit.terms.options(options), limit)
+
+    async def enter(self, runner: Runner) -> None:
+        """Charge the default limits and the route's early ones, in one call."""
+        if self._searched:
+            return
+        self._searched = True  # so that a search that fails is not made again
+        settings = self.settings
+        if settings.deny_addresses or self.rules.storage._may_block():
+            await self._check_address(runner)
+        route = self.route = self.find_route()
+        self.limits += route.early
+        if self.method == "OPTIONS" and self.is_preflight():
+            self.unreached = route.prepaid + route.late
+            await self._charge_as_preflight(route.defaults, runner)
+            return
+        self.prepaid, self.unreached = route.prepaid, route.late
+        if not route.early:
+            return
+        if (settings.exempt_addresses or settings.exempt_when) and await self._is_exempt(runner):
+            return
+        if rest := self.charge(route.early, runner, (), {}, self):
+            await rest
+
+    async def _check_address(self, runner: Runner) -> None:
+        """A client whose address is not known meets no block. Its limits will say what is wrong."""
+        try:
+            address, listed = self.client()[0], self.settings.deny_addresses
+        except (UntrustedProxyError, ValueError):
+            return
+        self.check_address(self.rules.storage, address, listed is not None and address in listed)
+        await self.take_steps(runner)
+        if self.is_denied:
+            raise self.deny(self.result())
+
+    async def _charge_as_preflight(self, limits: tuple[Limit, ...], runner: Runner) -> None:
+        """On an allowance of its own, so that a page's requests do not cost double."""
+        self._as_preflight = True
+        try:
+            if limits and not await self._is_exempt(runner):
+                await self.price_and_decide(limits, runner, (), {}, self)
+        finally:
+            self._as_preflight = False
+
+    async def _is_exempt(self, runner: Runner) -> bool:
+        if self._exempt is None:
+            addresses, test = self.settings.exempt_addresses, self.settings.exempt_when
+            try:
+                listed = addresses is not None and self.client()[0] in addresses
+            except UntrustedProxyError:
+                if not self.settings.shadow:
+                    raise
+                listed = False
+            self._exempt = listed or bool(test and await runner.call(test, (self.request(),), {}))
+        return self._exempt
+
+    def due(self, limits: tuple[Limit, ...]) -> tuple[Limit, ...]:
+        """Those of a decorator's limits that were not charged ahead of this call."""
+        prepaid = self.prepaid
+        self.prepaid = tuple(limit for limit in prepaid if limit not in limits)
+        return tuple(limit for limit in limits if limit not in prepaid)
+
+    def is_own(self, limits: tuple[Limit, ...], request: Any) -> bool:
+        """Whether a decorator stands on the endpoint. `request` is among its arguments, or None."""
+        return self.route is not None and limits[0] in self.route.own
+
+    def begin_helper(self, outer: Charges | None) -> Charges:
+        """For a call that may happen any number of times in one request, or a message."""
+        helper = Charges()
+        helper.timeout, helper.outer = LONGEST_WAIT, outer
+        helper.awaits_response = not self.has_responded
+        return helper
+
+    async def reach(
+        self, limits: tuple[Limit, ...], runner: Runner, request: Any, helper: Charges | None = None
+    ) -> None:
+        """Charge limits at the place where they stand.
+
+        If they are the endpoint's own, a denial refunds the whole request. Otherwise they guard a
+        helper, so the endpoint's work has begun and stays charged.
+        """
+        self.unreached = tuple(limit for limit in self.unreached if limit not in limits)
+        messages = tuple(limit for limit in limits if limit.terms.per_message)
+        limits = tuple(limit for limit in limits if not limit.terms.per_message)
+        (helper or self).limits += limits
+        if await self._is_exempt(runner):
+            return
+        self.per_message += messages
+        if not limits:
+            return
+        await self.charge_apart(
+            limits, runner, () if request is None else (request,), {}, helper or self
+        )
+        if helper and helper.awaits_response and helper.counts_failures:
+            self.helpers += (helper,)
+        elif helper:
+            self._helper_result = _tighter(helper.summary(), self._helper_result)
+
+    def counts_unrouted(self, reply: Reply) -> bool:
+        return reply.status >= 400
+
+    def is_before_endpoint(self, status: int) -> bool:
+        """Whether the request was refused, or abandoned, before any work was done for it."""
+        if self.has_run or 200 <= status < 300 or status == 101:
+            return status == 401  # an endpoint that checks the key itself has done no more
+        if not (self.route and self.route.exists) or (self.route.own and not self.has_reached):
+            return True
+        # No decorator can see past the checks that stand beneath it, so their statuses must tell.
+        return status in (401, 403, 405, 422)
+
+    async def finish(self, reply: Reply, runner: Runner) -> bool:
+        """Settle the request. False says to send the `denial` in place of this response."""
+        if self.denial and self.charges and not self.is_denied and reply.status < 400:
+            self.denial = None  # the endpoint caught it and carried on
+        if self.denial:
+            await self._respond(Reply(0), runner)  # a helper's denial says nothing of the attempt
+            # A handler for all exceptions has taken the denial for a fault.
+            mistaken = reply.status == 500 and not self._restated
+            self._restated = True
+            return not mistaken
+        try:
+            if self.unreached or not self._searched:
+                await self._charge_unreached(reply, runner)
+        except RateLimitExceeded:
+            return False
+        finally:
+            await self._respond(reply, runner)
+        return True
+
+    async def _charge_unreached(self, reply: Reply, runner: Runner) -> None:
+        """Or passwords could be guessed without end wherever they are checked ahead of a limit."""
+        self.note_status(self.rules.storage, reply.status, self.is_before_endpoint(reply.status))
+        self._finishing = True
+        try:
+            if not self._searched and self.counts_unrouted(reply):
+                await self.enter(runner)
+            if self.unreached and self.is_preflight():
+                await self._charge_as_preflight(self.unreached, runner)
+            elif self.unreached and reply.status >= 400:
+                await self.reach(self.unreached, runner, None)
+        finally:
+            self._finishing = False
+
+    async def _respond(self, reply: Reply, runner: Runner) -> None:
+        self.has_responded = True
+        for call in (self, *self.helpers):
+            if not call.needs_response:
+                continue
+            facts: tuple[int | str | None, ...] = ()
+            if call.counts_failures:
+                said = self.has_failed, call.has_failed, self.signalled_failure
+                verdict = next((each for each in said if each is not None), None)
+                await call.take_verdicts(verdict, (reply.status,) if reply.status else (), runner)
+                facts = (
+                    reply.reports_failure(),
+                    reply.header("content-type"),
+                    reply.header("location"),
+                )
+                facts += self.method, self.header("content-type"), self.path()
+            call.respond(
+                reply.status, call is self and self.is_before_endpoint(reply.status), *facts
+            )
+            if facts and 300 <= reply.status < 400:
+                _warn_of_redirect(call)
+            await call.take_steps(runner)
+            if call is not self:
+                self._helper_result = _tighter(call.summary(), self._helper_result)
+
+    async def close(self, status: int, runner: Runner) -> None:
+        """`status` is what the server will answer, if the request has had no response."""
+        try:
+            if self.needs_response or self.helpers:
+                await self._respond(Reply(status), runner)
+        finally:
+            for call in (self, *self.helpers):
+                if call.holds_permits:
+                    await call.release(runner)
+
+    def report(self) -> AcquireResult | None:
+        """The result whose headers the response carries, once the request is finished."""
+        if self.denial:
+            return self.denial.result
+        if not self.settings.headers:
+            return None
+        own = self.summary()
+        return own if self._helper_result is None else _tighter(own, self._helper_result)
+
+
+def _tighter(one: AcquireResult | None, other: AcquireResult | None) -> AcquireResult | None:
+    return other if one is None or (other is not None and other.remaining < one.remaining) else one
+
+
+def _warn_of_redirect(call: Charges) -> None:
+    for number, (*_, limit) in enumerate(call.charges):
+        if limit.terms.only_failures and not limit.has_warned and not call.outcome(number)[1]:
+            limit.has_warned = True
+            logger.warning(
+                "%s cannot tell whether a form that was answered by a redirect has succeeded, so "
+                "it stays charged: call limiter.succeeded() or limiter.failed() in the view, or "
+                "list the statuses that are failures, as in failures=[401]",
+                limit.name,
+            )

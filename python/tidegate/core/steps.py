@@ -1,0 +1,191 @@
+"""The steps that the extension leaves to Python: calls to Redis, and waiting for a turn."""
+
+import asyncio
+import os
+import queue
+import threading
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
+
+from tidegate import _native
+from tidegate._native import WAITS, AcquireResult, Exchange, Limiter, charge_options
+from tidegate.core.loops import asyncio_loop, in_trio_thread
+from tidegate.core.types import Charge, Duration, Item
+
+# Timers take no infinity, and waking early does no harm.
+_LONGEST_SLEEP = 3600.0
+
+
+async def finish(outcome: AcquireResult | Exchange) -> AcquireResult:
+    """Carry a call or a query to Redis, if that is where it must go."""
+    if isinstance(outcome, AcquireResult):
+        return outcome
+    try:
+        await outcome.storage._carry(outcome)
+    except BaseException:
+        outcome.close()  # at once, since it may have taken a permit
+        raise
+    return outcome.finish()
+
+
+def finish_sync(outcome: AcquireResult | Exchange) -> AcquireResult:
+    if isinstance(outcome, AcquireResult):
+        return outcome
+    try:
+        outcome.storage._carry_sync(outcome)
+    except BaseException:
+        outcome.close()
+        raise
+    return outcome.finish()
+
+
+class Admission(_native.Admission):
+    may_wait = False
+    """Some charge that is being decided waits for a turn."""
+
+    def add_items(self, items: Sequence[Item], block: bool, timeout: Duration | None) -> None:
+        options = charge_options(WAITS if block else 0, timeout)
+        charges: list[Charge] = []
+        for item in items:
+            if not (isinstance(item, tuple) and len(item) == 3):
+                raise TypeError("each item must be a tuple of (algorithm, key, cost)")
+            if not isinstance(item[0], Limiter):
+                raise TypeError("an item's first member must be an algorithm")
+            charges.append((*item, options, None))
+        if not charges:
+            raise ValueError("items must not be empty")
+        self.add(tuple(charges))
+
+    def result(self, charges: int = 0) -> AcquireResult:
+        """The summary of charges that have been decided."""
+        result = self.summary(charges)
+        assert result is not None
+        return result
+
+    def renew_permits(self) -> None:
+        self.renew()
+        while exchange := self.next_for_permits():
+            finish_sync(exchange)
+
+
+def take_steps_sync(admission: Admission) -> None:
+    """Until none is left, or there is a delay."""
+    wakes: queue.SimpleQueue[None] | None = None
+    try:
+        while (step := admission.next()) is not None:
+            if isinstance(step, Exchange):
+                finish_sync(step)
+                admission.store._keep(admission)
+            elif wakes:
+                with suppress(queue.Empty):
+                    wakes.get(timeout=min(step, _LONGEST_SLEEP))
+            else:  # it asks again before it sleeps, so no wake is missed
+                wakes = queue.SimpleQueue()
+                admission.wake = partial(wakes.put, None)
+    except BaseException:
+        _leave(admission)
+        raise
+
+
+class _Alarm:
+    """A task's sleep, which any thread can cut short."""
+
+    __slots__ = ("_loop", "_sleeper")
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._sleeper: asyncio.Future[None] | None = None
+
+    def wake(self) -> None:
+        with suppress(RuntimeError):  # the loop is closed
+            self._loop.call_soon_threadsafe(self._ring)
+
+    def _ring(self) -> None:
+        if self._sleeper and not self._sleeper.done():
+            self._sleeper.set_result(None)
+
+    async def sleep(self, seconds: float) -> None:
+        self._sleeper = self._loop.create_future()
+        timer = self._loop.call_later(min(seconds, _LONGEST_SLEEP), self._ring)
+        try:
+            await self._sleeper
+        finally:
+            timer.cancel()
+
+
+async def take_steps(admission: Admission) -> None:
+    loop = asyncio_loop() if admission.may_wait else None
+    if admission.may_wait and not loop:
+        return await in_trio_thread(take_steps_sync, admission)
+    alarm = call = None
+    try:
+        while (step := admission.next()) is not None:
+            if isinstance(step, Exchange):
+                # A call that was sent may book a turn, so its answer is heard out.
+                call = loop and loop.create_task(finish(step))
+                await (asyncio.shield(call) if call else finish(step))
+                admission.store._keep(admission)
+            elif alarm:
+                await alarm.sleep(step)
+            else:
+                alarm = _Alarm(asyncio.get_running_loop())
+                admission.wake = alarm.wake
+    except GeneratorExit:  # the task was abandoned with its loop
+        admission.abandon()
+        raise
+    except BaseException:
+        _leave(admission)
+        if call and not call.done():
+            call.add_done_callback(partial(_leave_after, admission))
+        raise
+
+
+def _leave_after(admission: Admission, call: asyncio.Task[AcquireResult]) -> None:
+    if not call.cancelled():
+        call.exception()  # nobody is left to hear of it
+    _leave(admission)
+
+
+def _leave(admission: Admission) -> None:
+    """Give back what was taken for a caller who has gone, without making it wait for Redis."""
+    admission.cancel()
+    with suppress(Exception):  # at worst a turn lapses, and nobody is left to tell
+        if isinstance(step := admission.next(), Exchange):
+            _background_of(os.getpid()).add(admission, step)
+
+
+class _Background:
+    """Steps that nobody waits for, and the thread that runs while there are any.
+
+    Unlike a task, it outlives a loop that is shutting down, and the process waits for it.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._pending: deque[tuple[Admission, Exchange]] = deque()
+        self._running = False
+
+    def add(self, admission: Admission, exchange: Exchange) -> None:
+        with self._lock:
+            if not self._running:
+                threading.Thread(target=self._run, name="tidegate", daemon=False).start()
+                self._running = True
+            self._pending.append((admission, exchange))
+
+    def _run(self) -> None:
+        while True:
+            with self._lock:
+                if not self._pending:
+                    self._running = False
+                    return
+                admission, exchange = self._pending.popleft()
+            with suppress(Exception):
+                finish_sync(exchange)
+                take_steps_sync(admission)
+
+
+@lru_cache(1)
+def _background_of(pid: int) -> _Background:
+    return _Background()

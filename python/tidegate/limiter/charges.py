@@ -1,0 +1,216 @@
+"""What one call is charged. This works out each limit's part, and the library decides the rest."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import time
+from collections.abc import Collection, Coroutine, Mapping, Sequence
+from typing import Any
+
+from tidegate._native import MAX_KEY, AcquireResult
+from tidegate.core.abstracts import Algorithm
+from tidegate.core.errors import RateLimitExceeded
+from tidegate.core.holding import Admission
+from tidegate.core.runners import Runner
+from tidegate.core.types import Charge, Key
+from tidegate.limiter.observers import Decision
+from tidegate.limiter.stores import Rules
+from tidegate.limiter.terms import Limit
+
+logger = logging.getLogger("tidegate")
+
+EVERY_CHARGE = 2**64 - 1
+
+
+def fitted(key: Key) -> Key:
+    """A client may choose its key's length, so a key that is too long stands for its digest."""
+    if isinstance(key, str | bytes) and len(key) > MAX_KEY // 4:
+        data = key.encode(errors="surrogatepass") if isinstance(key, str) else key
+        if len(data) > MAX_KEY:
+            return b"\xfd" + hashlib.sha256(data).digest()
+    return key
+
+
+class Charges(Admission):
+    # Defaults live on the class, which keeps these cheap to make.
+    rules: Rules
+    limits: tuple[Limit, ...] = ()
+    """Those that stand on the call, even if they have charged it nothing."""
+    outer: Charges | None = None
+    """Those of the call from which this one was made."""
+    denial: RateLimitExceeded | None = None
+    has_failed: bool | None = None
+    """What the call has said of itself."""
+    awaits_response = False
+    """The call is part of a request, by whose response it is judged."""
+
+    def default_key(self) -> Key:
+        return ""
+
+    def default_args(self) -> Sequence[Any]:
+        return ()
+
+    def key(self, limit: Limit, given: Any) -> tuple[Key, int]:
+        """The key, and flags for its kind. `given` is what `key_func` returned, or None."""
+        return "" if given is None else fitted(given), 0
+
+    def who(self) -> str:
+        """For the log. Never a `key_func`'s value, which may be a secret."""
+        return "a call"
+
+    def exceeded(self, result: AcquireResult) -> RateLimitExceeded:
+        denial = RateLimitExceeded(result)
+        denial.is_clients = False
+        return denial
+
+    def deny(self, result: AcquireResult) -> RateLimitExceeded:
+        self.denial = self.exceeded(result)
+        return self.denial
+
+    def excuses(self, limit: Limit, error: Exception) -> bool:
+        """Whether to go on without a limit that cannot be worked out."""
+        if limit.terms.shadow:  # a trial must not be what fails the call
+            logger.exception("shadow limit %s would have failed %s", limit.name, self.who())
+        return limit.terms.shadow
+
+    async def rule_for(
+        self, limit: Limit, runner: Runner, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Algorithm | None:
+        terms, rule = limit.terms, limit.terms.rule
+        if terms.exempt_when and await runner.call(terms.exempt_when, args, kwargs):
+            return None
+        text = rule if isinstance(rule, str) else await runner.call(rule, args, kwargs)
+        return None if text is None else self.rules.get(limit, text)
+
+    async def price(
+        self, limit: Limit, runner: Runner, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Charge | None:
+        """What the limit asks of this call, or None if it does not apply."""
+        if (rule := await self.rule_for(limit, runner, args, kwargs)) is None:
+            return None
+        key_func, cost = limit.terms.key_func, limit.terms.cost
+        key, kind = self.key(limit, await runner.call(key_func, args, kwargs) if key_func else None)
+        units = cost if isinstance(cost, int) else await runner.call(cost, args, kwargs)
+        return rule, key, units, limit.terms.options(kind), limit
+
+    def charge(
+        self,
+        limits: tuple[Limit, ...],
+        runner: Runner,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        target: Charges,
+    ) -> Coroutine[Any, Any, None] | None:
+        """Add the limits to `target`, which is this or a call within it, and decide them.
+
+        What is left to do is returned. It ends once the call may start, or raises the denial.
+        """
+        if (charges := self.rules.constant_charges(limits)) is None:
+            return self.price_and_decide(limits, runner, args, kwargs, target)
+        target.add(charges, self.default_key())
+        if self.rules.observers.any or target.advance():
+            return self._decide(len(charges), runner, target)
+        return None
+
+    async def charge_apart(
+        self,
+        limits: tuple[Limit, ...],
+        runner: Runner,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        target: Charges,
+    ) -> None:
+        """`charge`, for a target that nothing will end unless this returns."""
+        try:
+            if rest := self.charge(limits, runner, args, kwargs, target):
+                await rest
+        except BaseException:
+            if target.holds_permits:
+                await target.release(runner)
+            raise
+
+    async def price_and_decide(
+        self,
+        limits: tuple[Limit, ...],
+        runner: Runner,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        target: Charges,
+    ) -> None:
+        args, count = args or self.default_args(), 0
+        try:
+            for limit in limits:
+                try:
+                    if charge := await self.price(limit, runner, args, kwargs):
+                        target.add((charge,))
+                        count += 1
+                        if limit.terms.block:
+                            target.expect_wait(runner)
+                except Exception as error:
+                    if not self.excuses(limit, error):
+                        raise
+        except BaseException:
+            target.cancel()
+            raise
+        if count:
+            await self._decide(count, runner, target)
+
+    async def _decide(self, count: int, runner: Runner, target: Charges) -> None:
+        began = None if target.may_wait else time.monotonic()
+        await target.decide(runner)
+        seconds = None if began is None else time.monotonic() - began
+        numbered = list(enumerate(target.charges))[-count:]
+        enforced = [each for each in numbered if not each[1][-1].terms.shadow]
+        if self.rules.observers.any:
+            await self._tell(enforced, seconds, runner, target)
+        if target.is_denied:
+            raise self.deny(target.result())
+        for number, charge in numbered if len(enforced) < count else ():
+            if (limit := charge[-1]).terms.shadow:
+                outcome, _, fault = target.outcome(number)
+                if fault or outcome == "shadow_denied":
+                    verb = f"failed ({fault})" if fault else "denied"
+                    logger.warning("shadow limit %s would have %s %s", limit.name, verb, self.who())
+                await self._tell([(number, charge)], None, runner, target)
+        if target.delay:
+            await target.sleep_out_delay(runner)
+
+    async def _tell(
+        self, made: list[tuple[int, Charge]], seconds: float | None, runner: Runner, target: Charges
+    ) -> None:
+        result = target.summary(sum(1 << number for number, _ in made)) if made else None
+        if result is not None and self.rules.observers.any:
+            outcomes = [
+                (limit.name, self.default_key() if key is None else key, target.outcome(number)[0])
+                for number, (_, key, _, _, limit) in made
+            ]
+            await self.rules.observers.tell(Decision(outcomes, result, seconds), runner)
+
+    async def set_cost(self, limits: Collection[Limit], cost: int, runner: Runner) -> None:
+        self.settle(
+            sum(1 << at for at, each in enumerate(self.charges) if each[-1] in limits), cost
+        )
+        await self.take_steps(runner)
+
+    async def take_verdicts(
+        self, has_failed: bool | None, outcome: Sequence[Any], runner: Runner
+    ) -> None:
+        """Pass on what is known of the attempt. A limit's own function is given any `outcome`."""
+        if has_failed is not None:
+            self.judge(EVERY_CHARGE, has_failed)
+        for number, charge in enumerate(self.charges if outcome else ()):
+            if callable(test := charge[-1].terms.only_failures):
+                self.judge(1 << number, await runner.call(test, outcome, {}))
+
+    async def end_call(self, runner: Runner, value: Any, error: BaseException | None) -> None:
+        """For a plain function that has returned `value` or raised `error`."""
+        try:
+            if self.has_failed is None and (value is False or not self.awaits_response):
+                is_cancelled = not isinstance(error, Exception | None)
+                self.has_failed = None if is_cancelled else value is False or error is not None
+            if self.counts_failures and not self.awaits_response:
+                await self.take_verdicts(self.has_failed, (value,) if error is None else (), runner)
+                self.respond()
+        finally:
+            await self.release(runner)

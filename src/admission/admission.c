@@ -1,0 +1,288 @@
+/* An admission's life, from opening to closing, and what it says of itself. */
+#include "admission/admission.h"
+
+#include <stdlib.h>
+
+#include "core/decision.h"
+#include "core/error.h"
+#include "core/exact.h"
+#include "core/sized.h"
+#include "limiter/calls.h"
+#include "store/plan.h"
+
+tidegate_admission *tidegate_admission_open(tidegate_store *store, const tidegate_client *client,
+                                            int64_t timeout, tidegate_error *error) {
+  tidegate_admission *self = store && timeout >= 0 ? malloc(sizeof *self) : NULL;
+  if (!self) {
+    tg_fail_plainly(error, !store        ? TIDEGATE_ERR_ARGUMENT
+                           : timeout < 0 ? TIDEGATE_ERR_TIMEOUT
+                                         : TIDEGATE_ERR_MEMORY);
+    return NULL;
+  }
+  memset(self, 0, offsetof(tidegate_admission, address));
+  self->store = store;
+  self->timeout = timeout;
+  if (client) {
+    self->has_client = true;
+    memcpy(self->client_key, client->key, sizeof client->key);
+    tidegate_admission_check_address(self, client->address);
+  }
+  return self;
+}
+
+void tidegate_admission_check_address(tidegate_admission *self, const char *address) {
+  if (!tidegate_store_may_block(self->store))
+    return;
+  size_t length = strnlen(address, sizeof self->address - 1);
+  memcpy(self->address, address, length);
+  self->address[length] = '\0';
+  self->must_check_address = true;
+}
+
+void tidegate_admission_block(tidegate_admission *self) {
+  tg_admission_deny(self, 0, &(tidegate_result){.blocked = true, .retry_after = TIDEGATE_NEVER});
+}
+
+static tidegate_status check_item(const tidegate_admission *self, const tidegate_item *item,
+                                  const tidegate_charge_options *options, tidegate_error *error) {
+  if (!item->limiter || item->limiter->store != self->store)
+    return tg_fail(error, TIDEGATE_ERR_ARGUMENT, "the items of one call must be on one store");
+  if (self->state.count == TIDEGATE_MAX_CHARGES)
+    return tg_fail(error, TIDEGATE_ERR_RULE, "one request may meet at most 64 limits");
+  if (item->cost < 0)
+    return tg_fail_plainly(error, TIDEGATE_ERR_COST);
+  if (options->has_timeout && options->timeout < 0)
+    return tg_fail_plainly(error, TIDEGATE_ERR_TIMEOUT);
+  return tg_item_check_key(item, false, error);
+}
+
+static tg_charge *make_charge(const tidegate_item *item, const tidegate_charge_options *options) {
+  size_t limits = item->limiter->rule.count;
+  tg_charge *charge = malloc(sizeof *charge + limits * sizeof *charge->figures + item->key_length);
+  if (!charge)
+    return NULL;
+  *charge = (tg_charge){
+      .view = {.item = *item, .outcome = TIDEGATE_UNCHARGED, .context = options->context},
+      .options = *options,
+      .due = item->cost};
+  char *key = (char *)(charge->figures + limits);
+  charge->view.item.key = item->key_length ? memcpy(key, item->key, item->key_length) : key;
+  if (options->is_authorization)
+    charge->view.item.key_length =
+        tidegate_authorization_key(key, item->key_length, &charge->token);
+  return charge;
+}
+
+static void classify(tidegate_admission *self, const tg_charge *charge, uint64_t bit) {
+  const tidegate_charge_options *options = &charge->options;
+  const tidegate_limiter *limiter = charge->view.item.limiter;
+  bool is_shadow = limiter->options.is_shadow;
+  /* A charge meets the block on its own key as it is made. */
+  if ((options->is_unlimited || charge->token) && !is_shadow && limiter->name_bit &&
+      self->store->kind->may_block(self->store, limiter->name_bit))
+    self->must_check_block |= bit;
+  if (options->is_unlimited)
+    return;
+  if (options->only_failures || options->failures) {
+    self->only_failures |= bit;
+    self->spared |= bit;
+    self->state.counts_failures = true;
+    if (limiter->failure_counter && !options->is_preflight && !options->waits)
+      self->must_check_failures |= bit;
+  } else if ((options->is_estimate || tg_limiter_has(limiter, TG_QUOTA)) &&
+             !options->is_by_address) {
+    /* It would only be refunded, and its denial would tell a stranger what the key has left. */
+    if (self->is_refused)
+      return;
+    self->for_work |= bit;
+  }
+  self->unjudged |= bit & (self->only_failures | self->for_work);
+  self->state.needs_response = self->unjudged;
+  self->shadows |= is_shadow ? bit : 0;
+  self->waiting_kind |= options->waits && !options->is_preflight ? bit : 0;
+  self->pending |= bit;
+}
+
+tidegate_status tidegate_admission_add(tidegate_admission *self, tidegate_limiter *limiter,
+                                       const void *key, size_t key_length, int64_t cost,
+                                       const tidegate_charge_options *given,
+                                       tidegate_error *error) {
+  tidegate_charge_options options;
+  if (!tg_sized_read(&options, sizeof options, given))
+    return tg_fail(error, TIDEGATE_ERR_ARGUMENT, "options.size is not set");
+  if (!key && !self->has_client)
+    return tg_fail(error, TIDEGATE_ERR_ARGUMENT, "the key is missing, and there is no client");
+  options.is_by_address |= !key;
+  tidegate_item item = {limiter, key ? key : self->client_key,
+                        key ? key_length : strlen(self->client_key), cost};
+  tidegate_status status = check_item(self, &item, &options, error);
+  if (status != TIDEGATE_OK)
+    return status;
+  tg_charge *charge = make_charge(&item, &options);
+  if (!charge)
+    return tg_fail_plainly(error, TIDEGATE_ERR_MEMORY);
+  uint64_t bit = UINT64_C(1) << self->state.count;
+  self->charges[self->state.count++] = charge;
+  if (self->state.is_blocked)
+    return TIDEGATE_OK;
+  self->latest = (self->pending ? self->latest : 0) | bit;
+  self->state.is_denied = false;
+  classify(self, charge, bit);
+  return TIDEGATE_OK;
+}
+
+void tidegate_admission_set_wake(tidegate_admission *self, void (*wake)(void *context),
+                                 void *context, const void *loop) {
+  self->wake = wake;
+  self->wake_context = context;
+  self->loop = loop;
+}
+
+/* ---- Ending early, and ending ---- */
+
+void tg_admission_set_due(tidegate_admission *self, uint64_t charges, int64_t due) {
+  for (uint64_t left = charges; left; left &= left - 1)
+    tg_first_charge(self, left)->due = due;
+  self->must_correct |= charges;
+}
+
+static void undo(tidegate_admission *self, uint64_t charges) {
+  tg_admission_set_due(self, charges, 0);
+  self->refunded |= charges;
+  self->must_release |= charges;
+  self->unjudged &= ~charges;
+  self->state.needs_response = self->unjudged;
+}
+
+void tidegate_admission_refund(tidegate_admission *self) {
+  tg_deciding_stop(self);
+  undo(self, tg_all_charges(self) & ~self->final);
+}
+
+void tg_admission_deny(tidegate_admission *self, uint64_t deniers, const tidegate_result *result) {
+  self->state.is_denied = true;
+  self->state.is_blocked = !deniers;
+  self->deniers = deniers;
+  self->denial = *result;
+  tidegate_admission_refund(self);
+}
+
+void tidegate_admission_cancel(tidegate_admission *self) {
+  if (!self->pending && !self->wait && !self->is_deciding)
+    return;
+  tg_deciding_stop(self);
+  bool is_queued = false;
+  for (uint64_t left = self->latest & self->charged & ~self->shadows; left; left &= left - 1)
+    is_queued |= tg_first_charge(self, left)->view.result.delay > 0;
+  self->must_release |= self->latest;
+  if (!is_queued)
+    undo(self, self->latest & ~self->final);
+}
+
+void tidegate_admission_end(tidegate_admission *self) {
+  tg_deciding_stop(self);
+  self->must_release |= tg_all_charges(self);
+}
+
+void tidegate_admission_abandon(tidegate_admission *self) {
+  tidegate_admission_end(self);
+  tg_deciding_abandon(self);
+  for (tidegate_admission_step step;
+       self->holders && tidegate_admission_next_for_permits(self, &step);)
+    tg_release_without_waiting(step.call);
+}
+
+void tidegate_admission_close(tidegate_admission *self) {
+  if (!self)
+    return;
+  if (self->holders || self->wait)
+    tidegate_admission_abandon(self);
+  for (size_t i = 0; i < self->state.count; i++) {
+    if (self->charges[i]->later)
+      free(self->charges[i]->later);
+    free(self->charges[i]);
+  }
+  free(self);
+}
+
+/* ---- What was decided ---- */
+
+const tidegate_admission_state *tidegate_admission_get_state(const tidegate_admission *self) {
+  return &self->state;
+}
+
+const tidegate_charge *tidegate_admission_get_charge(const tidegate_admission *self,
+                                                     size_t number) {
+  return number < self->state.count ? &self->charges[number]->view : NULL;
+}
+
+/* Time frees no permit, so a cap's figures stand. */
+static void let_time_pass(const tidegate_limiter *limiter, int64_t passed,
+                          tidegate_figures *figures) {
+  for (size_t i = 0; i < limiter->rule.count; i++, figures++) {
+    if (limiter->limits[i].family == TG_CAP || figures->next_after == TIDEGATE_NEVER)
+      continue;
+    figures->reset_after = tg_max(figures->reset_after - passed, 0);
+    figures->next_after = tg_max(figures->next_after - passed, 0);
+    figures->remaining += !figures->remaining && !figures->next_after;
+  }
+}
+
+static void sum_up_figures(tidegate_summary *summary) {
+  tidegate_result *result = &summary->result;
+  const tidegate_figures *figures = summary->figures;
+  result->remaining = INT64_MAX;
+  result->reset_after = result->next_after = 0;
+  for (size_t i = 0; i < summary->count; i++) {
+    const tidegate_limiter *limiter = summary->items[i].limiter;
+    for (size_t j = 0; j < limiter->rule.count; j++)
+      tg_result_include(result, limiter->limits[j].family, limiter->limits[j].count, figures++);
+  }
+  if (result->banned)
+    result->remaining = 0;
+}
+
+bool tidegate_admission_summarize(const tidegate_admission *self, uint64_t charges,
+                                  tidegate_summary *summary) {
+  summary->charges = summary->count = summary->limit_count = 0;
+  summary->result = self->state.is_denied ? self->denial : (tidegate_result){.allowed = true};
+  if (!charges)
+    charges =
+        self->state.is_denied ? self->deniers : self->charged & ~self->shadows & ~self->refunded;
+  unsigned call = 0;
+  bool is_one_call = true;
+  for (uint64_t left = charges & self->decided; left; left &= left - 1) {
+    const tg_charge *charge = tg_first_charge(self, left);
+    const tidegate_result *own = &charge->view.result;
+    const tidegate_limiter *limiter = charge->view.item.limiter;
+    if (summary->limit_count + limiter->rule.count > TIDEGATE_MAX_CALL_LIMITS)
+      break;
+    tidegate_figures *figures = summary->figures + summary->limit_count;
+    for (size_t i = 0; i < limiter->rule.count; i++)
+      figures[i] = charge->figures[i];
+    int64_t passed = own->allowed ? self->now - own->now : 0;
+    if (passed > 0)
+      let_time_pass(limiter, passed, figures);
+    is_one_call &= passed <= 0 && (!summary->count || charge->call == call);
+    call = charge->call;
+    if (!summary->count || summary->result.allowed) {
+      bool was_degraded = summary->count && summary->result.degraded;
+      summary->result = *own;
+      summary->result.degraded |= was_degraded;
+      summary->result.now += tg_max(passed, 0);
+    }
+    summary->items[summary->count++] = charge->view.item;
+    summary->limit_count += limiter->rule.count;
+    summary->charges |= tg_lowest(left);
+  }
+  if (!is_one_call)
+    sum_up_figures(summary);
+  return summary->count || self->state.is_denied;
+}
+
+void tidegate_admission_answer(const tidegate_admission *self, tidegate_answer *answer) {
+  tidegate_summary summary;
+  tidegate_admission_summarize(self, 0, &summary);
+  /* With no items this fails, and leaves a bare 200. */
+  tidegate_answer_format(summary.items, summary.count, &summary.result, summary.figures, answer);
+}

@@ -1,0 +1,10 @@
+/* The calls that only the library makes. */
+#ifndef TG_LIMITER_CALLS_H
+#define TG_LIMITER_CALLS_H
+
+#include <tidegate.h>
+
+/* Makes a RELEASE call with no I/O. Redis hears of it with the store's later calls. */
+void tg_release_without_waiting(const tidegate_call *call);
+
+#endif
