@@ -106,7 +106,7 @@ static bool read_headers(reader *in, const yaml_node_t *node, config_condition *
     if (!read_header(in, name, pairs ? reader_value(in, node, i) : NULL, &condition->headers[i]))
       return false;
     for (size_t j = 0; j < i; j++)
-      if (policy_header_is(condition->headers[j].name, condition->headers[i].name))
+      if (tidegate_header_is(condition->headers[j].name, condition->headers[i].name))
         return reader_fail(in, reader_line(name), "the header %.80s is given twice",
                            condition->headers[i].name);
   }

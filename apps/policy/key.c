@@ -53,104 +53,30 @@ static void append_path(key_text *text, const char *resolved, bool in_list) {
   append_escaped(text, (span){path, strlen(path)}, in_list);
 }
 
-static bool same(span a, span b) {
-  return a.length == b.length && memcmp(a.start, b.start, a.length) == 0;
-}
-
-/* The different values that a request gives one part. `count` may pass the most that are kept. */
-typedef struct values {
-  bool ignores_case; /* in the names of cookies and parameters, as nginx's variables do */
-  size_t count;
-  span items[KEY_MOST_VALUES];
-} values;
-
-static bool is_named(const values *found, span given, const char *name) {
-  return given.length == strlen(name) &&
-         (found->ignores_case ? strncasecmp : strncmp)(given.start, name, given.length) == 0;
-}
-
-static void offer(values *found, span value) {
-  for (size_t i = 0; i < found->count && i < KEY_MOST_VALUES; i++)
-    if (same(found->items[i], value))
-      return;
-  if (found->count < KEY_MOST_VALUES)
-    found->items[found->count] = value;
-  found->count++;
-}
-
-static void offer_cookies(values *found, const char *cookies, const char *name) {
-  while (*cookies) {
-    const char *end = cookies + strcspn(cookies, ";");
-    const char *equals = memchr(cookies, '=', (size_t)(end - cookies));
-    if (equals && is_named(found, span_trim(cookies, equals), name)) {
-      span value = span_trim(equals + 1, end);
-      if (value.length >= 2 && value.start[0] == '"' && value.start[value.length - 1] == '"')
-        value = (span){value.start + 1, value.length - 2};
-      offer(found, value);
-    }
-    cookies = *end ? end + 1 : end;
-  }
-}
-
-/* Decodes the text up to the next of `ends`, and moves past it. */
-static span take_decoded(const char **cursor, const char *ends, char **space) {
-  span text = {*space, 0};
-  for (; **cursor && !strchr(ends, **cursor); text.length++) {
-    bool is_space = **cursor == '+';
-    char byte = path_take_byte(cursor);
-    *(*space)++ = (char)(is_space ? ' ' : byte);
-  }
-  return text;
-}
-
-/* `space` is as long as the target. */
-static void offer_parameters(values *found, const char *target, const char *name, char *space) {
-  for (const char *at = target + strcspn(target, "?#"); *at == '?' || *at == '&';) {
-    at++;
-    span given = take_decoded(&at, "=&#", &space);
-    at += *at == '=';
-    span value = take_decoded(&at, "&#", &space);
-    if (is_named(found, given, name))
-      offer(found, value);
-  }
-}
-
 static bool is_header(const config_key_part *part, const char *name) {
-  return part->source == CONFIG_KEY_HEADER && policy_header_is(part->name, name);
+  return part->source == CONFIG_KEY_HEADER && tidegate_header_is(part->name, name);
 }
 
-/* Sets `space` to what the caller must free. False if memory runs out. */
-static bool find_values(const config_key_part *part, const policy_request *request, values *found,
-                        char **space) {
+/* False if there are too many. `space` is for a parameter's. */
+static bool find_values(const config_key_part *part, const policy_request *request, char *space,
+                        tidegate_values *found) {
   /* HTTP/3 has no such header, and behind a proxy it may name the checker. */
-  if (request->host && is_header(part, "Host")) {
-    offer(found, (span){request->host, strlen(request->host)});
-    return true;
-  }
-  if (part->source == CONFIG_KEY_QUERY && request->target) {
-    if ((*space = malloc(strlen(request->target) + 1)))
-      offer_parameters(found, request->target, part->name, *space);
-    return *space;
-  }
-  for (size_t i = 0; i < request->header_count; i++) {
-    const tidegate_header *header = &request->headers[i];
-    if (is_header(part, header->name))
-      offer(found, span_trim(header->value, header->value + strlen(header->value)));
-    if (part->source == CONFIG_KEY_COOKIE && policy_header_is(header->name, "Cookie"))
-      offer_cookies(found, header->value, part->name);
-  }
-  return true;
+  if (request->host && is_header(part, "Host"))
+    return tidegate_find_header(&(tidegate_header){"Host", request->host}, 1, "Host", found);
+  if (part->source == CONFIG_KEY_HEADER)
+    return tidegate_find_header(request->headers, request->header_count, part->name, found);
+  if (part->source == CONFIG_KEY_COOKIE)
+    return tidegate_find_cookie(request->headers, request->header_count, part->name, found);
+  return !space || tidegate_find_parameter(request->target, part->name, space, found);
 }
 
 static const config_key_part *find_repeated_input(const config_rule *rule,
                                                   const policy_request *request) {
   for (const config_key_part *input = rule->inputs; input < rule->inputs + rule->input_count;
-       input++) {
-    values found = {0};
-    if (input->source == CONFIG_KEY_HEADER && find_values(input, request, &found, &(char *){0}) &&
-        found.count > 1)
+       input++)
+    if (input->source == CONFIG_KEY_HEADER &&
+        !find_values(input, request, NULL, &(tidegate_values){0}))
       return input;
-  }
   return NULL;
 }
 
@@ -181,18 +107,22 @@ static void append_value(const config_rule *rule, const config_key_part *part,
                          const policy_request *request, size_t number, key_facts *facts,
                          key_text *text, key_text *own) {
   bool is_given = part->source == CONFIG_KEY_GIVEN;
-  values found = {.ignores_case = is_given};
-  char *space = NULL;
   part = source_of(rule, part);
-  text->failed |= part->source != CONFIG_KEY_GIVEN && !find_values(part, request, &found, &space);
-  if (is_given && found.count < 2 && (request->given_length || !is_header(part, "Host")))
-    found = (values){.count = 1, .items = {{request->given, request->given_length}}};
-  if (found.count > (part->source == CONFIG_KEY_HEADER ? 1 : KEY_MOST_VALUES / facts->count)) {
+  bool decodes = part->source == CONFIG_KEY_QUERY && request->target;
+  char *space = decodes ? malloc(strlen(request->target) + 1) : NULL;
+  text->failed |= decodes && !space;
+  tidegate_values found = {.ignores_case = is_given}; /* as nginx's variables do */
+  span value = {0};
+  if (!find_values(part, request, space, &found) ||
+      found.count * facts->count > TIDEGATE_MAX_VALUES) {
     facts->repeated = part;
-    found.count = 0;
+  } else if (is_given && found.count < 2 && (request->given_length || !is_header(part, "Host"))) {
+    value = (span){request->given, request->given_length};
+  } else if (found.count) {
+    size_t chosen = number / facts->count % found.count;
+    value = (span){found.items[chosen].start, found.items[chosen].length};
+    facts->count *= found.count;
   }
-  span value = found.count ? found.items[number / facts->count % found.count] : (span){0};
-  facts->count *= found.count ? found.count : 1;
   facts->is_by_address |= !value.length;
   size_t start = text->length;
   if (own && value.length)

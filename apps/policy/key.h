@@ -22,10 +22,7 @@ typedef struct key_text {
 /* Appends the mark and the client's address. */
 void key_of_address(const char *mark, const policy_request *request, key_text *text);
 
-/* Browsers do repeat cookies, and nobody knows which value the application will read. So a request
- * has a key for each value of a cookie or a parameter, up to this many. A header must have one. */
-#define KEY_MOST_VALUES 4
-
+/* A request has a key for each value of a cookie or a parameter. */
 typedef struct key_facts {
   size_t count;                    /* of the request's keys under the rule */
   const config_key_part *repeated; /* the part that has too many values, or NULL */

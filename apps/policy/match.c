@@ -1,18 +1,7 @@
 #include "match.h"
 
-#include <ctype.h>
 #include <string.h>
 #include <strings.h>
-
-static int fold(char letter) {
-  return letter == '_' ? '-' : tolower((unsigned char)letter);
-}
-
-bool policy_header_is(const char *name, const char *other) {
-  for (; *name && fold(*name) == fold(*other); name++, other++) {
-  }
-  return !*name && !*other;
-}
 
 /* Most frameworks answer HEAD by running the handler for GET. */
 static bool method_matches(const char *pattern, const void *method) {
@@ -88,7 +77,7 @@ static bool any(const config_list *list, bool (*matches)(const char *, const voi
 static bool has_header(const policy_request *request, const config_header *wanted) {
   for (size_t i = 0; i < request->header_count; i++) {
     const tidegate_header *header = &request->headers[i];
-    if (policy_header_is(header->name, wanted->name) &&
+    if (tidegate_header_is(header->name, wanted->name) &&
         (!wanted->value || value_matches(wanted->value, header->value, is_text)))
       return true;
   }

@@ -1,22 +1,7 @@
 #include "path.h"
 
-#include <ctype.h>
 #include <string.h>
-
-static int hex_value(char digit) {
-  return isdigit((unsigned char)digit) ? digit - '0' : (digit | 0x20) - 'a' + 10;
-}
-
-char path_take_byte(const char **cursor) {
-  const char *at = (*cursor)++;
-  if (at[0] != '%' || !isxdigit((unsigned char)at[1]) || !isxdigit((unsigned char)at[2]))
-    return at[0];
-  int value = hex_value(at[1]) * 16 + hex_value(at[2]);
-  if (value == 0)
-    return '%';
-  *cursor += 2;
-  return (char)value;
-}
+#include <tidegate.h>
 
 /* A client may name the whole URL, as in "GET http://example.com/login". */
 static const char *skip_authority(const char *target) {
@@ -40,7 +25,7 @@ static bool split(const char *cursor, char *start, bool *has_odd_separator) {
     *out++ = '/';
     bool in_parameter = false;
     while (*cursor && *cursor != '?') {
-      char written = *cursor, byte = path_take_byte(&cursor);
+      char written = *cursor, byte = tidegate_url_take_byte(&cursor);
       if (byte == '/' || byte == '\\' || written == '#') {
         *has_odd_separator |= written != '/';
         disputed |= written == '#';

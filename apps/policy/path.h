@@ -20,9 +20,6 @@ typedef struct path_forms {
 /* The forms point into `space`. */
 path_forms path_read(const char *target, char *space);
 
-/* Takes one byte, or one escape. "%00" stays as written, because it would end the string. */
-char path_take_byte(const char **cursor);
-
 /* `pattern` is a resolved form. A star stands for a segment, or at the end for everything below. */
 bool path_matches(const char *pattern, const path_forms *path);
 

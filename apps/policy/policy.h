@@ -20,9 +20,6 @@ void policy_announce(const policy *rules, bool is_in_use);
 
 /* ---- Matching ---- */
 
-/* Ignores case, and takes "_" for "-" as applications behind CGI and WSGI do. */
-bool policy_header_is(const char *name, const char *other);
-
 /* Each string is as the client sent it, or NULL if it is not known. A rule that matches on
  * something unknown does not apply. */
 typedef struct policy_request {

@@ -20,7 +20,7 @@ void replay_gaps_observe(replay_gaps *gaps, const replay_entry *entry) {
 
 static bool has_header(const replay_gaps *gaps, const char *name) {
   for (uint32_t i = 0; i < gaps->header_names.count; i++)
-    if (policy_header_is(replay_set_get(&gaps->header_names, i).data, name))
+    if (tidegate_header_is(replay_set_get(&gaps->header_names, i).data, name))
       return true;
   return false;
 }
@@ -41,7 +41,7 @@ static const char *missing_key_part(const replay_gaps *gaps, const config_rule *
     if ((part->source == CONFIG_KEY_PATH || part->source == CONFIG_KEY_QUERY) && !gaps->path)
       return "the path";
     if (part->source == CONFIG_KEY_HEADER && !has_header(gaps, part->name) &&
-        !(gaps->host && policy_header_is(part->name, "Host")))
+        !(gaps->host && tidegate_header_is(part->name, "Host")))
       return part->name;
     if (part->source == CONFIG_KEY_COOKIE && !has_header(gaps, "Cookie"))
       return "a cookie";

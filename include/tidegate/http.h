@@ -51,6 +51,37 @@ typedef struct tidegate_header {
 TIDEGATE_API bool tidegate_is_preflight(const char *method, const tidegate_header *headers,
                                         size_t count);
 
+/* Ignores case, and takes "_" for "-" as applications behind CGI and WSGI do. */
+TIDEGATE_API bool tidegate_header_is(const char *name, const char *other);
+
+/* Browsers do repeat cookies, and nobody knows which value an application will read. So charge each
+ * value of a cookie or a parameter, up to this many. A header must have only one. */
+#define TIDEGATE_MAX_VALUES 4
+
+/* The different values that a request gives one name. Start it zeroed. */
+typedef struct tidegate_values {
+  bool ignores_case; /* in the names of cookies and parameters. The caller sets it */
+  size_t count;
+  struct {
+    const char *start;
+    size_t length;
+  } items[TIDEGATE_MAX_VALUES];
+} tidegate_values;
+
+/* Each finds what may be a key. False if there are too many values, and the request should be
+ * refused with 400. The values point into the headers, or for the last into `space`, which must be
+ * as long as the target. */
+TIDEGATE_API bool tidegate_find_header(const tidegate_header *headers, size_t count,
+                                       const char *name, tidegate_values *values);
+TIDEGATE_API bool tidegate_find_cookie(const tidegate_header *headers, size_t count,
+                                       const char *name, tidegate_values *values);
+TIDEGATE_API bool tidegate_find_parameter(const char *target, const char *name, char *space,
+                                          tidegate_values *values);
+
+/* Takes one byte of a URL, or one escape, and moves past it. "%00" stays as written, because it
+ * would end the string. */
+TIDEGATE_API char tidegate_url_take_byte(const char **cursor);
+
 /* Rewrites the value of an Authorization header, so that the letter case of its scheme and the
  * spaces after that make no new key. Returns its new length, which is no greater. `token` gets the
  * offset of what follows the scheme, or 0 if there is no scheme. */

@@ -112,13 +112,19 @@ static bool open_on(admission_object *self, store_object *store) {
   return true;
 }
 
-static bool add_charge(admission_object *self, PyObject *charge, PyObject *default_key) {
+/* A charge of three members is an item, whose options are given apart. */
+static bool add_charge(admission_object *self, PyObject *charge, PyObject *default_key,
+                       PyObject *item_options) {
+  module_state *state =
+      self->store ? self->store->state : state_of_subclass(Py_TYPE((PyObject *)self));
+  if (item_options && !check_item(state, charge))
+    return false;
   limiter_object *rule = (limiter_object *)PyTuple_GetItem(charge, RULE);
   PyObject *key = PyTuple_GetItem(charge, KEY);
-  const packed_options *packed = (void *)PyBytes_AsString(PyTuple_GetItem(charge, OPTIONS));
+  const packed_options *packed =
+      (void *)PyBytes_AsString(item_options ? item_options : PyTuple_GetItem(charge, OPTIONS));
   tidegate_item item;
-  if (!limiter_is_open(rule) || !open_on(self, rule->store) ||
-      !read_cost(PyTuple_GetItem(charge, COST), &item.cost) ||
+  if (!open_on(self, rule->store) || !read_cost(PyTuple_GetItem(charge, COST), &item.cost) ||
       !(key = read_key(key == Py_None ? default_key : key, &item)))
     return false;
   tidegate_charge_options options = packed->options;
@@ -130,17 +136,19 @@ static bool add_charge(admission_object *self, PyObject *charge, PyObject *defau
   return status == TIDEGATE_OK || raise_error(&error);
 }
 
-/* Only this package calls it, with charges whose rules and options it has checked. */
 static PyObject *admission_add(PyObject *object, PyObject *const *args, Py_ssize_t count) {
   admission_object *self = (admission_object *)object;
   PyObject *before = self->charges;
   Py_ssize_t earlier = before ? PyTuple_Size(before) : 0, added = 0, total = PyTuple_Size(*args);
+  if (!total)
+    return PyErr_Format(PyExc_ValueError, "items must not be empty");
   if (!(self->charges = before ? PySequence_Concat(before, *args) : Py_NewRef(*args))) {
     self->charges = before;
     return NULL;
   }
   Py_XDECREF(before);
-  while (added < total && add_charge(self, PyTuple_GetItem(*args, added), args[count - 1]))
+  while (added < total && add_charge(self, PyTuple_GetItem(*args, added),
+                                     count > 1 ? args[1] : Py_None, count > 2 ? args[2] : NULL))
     added++;
   if (added == total)
     return Py_NewRef(Py_None);

@@ -1,12 +1,18 @@
 /* The general call: any operation, on one or more (algorithm, key, cost) items. */
 #include "native.h"
 
-static bool read_limiter(module_state *state, PyObject *object, item_list *list) {
-  if (!PyObject_TypeCheck(object, state->types[LIMITER_TYPE]))
-    return wrong_type("an item's first member", "an algorithm", object);
-  limiter_object *limiter = (limiter_object *)object;
-  if (!limiter_is_open(limiter))
+bool check_item(module_state *state, PyObject *triple) {
+  if (!PyTuple_Check(triple) || PyTuple_Size(triple) != 3) {
+    PyErr_SetString(PyExc_TypeError, "each item must be a tuple of (algorithm, key, cost)");
     return false;
+  }
+  PyObject *rule = PyTuple_GetItem(triple, 0);
+  return PyObject_TypeCheck(rule, state->types[LIMITER_TYPE])
+             ? limiter_is_open((limiter_object *)rule)
+             : wrong_type("an item's first member", "an algorithm", rule);
+}
+
+static bool read_limiter(const limiter_object *limiter, item_list *list) {
   if (!list->store)
     list->store = (store_object *)Py_NewRef((PyObject *)limiter->store);
   if (limiter->store != list->store) {
@@ -24,11 +30,8 @@ static bool read_limiter(module_state *state, PyObject *object, item_list *list)
 }
 
 static bool read_item(module_state *state, PyObject *triple, bool deltas, item_list *list) {
-  if (!PyTuple_Check(triple) || PyTuple_Size(triple) != 3) {
-    PyErr_SetString(PyExc_TypeError, "each item must be a tuple of (algorithm, key, cost)");
-    return false;
-  }
-  if (!read_limiter(state, PyTuple_GetItem(triple, 0), list))
+  if (!check_item(state, triple) ||
+      !read_limiter((limiter_object *)PyTuple_GetItem(triple, 0), list))
     return false;
   tidegate_item *item = &list->items[list->count];
   PyObject *cost = PyTuple_GetItem(triple, 2);

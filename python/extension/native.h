@@ -175,6 +175,9 @@ typedef struct item_list {
   tidegate_item items[TIDEGATE_MAX_CALL_LIMITS];
 } item_list;
 
+/* That it is a tuple of three, which begins with a limiter. */
+bool check_item(module_state *state, PyObject *triple);
+
 /* On success, call items_release. With `deltas`, a cost may be negative. */
 bool items_read(module_state *state, PyObject *sequence, bool deltas, item_list *list);
 void items_release(item_list *list);

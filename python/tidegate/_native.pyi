@@ -1,7 +1,7 @@
 from collections.abc import Callable, Coroutine, Iterable, Sequence
 from typing import Any, Final, Literal, Protocol, Self, TypeVar, final, type_check_only
 
-from tidegate.core.types import Charge, Duration, Item, Key
+from tidegate.core.types import Duration, Item, Key
 
 _T = TypeVar("_T")
 
@@ -186,7 +186,7 @@ class Admission:
     @property
     def store(self) -> Any: ...
     @property
-    def charges(self) -> tuple[Charge, ...]: ...
+    def charges(self) -> tuple[Any, ...]: ...
     @property
     def is_denied(self) -> bool: ...
     @property
@@ -195,7 +195,10 @@ class Admission:
     def needs_response(self) -> bool: ...
     @property
     def counts_failures(self) -> bool: ...
-    def add(self, charges: tuple[Charge, ...], default_key: Key = ..., /) -> None: ...
+    def add(
+        self, charges: tuple[Any, ...], default_key: Key | None = None, options: bytes = ..., /
+    ) -> None:
+        """With `options`, the charges are items, which are checked and all have those."""
     def check_address(self, store: Store, address: str, is_listed: bool, /) -> None: ...
     def advance(self) -> bool:
         """Take a local store's steps. True if others may be left, or if it is denied."""

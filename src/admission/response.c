@@ -1,7 +1,5 @@
 /* What a response means for a request's charges: which attempts failed, and who pays for work that
  * was not done. */
-#include <ctype.h>
-#include <stdlib.h>
 #include <strings.h>
 
 #include "admission/admission.h"
@@ -46,19 +44,12 @@ static bool posted_form(const tidegate_response *response) {
           has_word(response->request_content_type, "multipart/form-data"));
 }
 
-static char take_decoded(const char **text) {
-  const char *at = *text;
-  bool is_escape = *at == '%' && isxdigit((unsigned char)at[1]) && isxdigit((unsigned char)at[2]);
-  *text += is_escape ? 3 : 1;
-  return (char)(is_escape ? strtol((char[]){at[1], at[2], '\0'}, NULL, 16) : *at);
-}
-
 /* Slashes at the end make no difference, and a router's pattern lets a final line break pass. */
 static bool is_same_path(const char *encoded, const char *end, const char *path) {
   encoded += strspn(encoded, "/");
   path += strspn(path, "/");
   while (encoded < end) {
-    char byte = take_decoded(&encoded);
+    char byte = tidegate_url_take_byte(&encoded);
     if (byte && byte == *path)
       path++;
     else if (*path || (byte != '/' && byte != '\n'))

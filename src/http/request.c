@@ -1,4 +1,5 @@
 /* Reading the parts of a request, and of a response, that limits depend on. */
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -25,6 +26,114 @@ tidegate_status tidegate_statuses_add(tidegate_statuses *statuses, const char *t
 
 static bool is_blank(char byte) {
   return byte == ' ' || byte == '\t';
+}
+
+static int fold(char letter) {
+  return letter == '_' ? '-' : tolower((unsigned char)letter);
+}
+
+bool tidegate_header_is(const char *name, const char *other) {
+  while (*name && fold(*name) == fold(*other))
+    name++, other++;
+  return !*name && !*other;
+}
+
+char tidegate_url_take_byte(const char **cursor) {
+  const char *at = (*cursor)++;
+  if (at[0] != '%' || !isxdigit((unsigned char)at[1]) || !isxdigit((unsigned char)at[2]))
+    return at[0];
+  long value = strtol((char[]){at[1], at[2], '\0'}, NULL, 16);
+  *cursor += value ? 2 : 0;
+  return (char)(value ? value : '%');
+}
+
+/* ---- The values that may be keys ---- */
+
+typedef struct span {
+  const char *start;
+  size_t length;
+} span;
+
+static span trimmed(const char *start, const char *end) {
+  while (start < end && is_blank(*start))
+    start++;
+  while (start < end && is_blank(end[-1]))
+    end--;
+  return (span){start, (size_t)(end - start)};
+}
+
+static bool is_named(const tidegate_values *values, span given, const char *name) {
+  return given.length == strlen(name) &&
+         (values->ignores_case ? strncasecmp : strncmp)(given.start, name, given.length) == 0;
+}
+
+/* False if the value is new, and there are `most` already. */
+static bool add_value(tidegate_values *values, span value, size_t most) {
+  for (size_t i = 0; i < values->count; i++)
+    if (values->items[i].length == value.length &&
+        memcmp(values->items[i].start, value.start, value.length) == 0)
+      return true;
+  if (values->count == most)
+    return false;
+  values->items[values->count].start = value.start;
+  values->items[values->count++].length = value.length;
+  return true;
+}
+
+bool tidegate_find_header(const tidegate_header *headers, size_t count, const char *name,
+                          tidegate_values *values) {
+  for (size_t i = 0; i < count; i++)
+    if (tidegate_header_is(headers[i].name, name) &&
+        !add_value(values, trimmed(headers[i].value, strchr(headers[i].value, '\0')), 1))
+      return false;
+  return true;
+}
+
+static bool add_cookies(const char *cookies, const char *name, tidegate_values *values) {
+  for (const char *end; *cookies; cookies = *end ? end + 1 : end) {
+    end = cookies + strcspn(cookies, ";");
+    const char *equals = memchr(cookies, '=', (size_t)(end - cookies));
+    if (!equals || !is_named(values, trimmed(cookies, equals), name))
+      continue;
+    span value = trimmed(equals + 1, end);
+    if (value.length >= 2 && value.start[0] == '"' && value.start[value.length - 1] == '"')
+      value = (span){value.start + 1, value.length - 2};
+    if (!add_value(values, value, TIDEGATE_MAX_VALUES))
+      return false;
+  }
+  return true;
+}
+
+bool tidegate_find_cookie(const tidegate_header *headers, size_t count, const char *name,
+                          tidegate_values *values) {
+  for (size_t i = 0; i < count; i++)
+    if (strcasecmp(headers[i].name, "Cookie") == 0 && !add_cookies(headers[i].value, name, values))
+      return false;
+  return true;
+}
+
+/* Decodes the text up to the next of `ends`, and moves past it. */
+static span take_decoded(const char **cursor, const char *ends, char **space) {
+  span text = {*space, 0};
+  for (; **cursor && !strchr(ends, **cursor); text.length++) {
+    bool is_space = **cursor == '+';
+    char byte = tidegate_url_take_byte(cursor);
+    *(*space)++ = (char)(is_space ? ' ' : byte);
+  }
+  return text;
+}
+
+bool tidegate_find_parameter(const char *target, const char *name, char *space,
+                             tidegate_values *values) {
+  for (const char *at = target + strcspn(target, "?#"); *at == '?' || *at == '&';) {
+    at++;
+    span given = take_decoded(&at, "=&#", &space);
+    at += *at == '=';
+    span value = take_decoded(&at, "&#", &space);
+    if (is_named(values, given, name) && !add_value(values, value, TIDEGATE_MAX_VALUES))
+      return false;
+  }
+  return true;
 }
 
 /* Each scheme keeps the spelling that its clients send, under which their usage is stored. */
@@ -56,6 +165,8 @@ size_t tidegate_authorization_key(char *value, size_t length, size_t *token) {
   memmove(value + *token, value + start, length - start);
   return *token + length - start;
 }
+
+/* ---- Preflights ---- */
 
 static const char *find_header(const tidegate_header *headers, size_t count, const char *name) {
   for (size_t i = 0; i < count; i++)

@@ -47,7 +47,7 @@ tidegate_limit "1000000/second; 99 concurrent; ban 1ms" key=$http_x_key failures
 tidegate_limit 1000000/month key=$cookie_id$arg_key after_auth;
 client_max_body_size 1k; large_client_header_buffers 2 1k; recursive_error_pages on;
 error_page 401 403 404 413 = @page; error_page 429 500 502 =200 /basic;
-location @page { tidegate_limit 500/second key=$http_authorization; try_files /missing /error.html; }
+location @page { tidegate_limit 500/second key=$http_authorization; try_files /no /error.html; }
 location /basic { auth_basic site; auth_basic_user_file limits.yaml; }
 location /asks { auth_request /auth; }
 location /auth { tidegate_limit "200/second leaky_bucket burst 2" failures=401; APP }

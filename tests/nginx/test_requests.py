@@ -132,9 +132,9 @@ def test_a_key_that_authentication_gives(nginx, store):
 
 def test_a_stranger_who_hangs_up_during_authentication_spends_no_quota(nginx, store, application):
     site = nginx(
-        f"""location / {{ tidegate_limit 9/month key=$arg_for; auth_request /auth/wait; APP }}
-        location /own {{ tidegate_limit 9/month key=$arg_for name=own; APP }}
-        location /auth {{ internal; APP }}""",
+        """location / { tidegate_limit 9/month key=$arg_for; auth_request /auth/wait; APP }
+        location /own { tidegate_limit 9/month key=$arg_for name=own; APP }
+        location /auth { internal; APP }""",
         store,
     )
     for target, left in ("/?for=acme", 8), ("/own/wait?for=acme", 7):

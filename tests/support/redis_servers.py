@@ -33,9 +33,17 @@ def wait_until(condition, what, seconds=30):
     return value
 
 
+_PORTS_GIVEN = set()
+
+
 def free_port():
-    with socket.create_server((HOST, 0)) as listener:
-        return listener.getsockname()[1]
+    """Never the same one twice, since the last caller may have yet to listen on it."""
+    while True:
+        with socket.create_server((HOST, 0)) as listener:
+            port = listener.getsockname()[1]
+        if port not in _PORTS_GIVEN:
+            _PORTS_GIVEN.add(port)
+            return port
 
 
 def encode_command(*words):

@@ -291,9 +291,8 @@ class RequestContext(Charges, ABC):
         self.per_message += messages
         if not limits:
             return
-        await self.charge_apart(
-            limits, runner, () if request is None else (request,), {}, helper or self
-        )
+        args, target = () if request is None else (request,), helper or self
+        await target.finish_charging(self.charge(limits, runner, args, {}, target), runner)
         if helper and helper.awaits_response and helper.counts_failures:
             self.helpers += (helper,)
         elif helper:

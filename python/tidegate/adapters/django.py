@@ -27,8 +27,8 @@ from tidegate.adapters.wsgi import EnvironContext
 from tidegate.core.errors import RateLimitExceeded
 from tidegate.core.runners import Runner, SyncRunner, is_awaitable, run_sync
 from tidegate.limiter.default_store import is_under_test, next_app
+from tidegate.limiter.guards import AsyncStream, Stream
 from tidegate.limiter.stores import Rules
-from tidegate.limiter.streams import AsyncStream, Stream
 from tidegate.limiter.terms import Limit, Options, RuleSource, Terms
 from tidegate.limiter.wrapping import Args, Function, Kwargs, is_async, layers, limits_on, name_of
 

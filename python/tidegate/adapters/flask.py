@@ -20,8 +20,8 @@ from tidegate.adapters.wsgi import EnvironContext
 from tidegate.core.abstracts import AcquireResult
 from tidegate.core.errors import RateLimitExceeded
 from tidegate.core.runners import SyncRunner, run_sync
+from tidegate.limiter.guards import Stream
 from tidegate.limiter.stores import Rules
-from tidegate.limiter.streams import Stream
 from tidegate.limiter.terms import Terms
 
 __all__ = ["Limiter", "RateLimitExceeded"]

@@ -301,8 +301,9 @@ class _Context(RequestContext):
         message = await self.next_receive()
         if self.per_message and message["type"] == "websocket.receive":
             try:
-                await self.charge_apart(
-                    self.per_message, ASYNC, (), {}, call := self.begin_helper(None)
+                call = self.begin_helper(None)
+                await call.finish_charging(
+                    self.charge(self.per_message, ASYNC, (), {}, call), ASYNC
                 )
                 call.abandon()
             except RateLimitExceeded as denial:

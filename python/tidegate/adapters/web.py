@@ -13,15 +13,15 @@ from tidegate.adapters.context import RequestContext, RequestSettings, Route, st
 from tidegate.adapters.placement import Placements
 from tidegate.core.algorithms import AlgorithmType
 from tidegate.core.errors import RateLimitExceeded, SetupError
-from tidegate.core.runners import ASYNC, Runner, run_sync
+from tidegate.core.runners import ASYNC, Runner
 from tidegate.core.storage import Storage
 from tidegate.core.types import Item, Key
 from tidegate.limiter.base import BaseLimiter
 from tidegate.limiter.charges import Charges, fitted
 from tidegate.limiter.default_store import caller, is_under_test, next_app
+from tidegate.limiter.guards import guard_async_generator, guard_coroutine, guard_function
 from tidegate.limiter.observers import OnDecision
 from tidegate.limiter.stores import Rules
-from tidegate.limiter.streams import Stream, guard_async_generator, within
 from tidegate.limiter.terms import (
     Computed,
     Limit,
@@ -33,15 +33,7 @@ from tidegate.limiter.terms import (
     check_takes,
     unnamed_quota,
 )
-from tidegate.limiter.wrapping import (
-    Args,
-    Function,
-    Kwargs,
-    is_async,
-    layers,
-    limits_on,
-    name_of,
-)
+from tidegate.limiter.wrapping import Args, Function, Kwargs, is_async, layers, limits_on, name_of
 
 F = TypeVar("F")
 
@@ -256,11 +248,8 @@ class WebLimiter(BaseLimiter):
         self._placements.check([endpoint])
         parts = (endpoint, view_class, getattr(view_class, self._dispatch, None), handler)
         own = dict.fromkeys(each for part in parts for each in self._limits_on(part, view_class))
-        route = Route(
-            () if any(map(self._is_exempt, parts)) else self._defaults,
-            tuple(own),
-            endpoint is not None,
-        )
+        defaults = () if any(map(self._is_exempt, parts)) else self._defaults
+        route = Route(defaults, tuple(own), exists=endpoint is not None)
         self._routes[id(endpoint), id(handler)] = route, parts
         return route
 
@@ -292,12 +281,9 @@ class WebLimiter(BaseLimiter):
         hides_checks = any(hasattr(function, name) for name in ("__wrapped__", "view_class"))
         is_bare = not hides_checks and getattr(function, "__name__", "") != self._dispatch
 
-        async def admit(
-            args: Args, kwargs: Kwargs, runner: Runner = self._async_runner
+        async def reach(
+            args: Args, kwargs: Kwargs, runner: Runner, helper: Charges | None
         ) -> Charges | None:
-            helper: Charges | Exception | None = kwargs.pop(added, None) if added else None
-            if isinstance(helper, Exception):
-                raise helper
             context = self._context()
             if due := context.due(limits):
                 request = self._request_among(args, kwargs)
@@ -307,46 +293,21 @@ class WebLimiter(BaseLimiter):
                 context.has_reached, context.has_run = True, is_bare
             return helper
 
-        def is_prepaid() -> bool:
-            """Whether all that `admit` would do is done, as is usual."""
-            context = self._find_context()
-            if not context or context.prepaid != limits or added:
-                return False
+        def admit(args: Args, kwargs: Kwargs, runner: Runner) -> object:
+            helper = kwargs.pop(added, None) if added else None
+            if isinstance(helper, Exception):
+                raise helper
+            if helper or (context := self._context()).prepaid != limits:
+                return reach(args, kwargs, runner, helper)
             context.prepaid, context.has_reached, context.has_run = (), True, is_bare
-            return True
-
-        async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
-            if is_prepaid() or not (helper := await admit(args, kwargs)):
-                return await function(*args, **kwargs)
-            try:
-                value = await within(function(*args, **kwargs), helper, present)
-            except BaseException as error:
-                await helper.end_call(self._async_runner, None, error)
-                raise
-            await helper.end_call(self._async_runner, value, None)
-            return value
-
-        # Also for a generator, which must be charged while the response can still be a 429.
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            runner = self._sync_runner
-            if is_prepaid() or not (helper := run_sync(admit(args, kwargs, runner))):
-                return function(*args, **kwargs)
-            token = present.set(helper)
-            try:
-                value = function(*args, **kwargs)
-            except BaseException as error:
-                run_sync(helper.end_call(runner, None, error))
-                raise
-            finally:
-                present.reset(token)
-            if inspect.isgenerator(value):
-                return Stream(value, helper, present)
-            run_sync(helper.end_call(runner, value, None))
-            return value
+            return None
 
         if inspect.isasyncgenfunction(function):
-            return guard_async_generator(function, admit, present)
-        return async_wrapper if self._is_async(function) else wrapper
+            return guard_async_generator(function, admit, present, self._async_runner)
+        if self._is_async(function):
+            return guard_coroutine(function, admit, present, self._async_runner)
+        # Also for a generator, which must be charged while the response can still be a 429.
+        return guard_function(function, admit, present, self._sync_runner, follows_streams=True)
 
 
 def check_route_quota(terms: Terms) -> Terms:

@@ -8,6 +8,8 @@ from tidegate.core.loops import asyncio_loop
 from tidegate.core.steps import Admission, finish, finish_sync, take_steps, take_steps_sync
 from tidegate.core.types import Duration, Item
 
+_UNTIMED_WAIT = _native.charge_options(_native.WAITS, None)
+
 
 async def perform(
     operation: int, items: Sequence[Item], argument: Duration | AcquireResult | None = None
@@ -23,14 +25,15 @@ def perform_sync(
 
 
 def _prepare_wait(items: Sequence[Item], timeout: Duration | None, loop: object) -> Admission:
-    admission = Admission()
-    admission.add_items(items, True, timeout)
-    for rule, _, cost, _, _ in admission.charges:
+    admission, items = Admission(), tuple(items)
+    options = _UNTIMED_WAIT if timeout is None else _native.charge_options(_native.WAITS, timeout)
+    admission.add(items, None, options)
+    for rule, _, cost in items:
         if rule._has_cap and cost:
             raise ValueError(
                 "a rule with a cap needs a permit: use hold, hold_all or the decorator"
             )
-    admission.may_wait, admission.loop = True, loop
+    admission.loop = loop
     return admission
 
 
@@ -49,6 +52,7 @@ async def acquire_all(
     if block:
         admission = _prepare_wait(items, timeout, asyncio_loop())
         if admission.advance():
+            admission.may_wait = True
             await take_steps(admission)
         return admission.result()
     if timeout is not None:

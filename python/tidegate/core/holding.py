@@ -4,7 +4,7 @@ import sys
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 
-from tidegate._native import PEEK, AcquireResult
+from tidegate._native import PEEK, WAITS, AcquireResult, charge_options
 from tidegate.core import steps
 from tidegate.core.errors import RateLimitExceeded
 from tidegate.core.runners import ASYNC, SYNC, Runner, run_sync
@@ -80,7 +80,7 @@ class Held:
         self, items: Sequence[Item], block: bool, timeout: Duration | None, runner: Runner
     ) -> None:
         admission = self._admission
-        admission.add_items(items, block, timeout)
+        admission.add(tuple(items), None, charge_options(WAITS if block else 0, timeout))
         if block:
             admission.expect_wait(runner)
         await admission.decide(runner)

@@ -5,14 +5,12 @@ import os
 import queue
 import threading
 from collections import deque
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
 
 from tidegate import _native
-from tidegate._native import WAITS, AcquireResult, Exchange, Limiter, charge_options
+from tidegate._native import AcquireResult, Exchange
 from tidegate.core.loops import asyncio_loop, in_trio_thread
-from tidegate.core.types import Charge, Duration, Item
 
 # Timers take no infinity, and waking early does no harm.
 _LONGEST_SLEEP = 3600.0
@@ -44,19 +42,6 @@ def finish_sync(outcome: AcquireResult | Exchange) -> AcquireResult:
 class Admission(_native.Admission):
     may_wait = False
     """Some charge that is being decided waits for a turn."""
-
-    def add_items(self, items: Sequence[Item], block: bool, timeout: Duration | None) -> None:
-        options = charge_options(WAITS if block else 0, timeout)
-        charges: list[Charge] = []
-        for item in items:
-            if not (isinstance(item, tuple) and len(item) == 3):
-                raise TypeError("each item must be a tuple of (algorithm, key, cost)")
-            if not isinstance(item[0], Limiter):
-                raise TypeError("an item's first member must be an algorithm")
-            charges.append((*item, options, None))
-        if not charges:
-            raise ValueError("items must not be empty")
-        self.add(tuple(charges))
 
     def result(self, charges: int = 0) -> AcquireResult:
         """The summary of charges that have been decided."""

@@ -8,7 +8,7 @@ Key: TypeAlias = str | bytes | int | UUID
 Duration: TypeAlias = float | timedelta
 Item: TypeAlias = tuple[Any, Key, int]
 """An algorithm, a key and a cost."""
-Charge: TypeAlias = tuple[Any, Any, int, bytes, Any]
+Charge: TypeAlias = tuple[Any, Key | None, int, bytes, Any]
 """An item whose key may be None for the default, its `charge_options`, and its limit, if any."""
 
 

@@ -6,7 +6,7 @@ import hashlib
 import logging
 import time
 from collections.abc import Collection, Coroutine, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 from tidegate._native import MAX_KEY, AcquireResult
 from tidegate.core.abstracts import Algorithm
@@ -44,6 +44,8 @@ class Charges(Admission):
     """What the call has said of itself."""
     awaits_response = False
     """The call is part of a request, by whose response it is judged."""
+    names_beneath: frozenset[str] = frozenset()
+    """Of limits in the same stack that are charged later, with some other decorator in between."""
 
     def default_key(self) -> Key:
         return ""
@@ -113,22 +115,16 @@ class Charges(Admission):
             return self._decide(len(charges), runner, target)
         return None
 
-    async def charge_apart(
-        self,
-        limits: tuple[Limit, ...],
-        runner: Runner,
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
-        target: Charges,
-    ) -> None:
-        """`charge`, for a target that nothing will end unless this returns."""
+    async def finish_charging(self, rest: Coroutine[Any, Any, None] | None, runner: Runner) -> Self:
+        """Await what `charge` has left, for a call that nothing will end unless it may start."""
         try:
-            if rest := self.charge(limits, runner, args, kwargs, target):
+            if rest:
                 await rest
         except BaseException:
-            if target.holds_permits:
-                await target.release(runner)
+            if self.holds_permits:
+                await self.release(runner)
             raise
+        return self
 
     async def price_and_decide(
         self,
@@ -205,6 +201,9 @@ class Charges(Admission):
 
     async def end_call(self, runner: Runner, value: Any, error: BaseException | None) -> None:
         """For a plain function that has returned `value` or raised `error`."""
+        denied = error.result.limits if isinstance(error, RateLimitExceeded) else ()
+        if any(figures.name in self.names_beneath for figures in denied):
+            self.refund()
         try:
             if self.has_failed is None and (value is False or not self.awaits_response):
                 is_cancelled = not isinstance(error, Exception | None)

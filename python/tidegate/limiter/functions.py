@@ -2,27 +2,25 @@
 
 import inspect
 from collections.abc import Iterable
-from typing import Any, Never
+from typing import Never
 
 from tidegate.core.algorithms import AlgorithmType
-from tidegate.core.errors import RateLimitExceeded
-from tidegate.core.runners import ASYNC, SYNC, Runner, run_sync
+from tidegate.core.runners import ASYNC, SYNC, Runner
 from tidegate.core.storage import Storage
 from tidegate.core.types import Key
 from tidegate.limiter.base import BaseLimiter
 from tidegate.limiter.charges import Charges, fitted
 from tidegate.limiter.default_store import next_app
+from tidegate.limiter.guards import (
+    guard_async_generator,
+    guard_coroutine,
+    guard_function,
+    guard_generator,
+)
 from tidegate.limiter.observers import OnDecision
 from tidegate.limiter.stores import Rules
-from tidegate.limiter.streams import guard_async_generator, guard_generator, within
 from tidegate.limiter.terms import Computed, Limit, Options, RuleSource, Terms
-from tidegate.limiter.wrapping import (
-    Args,
-    Function,
-    Kwargs,
-    is_async,
-    limits_on,
-)
+from tidegate.limiter.wrapping import Args, Function, Kwargs, is_async, limits_on
 
 
 class Limiter(BaseLimiter):
@@ -67,68 +65,30 @@ class Limiter(BaseLimiter):
 
     def _guard(self, function: Function, limits: tuple[Limit, ...]) -> Function:
         beneath = limits_on(function, self)
-        names_beneath = {limit.policy for limit in beneath}
-        forgives = any(limit.terms.only_failures for limit in limits)
+        names_beneath = frozenset(limit.policy for limit in beneath)
         if not beneath:
             limits += self._defaults
         for limit in limits:
             limit.terms.check_functions(_required_parameters(function), exact=False)
-
         present, rules = self._calls, self._rules
 
-        def begin() -> Charges:
+        def admit(args: Args, kwargs: Kwargs, runner: Runner) -> object:
             call = Charges()
             call.rules, call.limits, call.outer = rules, limits, present.get()
-            return call
-
-        async def fail(call: Charges, error: BaseException, runner: Runner) -> None:
-            # A limit of the same stack may have denied it, with some other decorator in between.
-            denied = error.result.limits if isinstance(error, RateLimitExceeded) else ()
-            if any(figures.name in names_beneath for figures in denied):
-                call.refund()
-            await call.end_call(runner, None, error)
-
-        async def admit(args: Args, kwargs: Kwargs, runner: Runner = ASYNC) -> Charges:
-            call = begin()
-            await call.charge_apart(limits, runner, args, kwargs, call)
-            return call
-
-        async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
-            call = begin()
-            try:
-                if rest := call.charge(limits, ASYNC, args, kwargs, call):
-                    await rest
-                value = await within(function(*args, **kwargs), call, present)
-            except BaseException as error:
-                await fail(call, error, ASYNC)
-                raise
-            if forgives or call.holds_permits:
-                await call.end_call(ASYNC, value, None)
-            return value
-
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            call = begin()
-            token = present.set(call)
-            try:
-                if rest := call.charge(limits, SYNC, args, kwargs, call):
-                    run_sync(rest)
-                value = function(*args, **kwargs)
-            except BaseException as error:
-                run_sync(fail(call, error, SYNC))
-                raise
-            finally:
-                present.reset(token)
-            if forgives or call.holds_permits:
-                run_sync(call.end_call(SYNC, value, None))
-            return value
+            if names_beneath:
+                call.names_beneath = names_beneath
+            rest = call.charge(limits, runner, args, kwargs, call)
+            return call if rest is None else call.finish_charging(rest, runner)
 
         if inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function):
-            if forgives:
+            if any(limit.terms.only_failures for limit in limits):
                 raise TypeError("only_failures cannot judge a generator, which has no one outcome")
             if inspect.isgeneratorfunction(function):
-                return guard_generator(function, lambda a, k: run_sync(admit(a, k, SYNC)), present)
-            return guard_async_generator(function, admit, present)
-        return async_wrapper if is_async(function) else wrapper
+                return guard_generator(function, admit, present)
+            return guard_async_generator(function, admit, present, ASYNC)
+        if is_async(function):
+            return guard_coroutine(function, admit, present, ASYNC)
+        return guard_function(function, admit, present, SYNC, follows_streams=False)
 
 
 def _required_parameters(function: Function) -> list[str]:

@@ -1,4 +1,4 @@
-"""Generators and streamed bodies, whose call lasts until they end.
+"""Running a function, a generator or a streamed body under its charges, until it ends.
 
 Each step runs with the call's charges in `present`, for `settle` to find. A stream that is dropped
 before its end releases its permits too.
@@ -6,13 +6,16 @@ before its end releases its permits too.
 
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Generator, Iterable
 from contextvars import ContextVar
+from types import CoroutineType, GeneratorType
 from typing import Any, Self, TypeAlias
 
-from tidegate.core.runners import ASYNC, SYNC, run_sync
+from tidegate.core.runners import ASYNC, SYNC, Runner, run_sync
 from tidegate.limiter.charges import Charges
 from tidegate.limiter.wrapping import Args, Function, Kwargs
 
 Present: TypeAlias = ContextVar[Any]
+Admit: TypeAlias = Callable[[Args, Kwargs, Runner], Any]
+"""Gives the call's Charges, or None if it is part of a longer call, or a coroutine for either."""
 
 
 class Stream(Generator[Any, Any, Any]):
@@ -81,26 +84,64 @@ async def within(step: Awaitable[Any], call: Charges | None, present: Present) -
             present.set(before)
 
 
-def guard_generator(
-    function: Function, admit: Callable[[Args, Kwargs], Charges], present: Present
+def guard_function(
+    function: Function, admit: Admit, present: Present, runner: Runner, follows_streams: bool
 ) -> Function:
-    def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        call = admit(args, kwargs)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if type(call := admit(args, kwargs, runner)) is CoroutineType:
+            call = run_sync(call)
+        if call is None:
+            return function(*args, **kwargs)
+        token = present.set(call)
         try:
-            return (yield from Stream(function(*args, **kwargs), call, present))
+            value = function(*args, **kwargs)
+        except BaseException as error:
+            run_sync(call.end_call(runner, None, error))
+            raise
         finally:
-            call.abandon()
+            present.reset(token)
+        if follows_streams and type(value) is GeneratorType:
+            return Stream(value, call, present)
+        if call.holds_permits or call.counts_failures:
+            run_sync(call.end_call(runner, value, None))
+        return value
+
+    return wrapper
+
+
+def guard_coroutine(function: Function, admit: Admit, present: Present, runner: Runner) -> Function:
+    async def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if type(call := admit(args, kwargs, runner)) is CoroutineType:
+            call = await call
+        if call is None:
+            return await function(*args, **kwargs)
+        try:
+            value = await within(function(*args, **kwargs), call, present)
+        except BaseException as error:
+            await call.end_call(runner, None, error)
+            raise
+        if call.holds_permits or call.counts_failures:
+            await call.end_call(runner, value, None)
+        return value
+
+    return wrapper
+
+
+def guard_generator(function: Function, admit: Admit, present: Present) -> Function:
+    start = guard_function(function, admit, present, SYNC, follows_streams=True)
+
+    def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        return (yield from start(*args, **kwargs))
 
     return wrapper
 
 
 def guard_async_generator(
-    function: Function, admit: Callable[[Args, Kwargs], Awaitable[Charges | None]], present: Present
+    function: Function, admit: Admit, present: Present, runner: Runner
 ) -> Function:
-    """`admit` gives None if the generator is part of a longer call."""
-
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        call = await admit(args, kwargs)
+        if type(call := admit(args, kwargs, runner)) is CoroutineType:
+            call = await call
         try:
             # What `yield from` does for a sync generator.
             inner = function(*args, **kwargs)
