@@ -179,6 +179,11 @@ paths:
       responses:
         "200":
           description: Allowed, after any hold. The body is empty.
+        "400":
+          description: The request gives a rule's key more than one value.
+          content:
+            application/problem+json:
+              schema: {$ref: "#/components/schemas/Problem"}
         "403":
           description: Blocked, or denied with `proxy` set to nginx, or a browser's own request.
           headers:

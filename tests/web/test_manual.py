@@ -63,11 +63,15 @@ def test_plain_functions(section, capsys):
     assert capsys.readouterr().out == "try again in 30 s\n"
 
 
-def test_plans_weights_and_logins(section):
-    variables = section("web.md", "Plans, weights and logins")
-    client = TestClient(variables["app"], client=(kits.CLIENT, 40000))
+def test_plans_and_weights(section):
+    client = TestClient(section("web.md", "Plans and weights")["app"], client=(kits.CLIENT, 40000))
     assert admitted(client.post, "/translate", json=["a", "b", "c"]) == 3
     assert admitted(client.post, "/translate", json=["a"] * 200, headers={"X-Account": "acme"}) == 5
+
+
+def test_logins(section):
+    variables = section("web.md", "Logins")
+    client = TestClient(variables["app"], client=(kits.CLIENT, 40000))
     for _ in range(2):
         assert admitted(client.post, "/login?password=guess") == 5
         asyncio.run(variables["pardon"](kits.CLIENT))
