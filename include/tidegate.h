@@ -162,10 +162,11 @@ typedef struct tidegate_store_options {
   void *context;
   /* The bytes to which a local store may grow, unless the URL has max_memory. */
   size_t max_memory;
-  /* A memory or shared store for on_failure=local to use, instead of a private one. */
+  /* A memory or shared store for on_failure=local to use. By default, all the user's processes
+   * with the same Redis share one. With a memory store, the journal is the process's own too. */
   tidegate_store *fallback;
-  /* The program makes a call or two and exits, so it has nothing to fall back on:
-   * on_failure=local gives ERR_UNAVAILABLE, and a call waits for its connection. */
+  /* The program makes a call or two and exits. A call waits for its connection, and
+   * on_failure=local gives ERR_UNAVAILABLE unless there is a fallback that outlasts it. */
   bool one_shot;
   /* Opens an empty store of the URL's kind that touches no live state and ends with its last
    * user. An isolated shared store is shared with children forked later. */
@@ -174,9 +175,10 @@ typedef struct tidegate_store_options {
   bool carried;
   /* Fails with ERR_MISSING where it would create a shared store. */
   bool must_exist;
-  /* Its limiters leave no notes and meet no blocks, as suits a simulation. */
+  /* Its limiters leave no notes and meet no blocks, and it shares no fallback, as suits a
+   * simulation. */
   bool keeps_no_notes;
-  /* For Redis: where to keep the blocks for a start during an outage. With NULL, or if it cannot be
+  /* For Redis: where to keep the journal and the blocks. With NULL, or if it cannot be
    * written, that is $STATE_DIRECTORY, the user's state directory or /var/tmp. */
   const char *state_directory;
 } tidegate_store_options;
@@ -215,9 +217,10 @@ TIDEGATE_API const char *tidegate_store_url(const tidegate_store *store);
 TIDEGATE_API bool tidegate_store_is_remote(const tidegate_store *store);
 
 /* Does what would otherwise wait for the next call, such as bringing Redis the charges that it
- * missed in an outage, and learning of blocks. A program that may fall idle calls this a few times
- * a second. It takes as long as a call may. */
+ * missed in an outage, renewing permits and learning of blocks. A program that may fall idle calls
+ * this at the store's interval, which is at most 250 ms. It takes up to the store's timeout. */
 TIDEGATE_API void tidegate_store_tend(tidegate_store *store);
+TIDEGATE_API int64_t tidegate_store_tend_interval(const tidegate_store *store);
 
 /* Makes every key of a memory or shared store as new, under any prefix. */
 TIDEGATE_API tidegate_status tidegate_store_clear(tidegate_store *store, tidegate_error *error);
@@ -231,9 +234,10 @@ typedef struct tidegate_stats {
   uint64_t evictions;    /* entries dropped for lack of room before they were as new */
   uint64_t degraded;     /* calls on this handle that the outage policy answered */
   uint64_t max_bytes;    /* to which the table may grow */
-  uint64_t unsent;       /* changes from an outage that this handle has yet to bring to Redis */
+  uint64_t unsent;       /* changes in the journal that Redis has yet to confirm */
   uint64_t unsent_notes; /* that it has yet to send Redis */
   bool follows_blocks;   /* it keeps a copy of those in Redis, and so needs tending */
+  uint64_t permits;      /* that it renews on Redis, for which it needs tending too */
 } tidegate_stats;
 
 /* Set `stats->size` first. Reads the used part of the table, and takes no lock. */
@@ -266,6 +270,9 @@ typedef struct tidegate_limiter_options {
   tidegate_showing showing;
   int ipv6_prefix; /* by which its addresses are grouped, as in tidegate_address_key */
   bool is_shadow;  /* its denials stop nothing, and its bans are kept apart from real ones */
+
+  /* "local", "allow" or "deny", in place of the store's. The strictest in a call decides it. */
+  const char *on_failure;
 } tidegate_limiter_options;
 
 /* NULL on failure. */
@@ -409,8 +416,14 @@ TIDEGATE_API tidegate_status tidegate_wait_to_hold(const tidegate_item *items, s
 TIDEGATE_API tidegate_status tidegate_release(tidegate_limiter *limiter, const void *key,
                                               size_t key_length, tidegate_permit *permit);
 
-/* Redis frees a permit that is not renewed for tidegate_store_permit_ttl, so call this every third
- * of that. One that had lapsed is counted again, even past the cap. A local store needs none. */
+/* Has the store renew a permit of these items, together with all its others, until it is released.
+ * On Redis the program must then tend the store, or drive a tidegate_transport. */
+TIDEGATE_API tidegate_status tidegate_keep_renewed(const tidegate_item *items, size_t count,
+                                                   const tidegate_permit *permit);
+
+/* Otherwise Redis frees a permit that is not renewed for tidegate_store_permit_ttl, so call this
+ * every third of that. One that had lapsed is counted again, even past the cap. A local store needs
+ * none. */
 TIDEGATE_API tidegate_status tidegate_renew(tidegate_limiter *limiter, const void *key,
                                             size_t key_length, tidegate_permit *permit);
 TIDEGATE_API int64_t tidegate_store_permit_ttl(const tidegate_store *store);
@@ -474,6 +487,7 @@ TIDEGATE_API tidegate_status tidegate_perform(const tidegate_call *call, tidegat
 #include "tidegate/exchange.h"
 #include "tidegate/http.h"
 #include "tidegate/notes.h"
+#include "tidegate/transport.h"
 #include "tidegate/waiter.h"
 
 /* This one builds on those above. */

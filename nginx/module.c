@@ -95,7 +95,7 @@ static char *set_policy(ngx_conf_t *cf, ngx_command_t *command, void *data) {
 
 typedef struct parameters {
   config_line line;
-  const char *shadow, *after_auth, *show_keys;
+  const char *shadow, *after_auth, *show_keys, *on_failure;
 } parameters;
 
 static char *read_parameters(ngx_conf_t *cf, parameters *given) {
@@ -103,7 +103,8 @@ static char *read_parameters(ngx_conf_t *cf, parameters *given) {
     const char *start, **value;
   } known[] = {{"name=", &given->line.name},         {"key=", &given->line.key},
                {"failures=", &given->line.failures}, {"show_keys=", &given->show_keys},
-               {"shadow", &given->shadow},           {"after_auth", &given->after_auth}};
+               {"shadow", &given->shadow},           {"after_auth", &given->after_auth},
+               {"on_failure=", &given->on_failure}};
   const size_t count = sizeof known / sizeof *known;
   for (ngx_uint_t i = 2; i < cf->args->nelts; i++) {
     const char *word = word_at(cf, i);
@@ -115,11 +116,12 @@ static char *read_parameters(ngx_conf_t *cf, parameters *given) {
         value && !*known[at].value && !strchr(known[at].start, '=') == !*value &&
         (known[at].value != &given->show_keys || !strcmp(value, "on") || !strcmp(value, "off"));
     if (!is_sound) {
-      ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
-                         "tidegate: \"%s\" is not expected. A rule with spaces needs quotes, and "
-                         "may be followed once "
-                         "each by name=, key=, failures=, show_keys=on|off, shadow and after_auth",
-                         word);
+      ngx_conf_log_error(
+          NGX_LOG_EMERG, cf, 0,
+          "tidegate: \"%s\" is not expected. A rule with spaces needs quotes, and "
+          "may be followed once "
+          "each by name=, key=, failures=, on_failure=, show_keys=on|off, shadow and after_auth",
+          word);
       return NGX_CONF_ERROR;
     }
     *known[at].value = value;
@@ -190,6 +192,9 @@ static char *set_limit(ngx_conf_t *cf, ngx_command_t *command, void *data) {
     return NGX_CONF_ERROR;
   *place = limit;
   settings->rules->shadow = given.shadow;
+  if (given.on_failure && !config_is_on_failure(given.on_failure))
+    return refuse(cf, "on_failure must be local, allow or deny");
+  settings->rules->on_failure = given.on_failure;
   limit->is_after_auth = given.after_auth;
   if (given.show_keys)
     settings->rules->showing =
@@ -220,7 +225,7 @@ static ngx_int_t finish_configuration(ngx_conf_t *cf) {
   ngx_http_handler_pt *first = handlers->elts;
   memmove(first + 1, first, (handlers->nelts - 1) * sizeof *first);
   *first = request_limit;
-  return store_open(cf, settings) == NGX_OK ? work_prepare(cf, settings) : NGX_ERROR;
+  return store_open(cf, settings);
 }
 
 #define ANYWHERE (NGX_HTTP_MAIN_CONF | NGX_HTTP_SRV_CONF | NGX_HTTP_LOC_CONF)
@@ -250,6 +255,9 @@ static ngx_http_module_t context = {.preconfiguration = variables_add,
                                     .create_loc_conf = create_location_settings,
                                     .merge_loc_conf = merge_location_settings};
 
-ngx_module_t ngx_http_tidegate_module = {NGX_MODULE_V1, .ctx = &context, .commands = commands,
+ngx_module_t ngx_http_tidegate_module = {NGX_MODULE_V1,
+                                         .ctx = &context,
+                                         .commands = commands,
                                          .type = NGX_HTTP_MODULE,
-                                         .init_process = store_start_tending};
+                                         .init_process = store_start_tending,
+                                         .exit_process = redis_stop};

@@ -5,9 +5,6 @@
 #include <ngx_config.h>
 #include <ngx_core.h>
 #include <ngx_http.h>
-#if (NGX_THREADS)
-#include <ngx_thread_pool.h>
-#endif
 
 #include "policy/policy.h"
 
@@ -32,8 +29,8 @@ typedef struct main_settings {
   ngx_str_t url;
   ngx_int_t ipv6_prefix;
   directive *directives;
-  tidegate_store *store;                     /* NULL if the module is not in use */
-  void *threads;                             /* nginx's pool, for Redis */
+  tidegate_store *store; /* NULL if the module is not in use */
+  bool is_remote;
   ngx_http_handler_pt watched[MOST_WATCHED]; /* other modules' handlers: see response.c */
 } main_settings;
 
@@ -50,25 +47,16 @@ typedef struct location_settings {
  */
 ngx_int_t store_open(ngx_conf_t *cf, main_settings *settings);
 
-/* Starts a worker's timer. */
+/* Starts a worker's timer, and its transport if the store is Redis. */
 ngx_int_t store_start_tending(ngx_cycle_t *cycle);
 
-/* ---- work.c ---- */
+/* ---- redis.c ---- */
 
-/* Something that may wait for Redis. All zeros is idle. */
-typedef struct work {
-  bool is_busy;
-  void (*run)(struct work *self);  /* on any thread */
-  void (*done)(struct work *self); /* on the worker's own, unless `run` was at once */
-#if (NGX_THREADS)
-  ngx_thread_task_t task;
-#endif
-} work;
+ngx_int_t redis_start(tidegate_store *store, ngx_log_t *log);
+void redis_stop(ngx_cycle_t *cycle);
 
-/* NGX_OK if it was run at once, NGX_AGAIN if a thread has it, or NGX_ERROR. */
-ngx_int_t work_start(const main_settings *settings, work *self);
-
-ngx_int_t work_prepare(ngx_conf_t *cf, main_settings *settings);
+/* The task is done in a later event. */
+void redis_submit(tidegate_task *task);
 
 /* ---- request.c ---- */
 
@@ -99,7 +87,7 @@ typedef struct request_context {
 
   /* For steps.c. */
   struct redis_call *call;
-  struct request_timers *timers;
+  struct request_timer *hold;
 } request_context;
 
 /* NULL if the request has met no limit. */

@@ -39,29 +39,32 @@ static ngx_int_t choose_url(const ngx_conf_t *cf, const main_settings *settings,
   return NGX_OK;
 }
 
-/* The one folder that workers are sure to be able to write. "" if there is no server. */
-static const char *folder_for_bodies(const ngx_conf_t *cf) {
+/* The folder above nginx's for request bodies. "" if that is missing, or there is no server. */
+static void find_state_folder(const ngx_conf_t *cf, char folder[PATH_MAX]) {
   const ngx_http_core_main_conf_t *core =
       ngx_http_conf_get_module_main_conf(cf, ngx_http_core_module);
   ngx_http_core_srv_conf_t **servers = core->servers.elts;
   const ngx_http_core_loc_conf_t *first =
       core->servers.nelts ? (*servers)->ctx->loc_conf[ngx_http_core_module.ctx_index] : NULL;
-  return first ? (const char *)first->client_body_temp_path->name.data : "";
+  char path[PATH_MAX];
+  snprintf(path, sizeof path, "%s",
+           first ? (const char *)first->client_body_temp_path->name.data : "");
+  if (!first || !realpath(dirname(path), folder))
+    *folder = '\0';
 }
 
 /* It lies beside nginx's folder for request bodies, and is named after the configuration file. */
 static tidegate_store *open_default(ngx_conf_t *cf, const tidegate_store_options *options,
                                     tidegate_error *error) {
-  char path[PATH_MAX] = "", folder[PATH_MAX], name[32];
+  char path[PATH_MAX] = "", name[32];
   if (!realpath((const char *)cf->cycle->conf_file.data, path))
     *path = '\0';
   snprintf(name, sizeof name, "tidegate-%08x", ngx_crc32_long((u_char *)path, strlen(path)));
-  snprintf(path, sizeof path, "%s", folder_for_bodies(cf));
   app_state state;
   tidegate_store *store = NULL;
   *error =
       (tidegate_error){TIDEGATE_ERR_SYSTEM, "the folder above client_body_temp_path is missing"};
-  if (*path && realpath(dirname(path), folder) && app_state_in(folder, name, &state, error))
+  if (*options->state_directory && app_state_in(options->state_directory, name, &state, error))
     store = tidegate_store_open_with(state.url, options, error);
   if (store || error->status != TIDEGATE_ERR_SYSTEM)
     return store;
@@ -71,20 +74,14 @@ static tidegate_store *open_default(ngx_conf_t *cf, const tidegate_store_options
   return tidegate_store_open_with(path, options, error);
 }
 
-/* In an outage the workers decide together, in the default store. */
 static tidegate_store *open_url(ngx_conf_t *cf, const char *url, tidegate_error *error) {
   if (ngx_test_config || ngx_process == NGX_PROCESS_SIGNALLER)
     return app_store_open_inert(*url ? url : "memory://", error);
+  char folder[PATH_MAX];
+  find_state_folder(cf, folder);
   tidegate_store_options options = {
-      .size = sizeof options, .notice = log_notice, .state_directory = folder_for_bodies(cf)};
-  if (ngx_strncasecmp((u_char *)url, (u_char *)"shared:", strlen("shared:")) != 0 &&
-      !(options.fallback = open_default(cf, &options, error)))
-    return NULL;
-  if (!*url)
-    return options.fallback;
-  tidegate_store *store = tidegate_store_open_with(url, &options, error);
-  tidegate_store_close(options.fallback);
-  return store;
+      .size = sizeof options, .notice = log_notice, .state_directory = folder};
+  return *url ? tidegate_store_open_with(url, &options, error) : open_default(cf, &options, error);
 }
 
 /* Clients see a rule's name, so that is a hash of the place, and operators are shown the place. */
@@ -146,6 +143,7 @@ ngx_int_t store_open(ngx_conf_t *cf, main_settings *settings) {
   }
   if (!(settings->store = open_url(cf, url, &error)))
     return refuse(cf, error.message);
+  settings->is_remote = tidegate_store_is_remote(settings->store);
   for (directive *each = settings->directives; each; each = each->next)
     if (open_policies(cf, settings, each) != NGX_OK)
       return NGX_ERROR;
@@ -156,9 +154,9 @@ ngx_int_t store_open(ngx_conf_t *cf, main_settings *settings) {
       ngx_is_init_cycle(cf->cycle->old_cycle)
           ? NULL
           : ngx_http_cycle_get_module_main_conf(cf->cycle->old_cycle, ngx_http_tidegate_module);
-  if (old && old->store && !tidegate_store_is_remote(old->store))
+  if (old && old->store && !old->is_remote)
     announce(old, false);
-  if (!tidegate_store_is_remote(settings->store))
+  if (!settings->is_remote)
     announce(settings, true);
   return NGX_OK;
 }
@@ -166,17 +164,10 @@ ngx_int_t store_open(ngx_conf_t *cf, main_settings *settings) {
 /* ---- In a worker ---- */
 
 static struct {
-  work work;
   ngx_event_t timer;
-  tidegate_store *store;
   unsigned count;
   ngx_connection_t connection; /* for nginx's debug log, which reads one from every timer */
 } tending;
-
-static void tend(work *self) {
-  (void)self;
-  tidegate_store_tend(tending.store);
-}
 
 static void on_timer(ngx_event_t *timer) {
   const main_settings *settings =
@@ -185,20 +176,20 @@ static void on_timer(ngx_event_t *timer) {
     return;
   if (ngx_worker == 0 && !ngx_exiting && tending.count++ % TENDS_PER_ANNOUNCEMENT == 0)
     announce(settings, true);
-  if (!tending.work.is_busy) {
-    tending.store = settings->store;
-    tidegate_store_may_block(tending.store); /* which keeps an idle worker's blocks fresh */
-    work_start(settings, &tending.work);
-  }
+  if (settings->is_remote)
+    tidegate_store_may_block(settings->store); /* which keeps an idle worker's blocks fresh */
+  else
+    tidegate_store_tend(settings->store);
   ngx_add_timer(timer, TEND_INTERVAL);
 }
 
 ngx_int_t store_start_tending(ngx_cycle_t *cycle) {
   if (ngx_process == NGX_PROCESS_HELPER)
     return NGX_OK;
-  tending.work.run = tend;
+  const main_settings *settings =
+      ngx_http_cycle_get_module_main_conf(cycle, ngx_http_tidegate_module);
   tending.timer = (ngx_event_t){
       .handler = on_timer, .data = &tending.connection, .log = cycle->log, .cancelable = 1};
   ngx_add_timer(&tending.timer, 1);
-  return NGX_OK;
+  return settings && settings->is_remote ? redis_start(settings->store, cycle->log) : NGX_OK;
 }

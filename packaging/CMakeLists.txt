@@ -8,7 +8,7 @@ install(TARGETS tidegate tidegate_static)
 
 set(static_dependencies pthread)
 if(TIDEGATE_REDIS)
-  list(PREPEND static_dependencies hiredis ssl crypto)
+  list(PREPEND static_dependencies hiredis cares ssl crypto)
 endif()
 file(RELATIVE_PATH lib_to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 

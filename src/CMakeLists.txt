@@ -13,12 +13,12 @@ add_library(tidegate_objects OBJECT
   core/address.c core/calendar.c core/decision.c core/error.c core/exact.c core/limit.c
   core/rolling.c core/zone.c
   http/answer.c http/client.c http/request.c
-  limiter/app.c limiter/calls.c limiter/limiter.c limiter/line.c limiter/queries.c limiter/store.c
-  limiter/wait.c limiter/waiter.c limiter/waiter_answers.c
+  limiter/app.c limiter/calls.c limiter/fallback.c limiter/limiter.c limiter/line.c
+  limiter/queries.c limiter/store.c limiter/wait.c limiter/waiter.c limiter/waiter_answers.c
   limiter/waiter_permits.c limiter/waiter_steps.c
   local/blocks.c local/local.c local/memory.c local/notes.c local/outage.c local/run.c
   local/several.c local/shared.c
-  os/adverts.c os/cache_file.c os/descriptor.c os/fork.c os/os.c os/presence.c os/quick_clock.c
+  os/adverts.c os/descriptor.c os/fork.c os/os.c os/presence.c os/quick_clock.c
   os/region.c
   rule/format.c rule/parse.c rule/scan.c rule/zones.c
   store/identity.c store/note.c store/noting.c store/plan.c store/question.c store/url.c
@@ -27,7 +27,7 @@ add_library(tidegate_objects OBJECT
   table/version1.c table/whole.c)
 if(NOT TIDEGATE_PORTABLE)
   target_sources(tidegate_objects PRIVATE
-    local/file_header.c os/app_files.c os/proc.c os/store_file.c)
+    local/file_header.c os/app_files.c os/proc.c os/state_directory.c os/store_file.c)
 endif()
 target_link_libraries(tidegate_objects PRIVATE tidegate_internal)
 # Pairing the words of a state in vector registers only lengthens a decision's critical path.

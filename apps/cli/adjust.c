@@ -53,8 +53,9 @@ int cli_adjust(int argc, char **argv) {
   bool done = cli_target_open(&target);
   target.item.cost = delta;
   done = done && cli_target_perform(&target, call, &result);
+  bool is_journaled = tidegate_store_is_remote(target.store);
   cli_target_close(&target);
-  if (done && result.degraded)
+  if (done && result.degraded && !is_journaled)
     return app_error("nothing was adjusted, because the store is out of reach");
   return done ? cli_report("adjusted", &result, style) : APP_ERROR;
 }

@@ -55,8 +55,9 @@ int cli_pause(int argc, char **argv) {
   tidegate_result result;
   bool done =
       cli_target_open(&target) && check_key(&target) && cli_target_perform(&target, call, &result);
+  bool is_journaled = tidegate_store_is_remote(target.store);
   cli_target_close(&target);
-  if (done && result.degraded)
+  if (done && result.degraded && !is_journaled)
     return app_error("nothing was paused, because the store is out of reach");
   return done ? cli_report("paused", &result, style) : APP_ERROR;
 }

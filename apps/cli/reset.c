@@ -37,10 +37,12 @@ int cli_reset(int argc, char **argv) {
     return app_usage_error("--id goes with --name, and not with --limit or --rule");
 
   /* A mistyped key, name or rule reaches state that nobody has used. Saying so gives that away. */
-  tidegate_result before, after;
-  bool done = cli_target_open(&target) &&
-              cli_target_perform(&target, (tidegate_call){.operation = TIDEGATE_PEEK}, &before) &&
-              cli_target_perform(&target, (tidegate_call){.operation = TIDEGATE_RESET}, &after);
+  tidegate_result before = {0}, after;
+  const tidegate_item *item = &target.item;
+  bool done = cli_target_open(&target);
+  if (done) /* if this fails, so does the reset, which says why */
+    tidegate_peek(item->limiter, item->key, item->key_length, item->cost, &before);
+  done = done && cli_target_perform(&target, (tidegate_call){.operation = TIDEGATE_RESET}, &after);
   cli_target_close(&target);
   if (!done)
     return APP_ERROR;

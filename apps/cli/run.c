@@ -96,15 +96,15 @@ static void perform(job *self, tidegate_operation operation) {
   cli_target_perform(&self->target, call, &(tidegate_result){0});
 }
 
-static void renew(void *context) {
+static void tend(void *context) {
   tidegate_store_tend(((job *)context)->target.store);
-  perform(context, TIDEGATE_RENEW);
 }
 
 /* Returns the command's wait status, or -1 after printing an error. */
 static int see_through(job *self, bool refunds) {
-  int64_t interval = tidegate_store_permit_ttl(self->target.store) / 3;
-  int status = cli_child_run(&(cli_child){become, renew, self, interval});
+  tidegate_keep_renewed(&self->target.item, 1, &self->permit);
+  int64_t interval = tidegate_store_tend_interval(self->target.store);
+  int status = cli_child_run(&(cli_child){become, tend, self, interval});
   if (status < 0)
     app_say("cannot start a process: %s", strerror(errno));
   tidegate_store_tend(self->target.store);

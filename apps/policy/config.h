@@ -76,9 +76,12 @@ typedef struct config_rule {
   bool never_matches;          /* it is for calls that name it */
   bool has_cap, has_quota;     /* in any of its limits */
   bool shadow;
+  const char *on_failure; /* or NULL, for the store's */
   tidegate_showing showing;
   bool name_is_generic; /* as in tidegate_limiter_options */
 } config_rule;
+
+bool config_is_on_failure(const char *text);
 
 /* A field that is for the program which runs the policy. `text` is NULL if the file has none. */
 typedef struct config_text {

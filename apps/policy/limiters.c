@@ -42,7 +42,8 @@ static bool open_rule(policy *rules, const config_rule *rule, tidegate_error *er
                                       .key_kind = key_kind,
                                       .showing = rule->showing,
                                       .ipv6_prefix = rules->settings->proxies.ipv6_prefix,
-                                      .is_shadow = rule->shadow || rules->as_shadow};
+                                      .is_shadow = rule->shadow || rules->as_shadow,
+                                      .on_failure = rule->on_failure};
   for (size_t i = 0; i < limiter_count(rule); i++) {
     const config_tier *tier = tier_at(rule, i);
     tidegate_limiter *limiter =

@@ -101,6 +101,16 @@ static bool read_failures(reader *in, const yaml_node_t *node, config_rule *rule
   return true;
 }
 
+bool config_is_on_failure(const char *text) {
+  return !strcmp(text, "local") || !strcmp(text, "allow") || !strcmp(text, "deny");
+}
+
+static bool read_on_failure(reader *in, const yaml_node_t *node, config_rule *rule) {
+  return !node || ((rule->on_failure = reader_text(in, node, "on_failure")) &&
+                   (config_is_on_failure(rule->on_failure) ||
+                    reader_fail(in, reader_line(node), "on_failure must be local, allow or deny")));
+}
+
 static bool read_rule(reader *in, const yaml_node_t *node, config_rule *rule) {
   enum {
     NAME,
@@ -114,11 +124,12 @@ static bool read_rule(reader *in, const yaml_node_t *node, config_rule *rule) {
     FAILURES,
     SHADOW,
     SHOW_KEYS,
+    ON_FAILURE,
     FIELDS
   };
-  static const char *const names[] = {"name",     "match",     "unless",    "key",
-                                      "limit",    "overrides", "plans",     "keys",
-                                      "failures", "shadow",    "show_keys", NULL};
+  static const char *const names[] = {"name",      "match",      "unless", "key",      "limit",
+                                      "overrides", "plans",      "keys",   "failures", "shadow",
+                                      "show_keys", "on_failure", NULL};
   const yaml_node_t *fields[FIELDS] = {0};
   rule->line = reader_line(node);
   rule->showing = in->settings->showing;
@@ -131,6 +142,7 @@ static bool read_rule(reader *in, const yaml_node_t *node, config_rule *rule) {
          read_key(in, fields[KEY], rule) && tiers_read_limit(in, fields[LIMIT], rule) &&
          tiers_read(in, fields[OVERRIDES], fields[PLANS], fields[KEYS], rule) &&
          read_failures(in, fields[FAILURES], rule) &&
+         read_on_failure(in, fields[ON_FAILURE], rule) &&
          read_flag(in, fields[SHADOW], "shadow", &rule->shadow) &&
          rules_read_showing(in, fields[SHOW_KEYS], &rule->showing);
 }

@@ -5,6 +5,8 @@
 #include "replay/memory.h"
 
 void replay_holders_add(replay_holders *self, replay_holder added) {
+  if (!added.admission)
+    tidegate_keep_renewed(&added.item, 1, &added.permit);
   self->heap = replay_reserve(self->heap, &self->room, self->count + 1, sizeof *self->heap);
   size_t at = self->count++;
   for (; at > 0 && self->heap[(at - 1) / 2].end > added.end; at = (at - 1) / 2)
@@ -25,15 +27,13 @@ static replay_holder take_soonest(replay_holders *self) {
   return soonest;
 }
 
-/* A release or a renewal. */
-static bool perform(replay_holder *held, tidegate_operation operation, tidegate_error *error) {
+static bool release(replay_holder *held, tidegate_error *error) {
   if (held->admission) {
-    (operation == TIDEGATE_RENEW ? tidegate_admission_renew
-                                 : tidegate_admission_end)(held->admission);
+    tidegate_admission_end(held->admission);
     return tidegate_admission_perform(held->admission, &(int64_t){0}, error) == TIDEGATE_OK;
   }
   tidegate_call call = {.size = sizeof call,
-                        .operation = operation,
+                        .operation = TIDEGATE_RELEASE,
                         .items = &held->item,
                         .count = 1,
                         .permit = &held->permit};
@@ -45,15 +45,11 @@ bool replay_holders_advance(replay_holders *self, tidegate_store *store, int64_t
   bool ok = true;
   while (ok && self->count && self->heap->end <= now) {
     replay_holder ended = take_soonest(self);
-    ok = perform(&ended, TIDEGATE_RELEASE, error);
+    ok = release(&ended, error);
     tidegate_admission_close(ended.admission);
   }
-  if (!self->count || !tidegate_store_is_remote(store) ||
-      tidegate_steady_now() - self->renewed_at < tidegate_store_permit_ttl(store) / 3)
-    return ok;
-  self->renewed_at = tidegate_steady_now();
-  for (size_t i = 0; ok && i < self->count; i++)
-    ok = perform(&self->heap[i], TIDEGATE_RENEW, error);
+  if (self->count && tidegate_store_is_remote(store))
+    tidegate_store_tend(store);
   return ok;
 }
 

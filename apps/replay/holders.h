@@ -16,7 +16,6 @@ typedef struct replay_holder {
 typedef struct replay_holders {
   replay_holder *heap; /* the soonest to end first */
   size_t count, room;
-  int64_t renewed_at; /* by the steady clock */
 } replay_holders;
 
 void replay_holders_add(replay_holders *self, replay_holder added);

@@ -78,4 +78,4 @@ static void answer(request *self) {
   free(body);
 }
 
-const endpoint admin_endpoint = {.work = ask, .finish = answer, .pace = ALWAYS_SLOW};
+const endpoint admin_endpoint = {.work = ask, .finish = answer};

@@ -123,8 +123,8 @@ static bool is_for_permit(const request *self) {
 static bool read_permit(request *self, const json_t *value) {
   const char *text = plain_string(value);
   bool is_hex = text && strspn(text, "0123456789abcdef") == PERMIT_DIGITS && !text[PERMIT_DIGITS];
-  self->permit = is_hex ? strtoull(text, NULL, 16) : 0;
-  if (!self->permit)
+  self->lease.id = is_hex ? strtoull(text, NULL, 16) : 0;
+  if (!self->lease.id)
     return BAD_REQUEST("permit must be the one that acquire gave");
   return self->match.items->rule->has_cap || self->call.operation == TIDEGATE_RELEASE ||
          BAD_REQUEST("the rule has no cap");
@@ -184,31 +184,48 @@ static bool is_blocked(const request *self) {
   return self->admission && tidegate_admission_get_state(self->admission)->is_blocked;
 }
 
-static void perform(request *self) {
-  tidegate_result *result = &self->result;
-  if (!is_for_permit(self))
-    self->permit = 0;
-  self->status = app_check_key(self->call.items, self->key_fault, &self->error);
+static bool needs_lease(const request *self) {
+  return is_for_permit(self) || self->call.operation == TIDEGATE_ACQUIRE;
+}
+
+/* Any checks for blocks come first, and then the call itself. */
+static bool next_task(request *self) {
+  tidegate_task *task = &self->task;
+  if (self->task_kind == OWN_TASK) {
+    self->result = task->result;
+    self->status = needs_lease(self)
+                       ? leases_after(self->server->leases, self->rules, &self->lease, task)
+                       : task->status;
+    if (self->status != TIDEGATE_OK)
+      self->error = task->error;
+    return false;
+  }
+  if (self->task_kind == NO_TASK) {
+    self->lease.id = is_for_permit(self) ? self->lease.id : 0;
+    self->status = app_check_key(self->call.items, self->key_fault, &self->error);
+  }
   if (self->status == TIDEGATE_OK && self->admission) {
+    if (request_next_step(self))
+      return true;
     tidegate_summary summary;
-    self->status = tidegate_admission_run(self->admission, &self->error);
     tidegate_admission_summarize(self->admission, 0, &summary);
-    *result = summary.result;
+    self->result = summary.result;
   }
   if (self->status != TIDEGATE_OK || is_blocked(self))
-    return;
-  self->status = is_for_permit(self) || self->call.operation == TIDEGATE_ACQUIRE
-                     ? leases_perform(self->server->leases, self->rules, self->call, &self->permit,
-                                      result, &self->error)
-                     : tidegate_perform(&self->call, result, &self->error);
+    return false;
+  if (needs_lease(self))
+    leases_before(self->server->leases, &self->call, &self->lease);
+  task->call = &self->call;
+  self->task_kind = OWN_TASK;
+  return true;
 }
 
 /* As members of an object, after others. */
 static app_members permit_members(const request *self) {
   app_members members = {""};
-  if (self->permit && self->call.operation != TIDEGATE_RELEASE)
+  if (self->lease.id && self->call.operation != TIDEGATE_RELEASE)
     snprintf(members.text, sizeof members.text, ",\"permit\":\"%016" PRIx64 "\",\"permit_ttl\":%s",
-             self->permit,
+             self->lease.id,
              app_seconds(tidegate_store_permit_ttl(self->server->store), "null").text);
   return members;
 }
@@ -234,4 +251,4 @@ static void answer_api(request *self) {
   request_reply(self, MHD_HTTP_OK, "application/json", body);
 }
 
-const endpoint api_endpoint = {.read = read_api, .work = perform, .finish = answer_api};
+const endpoint api_endpoint = {.read = read_api, .next = next_task, .finish = answer_api};

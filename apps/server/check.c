@@ -158,12 +158,6 @@ static bool read_check(request *self, const request_head *head) {
 }
 
 /* The answer is made as if any delay were over, and is then held for that long. */
-static void decide(request *self) {
-  self->status = tidegate_admission_perform(self->admission, &self->hold, &self->error);
-  if (self->hold)
-    tidegate_admission_perform(self->admission, &(int64_t){0}, NULL);
-}
-
 static void answer_check(request *self) {
   tidegate_summary summary;
   tidegate_admission_summarize(self->admission, 0, &summary);
@@ -187,4 +181,5 @@ static void answer_check(request *self) {
     request_reply_header(self, answer.headers[i].name, answer.headers[i].value);
 }
 
-const endpoint check_endpoint = {.read = read_check, .work = decide, .finish = answer_check};
+const endpoint check_endpoint = {
+    .read = read_check, .next = request_next_step, .finish = answer_check};

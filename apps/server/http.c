@@ -6,8 +6,7 @@
 
 #include "endpoints.h"
 
-#define IDLE_SECONDS 120 /* longer than the proxies keep an idle connection */
-#define REMOTE_WORKERS 256
+#define IDLE_SECONDS 120    /* longer than the proxies keep an idle connection */
 #define KEPT_KEY_BYTES 4096 /* between the requests of a connection */
 #define DRAIN_TIME (5 * TIDEGATE_SECOND)
 
@@ -16,7 +15,11 @@
 #define CONNECTION_MEMORY (96 << 10)
 
 static void resume(void *subject) {
-  MHD_resume_connection(((request *)subject)->http);
+  request *self = subject;
+  redis_loop *loop = self->server->loop;
+  MHD_resume_connection(self->http);
+  if (loop)
+    redis_loop_wake(loop);
 }
 
 static void end_hold(void *subject, bool has_left) {
@@ -28,6 +31,27 @@ static void work_and_resume(void *subject) {
   request *self = subject;
   self->endpoint->work(self);
   resume(self);
+}
+
+static void on_task_done(tidegate_task *task) {
+  request *self = task->context;
+  if (self->endpoint->next(self))
+    redis_loop_submit(self->server->loop, task);
+  else
+    resume(self);
+}
+
+/* On a local store, they are all made at once. */
+static bool has_task_for_redis(request *self) {
+  tidegate_task *task = &self->task;
+  self->task_kind = NO_TASK;
+  while (self->endpoint->next(self)) {
+    if (self->server->loop)
+      return true;
+    task->status = task->call ? tidegate_perform(task->call, &task->result, &task->error)
+                              : tidegate_ask(task->query, &task->result, &task->error);
+  }
+  return false;
 }
 
 /* The path is compared as it was sent, so nothing that Envoy appends can lead out of /check. */
@@ -109,13 +133,13 @@ static enum MHD_Result start_work(request *self, const char *method, const char 
   owner->deciding++;
   if (!read_request(self, method, path))
     return send_reply(self);
-  if (self->endpoint->pace ==
-      (tidegate_store_is_remote(owner->store) ? SLOW_IF_LOCAL : SLOW_IF_REMOTE)) {
-    self->endpoint->work(self);
+  if (self->endpoint->next && !has_task_for_redis(self))
     return finish_work(self);
-  }
   MHD_suspend_connection(self->http);
-  workers_submit(owner->workers, &self->job);
+  if (self->endpoint->next)
+    redis_loop_submit(owner->loop, &self->task);
+  else
+    worker_submit(owner->worker, &self->job);
   return MHD_YES;
 }
 
@@ -216,7 +240,8 @@ static request *open_connection(server *owner, struct MHD_Connection *http) {
     return NULL;
   self->server = owner;
   self->http = http;
-  self->job.subject = self;
+  self->job.subject = self->task.context = self;
+  self->task.done = on_task_done;
   self->peer_is_local = listener_describe(
       MHD_get_connection_info(http, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr, self->peer);
   connections_add(&owner->connections, &self->link,
@@ -267,7 +292,8 @@ static size_t keep_escapes(void *context, struct MHD_Connection *http, char *tex
 static struct MHD_Daemon *start_daemon(server *owner, unsigned most_connections) {
   /* clang-format off */
   return MHD_start_daemon(
-      MHD_USE_AUTO_INTERNAL_THREAD | MHD_ALLOW_SUSPEND_RESUME, 0, on_accept, owner, on_request, owner,
+      (owner->loop ? MHD_USE_AUTO : MHD_USE_AUTO_INTERNAL_THREAD) | MHD_ALLOW_SUSPEND_RESUME,
+      0, on_accept, owner, on_request, owner,
       MHD_OPTION_LISTEN_SOCKET, owner->listener.socket,
       MHD_OPTION_CONNECTION_LIMIT, most_connections,
       MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_SECONDS,
@@ -292,8 +318,12 @@ static void wait_for_requests(const server *owner, int64_t patience) {
 
 static void drain(server *owner, struct MHD_Daemon *daemon) {
   owner->phase = SERVER_DRAINING;
+  if (owner->loop)
+    redis_loop_quiesce(owner->loop);
+  else
+    MHD_quiesce_daemon(daemon);
   /* The socket may not be closed before the daemon stops, but this turns newcomers away now. */
-  shutdown(MHD_quiesce_daemon(daemon), SHUT_RDWR);
+  shutdown(owner->listener.socket, SHUT_RDWR);
   wait_for_requests(owner, DRAIN_TIME);
   owner->phase = SERVER_CLOSED;
   wait_for_requests(owner, DRAIN_TIME / 50);
@@ -302,21 +332,24 @@ static void drain(server *owner, struct MHD_Daemon *daemon) {
 bool http_serve(server *owner, void (*wait)(void *context), void *context) {
   connections_start(&owner->connections);
   size_t most = owner->connections.limit + CONNECTIONS_SLACK;
-  size_t threads = tidegate_store_is_remote(owner->store) ? REMOTE_WORKERS : 1;
-  owner->workers = workers_open(threads, work_and_resume);
+  bool is_remote = tidegate_store_is_remote(owner->store);
+  owner->loop = is_remote ? redis_loop_open(owner->store) : NULL;
+  owner->worker = worker_open(work_and_resume);
   owner->holds = holds_open(most, end_hold);
   owner->log = log_open();
-  struct MHD_Daemon *daemon =
-      owner->workers && owner->holds && owner->log ? start_daemon(owner, (unsigned)most) : NULL;
-  if (daemon) {
+  bool is_whole = owner->worker && owner->holds && owner->log && (owner->loop || !is_remote);
+  struct MHD_Daemon *daemon = is_whole ? start_daemon(owner, (unsigned)most) : NULL;
+  bool has_run = daemon && (!owner->loop || redis_loop_start(owner->loop, daemon));
+  if (has_run) {
     wait(context);
     drain(owner, daemon);
   }
   /* These go first, since either may still be returning from a call into the daemon. */
-  workers_close(owner->workers);
+  worker_close(owner->worker);
   holds_close(owner->holds);
+  redis_loop_close(owner->loop);
   if (daemon)
     MHD_stop_daemon(daemon);
   log_close(owner->log);
-  return daemon != NULL;
+  return has_run;
 }

@@ -87,52 +87,62 @@ static bool keep(leases *self, generation *rules, const tidegate_call *call, uin
   return is_kept;
 }
 
-static tidegate_status end(lease *held, bool has_lapsed, tidegate_result *result,
-                           tidegate_error *error) {
-  tidegate_call call = {.size = sizeof call,
-                        .operation = TIDEGATE_RELEASE,
-                        .items = &held->item,
-                        .count = 1,
-                        .permit = &held->permit,
-                        .lets_lapse = has_lapsed};
-  tidegate_status status = tidegate_perform(&call, result, error);
-  generation_release(held->rules);
+static void discard(lease *held) {
+  if (held)
+    generation_release(held->rules);
   free(held);
-  return status;
 }
 
-tidegate_status leases_perform(leases *self, generation *rules, tidegate_call call, uint64_t *id,
-                               tidegate_result *result, tidegate_error *error) {
-  bool is_remote = tidegate_store_is_remote(self->store), is_known = false;
-  tidegate_permit permit = {.id = call.operation == TIDEGATE_ACQUIRE ? 0 : *id};
-  call.permit = &permit;
-  if (permit.id) {
-    pthread_mutex_lock(&self->lock);
-    lease *held = find(self, *id);
-    if ((is_known = held) && call.operation == TIDEGATE_RENEW) {
-      permit = held->permit;
-      remque(held);
-      start_term(self, held);
-      held = NULL;
-    }
-    take_out(self, held);
-    pthread_mutex_unlock(&self->lock);
-    if (held)
-      return end(held, false, result, error);
+/* Frees the machine's own count of it, and leaves Redis's to lapse. So it waits for nothing. */
+static void let_lapse(const leases *self, const tidegate_item *item, tidegate_permit *permit) {
+  tidegate_call call = {.size = sizeof call,
+                        .operation = TIDEGATE_RELEASE,
+                        .items = item,
+                        .count = 1,
+                        .permit = permit,
+                        .lets_lapse = true};
+  if (tidegate_store_is_remote(self->store))
+    tidegate_exchange_close(tidegate_exchange_open(&call, NULL));
+  else
+    tidegate_perform(&call, &(tidegate_result){0}, NULL);
+}
+
+void leases_before(leases *self, tidegate_call *call, lease_call *state) {
+  *state = (lease_call){state->id, .permit.id = state->id};
+  call->permit = &state->permit;
+  if (!state->id)
+    return;
+  pthread_mutex_lock(&self->lock);
+  lease *held = find(self, state->id);
+  if ((state->is_known = held))
+    state->permit = held->permit;
+  if (held && call->operation == TIDEGATE_RENEW) {
+    remque(held);
+    start_term(self, held);
+  } else if ((state->ended = take_out(self, held))) {
+    call->items = &held->item;
   }
-  tidegate_status status = tidegate_perform(&call, result, error);
-  if (call.operation == TIDEGATE_ACQUIRE)
-    *id = permit.id;
+  pthread_mutex_unlock(&self->lock);
+}
+
+tidegate_status leases_after(leases *self, generation *rules, lease_call *state,
+                             tidegate_task *task) {
+  const tidegate_call *call = task->call;
+  bool is_remote = tidegate_store_is_remote(self->store);
+  discard(state->ended);
+  if (call->operation == TIDEGATE_ACQUIRE)
+    state->id = state->permit.id;
   /* Redis counts a permit that another server issued, but a local store needs it held here. */
-  if (status != TIDEGATE_OK || !permit.id || is_known ||
-      (is_remote && call.operation == TIDEGATE_RENEW))
-    return status;
-  bool needs_id = !is_remote && call.operation == TIDEGATE_ACQUIRE;
-  if ((!needs_id || getentropy(id, sizeof *id) == 0) && keep(self, rules, &call, *id))
+  if (task->status != TIDEGATE_OK || !state->permit.id || state->is_known ||
+      (is_remote && call->operation == TIDEGATE_RENEW))
+    return task->status;
+  bool needs_id = !is_remote && call->operation == TIDEGATE_ACQUIRE;
+  if ((!needs_id || getentropy(&state->id, sizeof state->id) == 0) &&
+      keep(self, rules, call, state->id))
     return TIDEGATE_OK;
-  tidegate_release(call.items->limiter, call.items->key, call.items->key_length, &permit);
-  *error = (tidegate_error){TIDEGATE_ERR_MEMORY, "the server has no room for another permit"};
-  return error->status;
+  let_lapse(self, call->items, &state->permit);
+  task->error = (tidegate_error){TIDEGATE_ERR_MEMORY, "the server has no room for another permit"};
+  return task->error.status;
 }
 
 static void expire_by(leases *self, int64_t now) {
@@ -143,7 +153,8 @@ static void expire_by(leases *self, int64_t now) {
     pthread_mutex_unlock(&self->lock);
     if (!held)
       return;
-    end(held, true, &(tidegate_result){0}, NULL);
+    let_lapse(self, &held->item, &held->permit);
+    discard(held);
   }
 }
 

@@ -120,8 +120,7 @@ static void answer_metrics(request *self) {
   free(text);
 }
 
-const endpoint metrics_endpoint = {
-    .read = is_get, .work = read_stats, .finish = answer_metrics, .pace = SLOW_IF_LOCAL};
+const endpoint metrics_endpoint = {.read = is_get, .work = read_stats, .finish = answer_metrics};
 
 static bool answer_health(request *self, const request_head *head) {
   bool ready = self->server->phase == SERVER_RUNNING;

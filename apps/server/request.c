@@ -13,6 +13,26 @@ const char *request_header(const request_head *head, const char *name) {
   return NULL;
 }
 
+bool request_next_step(request *self) {
+  tidegate_task *task = &self->task;
+  if (self->task_kind == ADMISSION_TASK &&
+      tidegate_admission_report(self->admission, &self->step, task->status, &task->result) &&
+      self->status == TIDEGATE_OK) {
+    self->status = task->status;
+    self->error = task->error;
+  }
+  self->task_kind = NO_TASK;
+  while (!self->task_kind && tidegate_admission_next(self->admission, &self->step)) {
+    if (self->step.action == TIDEGATE_ACTION_DELAY)
+      self->hold += self->step.sleep;
+    else
+      self->task_kind = ADMISSION_TASK;
+  }
+  task->call = self->step.call;
+  task->query = self->step.query;
+  return self->task_kind;
+}
+
 void request_reply(request *self, unsigned code, const char *type, const char *body) {
   self->code = code;
   self->response = MHD_create_response_from_buffer(

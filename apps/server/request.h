@@ -23,11 +23,13 @@ typedef struct request_head {
 typedef struct endpoint {
   /* Either replies, or returns true to go on. */
   bool (*read)(request *self, const request_head *head);
-  /* Uses the store, perhaps on a worker, so it touches nothing of the server's. */
+  /* Sets the request's task to its next call or query, or is false. It is asked again when that is
+   * done. NULL for an endpoint that has `work` instead. */
+  bool (*next)(request *self);
+  /* Runs on the worker, so it touches nothing of the server's. */
   void (*work)(request *self);
   /* Replies. Not called if the work left an error in `status`. */
   void (*finish)(request *self);
-  enum { SLOW_IF_REMOTE, SLOW_IF_LOCAL, ALWAYS_SLOW } pace; /* of the work */
 } endpoint;
 
 typedef enum request_stage {
@@ -59,8 +61,11 @@ struct request {
   tidegate_client client;
   policy_match match;
   tidegate_admission *admission;
+  tidegate_admission_step step;
+  tidegate_task task;
+  enum { NO_TASK, ADMISSION_TASK, OWN_TASK } task_kind; /* of the last */
   tidegate_call call;
-  uint64_t permit; /* which an acquire sets */
+  lease_call lease;
   const char *key_fault;
   admin_function *function;
   admin_request admin;
@@ -79,6 +84,9 @@ struct request {
   int64_t hold;         /* how long to wait before sending it */
   atomic_bool has_left; /* the client hung up meanwhile */
 };
+
+/* For `next`: takes the steps of the request's admission, and notes a delay in `hold`. */
+bool request_next_step(request *self);
 
 /* The last header of that name, or NULL. */
 const char *request_header(const request_head *head, const char *name);

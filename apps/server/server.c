@@ -38,7 +38,6 @@ static void take_up(process *self, generation *rules) {
   self->latest = generation_retain(rules);
   policy_announce(rules->policy, true);
   tidegate_store_hasten(self->server.store);
-  tidegate_store_tend(self->server.store);
 }
 
 static void reload(process *self) {
@@ -89,7 +88,8 @@ static void handle_signals(void *context) {
       if (++tends % TENDS_PER_ANNOUNCEMENT == 0)
         policy_announce(self->latest->policy, true);
       leases_expire(self->server.leases);
-      tidegate_store_tend(self->server.store);
+      if (!tidegate_store_is_remote(self->server.store)) /* or else the transport does */
+        tidegate_store_tend(self->server.store);
     }
   log_say("stopping, once the requests in hand are answered");
   /* A second SIGTERM or SIGINT now ends the process at once. */
@@ -164,6 +164,7 @@ static bool open_rules(process *self, const server_settings *settings) {
   if (!owner->rules)
     return false;
   take_up(self, owner->rules);
+  tidegate_store_tend(owner->store);
   advertise(self);
   return true;
 }

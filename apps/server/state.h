@@ -1,8 +1,8 @@
 /* What a running server holds.
  *
- * One thread, libmicrohttpd's, reads requests and writes answers, and owns every field that is
- * neither atomic nor fixed at the start. Workers call a remote store, one more thread ends holds,
- * and the main thread handles signals. */
+ * One thread reads requests, talks to Redis and writes answers, and owns every field that is
+ * neither atomic nor fixed at the start. A worker does an operator's calls, one more thread ends
+ * holds, and the main thread handles signals. */
 #ifndef TIDEGATE_SERVER_STATE_H
 #define TIDEGATE_SERVER_STATE_H
 
@@ -15,7 +15,8 @@
 #include "listener.h"
 #include "log.h"
 #include "metrics.h"
-#include "workers.h"
+#include "redis_loop.h"
+#include "worker.h"
 
 typedef enum server_phase {
   SERVER_RUNNING,
@@ -26,7 +27,8 @@ typedef enum server_phase {
 typedef struct server {
   listener listener;
   tidegate_store *store;
-  workers *workers;
+  redis_loop *loop; /* NULL unless the store is Redis */
+  worker *worker;
   holds *holds;
   leases *leases;
   server_log *log;

@@ -15,7 +15,7 @@
  *
  * Only `run` and `perform` wait for the store. The other functions leave steps to be taken, which
  * an event loop can take itself with `next` and `report`. One thread at a time may use an
- * admission.
+ * admission. The store renews its permits: see tidegate_keep_renewed.
  */
 #ifndef TIDEGATE_ADMISSION_H
 #define TIDEGATE_ADMISSION_H
@@ -129,13 +129,6 @@ TIDEGATE_API tidegate_status tidegate_admission_report(tidegate_admission *admis
 TIDEGATE_API void tidegate_admission_set_wake(tidegate_admission *admission,
                                               void (*wake)(void *context), void *context,
                                               const void *loop);
-
-/* On Redis, call this every third of tidegate_store_permit_ttl while it `holds_permits`. */
-TIDEGATE_API void tidegate_admission_renew(tidegate_admission *admission);
-
-/* tidegate_admission_next for a timer that only keeps permits: it gives renewals and releases. */
-TIDEGATE_API bool tidegate_admission_next_for_permits(tidegate_admission *admission,
-                                                      tidegate_admission_step *step);
 
 /* ---- What was decided ------------------------------------------------------------------------ */
 

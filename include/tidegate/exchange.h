@@ -51,10 +51,14 @@ typedef struct tidegate_message {
   int64_t delay;   /* to sleep before sending: 0, unless a slot is on the move */
   int64_t timeout; /* for the last reply to arrive, after the delay */
   /* If set, connecting has the endpoint's connect_timeout, and `timeout` starts after it. If not,
-   * connecting counts against `timeout`. Let it go on beyond that, if you can, for later use. */
+   * each round trip of connecting has `timeout`. Let it go on beyond that, if you can, for later
+   * use. */
   bool patient;
   /* Unless `keys` is 0, the bytes end with that many keys and then a call, and it may be joined. */
   size_t keys, keys_length, call_length;
+  /* On a cluster this stands for `keys`, and it may be joined only with others of the same slot. */
+  size_t slot_keys;
+  unsigned slot;
 } tidegate_message;
 
 /* Up to TIDEGATE_MOST_JOINED such messages to one server cost it much less as one command: this
@@ -90,13 +94,13 @@ TIDEGATE_API tidegate_exchange *tidegate_exchange_open(const tidegate_call *call
                                                        tidegate_error *error);
 
 /* Starts a probe if one is due and none is open, and otherwise returns NULL, quickly. Probes find
- * out when a server is back, where keys have moved and who is blocked, and bring it what it missed.
- * Ask with every call, and four times a second while the store's stats have any `unsent` or
- * `follows_blocks`. Carry the probe in the background, so that no call waits for it. It needs
- * closing, but no finishing. */
+ * out when a server is back, where keys have moved and who is blocked, bring it what it missed,
+ * and renew permits. Ask with every call, and at tidegate_store_tend_interval while the store's
+ * stats have any `unsent`, `permits` or `follows_blocks`. Carry the probe in the background, so
+ * that no call waits for it. It needs closing, but no finishing. */
 TIDEGATE_API tidegate_exchange *tidegate_exchange_open_probe(tidegate_store *store, int64_t now);
 
-/* Makes a probe due now if there are unsent notes, for a program that is about to end. */
+/* Makes a probe due now if there is anything to send, for a program that is about to end. */
 TIDEGATE_API void tidegate_store_hasten(tidegate_store *store);
 
 /* The next message, or NULL when there is no more to send: at once, during an outage. `now` is
@@ -110,12 +114,15 @@ TIDEGATE_API const tidegate_message *tidegate_exchange_next(tidegate_exchange *e
 TIDEGATE_API bool tidegate_exchange_reply(tidegate_exchange *exchange, const tidegate_reply *reply);
 
 /* Says that the message's remaining replies will not come. `status` is ERR_CONFIGURATION for a
- * refused certificate or password, and ERR_UNAVAILABLE for the rest, timeouts included. */
+ * refused certificate or password, ERR_SYSTEM if this process lacked a descriptor or a thread,
+ * which is no outage, and ERR_UNAVAILABLE for the rest, timeouts included. Redis may act on a
+ * message until its own `timeout` is over, so do not time it out sooner because an earlier one has.
+ */
 TIDEGATE_API void tidegate_exchange_fail(tidegate_exchange *exchange, tidegate_status status,
                                          const char *reason);
 
-/* Call this first if none of the message was written. What the outage policy then charges can be
- * brought to Redis later. */
+/* Call this first if none of the message was written, so that it is known to have taken no permit.
+ */
 TIDEGATE_API void tidegate_exchange_unsent(tidegate_exchange *exchange);
 
 /* Gives what tidegate_perform would have. Call it once, after the last message. */

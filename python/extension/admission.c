@@ -103,7 +103,8 @@ static bool open_on(admission_object *self, store_object *store) {
     PyErr_SetString(PyExc_ValueError, "the items of one call must be on one storage");
   if (self->admission)
     return store == self->store;
-  int64_t timeout = self->timeout ? (int64_t)(self->timeout * TIDEGATE_SECOND) : TIDEGATE_FOREVER;
+  int64_t timeout =
+      self->timeout > 0 ? (int64_t)(self->timeout * TIDEGATE_SECOND) : TIDEGATE_FOREVER;
   tidegate_error error;
   if (!(self->admission = tidegate_admission_open(store->store, NULL, timeout, &error)))
     return raise_error(&error) != NULL;
@@ -175,8 +176,6 @@ static PyObject *admission_check_address(PyObject *object, PyObject *args) {
 
 /* ---- Steps ---- */
 
-typedef bool step_function(tidegate_admission *admission, tidegate_admission_step *step);
-
 static bool call_locally(admission_object *self, tidegate_admission_step *step) {
   tidegate_result result;
   tidegate_error error;
@@ -189,15 +188,15 @@ static bool call_locally(admission_object *self, tidegate_admission_step *step) 
 }
 
 /* Gives an exchange to carry, the seconds to sleep unless woken, or None. */
-static PyObject *take_steps(admission_object *self, step_function *next) {
-  if (!self->admission || (self->delay && next == tidegate_admission_next))
+static PyObject *take_steps(admission_object *self) {
+  if (!self->admission || self->delay > 0)
     return Py_NewRef(Py_None);
   tidegate_admission_set_wake(self->admission, note_wake, self,
                               self->loop == Py_None ? NULL : self->loop);
   PyObject *outcome = Py_NewRef(Py_None);
   while (outcome == Py_None) {
     tidegate_admission_step own, *step = self->store->remote ? PyMem_Malloc(sizeof own) : &own;
-    bool has_step = step && next(self->admission, step);
+    bool has_step = step && tidegate_admission_next(self->admission, step);
     bool is_call = has_step && step->action < TIDEGATE_ACTION_DELAY;
     Py_DECREF(outcome);
     if (is_call && step != &own) {
@@ -215,29 +214,27 @@ static PyObject *take_steps(admission_object *self, step_function *next) {
     if (!is_call)
       break;
   }
+  if (self->store->remote && self->state->holds_permits)
+    store_check_if_behind(self->store);
   return after_use(self, outcome);
 }
 
 static PyObject *admission_next(PyObject *self, PyObject *Py_UNUSED(args)) {
-  return take_steps((admission_object *)self, tidegate_admission_next);
-}
-
-static PyObject *admission_next_for_permits(PyObject *self, PyObject *Py_UNUSED(args)) {
-  return take_steps((admission_object *)self, tidegate_admission_next_for_permits);
+  return take_steps((admission_object *)self);
 }
 
 static PyObject *admission_advance(PyObject *object, PyObject *Py_UNUSED(args)) {
   admission_object *self = (admission_object *)object;
   if (!self->admission || self->store->remote)
     return PyBool_FromLong(self->admission != NULL);
-  PyObject *step = take_steps(self, tidegate_admission_next), *type, *value, *traceback;
+  PyObject *step = take_steps(self), *type, *value, *traceback;
   Py_XDECREF(step);
   if (step)
-    return PyBool_FromLong(step != Py_None || self->delay || self->state->is_denied);
+    return PyBool_FromLong(step != Py_None || self->delay > 0 || self->state->is_denied);
   /* Its caller will take no more steps, so it must not stay in a wait queue. */
   PyErr_Fetch(&type, &value, &traceback);
   tidegate_admission_cancel(self->admission);
-  while (!(step = take_steps(self, tidegate_admission_next)))
+  while (!(step = take_steps(self)))
     PyErr_Clear();
   Py_DECREF(step);
   PyErr_Restore(type, value, traceback);
@@ -250,8 +247,7 @@ static PyObject *tell(PyObject *object, void (*function)(tidegate_admission *adm
   admission_object *self = (admission_object *)object;
   if (self->admission)
     function(self->admission);
-  if (function != tidegate_admission_renew)
-    self->delay = 0;
+  self->delay = 0;
   return Py_NewRef(Py_None);
 }
 
@@ -261,7 +257,6 @@ static PyObject *tell(PyObject *object, void (*function)(tidegate_admission *adm
   }
 DEFINE_TELLING(cancel)
 DEFINE_TELLING(refund)
-DEFINE_TELLING(renew)
 DEFINE_TELLING(end)
 
 static PyObject *admission_abandon(PyObject *object, PyObject *Py_UNUSED(args)) {
@@ -438,10 +433,8 @@ static PyMethodDef methods[] = {
     {"check_address", admission_check_address, METH_VARARGS, NULL},
     {"advance", admission_advance, METH_NOARGS, NULL},
     {"next", admission_next, METH_NOARGS, NULL},
-    {"next_for_permits", admission_next_for_permits, METH_NOARGS, NULL},
     {"cancel", admission_cancel, METH_NOARGS, NULL},
     {"refund", admission_refund, METH_NOARGS, NULL},
-    {"renew", admission_renew, METH_NOARGS, NULL},
     {"end", admission_end, METH_NOARGS, NULL},
     {"abandon", admission_abandon, METH_NOARGS, NULL},
     {"settle", admission_settle, METH_VARARGS, NULL},

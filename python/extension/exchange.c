@@ -167,13 +167,14 @@ static PyObject *exchange_next(PyObject *object, PyObject *spent_seconds) {
   self->carried = !message;
   PyObject *next =
       message
-          ? Py_BuildValue("(NiN)NnNNN(nnn)", PyUnicode_DecodeFSDefault(message->host),
+          ? Py_BuildValue("(NiN)NnNNN(nnnI)", PyUnicode_DecodeFSDefault(message->host),
                           message->port, PyBool_FromLong(message->to_sentinel),
                           PyBytes_FromStringAndSize(message->bytes, (Py_ssize_t)message->length),
                           (Py_ssize_t)message->replies, seconds_from(message->delay),
                           seconds_from(message->timeout), PyBool_FromLong(message->patient),
-                          (Py_ssize_t)message->keys, (Py_ssize_t)message->keys_length,
-                          (Py_ssize_t)message->call_length)
+                          (Py_ssize_t)(message->keys + message->slot_keys),
+                          (Py_ssize_t)message->keys_length, (Py_ssize_t)message->call_length,
+                          message->slot)
           : Py_NewRef(Py_None);
   if (next && !store_log_notices(self->store))
     Py_CLEAR(next);
@@ -236,13 +237,15 @@ static PyObject *exchange_reply(PyObject *object, PyObject *value) {
 
 static PyObject *exchange_fail(PyObject *object, PyObject *args) {
   exchange_object *self = (exchange_object *)object;
-  int misconfigured;
+  int misconfigured, is_local;
   const char *reason;
-  if (!PyArg_ParseTuple(args, "ps", &misconfigured, &reason))
+  if (!PyArg_ParseTuple(args, "pps", &misconfigured, &is_local, &reason))
     return NULL;
   if (self->exchange)
     tidegate_exchange_fail(self->exchange,
-                           misconfigured ? TIDEGATE_ERR_CONFIGURATION : TIDEGATE_ERR_UNAVAILABLE,
+                           misconfigured ? TIDEGATE_ERR_CONFIGURATION
+                           : is_local    ? TIDEGATE_ERR_SYSTEM
+                                         : TIDEGATE_ERR_UNAVAILABLE,
                            reason);
   return Py_NewRef(Py_None);
 }

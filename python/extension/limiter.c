@@ -118,10 +118,10 @@ static int limiter_init(PyObject *object, PyObject *args, PyObject *keywords) {
   tidegate_rule rule;
   tidegate_limiter_options options = {.size = sizeof options};
   int generic = 0, showing = 0, shadow = 0;
-  if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!OOO|p(ssiip)", names,
+  if (!PyArg_ParseTupleAndKeywords(args, keywords, "O!OOO|p(ssiipz)", names,
                                    state->types[STORE_TYPE], &store, &rule_object, &algorithm,
                                    &name, &generic, &options.title, &options.key_kind, &showing,
-                                   &options.ipv6_prefix, &shadow) ||
+                                   &options.ipv6_prefix, &shadow, &options.on_failure) ||
       !read_rule(rule_object, algorithm, &rule))
     return -1;
   options.name = name == Py_None ? "" : read_text(name, "name");

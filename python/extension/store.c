@@ -38,7 +38,7 @@ static void keep_notice(void *context, tidegate_notice Py_UNUSED(kind), const ch
 void store_check_if_behind(store_object *self) {
   tidegate_stats stats = {.size = sizeof stats};
   self->is_behind = tidegate_store_stats(self->store, &stats) == TIDEGATE_OK &&
-                    (stats.unsent || stats.follows_blocks);
+                    (stats.unsent || stats.permits || stats.follows_blocks);
 }
 
 bool store_log_notices(store_object *self) {
@@ -56,7 +56,7 @@ bool store_log_notices(store_object *self) {
   if (!self->is_behind)
     return true;
   self->is_behind = false;
-  PyObject *told = PyObject_CallMethod((PyObject *)self, "_catch_up", NULL);
+  PyObject *told = PyObject_CallMethod((PyObject *)self, "_start_tending", NULL);
   Py_XDECREF(told);
   return told != NULL;
 }
@@ -168,8 +168,8 @@ static PyObject *store_url(PyObject *object, void *Py_UNUSED(closure)) {
   return store_is_open(self) ? PyUnicode_FromFormat("%s", tidegate_store_url(self->store)) : NULL;
 }
 
-static PyObject *store_permit_ttl(PyObject *object, void *Py_UNUSED(closure)) {
-  return seconds_from(tidegate_store_permit_ttl(((store_object *)object)->store));
+static PyObject *store_tend_interval(PyObject *object, void *Py_UNUSED(closure)) {
+  return seconds_from(tidegate_store_tend_interval(((store_object *)object)->store));
 }
 
 static PyObject *store_stats(PyObject *object, PyObject *Py_UNUSED(args)) {
@@ -211,13 +211,13 @@ static PyObject *store_needs_tending(PyObject *object, PyObject *is_ending) {
   tidegate_store_stats(store, &stats);
   if (is_ending == Py_True)
     tidegate_store_hasten(store);
-  return PyBool_FromLong(stats.unsent ||
+  return PyBool_FromLong(stats.unsent || stats.permits ||
                          (is_ending == Py_True ? stats.unsent_notes : stats.follows_blocks));
 }
 
 static PyGetSetDef properties[] = {
     {"url", store_url, NULL, "The store's URL, without its password.", NULL},
-    {"_permit_ttl", store_permit_ttl, NULL, NULL, NULL},
+    {"_tend_interval", store_tend_interval, NULL, NULL, NULL},
     {"_endpoint", store_endpoint, NULL, NULL, NULL},
     {0},
 };

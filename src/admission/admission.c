@@ -187,8 +187,7 @@ void tidegate_admission_end(tidegate_admission *self) {
 void tidegate_admission_abandon(tidegate_admission *self) {
   tidegate_admission_end(self);
   tg_deciding_abandon(self);
-  for (tidegate_admission_step step;
-       self->holders && tidegate_admission_next_for_permits(self, &step);)
+  for (tidegate_admission_step step; self->holders && tg_admission_write_release(self, &step);)
     tg_release_without_waiting(step.call);
 }
 

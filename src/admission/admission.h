@@ -69,7 +69,7 @@ struct tidegate_admission {
   uint64_t unjudged, listed_as_failed, unrecorded_failures;
   uint64_t settled;
   uint64_t must_correct, correcting;
-  uint64_t holders, must_renew, must_release;
+  uint64_t holders, must_release;
 
   void (*wake)(void *context);
   void *wake_context;
@@ -85,7 +85,6 @@ typedef enum tg_step_purpose {
   TG_TO_WAIT,
   TG_TO_CORRECT,
   TG_TO_RECORD_FAILURE,
-  TG_TO_RENEW,
   TG_TO_RELEASE
 } tg_step_purpose;
 
@@ -138,5 +137,8 @@ void tg_deciding_stop(tidegate_admission *self);
 
 /* Has a waiter leave at once, unless its call is under way. */
 void tg_deciding_abandon(tidegate_admission *self);
+
+/* False if no permit is to be released. */
+bool tg_admission_write_release(tidegate_admission *self, tidegate_admission_step *step);
 
 #endif

@@ -81,6 +81,16 @@ static void write_delay(tidegate_admission *self, tidegate_admission_step *step)
 
 /* ---- Taking results ---- */
 
+/* Without memory for this, the permit lapses if the work outlasts its time to live. */
+static void keep_renewed(const tidegate_admission *self, uint64_t charges,
+                         const tidegate_permit *permit) {
+  tidegate_item items[TIDEGATE_MAX_CHARGES];
+  size_t count = 0;
+  for (uint64_t left = charges; left; left &= left - 1)
+    items[count++] = tg_first_charge(self, left)->view.item;
+  tidegate_keep_renewed(items, count, permit);
+}
+
 static void take_allowance(tidegate_admission *self, uint64_t charges,
                            const tidegate_result *result, const tidegate_permit *permit) {
   for (uint64_t left = charges; left; left &= left - 1) {
@@ -95,6 +105,8 @@ static void take_allowance(tidegate_admission *self, uint64_t charges,
     tg_first_charge(self, charges)->permit = *permit;
     self->holders |= tg_lowest(charges);
     self->state.holds_permits = true;
+    if (self->store->kind->keep_renewed)
+      keep_renewed(self, charges, permit);
   }
   if (!(charges & (self->shadows | self->must_release)))
     self->delay = result->delay;

@@ -138,34 +138,16 @@ static bool write_failure(tidegate_admission *self, tidegate_admission_step *ste
 
 /* ---- Permits ---- */
 
-void tidegate_admission_renew(tidegate_admission *self) {
-  self->must_renew = self->holders;
-}
-
-bool tidegate_admission_next_for_permits(tidegate_admission *self, tidegate_admission_step *step) {
-  uint64_t holder = tg_lowest(self->holders & (self->must_release | self->must_renew));
+bool tg_admission_write_release(tidegate_admission *self, tidegate_admission_step *step) {
+  uint64_t holder = tg_lowest(self->holders & self->must_release);
   if (!holder)
     return false;
-  bool releases = holder & self->must_release;
   const tg_charge *charge = tg_first_charge(self, holder);
-  tg_admission_write_call(self, step, releases ? TG_TO_RELEASE : TG_TO_RENEW,
-                          releases ? TIDEGATE_RELEASE : TIDEGATE_RENEW, charge->batch);
+  tg_admission_write_call(self, step, TG_TO_RELEASE, TIDEGATE_RELEASE, charge->batch);
   ((tg_admission_step *)step->opaque)->permit = charge->permit;
-  self->must_renew &= ~holder;
-  self->holders &= releases ? ~holder : UINT64_MAX;
+  self->holders &= ~holder;
   self->state.holds_permits = self->holders;
   return true;
-}
-
-/* A release that was sent meanwhile may have reached Redis first, so it is sent again. With only
- * its id, the permit means nothing to this machine's own count, which has released it already. */
-static void take_renewal(tidegate_admission *self, const tg_admission_step *step) {
-  uint64_t holder = tg_lowest(step->charges);
-  if (self->holders & holder)
-    return;
-  tg_first_charge(self, holder)->permit = (tidegate_permit){.id = step->permit.id};
-  self->holders |= holder;
-  self->state.holds_permits = true;
 }
 
 /* ---- Taking the steps ---- */
@@ -173,7 +155,7 @@ static void take_renewal(tidegate_admission *self, const tg_admission_step *step
 bool tidegate_admission_next(tidegate_admission *self, tidegate_admission_step *step) {
   return tg_deciding_next(self, step) ||
          (self->must_correct & self->charged && write_correction(self, step)) ||
-         write_failure(self, step) || tidegate_admission_next_for_permits(self, step);
+         write_failure(self, step) || tg_admission_write_release(self, step);
 }
 
 tidegate_status tidegate_admission_report(tidegate_admission *self, tidegate_admission_step *step,
@@ -187,9 +169,6 @@ tidegate_status tidegate_admission_report(tidegate_admission *self, tidegate_adm
     return tg_deciding_report(self, own, status, result);
   case TG_TO_CORRECT:
     return take_correction(self, own, status, result);
-  case TG_TO_RENEW:
-    take_renewal(self, own);
-    break;
   case TG_TO_RECORD_FAILURE:
   case TG_TO_RELEASE:
     break;

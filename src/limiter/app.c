@@ -12,22 +12,24 @@ tidegate_store *tidegate_store_open_app(const tidegate_app *app,
 
 #else
 
-#include <stdio.h>
+#include <fcntl.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "core/sized.h"
+#include "limiter/fallback.h"
+#include "local/local.h"
 #include "os/app_files.h"
 #include "os/proc.h"
 
+#define RESERVED (4 << 20)
+
 static tidegate_store *open_files(const tg_app_files *files, const tidegate_store_options *options,
                                   tidegate_error *error) {
-  char url[3 * PATH_MAX + 16] = "shared://";
-  char *end = url + strlen(url);
-  for (const unsigned char *at = (const unsigned char *)files->path; *at; at++)
-    end += *at <= ' ' || strchr("%?@", *at) ? snprintf(end, 4, "%%%02X", *at)
-                                            : snprintf(end, 2, "%c", *at);
-  tidegate_store *store = tidegate_store_open_with(url, options, error);
+  tidegate_store *store = tg_store_open_file(files->path, options, error);
+  /* Others may fill the file system while the table is still small. This may fail too. */
+  if (store && !files->found)
+    fallocate(store->table->region.file.number, FALLOC_FL_KEEP_SIZE, 0,
+              tg_min(RESERVED, (int64_t)tg_table_most_size(store->table->header)));
   if (store && tg_app_files_keep(files, error) == TIDEGATE_OK)
     return store;
   tidegate_store_close(store);
@@ -39,7 +41,10 @@ static tidegate_store *open_somewhere(const tidegate_app *app,
                                       const tidegate_store_options *options, bool *exists,
                                       tidegate_error *error) {
   const char *temporary = secure_getenv("TMPDIR");
-  const char *places[] = {TG_RAM_DIRECTORY, temporary && *temporary == '/' ? temporary : "/tmp"};
+  temporary = temporary && *temporary == '/' ? temporary : "/tmp";
+  bool is_for_ram = tg_local_prefers_ram(options, temporary);
+  const char *places[] = {is_for_ram ? TG_RAM_DIRECTORY : temporary,
+                          is_for_ram ? temporary : TG_RAM_DIRECTORY};
   tidegate_store *store = NULL;
   for (size_t i = 0; i < 4 && !store && !*exists; i++) {
     bool make = i >= 2;
@@ -69,7 +74,7 @@ tidegate_store *tidegate_store_open_app(const tidegate_app *app,
   known.parent = known.parent ? known.parent : tg_process_forker();
   bool exists = false;
   tidegate_error cause;
-  tidegate_store *store = open_somewhere(&known, options, &exists, &cause);
+  tidegate_store *store = open_somewhere(&known, &alone, &exists, &cause);
   if (store)
     return store;
   if (exists || known.parent) {

@@ -205,6 +205,20 @@ void tg_release_without_waiting(const tidegate_call *call) {
     perform(call, &(tidegate_result){0}, NULL);
 }
 
+tidegate_status tidegate_keep_renewed(const tidegate_item *items, size_t count,
+                                      const tidegate_permit *permit) {
+  tidegate_call call = {.size = sizeof call,
+                        .operation = TIDEGATE_RENEW,
+                        .items = items,
+                        .count = count,
+                        .permit = (tidegate_permit *)permit};
+  tg_plan plan;
+  tidegate_status status = tg_plan_make(&call, &plan, NULL);
+  return status == TIDEGATE_OK && plan.store->kind->keep_renewed
+             ? plan.store->kind->keep_renewed(&plan)
+             : status;
+}
+
 tidegate_status tidegate_renew(tidegate_limiter *limiter, const void *key, size_t key_length,
                                tidegate_permit *permit) {
   tidegate_result result;

@@ -86,6 +86,9 @@ static tidegate_limiter *open_in_scope(tidegate_store *store, const tidegate_rul
   limiter->options.name = copy_text(&space, options->name, TIDEGATE_MAX_NAME);
   limiter->options.title = copy_text(&space, options->title, TG_MOST_SHOWN);
   limiter->options.key_kind = copy_text(&space, options->key_kind, TG_MOST_SHOWN);
+  limiter->on_failure = store->on_failure;
+  tg_policy_parse(options->on_failure, &limiter->on_failure);
+  limiter->options.on_failure = NULL;
   set_policy_name(&limiter->policy_name, limiter->name);
   atomic_fetch_add(&store->references, 1);
   limiter->store = store;
@@ -105,13 +108,13 @@ static tidegate_limiter *open_in_scope(tidegate_store *store, const tidegate_rul
   return limiter;
 }
 
-static bool open_failure_counter(tidegate_limiter *limiter, tidegate_error *error) {
+static bool open_failure_counter(tidegate_limiter *limiter, const tidegate_limiter_options *options,
+                                 tidegate_error *error) {
   tidegate_rule rates = {0};
   for (size_t i = 0; i < limiter->rule.count; i++)
     if (tg_is_rate(limiter->limits[i].family))
       rates.limits[rates.count++] = limiter->rule.limits[i];
-  limiter->failure_counter =
-      open_in_scope(limiter->store, &rates, &limiter->options, 0, true, error);
+  limiter->failure_counter = open_in_scope(limiter->store, &rates, options, 0, true, error);
   return limiter->failure_counter;
 }
 
@@ -139,6 +142,9 @@ static bool read_options(tidegate_limiter_options *own, const tidegate_limiter_o
     tg_error_set(error, TIDEGATE_ERR_ARGUMENT,
                  is_sized ? "options.showing or ipv6_prefix is out of range"
                           : "options.size is not set");
+  else if (!(is_valid = tg_policy_parse(own->on_failure, &(tg_policy){0})))
+    tg_error_set(error, TIDEGATE_ERR_ARGUMENT, "on_failure \"%.40s\" is not local, allow or deny",
+                 own->on_failure);
   own->name = own->name ? own->name : "";
   own->title = own->title ? own->title : "";
   own->key_kind = own->key_kind ? own->key_kind : "";
@@ -152,7 +158,7 @@ tidegate_limiter *tidegate_limiter_open_rule(tidegate_store *store, const tidega
   if (!read_options(&own, options, error) || check(store, rule, own.name, error) != TIDEGATE_OK)
     return NULL;
   tidegate_limiter *limiter = open_in_scope(store, rule, &own, 0, false, error);
-  if (!limiter || !tg_limiter_has(limiter, TG_BAN) || open_failure_counter(limiter, error))
+  if (!limiter || !tg_limiter_has(limiter, TG_BAN) || open_failure_counter(limiter, &own, error))
     return limiter;
   tidegate_limiter_close(limiter);
   return NULL;

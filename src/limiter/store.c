@@ -5,13 +5,13 @@
 
 #include "core/error.h"
 #include "core/sized.h"
+#include "limiter/fallback.h"
 #include "limiter/waiter.h"
 #include "local/local.h"
 #include "redis/store.h"
 #include "rule/scan.h"
 
 #define DEFAULT_TIMEOUT (250 * INT64_C(1000))
-#define COPY_OF_BLOCKS "memory://?max_memory=256MiB"
 #define DEFAULT_PERMIT_TTL (30 * TIDEGATE_SECOND)
 
 const char *tidegate_version(void) {
@@ -69,35 +69,10 @@ static tidegate_status take_duration(tg_url *url, const char *name, int64_t leas
 
 static tidegate_status take_policy(tidegate_store *store, tg_url *url, tidegate_error *error) {
   const char *text = tg_url_take(url, "on_failure");
-  if (!text || strcmp(text, "local") == 0)
-    store->on_failure = TG_POLICY_LOCAL;
-  else if (strcmp(text, "allow") == 0)
-    store->on_failure = TG_POLICY_ALLOW;
-  else if (strcmp(text, "deny") == 0)
-    store->on_failure = TG_POLICY_DENY;
-  else
-    return tg_fail(error, TIDEGATE_ERR_URL,
-                   "bad store URL: on_failure \"%.40s\" is not local, allow or deny", text);
-  return TIDEGATE_OK;
-}
-
-static tidegate_status open_fallback(tidegate_store *store, tidegate_store *given,
-                                     tidegate_error *error) {
-  if (store->on_failure != TG_POLICY_LOCAL || (store->options.one_shot && !given))
-    return TIDEGATE_OK;
-  if (given) {
-    atomic_fetch_add(&given->references, 1);
-    store->options.fallback = given;
-    return TIDEGATE_OK;
-  }
-  tidegate_store_options options = {.size = sizeof options,
-                                    .clock = store->options.clock,
-                                    .notice = store->options.notice,
-                                    .context = store->options.context,
-                                    .max_memory = store->options.max_memory};
-  tidegate_error cause;
-  store->options.fallback = tidegate_store_open_with("memory://", &options, &cause);
-  return store->options.fallback ? TIDEGATE_OK : tg_fail(error, cause.status, "%s", cause.message);
+  return tg_policy_parse(text, &store->on_failure)
+             ? TIDEGATE_OK
+             : tg_fail(error, TIDEGATE_ERR_URL,
+                       "bad store URL: on_failure \"%.40s\" is not local, allow or deny", text);
 }
 
 static tidegate_status open_url(tidegate_store *store, tg_url *url, tidegate_store *fallback,
@@ -109,6 +84,10 @@ static tidegate_status open_url(tidegate_store *store, tg_url *url, tidegate_sto
     return tg_fail(error, TIDEGATE_ERR_URL,
                    "bad store URL: unknown scheme \"%.30s\"; use memory, shared or redis",
                    url->scheme);
+  /* While a file's lock is stuck, there is no second store that all its users would share. A
+   * program that has no fallback at all gets an error. */
+  store->on_failure =
+      shared && !fallback && !store->options.one_shot ? TG_POLICY_DENY : TG_POLICY_LOCAL;
   if (take_size(store, url, error) != TIDEGATE_OK ||
       take_duration(url, "timeout", 1000, &store->timeout, error) != TIDEGATE_OK ||
       take_duration(url, "permit_ttl", 100000, &store->permit_ttl, error) != TIDEGATE_OK ||
@@ -124,14 +103,15 @@ static tidegate_status open_url(tidegate_store *store, tg_url *url, tidegate_sto
   }
   if (memory)
     return tg_memory_open(store, url, error);
-  tidegate_status status = open_fallback(store, fallback, error);
-  if (status != TIDEGATE_OK)
-    return status;
-  if (shared)
-    return tg_shared_open(store, url, error);
-  if (!(store->blocks = tidegate_store_open(COPY_OF_BLOCKS, error)))
-    return TIDEGATE_ERR_MEMORY;
-  return tg_redis_open(store, url, error);
+  if (fallback)
+    atomic_fetch_add(&fallback->references, 1);
+  store->options.fallback = fallback;
+  store->owns_fallback = !fallback;
+  tidegate_status status =
+      shared ? tg_fallback_open_private(store, error) : tg_redis_open(store, url, error);
+  if (status == TIDEGATE_OK)
+    status = shared ? tg_shared_open(store, url, error) : tg_fallback_open(store, error);
+  return status == TIDEGATE_OK && redis ? tg_redis_start(store, error) : status;
 }
 
 tidegate_store *tidegate_store_open_with(const char *url, const tidegate_store_options *options,
@@ -177,6 +157,7 @@ void tidegate_store_close(tidegate_store *store) {
     store->kind->close(store);
   tidegate_store_close(store->options.fallback);
   tidegate_store_close(store->blocks);
+  tidegate_store_close(store->journal);
   tg_descriptor_close(&store->advert);
   free((char *)store->options.state_directory);
   free(store->prefix);
@@ -213,6 +194,10 @@ tidegate_status tidegate_store_stats(tidegate_store *store, tidegate_stats *stat
   tidegate_stats own = {.degraded = atomic_load(&store->degraded)};
   store->kind->count(store, &own);
   return tg_sized_write(stats, &own, sizeof own) ? TIDEGATE_OK : TIDEGATE_ERR_ARGUMENT;
+}
+
+int64_t tidegate_store_tend_interval(const tidegate_store *store) {
+  return store ? tg_min(store->permit_ttl / 6, TIDEGATE_SECOND / 4) : 0;
 }
 
 int64_t tidegate_store_permit_ttl(const tidegate_store *store) {

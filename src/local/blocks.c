@@ -106,12 +106,13 @@ static bool replace(tg_blob *blob, void *context) {
 }
 
 tidegate_status tg_blocks_set(const tidegate_store *store, const tg_subject *subject,
-                              const tg_blob *block, tg_time time, int64_t *had) {
+                              const tg_blob *block, uint64_t blob_mark, tg_time time,
+                              int64_t *had) {
   if (block->until)
     mark(store->table, subject);
   replacement self = {block, 0};
   tidegate_status status = tg_blob_change(
-      &(tg_blobs){store->table, time, store->scope, true},
+      &(tg_blobs){.table = store->table, .time = time, .mark = blob_mark, .is_pinned = true},
       tg_note_id(store, TG_BLOCK_NOTE, subject->bytes, subject->length, 0), replace, &self);
   *had = self.had;
   return status;

@@ -28,7 +28,7 @@ int64_t tg_blocks_screen(const tidegate_store *store, const tg_question *questio
 /* Stores the block, whose blob may be empty, until its `until`. Sets `had` to the end of the one
  * before, or 0. Fails as tg_blob_change does. */
 tidegate_status tg_blocks_set(const tidegate_store *store, const tg_subject *subject,
-                              const tg_blob *block, tg_time time, int64_t *had);
+                              const tg_blob *block, uint64_t blob_mark, tg_time time, int64_t *had);
 
 /* The entry of a note. A subject's denials and texts have several ways. */
 uint64_t tg_note_id(const tidegate_store *store, tg_note_kind kind, const void *subject,

@@ -103,7 +103,8 @@ static bool write_stage(int number, uint32_t version, uint32_t ready) {
 static size_t table_cap(const tg_store_file *file) {
   struct statvfs system;
   bool is_bounded = fstatvfs(file->number, &system) == 0 && system.f_blocks;
-  size_t cap = tg_local_cap(file->store, is_bounded ? system.f_blocks * system.f_frsize : SIZE_MAX);
+  size_t cap = tg_local_cap(&file->store->options,
+                            is_bounded ? system.f_blocks * system.f_frsize : SIZE_MAX);
   if (file->header.groups && !file->store->options.max_memory)
     cap = (size_t)tg_max((int64_t)cap, (int64_t)tg_version1_size(file->header.groups));
   return cap - sizeof file->header;

@@ -32,7 +32,7 @@ static tidegate_status decide(tg_plan *plan, tidegate_result *result, tidegate_e
   if (status != TIDEGATE_ERR_UNAVAILABLE)
     return status;
   plan->clock = job.clock;
-  return tg_outage_decide(plan, result, error);
+  return tg_outage_decide(plan, false, result, error);
 }
 
 static tidegate_status acquire_generally(const tg_direct *direct, const tidegate_request *request,
@@ -167,9 +167,9 @@ tidegate_status tg_local_join(tidegate_store *store, tidegate_error *error) {
   return status;
 }
 
-size_t tg_local_cap(const tidegate_store *store, size_t room) {
-  if (store->options.max_memory)
-    return store->options.max_memory;
+size_t tg_local_cap(const tidegate_store_options *options, size_t room) {
+  if (options->max_memory)
+    return options->max_memory;
   uint64_t memory = tg_os_memory(8 * DEFAULT_CAP);
 #ifndef TIDEGATE_PORTABLE
   memory = tg_cgroup_memory(memory);

@@ -19,9 +19,16 @@ tidegate_status tg_local_begin(tidegate_store *store, tidegate_error *error);
 tidegate_status tg_local_join(tidegate_store *store, tidegate_error *error);
 
 /* The bytes to which a new table may grow. `room` is its file system's size, or SIZE_MAX. */
-size_t tg_local_cap(const tidegate_store *store, size_t room);
+size_t tg_local_cap(const tidegate_store_options *options, size_t room);
+
+/* Whether a new file belongs in RAM, and not in that directory. A container's /dev/shm is often too
+ * small for one. Linux only. */
+bool tg_local_prefers_ram(const tidegate_store_options *options, const char *directory);
 
 tidegate_status tg_local_clear(tidegate_store *store, tidegate_error *error);
+
+/* Whether any other store, of any process, has this one's file open. */
+bool tg_local_has_other_users(const tidegate_store *store);
 
 /* Gives the limiter the hot path, if it can use that. */
 void tg_local_choose_path(tidegate_limiter *limiter);

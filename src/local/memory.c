@@ -20,7 +20,7 @@ tidegate_status tg_memory_open(tidegate_store *store, tg_url *url, tidegate_erro
     memcpy((char *)&table->aes_key + i * sizeof word, &word, sizeof word);
   }
   table->aes_below = tg_aes_is_there() ? TG_AES_MOST + 1 : 0;
-  size_t cap = tg_local_cap(store, SIZE_MAX);
+  size_t cap = tg_local_cap(&store->options, SIZE_MAX);
   if (!tg_region_map(&table->region, cap) ||
       !tg_region_back(&table->region, 0, tg_table_first_size(cap)))
     return tg_os_fail(error, "reserve", "the store's memory");

@@ -10,7 +10,8 @@ enum { MOST_SETS = 256, PAGES_PER_SET = 4, DENIAL_WAYS = 4 };
 #define ERASE_INTERVAL (60 * TIDEGATE_SECOND)
 
 static tg_blobs blobs_of(tidegate_store *store, tg_clock clock) {
-  return (tg_blobs){store->table, tg_table_time(store->table, &clock, 0), store->scope, false};
+  return (tg_blobs){
+      .table = store->table, .time = tg_table_time(store->table, &clock, 0), .mark = store->scope};
 }
 
 /* ---- Erasing ---- */
@@ -157,7 +158,8 @@ static tidegate_status set_block(tg_question *question, tg_time time, tidegate_e
   if (block.until)
     tg_note_pack(TG_BLOCK_NOTE, note, &block);
   int64_t had;
-  tidegate_status status = tg_blocks_set(store, &question->subject, &block, time, &had);
+  tidegate_status status =
+      tg_blocks_set(store, &question->subject, &block, store->scope, time, &had);
   question->until = block.until ? block.until : had;
   if (status == TIDEGATE_ERR_UNAVAILABLE)
     return tg_local_stalled(store, TG_STILL_STALLED, error);

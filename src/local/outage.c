@@ -16,6 +16,14 @@ int64_t tg_outage_now(const tidegate_store *store, tg_clock *clock) {
   return clock->is_foreign ? tg_outage_steady(store) + clock->offset : tg_os_unix_time();
 }
 
+tg_policy tg_outage_policy(const tg_plan *plan) {
+  tg_policy strictest = TG_POLICY_ALLOW;
+  for (const tidegate_item *item = plan->call.items; item < plan->call.items + plan->call.count;
+       item++)
+    strictest = item->limiter->on_failure > strictest ? item->limiter->on_failure : strictest;
+  return strictest;
+}
+
 static void deny(tg_decision *decision, tidegate_result *result) {
   bool admits = decision->operation == TIDEGATE_ACQUIRE || decision->operation == TIDEGATE_PEEK;
   bool could_fit = result->retry_after != TIDEGATE_NEVER;
@@ -30,6 +38,7 @@ static void deny(tg_decision *decision, tidegate_result *result) {
       figures->retry_after = tg_max(figures->retry_after, RETRY_AFTER);
       result->allowed = false;
       result->unavailable = could_fit;
+      result->delay = 0;
       result->retry_after = tg_max(result->retry_after, RETRY_AFTER);
     }
   }
@@ -69,45 +78,53 @@ static tidegate_status decide_by_policy(tg_plan *plan, tidegate_result *result,
                                         tidegate_error *error) {
   tidegate_status status = TIDEGATE_ERR_UNAVAILABLE;
   const tidegate_store *store = plan->store;
-  for (unsigned depth = 0; store->options.fallback; depth++, store = store->options.fallback) {
+  tg_policy policy = tg_outage_policy(plan);
+  for (unsigned depth = 0; policy == TG_POLICY_LOCAL && store->options.fallback; depth++) {
     tg_job job = {.decision = &plan->decision, .clock = plan->clock};
     status = store->table ? decide_after_glance(plan, depth, result, error)
                           : tg_local_run(plan, depth + 1, &job, result, error);
     if (status != TIDEGATE_ERR_UNAVAILABLE)
       return status;
+    store = store->options.fallback;
+    policy = store->on_failure;
   }
-  return store->on_failure == TG_POLICY_LOCAL
-             ? status
-             : decide_blindly(plan, store->on_failure, result, error);
+  return policy == TG_POLICY_LOCAL ? status : decide_blindly(plan, policy, result, error);
 }
 
-tidegate_status tg_outage_decide(tg_plan *plan, tidegate_result *result, tidegate_error *error) {
+tidegate_status tg_outage_decide(tg_plan *plan, bool is_refused, tidegate_result *result,
+                                 tidegate_error *error) {
   tidegate_store *store = plan->store;
   if (plan->decision.operation == TIDEGATE_RESET || plan->call.keys_are_digests ||
-      (store->on_failure == TG_POLICY_LOCAL && !store->options.fallback))
+      (tg_outage_policy(plan) == TG_POLICY_LOCAL && !store->options.fallback))
     return TIDEGATE_ERR_UNAVAILABLE;
-  plan->decision.is_refused = false;
+  plan->decision.is_refused = is_refused;
   for (size_t i = 0; i < plan->decision.count; i++)
     plan->decision.checks[i].is_settled = plan->decision.checks[i].has_no_room = false;
   *result = (tidegate_result){.allowed = true};
   tidegate_status status =
       tg_plan_is_for_permit(plan) ? TIDEGATE_OK : decide_by_policy(plan, result, error);
   if (status == TIDEGATE_OK) {
+    if (is_refused && result->allowed)
+      deny(&plan->decision, result);
     result->degraded = true;
     atomic_fetch_add_explicit(&store->degraded, 1, memory_order_relaxed);
   }
   return status;
 }
 
-void tg_outage_prepare(tg_plan *plan, const tidegate_result *result) {
-  if (!plan->store->options.fallback || tg_plan_is_for_permit(plan) || plan->call.keys_are_digests)
+void tg_outage_prepare(tg_plan *plan, const tidegate_result *result, uint64_t only_raised) {
+  if (!plan->store->options.fallback || tg_outage_policy(plan) != TG_POLICY_LOCAL ||
+      tg_plan_is_for_permit(plan) || plan->call.keys_are_digests)
     return;
   const tg_decision *made = &plan->decision;
   tg_decision copy;
   memcpy(&copy, made, offsetof(tg_decision, checks) + made->count * sizeof *made->checks);
   copy.operation =
       made->operation == TIDEGATE_ACQUIRE && result->allowed ? TIDEGATE_RENEW : TIDEGATE_PEEK;
-  tg_job job = {
-      .decision = &copy, .clock = plan->clock, .source = TG_AS_KNOWN, .known = made->checks};
+  tg_job job = {.decision = &copy,
+                .clock = plan->clock,
+                .source = TG_AS_KNOWN,
+                .known = made->checks,
+                .only_raised = only_raised};
   tg_local_run(plan, 1, &job, NULL, NULL);
 }

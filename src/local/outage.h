@@ -4,12 +4,17 @@
 
 #include "store/plan.h"
 
-/* Decides by the store's on_failure policy. Where there is none to apply, returns ERR_UNAVAILABLE
- * and leaves `error` as the store set it. */
-tidegate_status tg_outage_decide(tg_plan *plan, tidegate_result *result, tidegate_error *error);
+/* The strictest on_failure of the plan's limiters. */
+tg_policy tg_outage_policy(const tg_plan *plan);
 
-/* Gives the fallback, if any, the states that a decision left, and has it count a new permit. */
-void tg_outage_prepare(tg_plan *plan, const tidegate_result *result);
+/* Decides by that. With `is_refused`, a request that it would allow is unavailable instead. Where
+ * there is no policy to apply, returns ERR_UNAVAILABLE and leaves `error` as the store set it. */
+tidegate_status tg_outage_decide(tg_plan *plan, bool is_refused, tidegate_result *result,
+                                 tidegate_error *error);
+
+/* Gives the fallback, if any, the states that a decision left, and has it count a new permit. See
+ * tg_job for `only_raised`. */
+void tg_outage_prepare(tg_plan *plan, const tidegate_result *result, uint64_t only_raised);
 
 /* The time by which the policy would decide. */
 int64_t tg_outage_now(const tidegate_store *store, tg_clock *clock);

@@ -10,6 +10,11 @@ tidegate_status tg_shared_open(tidegate_store *store, tg_url *url, tidegate_erro
   return tg_fail(error, TIDEGATE_ERR_UNSUPPORTED, "shared:// stores need Linux");
 }
 
+bool tg_local_has_other_users(const tidegate_store *store) {
+  (void)store;
+  return false;
+}
+
 #else
 
 #include <fcntl.h>
@@ -18,7 +23,7 @@ tidegate_status tg_shared_open(tidegate_store *store, tg_url *url, tidegate_erro
 #include <sys/mman.h>
 
 #include "local/file_header.h"
-#include "os/store_file.h"
+#include "os/state_directory.h"
 #include "table/whole.h"
 
 #define MAX_NAME 200
@@ -169,6 +174,15 @@ static tidegate_status open_file(const tidegate_store *store, const tg_url *url,
   region->is_backed = store->options.isolated;
   region->path = strdup(path);
   return region->path ? TIDEGATE_OK : tg_fail_plainly(error, TIDEGATE_ERR_MEMORY);
+}
+
+bool tg_local_has_other_users(const tidegate_store *store) {
+  return tg_file_has_other_users(store->table->region.file.number);
+}
+
+bool tg_local_prefers_ram(const tidegate_store_options *options, const char *directory) {
+  size_t ram = tg_file_system_size(TG_RAM_DIRECTORY);
+  return ram / 2 >= tg_local_cap(options, SIZE_MAX) || ram >= tg_file_system_size(directory);
 }
 
 tidegate_status tg_shared_open(tidegate_store *store, tg_url *url, tidegate_error *error) {

@@ -278,6 +278,11 @@ tidegate_status tg_file_use(int file, const char *shown, tidegate_error *error) 
   return lock_byte(file, USE_BYTE, F_RDLCK) ? tg_os_fail(error, "lock", shown) : TIDEGATE_OK;
 }
 
+bool tg_file_has_other_users(int file) {
+  struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = USE_BYTE, .l_len = 1};
+  return fcntl(file, F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
+}
+
 tidegate_status tg_file_use_alone(int file, bool *alone, const char *shown, tidegate_error *error) {
   *alone = lock_byte(file, USE_BYTE, F_WRLCK) == 0;
   return *alone || met_another_lock() ? TIDEGATE_OK : tg_os_fail(error, "lock", shown);

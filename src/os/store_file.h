@@ -40,6 +40,8 @@ tidegate_status tg_file_unlock(int file, const char *shown, tidegate_error *erro
 /* Marks the file as in use, for as long as this descriptor or a mapping of it lasts in any process.
  * Fails while another is using it alone. */
 tidegate_status tg_file_use(int file, const char *shown, tidegate_error *error);
+/* Whether any other opening of the file has it in use, in this process or another. */
+bool tg_file_has_other_users(int file);
 /* If nobody has the file in use, sets `alone`, and keeps others out until tg_file_use. */
 tidegate_status tg_file_use_alone(int file, bool *alone, const char *shown, tidegate_error *error);
 

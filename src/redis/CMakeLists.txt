@@ -10,15 +10,19 @@ function(add_script name)
   string(SHA1 script_sha1 "${script}")
   string(HEX "${script}" script_hex)
   string(REGEX REPLACE ".." "0x\\0," script_bytes "${script_hex}")
-  configure_file(script_text.h.in ${name}_text.h @ONLY)
+  configure_file(protocol/script_text.h.in ${name}_text.h @ONLY)
 endfunction()
-add_script(script common bucket window run quota rolling cap ban call)
+add_script(script common bucket window run quota rolling cap ban call change)
 add_script(notes notes)
+add_script(inspect inspect)
 
 target_sources(tidegate_objects PRIVATE
-  arguments.c backlog.c blake2b.c catch_up.c commands.c copy.c copy_file.c exchange.c inquiry.c keys.c
-  location.c lookup.c missed.c notes.c pushers.c replies.c script.c sequence.c servers.c settings.c
-  store.c)
+  call.c cross_slot.c denial_cache.c exchange.c probe.c settings.c store.c sweep.c
+  notes/admin_call.c notes/block_cache.c notes/outbox.c notes/run.c notes/saved_blocks.c
+  outage/fallback.c outage/journal.c outage/permits.c
+  protocol/arguments.c protocol/blake2b.c protocol/commands.c protocol/keys.c protocol/replies.c
+  protocol/script.c
+  topology/location.c topology/lookup.c topology/servers.c)
 target_include_directories(tidegate_objects PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
 add_library(tidegate_no_transport OBJECT transport/absent.c)
@@ -35,13 +39,15 @@ endif()
 find_package(OpenSSL 3 REQUIRED)
 find_path(HIREDIS_INCLUDE_DIR hiredis/hiredis.h REQUIRED)
 find_library(HIREDIS_LIBRARY hiredis REQUIRED)
+find_path(CARES_INCLUDE_DIR ares.h REQUIRED)
+find_library(CARES_LIBRARY cares REQUIRED)
 
 add_library(tidegate_transport OBJECT
-  transport/connection.c transport/names.c transport/pipeline.c transport/pool.c transport/prober.c
-  transport/queue.c transport/reader.c transport/stream.c transport/sweep.c transport/transport.c)
-target_include_directories(tidegate_transport SYSTEM PRIVATE ${HIREDIS_INCLUDE_DIR})
+  transport/blocking.c transport/connection.c transport/pipeline.c transport/reader.c
+  transport/resolver.c transport/stream.c transport/transport.c)
+target_include_directories(tidegate_transport SYSTEM PRIVATE ${HIREDIS_INCLUDE_DIR} ${CARES_INCLUDE_DIR})
 target_link_libraries(tidegate_transport PRIVATE tidegate_internal OpenSSL::SSL)
 foreach(library tidegate tidegate_static)
   target_sources(${library} PRIVATE $<TARGET_OBJECTS:tidegate_transport>)
-  target_link_libraries(${library} PRIVATE ${HIREDIS_LIBRARY} ${OPENSSL_LIBRARIES})
+  target_link_libraries(${library} PRIVATE ${HIREDIS_LIBRARY} ${CARES_LIBRARY} ${OPENSSL_LIBRARIES})
 endforeach()

@@ -3,10 +3,11 @@
 #define TG_REDIS_BACKEND_H
 
 #include "local/outage.h"
-#include "redis/backlog.h"
-#include "redis/notes.h"
-#include "redis/pushers.h"
-#include "redis/servers.h"
+#include "redis/denial_cache.h"
+#include "redis/notes/outbox.h"
+#include "redis/outage/journal.h"
+#include "redis/outage/permits.h"
+#include "redis/topology/servers.h"
 
 /* What an isolated store adds to its prefix: "isolated:", 32 random hex digits and a colon. */
 #define TG_ISOLATION_LENGTH 42
@@ -15,11 +16,12 @@ typedef struct tg_redis {
   tidegate_store *store;
   tg_settings settings;
   tg_servers *servers;
-  struct tg_transport *transport; /* NULL if the caller carries the commands */
-  tg_backlog backlog;
-  tg_redis_notes notes;
-  tg_pushers pushers;
-  _Atomic int64_t offset; /* the server's clock less tg_outage_steady, by its last reply */
+  struct tg_blocking *blocking; /* NULL if the caller carries the commands */
+  tg_journal journal;
+  tg_permits permits;
+  tg_outbox outbox;
+  tg_denial_cache denials;
+  _Atomic int64_t offset; /* the server's clock less tg_outage_steady, by its replies */
   size_t prefix_length;
   char prefix[TG_MAX_PREFIX + TG_ISOLATION_LENGTH + 1];
 } tg_redis;
@@ -30,10 +32,17 @@ static inline tg_redis *tg_redis_of(const tidegate_store *store) {
 }
 
 /* The supplied clock's time, or the server's as far as it is known. Makes `clock` follow that. */
-static inline tg_moment tg_redis_moment(const tg_redis *redis, tg_clock *clock) {
+static inline int64_t tg_redis_now(const tg_redis *redis, tg_clock *clock) {
   clock->is_foreign = true;
   clock->offset = clock->read ? 0 : redis->offset;
-  return (tg_moment){tg_outage_now(redis->store, clock), clock->offset};
+  return tg_outage_now(redis->store, clock);
+}
+
+static inline tg_moment tg_redis_moment(const tg_redis *redis, tg_clock *clock) {
+  int64_t now = tg_redis_now(redis, clock);
+  tg_clock own = *clock;
+  own.is_foreign = false;
+  return (tg_moment){now, tg_table_time(redis->journal.table, &own, 0)};
 }
 
 #endif

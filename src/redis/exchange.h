@@ -1,62 +1,102 @@
-/* What the C transport needs of an exchange, beyond the public interface. */
+/* An exchange gets each of its steps to the right server. It looks servers up, follows redirects,
+ * loads the script and keeps the clock. What the steps are depends on its kind: a call's, an admin
+ * call's, a probe's or a sweep's. */
 #ifndef TG_REDIS_EXCHANGE_H
 #define TG_REDIS_EXCHANGE_H
 
-#include "redis/catch_up.h"
-#include "redis/inquiry.h"
-#include "redis/lookup.h"
-#include "redis/sequence.h"
+#include "redis/protocol/script.h"
+#include "redis/topology/lookup.h"
 
-typedef enum tg_purpose {
-  TG_NO_MESSAGE,
-  TG_TO_LOOK_UP,
-  TG_TO_PROBE,
-  TG_TO_INQUIRE,
-  TG_TO_RUN
-} tg_purpose;
+typedef enum tg_reading { TG_NONSENSE, TG_UNDERSTOOD, TG_SEND_AGAIN } tg_reading;
 
-/* The replies to a message, in the order in which they come. */
-typedef struct tg_awaited {
-  bool asking;
-  tg_purpose answer;
-  bool info;
-} tg_awaited;
+/* What one message is for. Its functions find their state in the exchange's `subject`. */
+typedef struct tg_step {
+  /* Adds one run to the exchange's `script`, or if the step `is_raw`, any `commands`. */
+  void (*write)(tidegate_exchange *exchange);
+  /* Unless it `is_raw`, it is given no errors. */
+  tg_reading (*read)(tidegate_exchange *exchange, const tidegate_reply *reply);
+  void (*fail)(tidegate_exchange *exchange, const tidegate_error *fault);
+  /* These may be NULL. The first is true if it has dealt with an error that says nothing against
+   * the server. The second is told that the message has surely changed nothing. */
+  bool (*excuse)(tidegate_exchange *exchange, const tidegate_reply *reply);
+  void (*unwrite)(tidegate_exchange *exchange);
+  bool is_raw;
+  bool is_optional; /* if it fails in the background, that is no outage */
+} tg_step;
 
-/* What is known of the run of the script that is in hand. */
+typedef struct tg_exchange_kind {
+  /* The step that is to be taken, or NULL. Sets `subject`, and `tag` or the run's target. */
+  const tg_step *(*next)(tidegate_exchange *exchange, int64_t now);
+  /* NULL if it has no result. */
+  tidegate_status (*finish)(tidegate_exchange *exchange, tidegate_result *result,
+                            tidegate_error *error);
+  void (*end)(tidegate_exchange *exchange);
+  bool is_background; /* no caller waits, so it leaves failing servers alone */
+} tg_exchange_kind;
+
+/* What is known of the step that is in hand. */
 typedef struct tg_run {
   int attempts;
   bool in_doubt;   /* it goes to a server that was failing */
-  bool has_target; /* a reply said where the next attempt goes */
+  bool has_target; /* so it is not routed by its tag */
   bool asking;
   bool with_text;
 } tg_run;
 
 struct tidegate_exchange {
+  const tg_exchange_kind *kind;
   tg_redis *redis;
-  tg_sequence *sequence; /* NULL for a probe or a query */
-  tg_inquiry inquiry;    /* comes before a sequence, and last in a probe */
-  bool has_inquired;
-  bool probed;      /* the probe has had its turn at a server */
-  uint32_t tag;     /* from which the probe is to go on through the backlog */
-  int64_t deadline; /* 0 before the first message */
-  tg_lookup lookup; /* comes before anything else, until it is over */
+  bool is_patient;
+  int64_t deadline;       /* for its last message to leave, or 0 before the first */
+  tidegate_error setback; /* if set, no more is sent, through no server's fault */
+  tidegate_error fatal;   /* if set, this is its outcome */
+  tg_lookup lookup;       /* comes before anything else, until it is over */
+  void *subject;
+  uint16_t tag;
   tg_run run;
   tg_script script;
-  tg_catch_up catch_up;
 
+  /* The message, and its replies that are still to come, in their order. */
+  const tg_step *step;
   tg_location target;
-  tg_awaited awaited;
+  int64_t asked_at; /* by tg_outage_steady */
+  bool awaits_asking;
+  size_t answers, inspections;
   tg_commands commands;
   tidegate_message message;
 };
 
-/* For an exchange in the caller's memory. Its outcome is left in `sequence`. */
-void tg_exchange_start(tidegate_exchange *exchange, tg_sequence *sequence, tg_plan *plan);
-void tg_exchange_start_question(tidegate_exchange *exchange, tg_question *question);
-/* Gives the outcome of that. */
-tidegate_status tg_exchange_answer(const tidegate_exchange *exchange, tidegate_error *error);
-/* Whether it is a call that could be joined with others. If so, its timeout runs from now. */
-bool tg_exchange_may_wait(tidegate_exchange *exchange);
+/* For an exchange at the start of a larger struct. tidegate_exchange_close ends and frees it. */
+void tg_exchange_start(tidegate_exchange *exchange, const tg_exchange_kind *kind, tg_redis *redis,
+                       bool is_patient);
 void tg_exchange_end(tidegate_exchange *exchange);
+
+/* Asks whether a server is there, and ends its outage if it is. */
+extern const tg_step tg_health_step;
+
+/* Takes the time that a reply gives. */
+void tg_exchange_set_clock(const tidegate_exchange *exchange, int64_t now);
+
+/* For a raw step. False unless the reply is a redirect, of which the store then takes note. */
+bool tg_exchange_is_redirected(tidegate_exchange *exchange, const tidegate_reply *reply,
+                               uint16_t tag);
+
+static inline tg_script_reply tg_script_reply_of(const tidegate_reply *reply) {
+  return (tg_script_reply){reply->text, reply->kind == TIDEGATE_REPLY_STRING ? reply->length : 0};
+}
+
+/* ---- The kinds. These two take a plan or a question that must outlast the exchange ---- */
+
+tidegate_exchange *tg_call_open(tg_plan *plan);
+tidegate_exchange *tg_admin_call_open(tg_question *question);
+
+/* Removes the keys of an isolated store. */
+tidegate_exchange *tg_sweep_open(tg_redis *redis);
+
+/* Has a call's message carry these changes, and reads their replies. */
+void tg_exchange_write_changes(tidegate_exchange *exchange, const tg_change *changes, size_t count,
+                               tg_clock *clock);
+tg_reading tg_exchange_read_changes(tidegate_exchange *exchange, const tg_change *changes,
+                                    size_t count, tg_script_reply *reply, tg_clock *clock);
 
 #endif

@@ -4,7 +4,7 @@
 
 #include <tidegate.h>
 
-#include "redis/location.h"
+#include "redis/topology/location.h"
 #include "store/url.h"
 
 #define TG_MAX_PREFIX 128

@@ -7,28 +7,34 @@
 #include "core/error.h"
 #include "local/blocks.h"
 #include "os/os.h"
-#include "redis/carrier.h"
 #include "redis/exchange.h"
+#include "redis/outage/fallback.h"
+#include "redis/transport/blocking.h"
 
-static tidegate_status decide(tg_plan *plan, tidegate_result *result, tidegate_error *error) {
-  tg_redis *redis = plan->store->backend;
-  if (!redis->transport)
-    return tg_fail(error, TIDEGATE_ERR_UNSUPPORTED, "a carried store takes calls as exchanges");
-  tidegate_exchange exchange;
-  tg_sequence sequence;
-  tg_exchange_start(&exchange, &sequence, plan);
-  tg_transport_carry(redis, &(tidegate_exchange *){&exchange}, 1);
-  tidegate_status status = tg_sequence_finish(&sequence, result, error);
-  tg_exchange_end(&exchange);
+/* Carries the exchange, which is NULL if memory has run out, and closes it. */
+static tidegate_status carry(tg_redis *redis, tidegate_exchange *exchange, tidegate_result *result,
+                             tidegate_error *error) {
+  if (!exchange)
+    return tg_fail_plainly(error, TIDEGATE_ERR_MEMORY);
+  tg_blocking_carry(redis, &exchange, 1);
+  tidegate_status status = tidegate_exchange_finish(exchange, result, error);
+  tidegate_exchange_close(exchange);
   return status;
 }
 
-/* Takes at most TG_PIPELINE requests. */
+static tidegate_status decide(tg_plan *plan, tidegate_result *result, tidegate_error *error) {
+  tg_redis *redis = plan->store->backend;
+  if (!redis->blocking)
+    return tg_fail(error, TIDEGATE_ERR_UNSUPPORTED, "a carried store takes calls as exchanges");
+  return carry(redis, tg_call_open(plan), result, error);
+}
+
+/* Takes at most TIDEGATE_MOST_JOINED requests. */
 static tidegate_status acquire_pipelined(tidegate_limiter *limiter,
                                          const tidegate_request *requests, size_t count,
                                          tidegate_result *results) {
-  tidegate_item items[TG_PIPELINE];
-  tidegate_exchange *exchanges[TG_PIPELINE];
+  tidegate_item items[TIDEGATE_MOST_JOINED];
+  tidegate_exchange *exchanges[TIDEGATE_MOST_JOINED];
   tidegate_error error = {TIDEGATE_OK, ""};
   size_t opened = 0;
   for (; opened < count; opened++) {
@@ -40,7 +46,7 @@ static tidegate_status acquire_pipelined(tidegate_limiter *limiter,
     if (!exchanges[opened])
       break;
   }
-  tg_transport_carry(limiter->store->backend, exchanges, opened);
+  tg_blocking_carry(limiter->store->backend, exchanges, opened);
   for (size_t i = 0; i < opened; i++) {
     tidegate_exchange_finish(exchanges[i], &results[i], &error);
     tidegate_exchange_close(exchanges[i]);
@@ -51,11 +57,11 @@ static tidegate_status acquire_pipelined(tidegate_limiter *limiter,
 static tidegate_status acquire_batch(tidegate_limiter *limiter, const tidegate_request *requests,
                                      size_t count, tidegate_result *results) {
   const tg_redis *redis = limiter->store->backend;
-  tidegate_status status = redis->transport ? TIDEGATE_OK : TIDEGATE_ERR_UNSUPPORTED;
-  for (size_t done = 0; done < count && status == TIDEGATE_OK; done += TG_PIPELINE)
-    status =
-        acquire_pipelined(limiter, requests + done,
-                          count - done < TG_PIPELINE ? count - done : TG_PIPELINE, results + done);
+  tidegate_status status = redis->blocking ? TIDEGATE_OK : TIDEGATE_ERR_UNSUPPORTED;
+  for (size_t done = 0; done < count && status == TIDEGATE_OK; done += TIDEGATE_MOST_JOINED)
+    status = acquire_pipelined(
+        limiter, requests + done,
+        count - done < TIDEGATE_MOST_JOINED ? count - done : TIDEGATE_MOST_JOINED, results + done);
   return status;
 }
 
@@ -66,46 +72,51 @@ static void digest(const tidegate_store *store, const void *key, size_t length,
 }
 
 static bool keep(tidegate_store *store, tg_note_kind kind, const tidegate_note *note) {
-  return tg_redis_notes_keep(&((tg_redis *)store->backend)->notes, kind, note);
+  return tg_outbox_keep(&((tg_redis *)store->backend)->outbox, kind, note);
 }
 
 static tidegate_status ask(tg_question *question, tidegate_error *error) {
   tg_redis *redis = question->query.store->backend;
-  if (!redis->transport)
+  if (!redis->blocking)
     return tg_fail(error, TIDEGATE_ERR_UNSUPPORTED, "a carried store takes queries as exchanges");
-  tidegate_exchange exchange;
-  tg_exchange_start_question(&exchange, question);
-  tg_transport_carry(redis, &(tidegate_exchange *){&exchange}, 1);
-  tidegate_status status = tg_exchange_answer(&exchange, error);
-  tg_exchange_end(&exchange);
-  return status;
+  return carry(redis, tg_admin_call_open(question), &(tidegate_result){0}, error);
 }
 
 static bool may_block(tidegate_store *store, uint64_t name_bit) {
-  return !tg_redis_notes_suffice(&((tg_redis *)store->backend)->notes, tg_os_steady()) ||
+  return !tg_outbox_trusts_cache(&((tg_redis *)store->backend)->outbox, store, tg_os_steady()) ||
          tg_blocks_may_have_any(store->blocks->table, name_bit);
 }
 
 static void tend(tidegate_store *store) {
   tg_redis *redis = store->backend;
-  if (redis->transport && (tg_backlog_unsent(&redis->backlog) || redis->notes.needed_at))
-    tg_transport_probe(redis);
+  if (redis->blocking && (tg_journal_is_pending(&redis->journal) || redis->outbox.needed_at ||
+                          tg_permits_count(&redis->permits)))
+    tg_blocking_probe(redis);
+}
+
+static tidegate_status keep_renewed(const tg_plan *plan) {
+  tg_key keys[TIDEGATE_MAX_CALL_LIMITS];
+  tg_keys_make(plan, keys);
+  return tg_fallback_keep_permit(plan->store->backend, plan, keys, TIDEGATE_FOREVER)
+             ? TIDEGATE_OK
+             : TIDEGATE_ERR_MEMORY;
 }
 
 static void count(tidegate_store *store, tidegate_stats *stats) {
   tg_redis *redis = store->backend;
-  stats->unsent = tg_backlog_unsent(&redis->backlog);
-  stats->unsent_notes = redis->notes.unsent_count;
-  stats->follows_blocks = redis->notes.needed_at;
+  stats->unsent = tg_journal_count(&redis->journal);
+  stats->unsent_notes = redis->outbox.count;
+  stats->follows_blocks = redis->outbox.needed_at;
+  stats->permits = tg_permits_count(&redis->permits);
 }
 
 static void close_backend(tidegate_store *store) {
   tg_redis *redis = store->backend;
-  tg_transport_close(redis);
+  tg_blocking_close(redis);
   tg_servers_close(redis->servers);
-  tg_backlog_close(&redis->backlog);
-  tg_redis_notes_close(&redis->notes);
-  free(redis->pushers.slots);
+  tg_permits_close(&redis->permits);
+  tg_outbox_close(&redis->outbox);
+  free(redis->denials.slots);
   free(redis);
 }
 
@@ -116,6 +127,7 @@ static const tg_store_kind kind = {.decide = decide,
                                    .ask = ask,
                                    .may_block = may_block,
                                    .tend = tend,
+                                   .keep_renewed = keep_renewed,
                                    .count = count,
                                    .close = close_backend,
                                    .remote = true};
@@ -157,30 +169,32 @@ static uint64_t scope_of(const tg_redis *redis) {
   return scope;
 }
 
-static tidegate_status set_up(tg_redis *redis, tg_url *url, tidegate_error *error) {
-  tidegate_status status = tg_settings_read(&redis->settings, url, error);
-  if (status == TIDEGATE_OK)
-    status = set_prefix(redis, error);
-  if (status != TIDEGATE_OK)
-    return status;
-  redis->store->scope = scope_of(redis);
-  redis->offset = tg_os_unix_time() - tg_outage_steady(redis->store);
-  redis->servers = tg_servers_open(redis->store, &redis->settings);
-  if (!redis->servers)
-    return tg_fail_plainly(error, TIDEGATE_ERR_MEMORY);
-  return redis->store->options.carried ? TIDEGATE_OK : tg_transport_open(redis, error);
-}
-
 tidegate_status tg_redis_open(tidegate_store *store, tg_url *url, tidegate_error *error) {
   tg_redis *redis = calloc(1, sizeof *redis);
   if (!redis)
     return tg_fail_plainly(error, TIDEGATE_ERR_MEMORY);
   redis->store = store;
-  redis->backlog.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-  redis->notes.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-  redis->notes.copy.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-  redis->pushers.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+  redis->permits.mutex = redis->outbox.mutex = redis->denials.mutex =
+      (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
   store->kind = &kind;
   store->backend = redis;
-  return set_up(redis, url, error);
+  tidegate_status status = tg_settings_read(&redis->settings, url, error);
+  if (status == TIDEGATE_OK)
+    status = set_prefix(redis, error);
+  if (status == TIDEGATE_OK && !store->options.carried)
+    status = tg_blocking_open(redis, error);
+  if (status != TIDEGATE_OK)
+    return status;
+  store->scope = scope_of(redis);
+  redis->servers = tg_servers_open(store, &redis->settings);
+  return redis->servers ? TIDEGATE_OK : tg_fail_plainly(error, TIDEGATE_ERR_MEMORY);
+}
+
+tidegate_status tg_redis_start(tidegate_store *store, tidegate_error *error) {
+  tg_redis *redis = store->backend;
+  redis->journal.store = store;
+  redis->journal.table = store->journal->table;
+  redis->offset = tg_os_unix_time() + *tg_journal_skew(&redis->journal) - tg_outage_steady(store);
+  tg_block_cache_open(store);
+  return redis->blocking ? tg_blocking_start(redis, error) : TIDEGATE_OK;
 }

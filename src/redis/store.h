@@ -6,4 +6,7 @@
 
 tidegate_status tg_redis_open(tidegate_store *store, tg_url *url, tidegate_error *error);
 
+/* Follows that, once the store has its fallback, journal and blocks. */
+tidegate_status tg_redis_start(tidegate_store *store, tidegate_error *error);
+
 #endif

@@ -27,6 +27,8 @@ typedef struct tg_store_kind {
   /* False if it is known that nothing is blocked under that name, or with 0, no address. */
   bool (*may_block)(tidegate_store *store, uint64_t name_bit);
   void (*tend)(tidegate_store *store);
+  /* Takes over the renewals of the plan's permit. NULL if permits need none. */
+  tidegate_status (*keep_renewed)(const tg_plan *plan);
   /* Adds its own figures. */
   void (*count)(tidegate_store *store, tidegate_stats *stats);
   /* Frees `backend`. */
@@ -34,7 +36,19 @@ typedef struct tg_store_kind {
   bool remote;
 } tg_store_kind;
 
-typedef enum tg_policy { TG_POLICY_LOCAL, TG_POLICY_ALLOW, TG_POLICY_DENY } tg_policy;
+/* What on_failure says, from the most lenient to the strictest. */
+typedef enum tg_policy { TG_POLICY_ALLOW, TG_POLICY_LOCAL, TG_POLICY_DENY } tg_policy;
+
+/* Leaves `policy` alone if the text is NULL. False if it names none. */
+static inline bool tg_policy_parse(const char *text, tg_policy *policy) {
+  static const char *const names[] = {"allow", "local", "deny"};
+  for (tg_policy each = 0; text && each <= TG_POLICY_DENY; each++)
+    if (strcmp(text, names[each]) == 0) {
+      *policy = each;
+      return true;
+    }
+  return !text;
+}
 
 struct tidegate_store {
   /* A store's open function sets these four. */
@@ -43,8 +57,9 @@ struct tidegate_store {
   tg_table *table; /* NULL unless the store is local */
   uint64_t scope;  /* tells its state from other stores' in a fallback that they share */
 
-  /* For Redis: a memory store with a copy of its blocks. */
-  tidegate_store *blocks;
+  /* For Redis: local stores with a copy of its blocks, and with the changes that it has missed. */
+  tidegate_store *blocks, *journal;
+  bool owns_fallback; /* so no other store's states are in it */
   tg_descriptor advert;
   tidegate_store_options options; /* with its own strings, and the `fallback` in use or NULL */
   int64_t timeout;
@@ -81,6 +96,7 @@ struct tidegate_limiter {
   tg_acquire_function *acquire_unnoted; /* what `direct.acquire` has been wrapped around, or NULL */
   int64_t most_cost;                    /* that can fit under all the limits */
   unsigned families;                    /* a bit for each that the rule has */
+  tg_policy on_failure;
   tg_policy_name policy_name;
   tg_limit limits[TIDEGATE_MAX_LIMITS];
   tg_seeds seeds[TIDEGATE_MAX_LIMITS];

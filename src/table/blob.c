@@ -3,7 +3,7 @@
 #include "table/room.h"
 
 /* A record with no units would be dropped when its list moves, so each starts with a 1. */
-enum { PAYLOAD = TG_RECORD_SIZE - 1, CLASS_TAG = 0x6e6f7465, MOST_ATTEMPTS = 64 };
+enum { PAYLOAD = TG_RECORD_SIZE - 1, WORD = 8, CLASS_TAG = 0x6e6f7465, MOST_ATTEMPTS = 64 };
 
 static uint32_t records_for(size_t length) {
   return (uint32_t)((length + PAYLOAD - 1) / PAYLOAD);
@@ -30,8 +30,13 @@ static void write_blob(const tg_blobs *blobs, tg_group *group, int slot, const t
   tg_entry entry = group->entries[slot];
   tg_records list = tg_entry_records(group, &entry, 0);
   unsigned char *ring = (unsigned char *)list.ring;
-  entry.extra = TG_OF_BLOB;
-  if (ring) {
+  bool is_in_place = blobs->are_words && ring && blob->length &&
+                     !TG_BITS(entry.extra, TG_HEAD_SHIFT, 10) &&
+                     list.length == records_for(blob->length);
+  for (size_t i = 0; is_in_place && i < list.length; i++)
+    memcpy(ring + i * TG_RECORD_SIZE + 1, blob->bytes + i * PAYLOAD, WORD);
+  entry.extra = is_in_place ? entry.extra : TG_OF_BLOB;
+  if (ring && !is_in_place) {
     tg_group_write(group, slot, entry);
     memset(ring, 0, (size_t)list.capacity * TG_RECORD_SIZE);
     for (size_t done = 0; done < blob->length; done += PAYLOAD, ring += TG_RECORD_SIZE) {
@@ -112,40 +117,49 @@ uint64_t tg_blob_rank(tg_table *table, uint64_t id) {
   return rank;
 }
 
-typedef struct tour {
-  const tg_blobs *blobs;
-  void (*visit)(const tg_blob *blob, void *context);
-  void *context;
-  tg_lock_outcome outcome;
-} tour;
-
-static bool visit_group(tg_table *table, tg_place place, void *context) {
-  tour *self = context;
-  uint32_t depth = place.node.depth;
-  self->outcome = tg_place_lock(table, &place);
-  if (self->outcome != TG_LOCKED)
-    return false;
+tg_lock_outcome tg_blobs_each_in_group(const tg_blobs *blobs, uint64_t *position,
+                                       void (*visit)(const tg_blob *blob, void *context),
+                                       void *context) {
+  tg_place place = tg_table_locate(blobs->table, *position << 32);
+  tg_lock_outcome outcome = tg_place_lock(blobs->table, &place);
+  *position += tg_place_end(blobs->table, place) - (uint32_t)*position;
+  if (outcome != TG_LOCKED)
+    return outcome;
   const tg_group *group = place.group;
-  /* One that was split meanwhile is met again. */
-  for (int slot = 0; place.node.depth == depth && group->heap && slot < TG_GROUP_SLOTS; slot++) {
+  for (int slot = 0; group->heap && slot < TG_GROUP_SLOTS; slot++) {
     const tg_entry *entry = &group->entries[slot];
     if (!group->tags[slot] || !(entry->extra & TG_OF_BLOB) ||
-        (entry->count ^ self->blobs->mark) & TG_UNITS_MASK)
+        (!blobs->has_any_mark && (entry->count ^ blobs->mark) & TG_UNITS_MASK))
       continue;
     tg_blob blob;
-    read_blob(group, slot, self->blobs->time, &blob);
+    read_blob(group, slot, blobs->time, &blob);
     if (blob.length)
-      self->visit(&blob, self->context);
+      visit(&blob, context);
   }
   tg_unlock(&place.group->owner);
-  return true;
+  return TG_LOCKED;
 }
 
 tg_lock_outcome tg_blobs_each(const tg_blobs *blobs,
                               void (*visit)(const tg_blob *blob, void *context), void *context) {
-  tour self = {blobs, visit, context, TG_LOCKED};
-  tg_table_each(blobs->table, visit_group, &self);
-  return self.outcome;
+  tg_lock_outcome outcome = TG_LOCKED;
+  for (uint64_t position = 0; outcome == TG_LOCKED && position <= UINT32_MAX;)
+    outcome = tg_blobs_each_in_group(blobs, &position, visit, context);
+  return outcome;
+}
+
+void tg_blob_set_words(tg_blob *blob, const void *words, size_t size) {
+  blob->length = size / WORD * PAYLOAD;
+  memset(blob->bytes, 0, blob->length);
+  for (size_t i = 0; i < size / WORD; i++)
+    memcpy(blob->bytes + i * PAYLOAD, (const char *)words + i * WORD, WORD);
+}
+
+bool tg_blob_get_words(const tg_blob *blob, void *words, size_t size) {
+  bool fits = blob->length == size / WORD * PAYLOAD;
+  for (size_t i = 0; fits && i < size / WORD; i++)
+    memcpy((char *)words + i * WORD, blob->bytes + i * PAYLOAD, WORD);
+  return fits;
 }
 
 int64_t tg_blob_scrub(const tg_blobs *blobs, uint64_t id) {

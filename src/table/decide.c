@@ -119,19 +119,29 @@ static void read_check(attempt *self, size_t i) {
   }
 }
 
+static bool has_used_more(const tg_check *check, const tg_check *known, int64_t now) {
+  tidegate_figures own, other;
+  tg_describe(check->limit, check->before, &check->records, now, &own);
+  tg_describe(check->limit, known->after, &known->records, now, &other);
+  return own.remaining != other.remaining ? own.remaining < other.remaining
+         : own.used != other.used         ? own.used > other.used
+                                          : check->before.until > known->after.until;
+}
+
 static void take_as_known(attempt *self) {
   const tg_decision *decision = self->job->decision;
   for (size_t i = 0; i < self->count; i++) {
     tg_check *check = &self->checks[i];
     const tg_check *known = &self->job->known[i];
-    bool both_new = tg_max(known->after.until, check->before.until) <= self->time.now;
-    check->after = both_new || check->limit->family == TG_CAP ? check->before : known->after;
+    bool stays = tg_max(known->after.until, check->before.until) <= self->time.now ||
+                 (self->job->only_raised >> i & 1 && has_used_more(check, known, self->time.now));
+    check->after = stays || check->limit->family == TG_CAP ? check->before : known->after;
     check->figures = known->figures;
     if (check->limit->family == TG_CAP && decision->operation == TIDEGATE_RENEW && check->cost &&
         !check->has_no_room)
       check->after = tg_cap_take(check->before, &check->records, self->time.now, decision->holder,
                                  decision->epoch);
-    if (check->limit->family == TG_ROLLING && !both_new &&
+    if (check->limit->family == TG_ROLLING && !stays &&
         (!tg_state_equal(check->before, known->after) ||
          check->records.total != known->records.total)) {
       check->records = known->records;

@@ -25,6 +25,8 @@ typedef struct tg_job {
   tg_clock clock;
   tg_source source;
   const tg_check *known;
+  uint64_t
+      only_raised; /* a bit for each check whose entry stays if it has used more than is known */
 
   tg_lock_outcome stall; /* if it fails with ERR_UNAVAILABLE */
   bool has_evicted;

@@ -112,7 +112,7 @@ typedef struct tg_header {
   tg_node node;
   uint32_t unused;
   tg_word evictions;
-  uint64_t unused_too[3];
+  tg_word words[3]; /* for the journal and the block cache of a Redis store */
 
   uint32_t level_pages[32]; /* the first of each level that is not shallow */
   tg_class classes[TG_CLASSES];

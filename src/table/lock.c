@@ -116,12 +116,16 @@ static tg_lock_outcome await_scratch(tg_table *table) {
   return TG_LOCKED;
 }
 
+tg_lock_outcome tg_word_lock(tg_table *table, tg_word *lock, bool waits) {
+  return take_over(table, lock, tg_word_get(lock)) ? TG_LOCKED
+         : !waits                                  ? TG_STILL_STALLED
+         : spin(table, lock)                       ? TG_LOCKED
+                                                   : wait_for(table, lock);
+}
+
 tg_lock_outcome tg_rebuilder_lock(tg_table *table, bool waits) {
   tg_word *lock = &table->header->rebuilder;
-  tg_lock_outcome outcome = take_over(table, lock, tg_word_get(lock)) ? TG_LOCKED
-                            : !waits                                  ? TG_STILL_STALLED
-                            : spin(table, lock)                       ? TG_LOCKED
-                                                                      : wait_for(table, lock);
+  tg_lock_outcome outcome = tg_word_lock(table, lock, waits);
   if (outcome != TG_LOCKED)
     return outcome;
   outcome = await_scratch(table);

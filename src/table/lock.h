@@ -36,7 +36,10 @@ tg_lock_outcome tg_group_lock(tg_table *table, tg_group *group);
 /* Locks the group that an id belongs to. */
 tg_lock_outcome tg_place_lock(tg_table *table, tg_place *place);
 
-/* Takes the header's `rebuilder`. Without `waits`, a live holder is a stall at once. */
+/* Takes any lock word in the table. Without `waits`, a live holder is a stall at once. */
+tg_lock_outcome tg_word_lock(tg_table *table, tg_word *lock, bool waits);
+
+/* The same for the header's `rebuilder`. */
 tg_lock_outcome tg_rebuilder_lock(tg_table *table, bool waits);
 
 #endif

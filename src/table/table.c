@@ -127,10 +127,8 @@ bool tg_table_each(tg_table *table, bool (*visit)(tg_table *table, tg_place plac
     tg_place place = tg_table_locate(table, first << 32);
     if (!visit(table, place, context))
       return false;
-    if (tg_table_locate(table, place.id).node.depth != place.node.depth)
-      continue;
-    uint64_t end = (uint64_t)(place.node.index + 1) << (32 - place.node.depth);
-    first = (end + table->roots - 1) / table->roots;
+    if (tg_table_locate(table, place.id).node.depth == place.node.depth)
+      first = tg_place_end(table, place);
   }
   return true;
 }

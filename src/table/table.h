@@ -139,6 +139,12 @@ TG_INLINE bool tg_table_confirms(const tg_table *table, uint64_t id, uint32_t wo
  * again then. */
 tg_place tg_table_locate(tg_table *table, uint64_t id);
 
+/* Where the ids of the group after this one begin, by their top 32 bits. 2^32 after the last. */
+TG_INLINE uint64_t tg_place_end(const tg_table *table, tg_place place) {
+  uint64_t end = (uint64_t)(place.node.index + 1) << (32 - place.node.depth);
+  return (end + table->roots - 1) / table->roots;
+}
+
 /* Calls `visit` with each group, until that returns false. It meets every id that was in the table
  * when it began, if it takes each group's lock. The place's id is one that belongs there. */
 bool tg_table_each(tg_table *table, bool (*visit)(tg_table *table, tg_place place, void *context),

@@ -57,27 +57,20 @@ def test_a_wrong_password_is_an_error_under_any_policy(tidegate, server):
     assert "barley" not in tidegate.error("acquire", *KEY, "--store", url)
 
 
-@pytest.mark.parametrize(
-    ("arguments", "status"),
-    [
-        (("acquire", *KEY), 2),
-        (("acquire", *KEY, "--wait"), 2),
-        (("peek", *KEY), 2),
-        (("reset", *KEY), 2),
-        (("pause", *KEY, "1s"), 2),
-        (("run", *KEY, "--", "echo", "ran"), 125),
-    ],
-)
-def test_an_outage_is_an_error(tidegate, server, arguments, status):
+@pytest.mark.parametrize("words", ["acquire", "acquire --wait", "peek", "run -- true"])
+def test_in_an_outage_the_machine_decides_and_says_so(tidegate, server, words):
+    name, *more = words.split()
     server.stop()
-    message = tidegate.error(*arguments, status=status)
-    assert server.address in message
-    assert "sesame" not in message
+    done = tidegate(name, *KEY, *more)
+    assert done.returncode == 0
+    assert server.address in done.stderr and "sesame" not in done.stderr
 
 
-def test_a_hung_server_is_an_error(tidegate, server):
+def test_a_hung_server_is_an_outage(tidegate, server):
     with server.stalled():
-        assert server.address in tidegate.error("acquire", *KEY, "--store", server.url)
+        assert tidegate.json("acquire", *KEY, "--store", f"{server.url}?connect_timeout=1s")[
+            "degraded"
+        ]
 
 
 @pytest.mark.parametrize(("policy", "allowed"), [("allow", True), ("deny", False)])
@@ -91,12 +84,15 @@ def test_the_url_may_decide_in_an_outage(tidegate, server, policy, allowed):
     assert done.stderr.count(server.address) == 1
 
 
-@pytest.mark.parametrize("arguments", [("reset", *KEY), ("pause", *KEY, "1s")])
-@pytest.mark.parametrize("policy", ["allow", "deny"])
-def test_a_change_that_was_not_made_is_an_error(tidegate, server, arguments, policy):
+@pytest.mark.parametrize("policy", ["local", "allow", "deny"])
+def test_in_an_outage_a_reset_fails_and_a_pause_is_kept_for_redis(tidegate, server, policy):
+    store = "--store", f"{server.url}?on_failure={policy}"
     server.stop()
-    done = tidegate(*arguments, "--store", f"{server.url}?on_failure={policy}")
-    assert (done.returncode, done.stdout) == (2, "")
+    assert server.address in tidegate.error("reset", *KEY, *store)
+    assert "out of reach" in tidegate("pause", *KEY, "1h", *store).stdout
+    server.start()
+    result = tidegate.json("acquire", *KEY, *store)
+    assert result["retry_after"] > 3500 and not result["degraded"]
 
 
 def test_pace_carries_on_alone_and_says_so_once(tidegate, server):

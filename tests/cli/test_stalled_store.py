@@ -47,7 +47,8 @@ def test_a_named_policy_decides(tidegate, holder, policy):
     assert (result["allowed"], result["degraded"]) == (policy == "allow", True)
 
 
-def test_pace_goes_on_by_its_own_memory(tidegate, holder):
-    done = tidegate("pace", "k", "--limit", "100/second", input="a\nb\n")
+def test_pace_may_go_on_by_its_own_memory(tidegate, holder):
+    store = "--store", f"shared://{holder.name}?on_failure=local"
+    done = tidegate("pace", "k", "--limit", "100/second", *store, input="a\nb\n")
     assert (done.returncode, done.stdout) == (0, "a\nb\n")
     assert "lock" in done.stderr

@@ -159,23 +159,6 @@ TEST(a_charge_that_waits_gets_its_turn) {
   assert_true(tidegate_steady_now() - began >= 95 * MS);
 }
 
-TEST(a_renewal_that_a_release_overtakes_holds_nothing) {
-  tidegate_limiter *cap = fresh("1 concurrent");
-  tidegate_admission *admission = attempt(cap, (tidegate_charge_options){0});
-  tidegate_admission_step renewal;
-  tidegate_admission_renew(admission);
-  assert_true(tidegate_admission_next_for_permits(admission, &renewal));
-  tidegate_admission_end(admission);
-  take_steps(admission);
-  tidegate_admission *next = attempt(cap, (tidegate_charge_options){0});
-  tidegate_result result = perform(*renewal.call);
-  assert_ok(tidegate_admission_report(admission, &renewal, TIDEGATE_OK, &result));
-  answer_with(admission, 200);
-  assert_int_equal(used(cap, client.key), 1);
-  assert_true(answer_with(next, 200).allowed);
-  assert_int_equal(used(cap, client.key), 0);
-}
-
 TEST(bad_charges_are_refused) {
   tidegate_limiter *limiter = fresh("99/hour");
   tidegate_admission *admission = tidegate_admission_open(stage.store, NULL, 0, NULL);
@@ -274,7 +257,6 @@ int run_admissions(void) {
       cmocka_unit_test(a_shadows_ban_is_its_own),
       cmocka_unit_test(an_answer_describes_the_end_of_the_delay_and_a_later_charge_has_less_time),
       cmocka_unit_test(a_charge_that_waits_gets_its_turn),
-      cmocka_unit_test(a_renewal_that_a_release_overtakes_holds_nothing),
       cmocka_unit_test(bad_charges_are_refused),
       cmocka_unit_test(random_requests_are_charged_what_the_rules_say),
   };

@@ -27,6 +27,8 @@ typedef struct scenario {
   tidegate_store_options options;
 } scenario;
 
+#define EVERY_CALL "*"
+
 static int granted;
 
 static tidegate_status tell(tidegate_status status, const tidegate_result *result,
@@ -191,7 +193,7 @@ static tidegate_status run(const scenario *plan, tidegate_error *error) {
 static bool is_listed(const char *name, const char *list) {
   char word[32];
   snprintf(word, sizeof word, " %s ", name);
-  return list && strstr(list, word);
+  return list && (!strcmp(list, EVERY_CALL) || strstr(list, word));
 }
 
 /* Returns whether there were enough calls for one to fail. */
@@ -309,7 +311,10 @@ int main(int argc, char **argv) {
       CASE("waiters", "memory://", queue_and_leave),
       CASE("networks", "memory://", list_networks),
       CASE("carried Redis store", "redis://127.0.0.1:1", exchange_in_an_outage,
-           .survives = " calloc malloc ", .options = {.carried = true}),
+           .survives = " calloc malloc getentropy ",
+           .options = {.carried = true, .keeps_no_notes = true}),
+      CASE("a machine's fallback", "redis://127.0.0.1:1", exchange_in_an_outage,
+           .survives = EVERY_CALL, .options = {.carried = true, .state_directory = "/dev/shm"}),
       SANDBOXED(a_decision_on_a_known_key_makes_no_allocation_and_no_system_call),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

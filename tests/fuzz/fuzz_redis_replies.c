@@ -46,7 +46,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   static const char *const rules[] = {"5/minute", "7/hour sliding_window"};
   if (size < 2)
     return 0;
-  tidegate_store_options options = {.size = sizeof options, .carried = true};
+  tidegate_store_options options = {
+      .size = sizeof options, .carried = true, .keeps_no_notes = true};
   tidegate_store *store = tidegate_store_open_with(urls[data[0] % 3], &options, NULL);
   tidegate_item items[] = {{tidegate_limiter_open(store, rules[0], NULL, NULL), "user", 4, 1},
                            {tidegate_limiter_open(store, rules[1], NULL, NULL), "all", 3, 2}};

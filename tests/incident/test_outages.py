@@ -2,8 +2,9 @@
 
 import os
 import random
-import shutil
+import re
 import signal
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -30,33 +31,41 @@ def redis(tmp_path):
         yield server
 
 
-def copies(*parents):
-    folders = [Path(parent, f"tidegate-{os.geteuid()}/.cache") for parent in parents]
-    return {path for folder in folders for path in folder.glob("*")}
+def files_in(parent):
+    return set(Path(parent, f"tidegate-{os.geteuid()}/.redis").glob("*"))
 
 
 @pytest.fixture
-def own_copies():
-    """Lists this test's copies in the machine's shared places, and in the end removes them."""
-    before = copies(RAM, TEMPORARY)
-    yield lambda parent: copies(parent) - before
-    for path in copies(RAM, TEMPORARY) - before:
-        path.unlink(missing_ok=True)
+def url(redis):
+    """A port may have been another test's, so the prefix keeps the machine's files apart."""
+    return f"{redis.url}?prefix={time.time_ns()}:"
 
 
 @pytest.fixture
-def reboot(own_copies):
+def own_files(url):
+    """Lists the store's files under a directory, by the name that opening it has shown."""
+    program = "import sys, tidegate; s = tidegate.open_storage(sys.argv[1]); "
+    program += "print(open('/proc/self/maps').read())"
+    maps = subprocess.check_output([sys.executable, "-c", program, url], text=True)
+    [name] = set(re.findall(r"/\.redis/(\w+)", maps))
+
+    def under(parent):
+        return {path for path in files_in(parent) if path.stem == name}
+
+    for path in under(RAM) | under(os.environ["XDG_STATE_HOME"]):
+        path.unlink()
+    yield under
+    for path in under(RAM) | under(TEMPORARY):
+        path.unlink()
+
+
+@pytest.fixture
+def reboot(own_files):
     def erase_ram():
-        for path in own_copies(RAM):
-            path.unlink(missing_ok=True)
+        for path in own_files(RAM):
+            path.unlink()
 
     return erase_ram
-
-
-@pytest.fixture
-def url(redis, own_copies):
-    """A port may have been another test's, so the prefix keeps the machine's copies apart."""
-    return f"{redis.url}?prefix={time.time_ns()}:"
 
 
 def watch_blocks(tidegate, serve, url, **options):
@@ -75,7 +84,7 @@ def watch_blocks(tidegate, serve, url, **options):
 
 
 @pytest.fixture
-def first(tidegate, serve, url):
+def first(tidegate, serve, url, own_files):
     return watch_blocks(tidegate, serve, url)
 
 
@@ -101,7 +110,7 @@ def listed(tidegate, url):
     return tidegate.json("blocks", "--store", url)["blocks"]
 
 
-@pytest.mark.parametrize("loses", ["nothing", "ram", "disk"])
+@pytest.mark.parametrize("loses", ["nothing", "ram"])
 def test_a_process_that_starts_during_an_outage_has_them(
     tidegate, serve, redis, url, first, reboot, loses
 ):
@@ -109,8 +118,6 @@ def test_a_process_that_starts_during_an_outage_has_them(
     redis.stop()
     if loses == "ram":
         reboot()
-    if loses == "disk":
-        shutil.rmtree(os.environ["XDG_STATE_HOME"])
     assert statuses(serve(CONFIG, "--store", url)) == [403, 403, 200]
     with open_storage(url) as storage:
         rule = Rule(storage, "5/hour", name="api")
@@ -128,20 +135,19 @@ def test_a_process_that_starts_during_an_outage_has_them(
     ],
 )
 def test_the_copy_is_on_whatever_disk_a_process_has(
-    tidegate, serve, redis, url, own_copies, reboot, tmp_path, variables, parent
+    tidegate, serve, redis, url, own_files, reboot, tmp_path, variables, parent
 ):
     (tmp_path / "own").mkdir()
     environment = {name: value.format(tmp_path) for name, value in variables.items()}
     watch_blocks(tidegate, serve, url, env=environment).stop()
-    [path] = own_copies(tmp_path / parent)
-    assert path.stat().st_mode & 0o777 == 0o600
+    modes = {path.suffix: path.stat().st_mode & 0o777 for path in own_files(tmp_path / parent)}
+    assert modes == {".blocks": 0o600, ".journal": 0o600}
     redis.stop()
     reboot()
     assert statuses(serve(CONFIG, "--store", url, env=environment)) == [403, 403, 200]
 
 
-def test_changes_are_appended_whichever_process_sees_them_first(serve, redis, url, first, reboot):
-    [path] = copies(os.environ["XDG_STATE_HOME"])
+def test_changes_are_kept_whichever_process_sees_them_first(serve, redis, url, first, reboot):
     servers, chance, blocked = [first, serve(CONFIG, "--store", url)], random.Random(14), set()
     addresses = [f"192.0.2.{number}" for number in range(30)]
     assert statuses(servers[1]) == [403, 403, 200]
@@ -153,10 +159,8 @@ def test_changes_are_appended_whichever_process_sees_them_first(serve, redis, ur
         time.sleep(0.01)
     time.sleep(1)
     servers.pop().stop()
-    before = path.stat().st_ino, path.read_bytes()
     assert first.call("block", key=FREED, duration=600).status == 200
-    wait_until(lambda: FREED.encode() in path.read_bytes()[len(before[1]) :], "the change")
-    assert (path.stat().st_ino, path.read_bytes()[: len(before[1])]) == before
+    time.sleep(1)
     first.stop()
     redis.stop()
     reboot()
@@ -165,19 +169,20 @@ def test_changes_are_appended_whichever_process_sees_them_first(serve, redis, ur
     assert statuses(server) == [403, 403, 403]
 
 
-def test_a_lifted_block_leaves_the_copy_after_ten_minutes(tidegate, serve, url, first):
+def test_a_lifted_block_leaves_the_file(tidegate, url, first, own_files):
+    [path] = [each for each in own_files(os.environ["XDG_STATE_HOME"]) if each.suffix == ".blocks"]
+
+    def has_range():
+        return b"198.51.100.0" in path.read_bytes().replace(b"\1", b"")
+
+    assert has_range()
     assert tidegate("unblock", "198.51.100.0/24", "--store", url).returncode == 0
-    time.sleep(1)
-    first.stop()
-    [path] = copies(os.environ["XDG_STATE_HOME"])
-    assert b"198.51.100.0" in path.read_bytes()
-    rewritten_at = int((time.time() - 601) * 1e6)
-    path.write_bytes(path.read_bytes()[:-8] + rewritten_at.to_bytes(8, sys.byteorder))
-    assert statuses(serve(CONFIG, "--store", url)) == [200, 403, 200]
-    wait_until(lambda: b"198.51.100.0" not in path.read_bytes(), "the file to be written anew")
+    wait_until(lambda: not has_range(), "the block to be erased")
 
 
-def test_the_newer_copy_is_taken(tidegate, serve, redis, url, first, tmp_path):
+def test_processes_with_different_homes_have_one_copy_also_after_a_reboot(
+    tidegate, serve, redis, url, first, reboot, tmp_path
+):
     first.stop()
     other = serve(CONFIG, "--store", url, env={"HOME": tmp_path})
     assert tidegate("unblock", "198.51.100.0/24", "--store", url).returncode == 0
@@ -185,7 +190,9 @@ def test_the_newer_copy_is_taken(tidegate, serve, redis, url, first, tmp_path):
     time.sleep(1)
     other.stop()
     redis.stop()
-    assert statuses(serve(CONFIG, "--store", url)) == [200, 403, 200]
+    for options in {"env": {"HOME": tmp_path}}, {}:
+        reboot()
+        assert statuses(serve(CONFIG, "--store", url, **options)) == [200, 403, 200]
 
 
 @pytest.mark.parametrize("reboots_too", [False, True])
@@ -223,7 +230,7 @@ def test_an_old_copy_revives_none_in_a_redis_that_has_lost_nothing(
     assert listed(tidegate, url) == []
 
 
-def test_a_failover_to_a_replica_that_lagged_loses_none(tidegate, serve, tmp_path, own_copies):
+def test_a_failover_to_a_replica_that_lagged_loses_none(tidegate, serve, tmp_path):
     with redis_servers.Sentinel(tmp_path) as group:
         url = f"{group.url}?prefix={time.time_ns()}:"
         group.primary.call("ACL", "SETUSER", "default", "-psync", "-sync")
@@ -340,15 +347,13 @@ def test_a_new_redis_at_an_old_address_inherits_none(tidegate, serve, redis, url
     assert listed(tidegate, url) == []
 
 
-@pytest.mark.parametrize("kept", [0, 20, 40, 60, -1])
-def test_a_damaged_copy_gives_way_to_the_other_and_fails_no_request(
-    serve, redis, url, first, own_copies, kept
-):
+@pytest.mark.parametrize("kept", [0, 20, 200, 9000, -1])
+def test_damaged_files_are_set_aside_and_fail_no_request(serve, url, first, own_files, kept):
     first.stop()
-    redis.stop()
-    for path in own_copies(RAM):
-        path.write_bytes(path.read_bytes()[:kept])
-    assert statuses(serve(CONFIG, "--store", url)) == [403, 403, 200]
-    [path] = copies(os.environ["XDG_STATE_HOME"])
-    path.write_bytes(path.read_bytes()[:kept])
-    assert statuses(serve(CONFIG, "--store", url))[2] == 200
+    for path in own_files(RAM) | own_files(os.environ["XDG_STATE_HOME"]):
+        if not path.is_symlink():
+            path.write_bytes(path.read_bytes()[:kept])
+    server = serve(CONFIG, "--store", url)
+    assert statuses(server) == [403, 403, 200]
+    assert server.log.count("is truncated") == (3 if kept else 0)
+    assert "will not outlast" not in server.log

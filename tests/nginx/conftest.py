@@ -139,6 +139,12 @@ class Nginx(Client):
         wait_until(lambda: not old & self.workers(), "the old workers to end")
         assert self.process.poll() is None, self.errors
 
+    def kill_workers(self):
+        old = self.workers()
+        for pid in old:
+            os.kill(pid, signal.SIGKILL)
+        wait_until(lambda: len(self.workers() - old) == len(old), "new workers")
+
     def stop(self):
         if self.process and self.process.poll() is None:
             self.process.terminate()

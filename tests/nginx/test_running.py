@@ -151,9 +151,11 @@ def test_blocks_outlast_a_reboot_during_an_outage(nginx, redis, tidegate):
     url = f"{redis.url}?prefix={time.time_ns()}:"
     site = nginx("tidegate_limit 99/day; location / { APP }", f"tidegate_store {url};")
     assert tidegate("block", "127.0.0.2", "forever", "--store", url).returncode == 0
-    [copy] = wait_until(lambda: list(site.folder.glob("tmp/*/.cache/" + "?" * 16)), "the copy")
+    [cache] = site.folder.glob("*/.redis/*.blocks")
+    wait_until(lambda: b"127.0.0.2" in cache.read_bytes().replace(b"\1", b""), "the block")
     site.stop()
     redis.stop()
-    Path(f"/dev/shm/tidegate-{copy.stat().st_uid}/.cache", copy.name).unlink(missing_ok=True)
+    for path in Path(f"/dev/shm/tidegate-{cache.stat().st_uid}/.redis").glob(f"{cache.stem}.*"):
+        path.unlink()
     site.start()
     assert site.statuses(9, "/", source="127.0.0.2") + site.statuses(1, "/") == [403] * 9 + [200]

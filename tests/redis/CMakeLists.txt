@@ -8,7 +8,7 @@ add_test(NAME redis_lean COMMAND test_redis_lean)
 if(TIDEGATE_REDIS)
   # These need a server, so pytest runs them.
   tidegate_test_program(redis_script_check script_check.c)
-  tidegate_test_program(redis_backlog_check backlog_check.c)
+  tidegate_test_program(redis_journal_check journal_check.c)
   tidegate_test_program(redis_client client.c)
   target_link_options(redis_client PRIVATE LINKER:--wrap=clock_gettime)
   tidegate_fuzzer(redis_replies tidegate_internal tidegate_static)

@@ -10,7 +10,7 @@
 #include <string.h>
 
 #include "core/algorithm.h"
-#include "redis/script.h"
+#include "redis/protocol/script.h"
 
 enum { CASES = 40000, MOST_CHECKS = 3, SERVER_CLOCK_EVERY = 20 };
 
@@ -237,7 +237,8 @@ static int64_t run_script(tg_intent intent, int64_t now, int64_t turn, stored *l
                   (UINT64_C(1) << decision->count) - 1,
                   decision->operation == TIDEGATE_PEEK ? TG_TRY : intent,
                   {turn, -1},
-                  turn};
+                  turn,
+                  0};
   tg_script script = {.redis = &redis};
   tg_commands commands = {0};
   tg_script_add_call(&script, &call);

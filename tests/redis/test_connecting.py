@@ -91,9 +91,9 @@ def test_a_password_is_not_echoed_by_a_server_without_auth(refused, tmp_path):
         refused(f"redis://:hunter2@{server.address}", "lacks a command")
 
 
-def test_a_password_that_changes_in_an_outage_is_reported(connect, server):
-    client = connect(server.url)
+def test_a_password_that_has_never_worked_is_reported_when_the_server_comes(connect, server):
     server.stop()
+    client = connect(server.url)
     assert client.acquire("5/day").degraded
     server.password = "hunter2"
     server.start()
@@ -180,14 +180,14 @@ def test_a_slow_handshake_goes_on_across_calls(connect, tls_server, relay_to):
 
 def test_a_handshake_that_never_ends_has_a_deadline(connect, tls_server):
     with tls_server.stalled():
-        answer = connect(tls_server.url, "one_shot", connect_timeout="100ms").acquire("5/day")
-    assert answer.status == "TIDEGATE_ERR_UNAVAILABLE"
-    assert "connect_timeout" in answer.message
+        client = connect(tls_server.url, "one_shot", connect_timeout="100ms")
+        answer = client.acquire("5/day")
+    assert answer.degraded and "connect_timeout" in client.notices[0].message
 
 
 def test_sockets_are_closed_on_exec(connect, server):
     process = Path(f"/proc/{connect(server.url).process.pid}")
-    [socket] = [fd for fd in (process / "fd").iterdir() if "socket" in str(fd.readlink())]
+    [socket] = [fd for fd in (process / "fd").iterdir() if str(fd.readlink()).startswith("socket:")]
     flags = (process / "fdinfo" / socket.name).read_text().split("flags:")[1].split()[0]
     assert int(flags, 8) & os.O_CLOEXEC
 

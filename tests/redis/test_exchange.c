@@ -27,7 +27,7 @@ static void count_notice(void *context, tidegate_notice kind, const char *messag
 
 static tidegate_store *open_carried(const char *url, tidegate_error *error) {
   tidegate_store_options options = {
-      .size = sizeof options, .carried = true, .notice = count_notice};
+      .size = sizeof options, .carried = true, .keeps_no_notes = true, .notice = count_notice};
   return tidegate_store_open_with(url, &options, error);
 }
 
@@ -184,7 +184,7 @@ static void the_script_is_sent_once_when_it_is_missing(void **unused) {
   assert_true(reply_error("NOSCRIPT No matching script"));
   test.now += 100 * MILLISECOND;
   expect_message("a", "struct.unpack");
-  assert_int_equal(test.message->timeout, 150 * MILLISECOND);
+  assert_int_equal(test.message->timeout, 250 * MILLISECOND);
   assert_false(reply_error("NOSCRIPT No matching script"));
   assert_true(finish(TIDEGATE_OK).degraded);
 }
@@ -278,13 +278,12 @@ static void ask_is_for_one_call_and_moved_is_for_good(void **unused) {
 static void a_slot_that_stays_on_the_move_degrades_only_that_call(void **unused) {
   (void)unused;
   open_cluster(1);
-  int64_t deadline = test.now + 250 * MILLISECOND;
+  int64_t began = test.now;
   while ((test.message = tidegate_exchange_next(test.exchange, test.now))) {
     test.now += test.message->delay;
-    assert_int_equal(test.now + test.message->timeout, deadline);
     assert_true(reply_error("TRYAGAIN Multiple keys request during rehashing of slot"));
   }
-  assert_in_range(deadline - test.now, 1, 125 * MILLISECOND);
+  assert_in_range(test.now - began, 125 * MILLISECOND, 250 * MILLISECOND);
   assert_true(finish(TIDEGATE_OK).degraded);
   acquire(1);
   expect_message("a", "EVALSHA");

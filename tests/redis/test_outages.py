@@ -21,7 +21,7 @@ SECOND = 10**6
 
 
 def charged(client, keys=1):
-    wait_until(lambda: not client.ask("stats").unsent, "the backlog to be sent")
+    wait_until(lambda: not client.ask("stats").unsent, "the journal to be delivered")
     answers = [client.peek(METER, key) for key in range(keys)]
     assert not any(answer.degraded for answer in answers)
     return sum(PLENTY - answer.remaining for answer in answers)
@@ -42,9 +42,9 @@ def stop_load(client):
 
 
 def assert_charged_once(client, load, keys=1):
-    """Only a call that was under way as an outage began may be missing."""
+    """Only a call that was under way as an outage began may have counted twice."""
     admitted, unsure = load.allowed + load.degraded, THREADS * client.noticed.count("outage")
-    assert admitted - unsure <= charged(client, keys) <= admitted
+    assert admitted <= charged(client, keys) <= admitted + unsure
 
 
 def keys_by_server(client, cluster):
@@ -60,8 +60,8 @@ def keys_by_server(client, cluster):
             return [found[server] for server in cluster.servers]
 
 
-def test_the_backlog(build, server):
-    subprocess.run([build / "bin" / "redis_backlog_check", server.socket_path], check=True)
+def test_the_journal(build, server):
+    subprocess.run([build / "bin" / "redis_journal_check", server.socket_path], check=True)
 
 
 def test_a_stalled_server_is_waited_for_once(connect, server):
@@ -260,10 +260,11 @@ def test_every_call_follows_the_policy(connect, server, policy, allowed):
     assert client.noticed == ["outage"]
 
 
-def test_a_one_shot_command_has_nothing_to_fall_back_on(connect, server):
+@pytest.mark.parametrize("flags", [(), ("isolated",)])
+def test_a_one_shot_command_falls_back_only_on_what_outlasts_it(connect, server, flags):
     with server.stalled():
-        answer = connect(server.url, "one_shot", timeout=None).acquire("5/day")
-    assert answer.status == UNAVAILABLE
+        answer = connect(server.url, "one_shot", *flags, timeout=None).acquire("5/day")
+    assert (answer.status, answer.degraded) == ((UNAVAILABLE, False) if flags else (OK, True))
     assert SECOND / 4 <= answer.took < 2 * SECOND
 
 

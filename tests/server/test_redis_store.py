@@ -81,7 +81,7 @@ def test_when_every_connection_awaits_redis_a_new_one_is_closed(serve, redis):
 
 @pytest.mark.parametrize(
     ("policy", "statuses"),
-    [("local", [200] * 60 + [429] * 10), ("allow", [200] * 70), ("deny", [503] * 70)],
+    [("local", [200] * 6 + [503] * 64), ("allow", [200] * 70), ("deny", [503] * 70)],
 )
 def test_an_outage_follows_the_policy_and_shows(serve, redis, policy, statuses):
     server = serve(CONFIG, "--store", f"{redis.url}?timeout=200ms&on_failure={policy}")
@@ -100,10 +100,11 @@ def test_an_outage_follows_the_policy_and_shows(serve, redis, policy, statuses):
 
 
 def test_an_idle_server_brings_redis_what_it_missed(serve, redis):
-    server, other = (serve(CONFIG, "--store", redis.url) for _ in range(2))
+    server = serve(CONFIG, "--store", redis.url)
+    other = serve(CONFIG, "--store", redis.url.replace("127.0.0.1", "localhost"))
     with redis.stalled():
-        assert server.allowed(40, "/a") == 40
-    wait_until(lambda: other.call("peek", rule="all").json["remaining"] == 160, "the charges")
+        assert server.allowed(6, "/a") == 6
+    wait_until(lambda: other.call("peek", rule="all").json["remaining"] == 194, "the charges")
 
 
 def test_a_hold_follows_a_decision_in_redis(serve, redis):

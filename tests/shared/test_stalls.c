@@ -37,7 +37,7 @@ static void each_policy_decides_until_the_holder_resumes(void **state) {
   static const struct {
     const char *url;
     int allowed;
-  } policies[] = {{HASTY, 3},
+  } policies[] = {{HASTY, 0},
                   {HASTY "&on_failure=local", 3},
                   {HASTY "&on_failure=allow", 5},
                   {HASTY "&on_failure=deny", 0}};
@@ -111,7 +111,7 @@ static void a_stall_frees_no_key_that_was_spent(void **state) {
   (void)state;
   const char *rules[] = {RULE, "3/day rolling_window", "3/366d fixed_window"};
   for (size_t i = 0; i < LENGTH(rules); i++) {
-    tidegate_limiter *limiter = limiter_on(HASTY, rules[i], NULL);
+    tidegate_limiter *limiter = limiter_on(HASTY "&on_failure=local", rules[i], NULL);
     assert_int_equal(take(limiter, "key", 2), 2);
     pid_t holder = stopped_holder(PATIENT, rules[i], "key");
     assert_int_equal(take_degraded(limiter, 5), 1);

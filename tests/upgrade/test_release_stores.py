@@ -17,15 +17,19 @@ RULES = [
 ]
 
 
-@pytest.fixture(scope="module")
-def old(root):
-    folder = root / "build/installs" / RELEASE
+def build_release(root, commit):
+    folder = root / "build/installs" / commit
     folder.mkdir(parents=True, exist_ok=True)
-    archive = subprocess.check_output(["git", "-C", root, "archive", RELEASE])
+    archive = subprocess.check_output(["git", "-C", root, "archive", commit])
     subprocess.run(["tar", "x", "-C", folder], input=archive, check=True)
     for arguments in ["-G", "Ninja", "-DCMAKE_BUILD_TYPE=Debug", "-B", "out"], ["--build", "out"]:
         subprocess.run(["cmake", *arguments], cwd=folder, check=True)
     return folder / "out/bin/tidegate"
+
+
+@pytest.fixture(scope="module")
+def old(root):
+    return build_release(root, RELEASE)
 
 
 @pytest.fixture(params=["file", "server", "cluster"])

@@ -71,10 +71,9 @@ def _common_store() -> Storage:
 
 def _open_store(chosen: Storage | str | None) -> Storage:
     storage = None if chosen is None else as_storage(chosen)
-    if storage and not storage.remote:
-        return storage
-    local = open_private() if is_under_test() else _common_store()
-    return storage.with_fallback(local) if storage else local
+    if is_under_test() and (not storage or storage.remote):
+        return storage.with_fallback(open_private()) if storage else open_private()
+    return storage or _common_store()
 
 
 def _usual_key(request: Any, body: dict[str, Any]) -> str:

@@ -8,7 +8,7 @@ from tidegate._native import AcquireResult
 from tidegate.core.abstracts import Algorithm
 from tidegate.core.calls import acquire_all, acquire_all_sync
 from tidegate.core.storage import Storage
-from tidegate.core.types import Description, Duration, showing
+from tidegate.core.types import Description, Duration, OnFailure, showing
 
 __all__ = [
     "AcquireResult",
@@ -46,7 +46,7 @@ class Rule(Algorithm):
     """Rule text, such as "10/second; 1000/hour sliding_window", whose limits all apply.
 
     `algorithm` is for the limits that name none. Of the keys that a named rule denies, the store
-    shows only addresses: `show_keys` makes that all, or none.
+    shows only addresses: `show_keys` makes that all, or none. `on_failure` outranks the storage's.
     """
 
     def __init__(
@@ -57,10 +57,10 @@ class Rule(Algorithm):
         algorithm: AlgorithmType | str = AlgorithmType.TOKEN_BUCKET,
         name: str | None = None,
         show_keys: bool | None = None,
+        on_failure: OnFailure | None = None,
     ) -> None:
-        super().__init__(
-            storage, rule, algorithm, name, description=Description(showing=showing(show_keys))
-        )
+        description = Description(showing=showing(show_keys), on_failure=on_failure)
+        super().__init__(storage, rule, algorithm, name, description=description)
 
 
 class _OneLimit(Algorithm):

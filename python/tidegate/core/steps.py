@@ -49,11 +49,6 @@ class Admission(_native.Admission):
         assert result is not None
         return result
 
-    def renew_permits(self) -> None:
-        self.renew()
-        while exchange := self.next_for_permits():
-            finish_sync(exchange)
-
 
 def take_steps_sync(admission: Admission) -> None:
     """Until none is left, or there is a delay."""
@@ -62,7 +57,6 @@ def take_steps_sync(admission: Admission) -> None:
         while (step := admission.next()) is not None:
             if isinstance(step, Exchange):
                 finish_sync(step)
-                admission.store._keep(admission)
             elif wakes:
                 with suppress(queue.Empty):
                     wakes.get(timeout=min(step, _LONGEST_SLEEP))
@@ -111,7 +105,6 @@ async def take_steps(admission: Admission) -> None:
                 # A call that was sent may book a turn, so its answer is heard out.
                 call = loop and loop.create_task(finish(step))
                 await (asyncio.shield(call) if call else finish(step))
-                admission.store._keep(admission)
             elif alarm:
                 await alarm.sleep(step)
             else:

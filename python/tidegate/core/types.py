@@ -1,7 +1,7 @@
 """What the calls take."""
 
 from datetime import timedelta
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 from uuid import UUID
 
 Key: TypeAlias = str | bytes | int | UUID
@@ -12,14 +12,18 @@ Charge: TypeAlias = tuple[Any, Key | None, int, bytes, Any]
 """An item whose key may be None for the default, its `charge_options`, and its limit, if any."""
 
 
+OnFailure: TypeAlias = Literal["local", "allow", "deny"]
+
+
 class Description(NamedTuple):
-    """What a store tells operators of a named rule, as in tidegate_limiter_options."""
+    """The rest of tidegate_limiter_options, which mostly describes a named rule to operators."""
 
     title: str = ""
     key_kind: str = ""
     showing: int = 0
     ipv6_prefix: int = 0
     shadow: bool = False
+    on_failure: OnFailure | None = None
 
 
 def showing(show_keys: bool | None) -> int:

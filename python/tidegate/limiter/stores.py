@@ -15,7 +15,13 @@ from tidegate.core.abstracts import Algorithm
 from tidegate.core.errors import SetupError
 from tidegate.core.storage import Storage, as_storage
 from tidegate.core.types import Charge, Description
-from tidegate.limiter.default_store import App, is_under_test, is_under_unittest, open_default
+from tidegate.limiter.default_store import (
+    App,
+    is_under_test,
+    is_under_unittest,
+    open_default,
+    open_private,
+)
 from tidegate.limiter.observers import Observers
 from tidegate.limiter.terms import Limit
 
@@ -122,9 +128,8 @@ class Rules:
             return open_default(self.app)
         storage = as_storage(self.chosen)
         if storage.remote:
-            local, covered = open_default(self.app)
-            storage = storage.with_fallback(local)
-            return storage, f"{storage.url}, for all its clients; during an outage, in {covered}"
+            storage = storage.with_fallback(open_private()) if is_under_test() else storage
+            return storage, f"{storage.url}, for all its clients"
         covered = "this process" if _is_memory(storage) else "all who open it"
         return storage, f"{storage.url}, for {covered}"
 

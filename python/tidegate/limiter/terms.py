@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, TypedDict, TypeVar
 from tidegate._native import IS_ESTIMATE, ONLY_FAILURES, WAITS, charge_options, kinds_in_rule
 from tidegate.core.algorithms import AlgorithmType
 from tidegate.core.errors import SetupError
-from tidegate.core.types import Description, Duration, Key, showing
+from tidegate.core.types import Description, Duration, Key, OnFailure, showing
 
 T = TypeVar("T")
 
@@ -38,6 +38,7 @@ class Options(TypedDict, total=False):
     only_failures: bool | Callable[[Any], bool]
     methods: Collection[str] | None
     show_keys: bool | None
+    on_failure: OnFailure | None
 
 
 @dataclass(slots=True)
@@ -54,6 +55,7 @@ class Terms:
     failures: Collection[int | str] | int | str | None = None
     only_failures: bool | Callable[[Any], bool] = False
     methods: Collection[str] | None = None
+    on_failure: OnFailure | None = None
     per_message: bool = False
     show_keys: bool | None = field(default=None, compare=False)
     ipv6_prefix: int = field(default=0, compare=False)
@@ -76,6 +78,8 @@ class Terms:
         check_flag("block", self.block)
         check_flag("shadow", self.shadow)
         showing(self.show_keys)
+        if self.on_failure not in (None, "local", "allow", "deny"):
+            raise ValueError(f"on_failure must be local, allow or deny, not {self.on_failure!r}")
         if callable(self.only_failures):
             check_takes("only_failures", self.only_failures, ["outcome"])
         else:
@@ -148,7 +152,7 @@ class Limit:
         kind = "key_func" if terms.key_func else "ip" if terms.ipv6_prefix else "global"
         title = self.name.encode(errors="replace").decode().replace("\0", "?")
         self.description = Description(
-            title, kind, showing(terms.show_keys), terms.ipv6_prefix, terms.shadow
+            title, kind, showing(terms.show_keys), terms.ipv6_prefix, terms.shadow, terms.on_failure
         )
         self.has_warned = False
         # A fixed limit runs none of the user's code to be charged.

@@ -1,4 +1,4 @@
-local function ban(action, value, _, most_strikes, first, longest, duration)
+local function ban(action, value, _, most_strikes, first, longest, duration, least_level)
   local expiry, ends, level, strikes, closes = 0, 0, 0, 0, 0
   if #value == 40 and unpack_numbers('<d', value) > now then
     expiry, ends, level, strikes, closes = unpack_numbers('<ddddd', value)
@@ -13,8 +13,8 @@ local function ban(action, value, _, most_strikes, first, longest, duration)
     if strikes >= most_strikes then
       ends, level, strikes = now + min(first * 2 ^ level, longest), min(level + 1, 36), 0
     end
-  elseif ends < now + duration then
-    ends = now + duration
+  elseif ends < now + duration or level < least_level then
+    ends, level = max(ends, now + duration), max(level, least_level)
   else
     return
   end

@@ -44,7 +44,7 @@ local function bucket(action, value, at, n, whole, slack, other, other_slack)
     if whole <= now then whole, slack = now, 0 end
   end
   if whole == full and slack == full_slack and pause == old_pause then return nil, left_out end
-  if pause == 0 or whole - pause > 4 * 3660 * 86400e6 then return pack('<ddd', whole, slack, 0), left_out end
+  if pause == 0 or whole - pause > 4 * HORIZON then return pack('<ddd', whole, slack, 0), left_out end
   extra = whole >= pause and 2 * (whole - pause) + 1 or 2 * (pause - whole) + 2
   return pack('<ddd', max(whole, pause), slack, extra), left_out
 end

@@ -1,5 +1,5 @@
 -- Any call.
-local NEVER = 11
+local NEVER, LATE = 11, -2
 local families = {bucket, window, quota, rolling, cap, ban}
 local milliseconds = (server_now - server_now % 1000) / 1000
 local clock_is_ours
@@ -10,10 +10,28 @@ local function check_at(i)
   return 52 * i - 24
 end
 
-local function change(name, value, outlast)
+local function write(name, value, outlast)
   changed[name] = value
   local expiry = max(unpack_numbers('<d', value), outlast or 0)
   lives[name] = expiry > 0 and (clock_is_ours and expiry or life_by_caller(expiry))
+end
+
+-- Takes the next key. Gives its name and value, and the `until` of any under its old name.
+local function read(family, flags, resets)
+  local name = KEYS[next_key]
+  local value, outlast = changed[name] or stored[next_key], nil
+  if flags >= HAS_OLD_KEY then
+    next_key = next_key + 1
+    local old = stored[next_key]
+    if old and #old == #NEW then
+      value, outlast = value or old, not resets and unpack_numbers('<d', old) or nil
+      if resets then write(KEYS[next_key], NEW) end
+    end
+  end
+  next_key = next_key + 1
+  if resets then write(name, NEW) end
+  if not value or (family < ROLLING and #value ~= #NEW) or #value < #NEW then value = NEW end
+  return name, value, outlast
 end
 
 -- The turn, and nothing if that is too far off. A denial gives the items that have pushed.
@@ -44,29 +62,14 @@ end
 
 local function decide(call)
   local operation, count, strikes, given_now, bound, longest_queue = unpack_numbers('<BBBddd', call)
-  clock_is_ours, wanted = given_now == -1, nil
+  local late = is_late or (given_now < -1 and server_now > -given_now)
+  clock_is_ours, wanted, refusal = given_now < 0, late and LATE or nil, nil
   now = clock_is_ours and server_now or given_now
-  local names, values, afters, waits, outlasts = {}, {}, {}, {}, nil
+  local names, values, afters, waits, outlasts = {}, {}, {}, {}, {}
   for i = 1, count do
     local family, _, _, flags = call:byte(check_at(i), check_at(i) + 3)
-    local name = KEYS[next_key]
-    local value = changed[name] or stored[next_key]
-    if flags >= HAS_OLD_KEY then
-      next_key = next_key + 1
-      local old = stored[next_key]
-      if old and #old == #NEW then
-        value, outlasts = value or old, outlasts or {}
-        outlasts[i] = operation ~= RESET and unpack_numbers('<d', old) or nil
-        if operation == RESET then change(KEYS[next_key], NEW) end
-      end
-    end
-    if operation == RESET then change(name, NEW) end
-    if family == CAP then
-      value = operation == RESET and 0 or cap(WAIT, name, milliseconds)
-    elseif not value or (family < ROLLING and #value ~= #NEW) or #value < #NEW then
-      value = NEW
-    end
-    names[i], values[i], next_key = name, value, next_key + 1
+    names[i], values[i], outlasts[i] = read(family, flags, operation == RESET and not late)
+    if family == CAP then values[i] = operation == RESET and 0 or cap(WAIT, names[i], milliseconds) end
   end
 
   local turn, pushers, outcome = 0, nil, 0
@@ -87,6 +90,14 @@ local function decide(call)
     if action == RESTORE and not afters[i] then acts = false end
   end
   if wanted or (operation == HAND_BACK and not acts) then acts, afters = false, {} end
+  for i = 1, acts and count or 0 do
+    if call:byte(check_at(i)) == CAP and not refusal then
+      local _, action, _, _, _, ttl, id_high, id_low = unpack_numbers(CHECK, call, check_at(i))
+      cap(action, names[i], milliseconds, ttl, id_high, id_low)
+      if operation > TRY and action > 0 then values[i] = cap(WAIT, names[i], milliseconds) end
+    end
+  end
+  if refusal then return joins and {err = refusal} or error(refusal) end
 
   local reply = {pack('<ddd', now, wanted or -1, operation == HAND_BACK and (acts and 0 or 1) or outcome or 0)}
   local longest = count > 1 and {}
@@ -96,14 +107,12 @@ local function decide(call)
     if after and after ~= value then
       local expiry = longest and unpack_numbers('<d', after)
       if not longest or expiry > (longest[names[i]] or -1) then
-        change(names[i], after, outlasts and outlasts[i])
+        write(names[i], after, outlasts[i])
         if longest then longest[names[i]] = expiry end
       end
     end
     if family == CAP then
-      local _, action, _, _, _, ttl, id_high, id_low = unpack_numbers(CHECK, call, check_at(i))
-      after = acts and action > 0 and cap(action, names[i], milliseconds, ttl, id_high, id_low)
-      value = pack('<d', operation > TRY and after or value)
+      value = pack('<d', value)
     elseif family == ROLLING then
       local _, _, _, _, _, width, units, _, _, own_n = unpack_numbers(CHECK, call, check_at(i))
       value = operation == RESET and NEW or operation > TRY and after or value
@@ -118,6 +127,3 @@ local function decide(call)
   if operation == PROBE then redis.call('SETRANGE', names[1], '0', '') end
   return table.concat(reply)
 end
-
-for i = #replies + 1, #ARGV do replies[i] = admit_quickly(ARGV[i]) or decide(ARGV[i]) end
-return finish()

@@ -7,9 +7,9 @@
 -- wait. Any other action returns the new value, or nothing, and ADD also what it has left out.
 local WAIT, TAKE, CHARGE, REFUND, PAUSE, LOWER, ADD, RESTORE, STRIKE, SUM_UP = 1, 2, 3, 4, 5, 6, 7, 8, 9, 10
 local NEW = '\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0'
-local MOST_COUNT = 1e12
+local MOST_COUNT, HORIZON = 1e12, 3660 * 86400e6
 local pack, unpack_numbers = struct.pack, struct.unpack
-local max, min = math.max, math.min
+local max, min, unpack = math.max, math.min, table.unpack or unpack
 
 local now
 -- An instant whose calendar period the caller has not given.

@@ -3,13 +3,13 @@
 -- subjects alone. The reply is the time, the log's epoch, a cursor into it, the server's run and an
 -- outcome, and then items, each after its length.
 local FIND, FOLLOW, KEEP, RESTORE, LIST_RULES, LIST_DENIALS, LIST_BLOCKS = 1, 2, 3, 4, 5, 6, 7
-local LOST = 2
+local LOST, REPLACED = 2, 3
 local UNSAVED, FROM_FILE = 0, 2 -- as tg_place_source
 local RULE, DENIAL = 1, 2
+local call, pack, unpack = redis.call, struct.pack, table.unpack or unpack
 local RULES, RULE_ENDS, DENIALS, DENIAL_ENDS, DENIAL_CLAIMS, BLOCKS, BLOCK_ENDS, BLOCK_LOG, BLOCK_PLACE = unpack(KEYS)
 local MOST_RULES, MOST_DENIALS, MOST_BLOCKS, WAYS, PAGE = 10000, 1024, 250000, 33, 500
 local MINUTE, HOUR, YEAR = 60e6, 3600e6, 366 * 86400e6
-local call, pack = redis.call, struct.pack
 
 local operation, now, beyond, epoch, cursor, run, followed_at, source = struct.unpack('<Bi8i8i8i8i8i8i8', ARGV[1])
 local time = call('TIME')
@@ -78,7 +78,9 @@ local function keep_denial(subject, note)
   end
   if count == 0 then return end
   put(DENIALS, DENIAL_ENDS, subject, with_numbers(note, at, ends, count), at + HOUR)
-  call('ZADD', DENIAL_CLAIMS, at + (select(2, math.frexp(count)) - 1) * 5 * MINUTE, subject)
+  local doublings = 0
+  while 2 ^ (doublings + 1) <= count do doublings = doublings + 1 end
+  call('ZADD', DENIAL_CLAIMS, at + doublings * 5 * MINUTE, subject)
 end
 
 -- The log has each block once, by when it last changed. One that has ended stays for an hour, so
@@ -111,8 +113,8 @@ end
 -- A follower that has been away this long may have missed an end.
 local is_stale = now - followed_at > HOUR - MINUTE
 
--- The log's epoch and last place, and whether a restart or a failover may have lost some of what the
--- caller followed. Keys that were deleted on a running server are not lost. A later change can hide a
+-- The log's epoch and last place, and LOST if a restart or a failover may have lost some of what the
+-- caller followed. If it was deleted on a running server, it is REPLACED. A later change can hide a
 -- loss, so then too the caller gives its blocks again, if the log would still know of their lifting.
 local function find_log()
   local log = call('HMGET', BLOCK_PLACE, 'epoch', 'last')
@@ -125,14 +127,15 @@ local function find_log()
   local may_lack = cursor > last or (cursor < last and not is_stale)
   -- A file speaks only for the log that it followed, so a new Redis at an old address inherits nothing.
   if present ~= epoch then may_lack = source ~= FROM_FILE end
-  return present, last, run ~= former and epoch ~= 0 and may_lack
+  if epoch == 0 then return present, last end
+  return present, last, run ~= former and may_lack and LOST or present ~= epoch and followed_at ~= 0 and REPLACED
 end
 
 -- The outcome is 1 if there is more.
 local function read_log()
-  local present, last, is_lost = find_log()
-  if is_lost then
-    outcome = LOST
+  local present, last, trouble = find_log()
+  if trouble then
+    outcome = trouble
     return
   end
   -- The log begins before the first block, so that a snapshot from then is known for the same store's.
@@ -140,7 +143,7 @@ local function read_log()
     call('PEXPIRE', BLOCK_PLACE, YEAR / 1000)
     present, last = server_now, server_now
   end
-  if present ~= epoch or cursor > last or source == FROM_FILE or (operation == FOLLOW and is_stale) then
+  if present ~= epoch or cursor > last or (operation == FOLLOW and is_stale) then
     cursor = 0
     if operation == FOLLOW then give('') end
   end
@@ -159,7 +162,7 @@ if operation == FIND then
   for _, note in ipairs(call('HMGET', BLOCKS, unpack(ARGV, 2))) do
     give(pack('<i8', note and select(2, numbers(note)) or 0))
   end
-  if epoch ~= 0 and select(3, find_log()) then outcome = LOST end
+  outcome = epoch ~= 0 and select(3, find_log()) or 0
 else
   prune(RULES, RULE_ENDS)
   prune(DENIALS, DENIAL_ENDS, DENIAL_CLAIMS)

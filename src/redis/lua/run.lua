@@ -1,6 +1,6 @@
 -- Each ARGV is one call, which takes the next KEYS. Nothing but a cap is written until all the calls
 -- are decided, so an error leaves the rest as it was.
-local ADMIT, TRY, CORRECT, HAND_BACK, RESET, PROBE = 1, 2, 3, 4, 5, 6
+local ADMIT, TRY, CORRECT, HAND_BACK, RESET, PROBE, CHANGE = 1, 2, 3, 4, 5, 6, 7
 local BUCKET, WINDOW, ROLLING, CAP, BAN = 1, 2, 4, 5, 6
 local IS_LEAKY, HAS_OLD_KEY, STANDS_ALONE, ONE_CHECK = 1, 2, 2, 79
 
@@ -8,6 +8,10 @@ local time = redis.call('TIME')
 local server_now = time[1] * 1e6 + time[2]
 local stored = redis.call('MGET', unpack(KEYS))
 local changed, lives, replies, next_key = {}, {}, {}, 1
+
+-- A call's `given_now` is a supplied clock's time, or -1 for the server's. Less than that, it is also
+-- a deadline with its sign turned, after which the caller has given up and nothing may change.
+local is_late = false
 
 -- Keys expire by the server's clock, and the caller's may stand still or go back.
 local function life_by_caller(expiry)
@@ -23,8 +27,9 @@ local function admit_quickly(call)
   local name = KEYS[next_key]
   local value = changed[name] or stored[next_key] or NEW
   if operation ~= ADMIT or family > WINDOW or action ~= TAKE or #value ~= 24
+    or is_late or (given_now < -1 and server_now > -given_now)
     or (flags >= HAS_OLD_KEY and stored[next_key + 1]) then return end
-  now, next_key = given_now == -1 and server_now or given_now, next_key + (flags < HAS_OLD_KEY and 1 or 2)
+  now, next_key = given_now < 0 and server_now or given_now, next_key + (flags < HAS_OLD_KEY and 1 or 2)
   local full, slack, extra = unpack_numbers('<ddd', value)
   local after
   if family == BUCKET and extra == 0 then
@@ -43,8 +48,8 @@ local function admit_quickly(call)
       full = after and unpack_numbers('<d', after)
     end
   end
-  if after then changed[name], lives[name] = after, given_now == -1 and full or life_by_caller(full) end
-  return (given_now == -1 and usual_outcome or pack('<ddd', now, -1, 0)) .. value
+  if after then changed[name], lives[name] = after, given_now < 0 and full or life_by_caller(full) end
+  return (given_now < 0 and usual_outcome or pack('<ddd', now, -1, 0)) .. value
 end
 
 -- Calls that a carrier has joined each get a reply of their own.
@@ -54,7 +59,8 @@ local function finish()
     if lives[name] then
       -- In two parts, which is quicker than as a double, and each fits any build's integers.
       local expiry = lives[name] + 999
-      redis.call('SET', name, value, 'PXAT', string.format('%d%06d', expiry / 1e9, expiry % 1e9 / 1000))
+      local low = expiry % 1e9
+      redis.call('SET', name, value, 'PXAT', string.format('%d%06d', (expiry - low) / 1e9, (low - low % 1000) / 1000))
     else
       redis.call('DEL', name)
     end

@@ -2,39 +2,35 @@
 
 #include <poll.h>
 #include <stdio.h>
-#include <stdlib.h>
+#include <string.h>
 
 #include "core/error.h"
-#include "redis/replies.h"
+#include "redis/protocol/replies.h"
+#include "redis/transport/resolver.h"
 
 /* A whole TLS record, so that OpenSSL never holds bytes that poll knows nothing of. */
 enum { READ_SIZE = 16384 };
 
-tg_connection *tg_connection_open(const tg_destination *destination,
-                                  const tidegate_endpoint *endpoint, const tg_tls *tls) {
-  tg_connection *connection = malloc(sizeof *connection);
-  tg_reader *reader = tg_reader_open();
-  if (!connection || !reader) {
-    free(connection);
-    tg_reader_close(reader);
-    return NULL;
-  }
-  *connection = (tg_connection){.endpoint = endpoint,
-                                .tls = tls,
-                                .destination = *destination,
-                                .next_choice_at = TIDEGATE_FOREVER,
-                                .stream = {.socket.number = -1},
-                                .reader = reader};
-  return connection;
+bool tg_connection_open(tg_connection *connection, const tidegate_message *message) {
+  tg_destination *destination = &connection->destination;
+  memcpy(destination->address.host, message->host, strlen(message->host));
+  destination->address.port = message->port;
+  destination->is_sentinel = message->to_sentinel;
+  connection->next_choice_at = TIDEGATE_FOREVER;
+  connection->stream.socket.number = -1;
+  return (connection->reader = tg_reader_open());
 }
 
 void tg_connection_close(tg_connection *connection) {
-  if (!connection)
-    return;
   tg_stream_close(&connection->stream);
   tg_reader_close(connection->reader);
   tg_commands_free(&connection->output);
-  free(connection);
+}
+
+short tg_connection_events(const tg_connection *connection) {
+  return (short)(connection->stage < TG_LOGGING_IN ? connection->stream.events
+                 : connection->output.length       ? POLLIN | POLLOUT
+                                                   : POLLIN);
 }
 
 static tg_progress fail(tg_connection *connection, const char *reason) {
@@ -42,7 +38,7 @@ static tg_progress fail(tg_connection *connection, const char *reason) {
   return TG_FAILED;
 }
 
-static tg_progress fill_reader(tg_connection *connection) {
+tg_progress tg_connection_fill(tg_connection *connection) {
   char bytes[READ_SIZE];
   size_t count;
   tg_progress progress = tg_stream_read(&connection->stream, bytes, sizeof bytes, &count);
@@ -54,13 +50,13 @@ static tg_progress fill_reader(tg_connection *connection) {
 /* A server that refuses a client's certificate says so and hangs up, which a write meets first. */
 static tg_progress fail_writing(tg_connection *connection) {
   tidegate_error fault = connection->stream.fault;
-  if (fill_reader(connection) != TG_FAILED ||
+  if (tg_connection_fill(connection) != TG_FAILED ||
       connection->stream.fault.status != TIDEGATE_ERR_CONFIGURATION)
     connection->stream.fault = fault;
   return TG_FAILED;
 }
 
-static tg_progress send_output(tg_connection *connection) {
+tg_progress tg_connection_send(tg_connection *connection) {
   tg_commands *output = &connection->output;
   if (output->out_of_memory)
     return fail(connection, tidegate_status_message(TIDEGATE_ERR_MEMORY));
@@ -74,42 +70,28 @@ static tg_progress send_output(tg_connection *connection) {
   }
   tg_commands_clear(output);
   connection->written = 0;
-  /* The reply cannot be here yet, so a read would be a wasted system call. */
-  connection->stream.events = POLLIN;
-  return TG_WAITING;
+  return TG_DONE;
 }
 
-static tg_progress take_reply(tg_connection *connection, const tidegate_reply **reply) {
-  if (!tg_reader_next(connection->reader, reply))
-    return fail(connection, "the reply is not in the Redis protocol");
-  connection->stream.events = POLLIN;
-  return *reply ? TG_DONE : TG_WAITING;
-}
-
-/* One read at most, so that an endless reply cannot outlast the caller's deadline. */
-tg_progress tg_connection_receive(tg_connection *connection, const tidegate_reply **reply) {
-  if (connection->output.length > 0 || connection->output.out_of_memory)
-    return send_output(connection);
-  tg_progress progress = take_reply(connection, reply);
-  if (progress != TG_WAITING)
-    return progress;
-  progress = fill_reader(connection);
-  return progress == TG_DONE ? take_reply(connection, reply) : progress;
+tg_progress tg_connection_take(tg_connection *connection, const tidegate_reply **reply) {
+  return tg_reader_next(connection->reader, reply)
+             ? TG_DONE
+             : fail(connection, "the reply is not in the Redis protocol");
 }
 
 bool tg_connection_is_quiet(tg_connection *connection) {
-  return fill_reader(connection) == TG_WAITING;
+  return tg_connection_fill(connection) == TG_WAITING;
 }
 
 /* Tries the destination's addresses in turn, each for its share of the time. */
-static tg_progress connect_somewhere(tg_connection *connection, int64_t now) {
+static tg_progress connect_somewhere(tg_connection *connection, const tidegate_endpoint *endpoint,
+                                     int64_t now) {
   const tg_destination *destination = &connection->destination;
   for (;; connection->choice++) {
     bool last = connection->choice + 1 == destination->count;
     if (connection->stream.socket.number < 0)
       connection->next_choice_at =
-          last ? TIDEGATE_FOREVER
-               : now + connection->endpoint->connect_timeout / (int64_t)destination->count;
+          last ? TIDEGATE_FOREVER : now + endpoint->connect_timeout / (int64_t)destination->count;
     tg_progress progress =
         tg_stream_connect(&connection->stream, &destination->choices[connection->choice]);
     if (progress == TG_DONE)
@@ -120,8 +102,7 @@ static tg_progress connect_somewhere(tg_connection *connection, int64_t now) {
   }
 }
 
-static void write_login(tg_connection *connection) {
-  const tidegate_endpoint *endpoint = connection->endpoint;
+static void write_login(tg_connection *connection, const tidegate_endpoint *endpoint) {
   bool is_sentinel = connection->destination.is_sentinel;
   const char *user = is_sentinel ? endpoint->sentinel_user : endpoint->user;
   const char *password = is_sentinel ? endpoint->sentinel_password : endpoint->password;
@@ -140,33 +121,38 @@ static void write_login(tg_connection *connection) {
 /* No command follows until this is done: after a refused login, it would run as the default user
  * or in database 0. */
 static tg_progress log_in(tg_connection *connection) {
-  for (; connection->login_replies > 0; connection->login_replies--) {
-    const tidegate_reply *reply = NULL;
-    tg_progress progress = tg_connection_receive(connection, &reply);
-    if (!reply)
-      return progress;
-    if (reply->kind != TIDEGATE_REPLY_STRING) {
+  tg_progress progress = tg_connection_send(connection);
+  while (progress == TG_DONE && connection->login_replies > 0) {
+    const tidegate_reply *reply;
+    if (tg_connection_take(connection, &reply) == TG_FAILED)
+      return TG_FAILED;
+    if (reply && reply->kind != TIDEGATE_REPLY_STRING) {
       tg_reply_fault(reply, &connection->stream.fault);
       return TG_FAILED;
     }
+    connection->login_replies -= reply != NULL;
+    progress = reply ? TG_DONE : tg_connection_fill(connection);
   }
-  return TG_DONE;
+  return progress;
 }
 
-tg_progress tg_connection_prepare(tg_connection *connection, int64_t now) {
+tg_progress tg_connection_prepare(tg_connection *connection, const tidegate_endpoint *endpoint,
+                                  const tg_tls *tls, tg_resolver *resolver, int64_t now) {
   for (; connection->stage != TG_READY; connection->stage++) {
     tg_progress progress = TG_DONE;
-    if (connection->stage == TG_CONNECTING)
-      progress = connect_somewhere(connection, now);
+    if (connection->stage == TG_RESOLVING)
+      progress = tg_resolver_find(resolver, &connection->destination, &connection->has_asked, now,
+                                  &connection->stream.fault);
+    else if (connection->stage == TG_CONNECTING)
+      progress = connect_somewhere(connection, endpoint, now);
     else if (connection->stage == TG_LOGGING_IN)
       progress = log_in(connection);
-    else if (connection->endpoint->tls)
-      progress = tg_stream_secure(&connection->stream, connection->tls,
-                                  connection->destination.address.host);
+    else if (endpoint->tls)
+      progress = tg_stream_secure(&connection->stream, tls, connection->destination.address.host);
     if (progress != TG_DONE)
       return progress;
     if (connection->stage == TG_SECURING)
-      write_login(connection);
+      write_login(connection, endpoint);
   }
   return TG_DONE;
 }

@@ -3,8 +3,8 @@
 #ifndef TG_REDIS_TRANSPORT_CONNECTION_H
 #define TG_REDIS_TRANSPORT_CONNECTION_H
 
-#include "redis/commands.h"
-#include "redis/location.h"
+#include "redis/protocol/commands.h"
+#include "redis/topology/location.h"
 #include "redis/transport/reader.h"
 #include "redis/transport/stream.h"
 
@@ -18,38 +18,46 @@ typedef struct tg_destination {
   tg_socket_address choices[TG_MAX_SOCKET_ADDRESSES];
 } tg_destination;
 
-typedef enum tg_stage { TG_CONNECTING, TG_SECURING, TG_LOGGING_IN, TG_READY } tg_stage;
+typedef enum tg_stage {
+  TG_RESOLVING,
+  TG_CONNECTING,
+  TG_SECURING,
+  TG_LOGGING_IN,
+  TG_READY
+} tg_stage;
 
+/* Must not move while it is open. */
 typedef struct tg_connection {
-  const tidegate_endpoint *endpoint;
-  const tg_tls *tls;
   tg_destination destination;
+  bool has_asked; /* the resolver */
   size_t choice;
   int64_t next_choice_at; /* when to call again even if the stream has nothing, or FOREVER */
   tg_stage stage;
   tg_stream stream;
   tg_reader *reader;
-  tg_commands output; /* append to this when the connection is ready and owes no reply */
+  tg_commands output; /* append to this once the connection is ready */
   size_t written;
   size_t login_replies;
-
-  /* The pool's. */
-  struct tg_connection *next;
-  int64_t idle_since;
-  unsigned process;
 } tg_connection;
 
-/* NULL if memory runs out. */
-tg_connection *tg_connection_open(const tg_destination *destination,
-                                  const tidegate_endpoint *endpoint, const tg_tls *tls);
+/* For the message's server, in zeroed memory. False without memory. Close it even then. */
+bool tg_connection_open(tg_connection *connection, const tidegate_message *message);
 void tg_connection_close(tg_connection *connection);
 
-/* Connects, shakes hands and logs in. */
-tg_progress tg_connection_prepare(tg_connection *connection, int64_t now);
+/* Looks the name up, connects, shakes hands and logs in. */
+struct tg_resolver;
+tg_progress tg_connection_prepare(tg_connection *connection, const tidegate_endpoint *endpoint,
+                                  const tg_tls *tls, struct tg_resolver *resolver, int64_t now);
 
-/* Sends the output, and reads the next reply, which lasts until the next call. Start with `reply`
- * NULL: it is set only on TG_DONE. */
-tg_progress tg_connection_receive(tg_connection *connection, const tidegate_reply **reply);
+/* What to poll its socket for. */
+short tg_connection_events(const tg_connection *connection);
+
+/* Writes the output, and reads once. */
+tg_progress tg_connection_send(tg_connection *connection);
+tg_progress tg_connection_fill(tg_connection *connection);
+
+/* Sets the next reply that has been read, or NULL. It lasts until the next call. */
+tg_progress tg_connection_take(tg_connection *connection, const tidegate_reply **reply);
 
 /* For a ready connection that owes no reply: whether the server has neither closed it nor sent
  * anything. */

@@ -1,176 +1,274 @@
-#include "redis/transport/pipeline.h"
+/* Messages on their way to one server over one connection, and their replies on the way back. */
+#include <stdlib.h>
 
-#include <limits.h>
-#include <poll.h>
+#include "core/error.h"
+#include "core/exact.h"
+#include "redis/transport/transport.h"
 
-#include "redis/carrier.h"
-#include "redis/replies.h"
+/* Beyond this, a connection is checked before it is trusted with a command. In steady use the check
+ * would only be one more system call. */
+#define TRUSTED_IDLE (TIDEGATE_SECOND / 1000)
+/* Load balancers and firewalls forget idle connections without a word, some after four minutes. */
+#define LONGEST_IDLE (180 * TIDEGATE_SECOND)
+/* Of a longer rest, only this much counts against a handshake: the delay was not the server's. */
+#define COUNTED_REST (TIDEGATE_SECOND / 4)
+enum { MOST_READS = 64 }; /* at a time, so that an endless reply cannot keep the loop */
 
-static void fail_requests(tg_pipeline *pipeline, tidegate_status status, const char *reason) {
-  for (; pipeline->requests; pipeline->requests = pipeline->requests->next) {
-    if (!pipeline->sent)
-      tidegate_exchange_unsent(pipeline->requests->exchange);
-    tidegate_exchange_fail(pipeline->requests->exchange, status, reason);
+static struct tg_owed *owed_at(tg_pipeline *self, size_t index) {
+  return &self->owed[(self->first + index) % (TG_MOST_ACTIVE + 1)];
+}
+
+static void fail(tidegate_transport *transport, tg_request *request, bool was_sent,
+                 const tidegate_error *fault) {
+  if (!was_sent)
+    tidegate_exchange_unsent(request->exchange);
+  tidegate_exchange_fail(request->exchange, fault->status, fault->message);
+  tg_requests_push(&transport->runnable, request);
+}
+
+/* Leaves it for tg_pipelines_advance to free. With no `fault`, its requests are only let go. */
+static void shut(tidegate_transport *transport, tg_pipeline *self, const tidegate_error *fault) {
+  if (fault && fault->status == TIDEGATE_ERR_SYSTEM &&
+      !atomic_exchange(&transport->network->has_lacked_descriptor, true))
+    tg_store_notify(transport->redis->store, TIDEGATE_NOTICE_WARNING, fault->message);
+  for (size_t i = 0; i < self->count || self->unsent.first; i++) {
+    tg_request *request =
+        i < self->count ? owed_at(self, i)->request : tg_requests_pop(&self->unsent);
+    if (request && fault)
+      fail(transport, request, i < self->count, fault);
+    else if (request)
+      tg_requests_push(&transport->runnable, request);
   }
+  self->count = 0;
+  self->is_retired = true;
 }
 
-/* The connection is closed, so that a late reply cannot be taken for another command's. */
-static void fail_connection(tg_pipeline *pipeline, tg_pool *pool, tidegate_status status,
-                            const char *reason) {
-  fail_requests(pipeline, status, reason);
-  tg_pool_discard(pool, pipeline->connection);
-  pipeline->connection = NULL;
+static void shut_for(tidegate_transport *transport, tg_pipeline *self, const char *reason) {
+  tg_error_set(&self->connection.stream.fault, TIDEGATE_ERR_UNAVAILABLE, "%s", reason);
+  shut(transport, self, &self->connection.stream.fault);
 }
 
-static void release(tg_pipeline *pipeline, tg_pool *pool, int64_t now) {
-  tg_pool_put(pool, pipeline->connection, now);
-  pipeline->connection = NULL;
+static void remove_at(tidegate_transport *transport, tg_pipeline **link) {
+  tg_pipeline *self = *link;
+  *link = self->next;
+  tg_transport_watch(transport, self->connection.stream.socket.number, 0);
+  tg_connection_close(&self->connection);
+  free(self);
 }
 
-static void time_out(tg_pipeline *pipeline, tg_pool *pool, int64_t now) {
-  if (pipeline->sent) {
-    fail_connection(pipeline, pool, TIDEGATE_ERR_UNAVAILABLE, "no reply came within the timeout");
-  } else if (pipeline->requests->message->patient) {
-    fail_connection(pipeline, pool, TIDEGATE_ERR_UNAVAILABLE,
-                    "no connection within the connect_timeout");
-  } else {
-    /* A probe will take the handshake further. */
-    release(pipeline, pool, now);
-    fail_requests(pipeline, TIDEGATE_ERR_UNAVAILABLE, "no connection within the timeout");
-  }
-}
-
-/* Writes the request with those that can join it, and returns the next. */
-static tg_request *write_command(tg_commands *output, tg_request *first) {
-  size_t count = 0, keys = 0;
-  tg_request *end = first;
-  for (; end && end->message->keys; end = end->next, count++)
-    keys += end->message->keys;
-  first->joined = count > 1 ? count : 0;
-  if (!first->joined) {
-    tg_commands_append(output, first->message->bytes, first->message->length);
-    return first->next;
-  }
-  char head[TIDEGATE_JOIN_HEAD_SIZE];
-  tg_commands_append(output, head, tidegate_join_head(head, count, keys));
-  for (int is_call = 0; is_call < 2; is_call++) {
-    for (const tg_request *each = first; each != end; each = each->next) {
-      const tidegate_message *part = each->message;
-      const char *call = part->bytes + part->length - part->call_length;
-      tg_commands_append(output, is_call ? call : call - part->keys_length,
-                         is_call ? part->call_length : part->keys_length);
+void tg_pipelines_close(tidegate_transport *transport, bool only_lost) {
+  static const tidegate_error lost = {TIDEGATE_ERR_SYSTEM, "the program closed the connection"};
+  for (tg_pipeline **link = &transport->pipelines; *link;) {
+    const tg_descriptor *socket = &(*link)->connection.stream.socket;
+    if (only_lost && (socket->number < 0 || tg_descriptor_is_ours(socket))) {
+      link = &(*link)->next;
+    } else {
+      shut(transport, *link, only_lost && transport->probe.exchange ? &lost : NULL);
+      remove_at(transport, link);
     }
   }
-  return end;
 }
 
-static bool is_refusal(const tidegate_reply *reply) {
-  tidegate_error fault;
-  tg_reply_fault(reply, &fault);
-  return reply->kind == TIDEGATE_REPLY_ERROR && fault.status == TIDEGATE_ERR_UNAVAILABLE;
-}
-
-/* False if a reply ends the connection. A refusal does so only for the last request, since those
- * behind it need their own replies to know whether they were charged. */
-static bool take_reply(tg_pipeline *pipeline, const tidegate_reply *reply) {
-  size_t joined = pipeline->requests->joined;
-  bool is_split = joined && reply->kind == TIDEGATE_REPLY_ARRAY && reply->length == joined;
-  for (size_t i = 0; pipeline->requests && (i == 0 || i < joined); i++) {
-    if (!pipeline->is_refused && !tidegate_exchange_reply(pipeline->requests->exchange,
-                                                          is_split ? &reply->elements[i] : reply)) {
-      if (!pipeline->requests->next || !is_refusal(reply))
-        return false;
-      pipeline->is_refused = true;
-    }
-    if (++pipeline->replies == pipeline->requests->message->replies) {
-      pipeline->requests = pipeline->requests->next;
-      pipeline->replies = 0;
-      pipeline->is_refused = false;
-    }
-  }
-  return true;
-}
-
-static void send_requests(tg_pipeline *pipeline) {
-  for (tg_request *request = pipeline->requests; request;)
-    request = write_command(&pipeline->connection->output, request);
-  if (pipeline->requests->message->patient)
-    pipeline->deadline = tidegate_steady_now() + pipeline->requests->message->timeout;
-  pipeline->sent = true;
-}
-
-static void advance(tg_pipeline *pipeline, tg_pool *pool, int64_t now) {
-  tg_connection *connection = pipeline->connection;
-  tg_progress progress = tg_connection_prepare(connection, now);
-  if (progress == TG_DONE && !pipeline->sent)
-    send_requests(pipeline);
-  while (progress == TG_DONE && pipeline->requests) {
-    const tidegate_reply *reply = NULL;
-    progress = tg_connection_receive(connection, &reply);
-    if (progress != TG_DONE)
-      break;
-    if (!take_reply(pipeline, reply)) {
-      const tidegate_error *fault = &connection->stream.fault;
-      tg_reply_fault(reply, &connection->stream.fault);
-      fail_connection(pipeline, pool, fault->status, fault->message);
-      return;
-    }
-  }
-
-  if (progress == TG_FAILED)
-    fail_connection(pipeline, pool, connection->stream.fault.status,
-                    connection->stream.fault.message);
-  else if (pipeline->requests && now >= pipeline->deadline)
-    time_out(pipeline, pool, now);
-  else if (!pipeline->requests && tg_reader_is_empty(connection->reader))
-    release(pipeline, pool, now);
-  else if (!pipeline->requests)
-    fail_connection(pipeline, pool, TIDEGATE_ERR_UNAVAILABLE, "it sent more than was asked for");
-}
-
-void tg_pipeline_start(tg_pipeline *pipeline, tg_pool *pool, int64_t now) {
-  const tidegate_message *message = pipeline->requests->message;
-  pipeline->replies = 0;
-  pipeline->sent = pipeline->is_refused = false;
-  pipeline->deadline =
-      now + (message->patient ? pool->endpoint->connect_timeout : message->timeout);
-  tidegate_error fault;
-  pipeline->connection = tg_pool_take(pool, message, now, &fault);
-  if (!pipeline->connection)
-    fail_requests(pipeline, fault.status, fault.message);
-  else
-    advance(pipeline, pool, now);
-}
-
-static int64_t earlier(int64_t a, int64_t b) {
-  return a < b ? a : b;
-}
-
-static int64_t wake_time(const tg_pipeline *pipeline) {
-  return earlier(pipeline->deadline, pipeline->connection->next_choice_at);
-}
-
-bool tg_pipelines_advance(tg_pipeline *pipelines, size_t count, tg_pool *pool, int64_t until,
-                          int64_t *now) {
-  struct pollfd polled[TG_PIPELINE];
-  tg_pipeline *waiting[TG_PIPELINE];
-  nfds_t waiting_count = 0;
-  for (tg_pipeline *pipeline = pipelines; pipeline < pipelines + count; pipeline++) {
-    if (!pipeline->requests)
-      continue;
-    const tg_stream *stream = &pipeline->connection->stream;
-    polled[waiting_count] = (struct pollfd){.fd = stream->socket.number, .events = stream->events};
-    waiting[waiting_count++] = pipeline;
-    until = earlier(until, wake_time(pipeline));
-  }
-  if (waiting_count == 0)
+static bool suits(tg_pipeline *self, const tidegate_message *message, int64_t now) {
+  const tg_destination *destination = &self->connection.destination;
+  if (self->is_retired || destination->is_sentinel != message->to_sentinel ||
+      !tg_location_is(&destination->address, message->host, message->port))
     return false;
+  int64_t idle = self->connection.stage != TG_READY || self->count || self->unsent.first
+                     ? 0
+                     : now - self->heard_at;
+  self->is_retired = idle > LONGEST_IDLE || ((idle > TRUSTED_IDLE || (idle && self->is_ready)) &&
+                                             !tg_connection_is_quiet(&self->connection));
+  return !self->is_retired;
+}
 
-  int64_t milliseconds = until <= *now ? 0 : (until - *now + 999) / 1000;
-  poll(polled, waiting_count, (int)earlier(milliseconds, INT_MAX));
-  *now = tidegate_steady_now();
-  for (nfds_t i = 0; i < waiting_count; i++)
-    if (polled[i].revents || *now >= wake_time(waiting[i]))
-      advance(waiting[i], pool, *now);
-  return true;
+void tg_pipelines_add(tidegate_transport *transport, tg_request *request, int64_t now) {
+  tg_pipeline *self = transport->pipelines;
+  while (self && !suits(self, request->message, now))
+    self = self->next;
+  if (!self && (self = calloc(1, sizeof *self))) {
+    self->next = transport->pipelines;
+    self->seen_at = self->heard_at = now;
+    self->is_retired = !tg_connection_open(&self->connection, request->message);
+    transport->pipelines = self;
+  }
+  if (self && !self->is_retired)
+    tg_requests_push(&self->unsent, request);
+  else
+    fail(transport, request, false, &(tidegate_error){TIDEGATE_ERR_SYSTEM, "out of memory"});
+}
+
+/* ---- Writing ---- */
+
+static size_t joinable_keys(const tg_request *request) {
+  return request->message->keys + request->message->slot_keys;
+}
+
+/* Writes the first request with those that can join it. */
+static void write_command(tg_pipeline *self, int64_t now) {
+  tg_request *first = tg_requests_pop(&self->unsent), *joined[TIDEGATE_MOST_JOINED] = {first};
+  size_t count = 1, keys = joinable_keys(first);
+  tg_requests rest = {0};
+  for (tg_request *each; keys && (each = tg_requests_pop(&self->unsent));) {
+    if (count < TIDEGATE_MOST_JOINED && joinable_keys(each) &&
+        each->message->slot == first->message->slot)
+      keys += joinable_keys(joined[count++] = each);
+    else
+      tg_requests_push(&rest, each);
+  }
+  if (keys)
+    self->unsent = rest;
+  tg_commands *output = &self->connection.output;
+  char head[TIDEGATE_JOIN_HEAD_SIZE];
+  if (count == 1)
+    tg_commands_append(output, first->message->bytes, first->message->length);
+  else
+    tg_commands_append(output, head, tidegate_join_head(head, count, keys));
+  for (size_t i = 0; count > 1 && i < 2 * count; i++) {
+    const tidegate_message *part = joined[i % count]->message;
+    const char *call = part->bytes + part->length - part->call_length;
+    tg_commands_append(output, i < count ? call - part->keys_length : call,
+                       i < count ? part->keys_length : part->call_length);
+  }
+  for (size_t i = 0; i < count; i++) {
+    joined[i]->since = now;
+    *owed_at(self, self->count++) =
+        (struct tg_owed){joined[i], joined[i]->message->replies, i || count == 1 ? 0 : count};
+  }
+}
+
+/* ---- Reading ---- */
+
+/* After a refusal, those behind it still need their own replies, to know what they were charged. */
+static void take_reply(tidegate_transport *transport, tg_pipeline *self,
+                       const tidegate_reply *whole) {
+  size_t joined = owed_at(self, 0)->joined;
+  bool is_split = joined && whole->kind == TIDEGATE_REPLY_ARRAY && whole->length == joined;
+  bool makes_sense = true;
+  for (size_t i = 0; i == 0 || i < joined; i++) {
+    struct tg_owed *owed = owed_at(self, 0);
+    const tidegate_reply *reply = is_split ? &whole->elements[i] : whole;
+    bool is_refused = owed->request && !tidegate_exchange_reply(owed->request->exchange, reply);
+    self->is_retired |= is_refused;
+    makes_sense &= !is_refused || reply->kind == TIDEGATE_REPLY_ERROR;
+    if ((!--owed->replies || is_refused) && owed->request) {
+      tg_requests_push(&transport->runnable, owed->request);
+      owed->request = NULL;
+    }
+    self->first += !owed->replies;
+    self->count -= !owed->replies;
+  }
+  if (!makes_sense || (!self->count && !tg_reader_is_empty(self->connection.reader)))
+    shut_for(transport, self, "it sent what was not asked for");
+}
+
+static void receive(tidegate_transport *transport, tg_pipeline *self, int64_t now) {
+  self->is_retired |= !self->count && !tg_connection_is_quiet(&self->connection);
+  for (int reads = 0; self->count && reads < MOST_READS; reads++) {
+    tg_progress progress = tg_connection_fill(&self->connection);
+    const tidegate_reply *reply;
+    while (progress == TG_DONE && self->count &&
+           (progress = tg_connection_take(&self->connection, &reply)) == TG_DONE && reply)
+      take_reply(transport, self, reply);
+    if (progress == TG_FAILED)
+      shut(transport, self, &self->connection.stream.fault);
+    if (progress != TG_DONE)
+      return;
+    self->heard_at = now;
+  }
+}
+
+/* ---- Time ---- */
+
+/* Each gives up at its own deadline, since Redis may still act on it until then. */
+static int64_t expire_sent(tidegate_transport *transport, tg_pipeline *self, int64_t now) {
+  static const tidegate_error late = {TIDEGATE_ERR_UNAVAILABLE, "no reply came within the timeout"};
+  for (size_t i = 0; i < self->count; i++) {
+    tg_request *request = owed_at(self, i)->request;
+    if (request && now < request->since + request->message->timeout)
+      return request->since + request->message->timeout;
+    if (request && transport) {
+      fail(transport, request, true, &late);
+      owed_at(self, i)->request = NULL;
+      self->is_retired = true;
+    } else if (request) {
+      return now;
+    }
+  }
+  return TIDEGATE_FOREVER;
+}
+
+/* Each round trip of a handshake has the whole timeout. It goes on after its callers have given up,
+ * for the probe to use. */
+static int64_t connect_further(tidegate_transport *transport, tg_pipeline *self, int64_t now) {
+  static const tidegate_error late = {TIDEGATE_ERR_UNAVAILABLE, "no connection within the timeout"};
+  tg_connection *connection = &self->connection;
+  const tidegate_endpoint *endpoint = &transport->redis->settings.endpoint;
+  tg_stage stage = connection->stage;
+  self->time_connecting += tg_min(now - self->seen_at, COUNTED_REST);
+  self->seen_at = now;
+  if (stage <= TG_CONNECTING) /* it may go on to another address */
+    tg_transport_watch(transport, connection->stream.socket.number, 0);
+  tg_progress progress = tg_connection_prepare(connection, endpoint, &transport->network->tls,
+                                               &transport->resolver, now);
+  if (self->is_ready || connection->stage != stage)
+    self->heard_at = now;
+  if (progress == TG_FAILED)
+    shut(transport, self, &connection->stream.fault);
+  else if (progress == TG_WAITING && self->time_connecting >= endpoint->connect_timeout)
+    shut_for(transport, self, "no connection within the connect_timeout");
+  if (progress != TG_WAITING)
+    return TIDEGATE_FOREVER;
+  int64_t due =
+      tg_min(connection->next_choice_at, now + endpoint->connect_timeout - self->time_connecting);
+  tg_requests unsent = self->unsent;
+  self->unsent = (tg_requests){0};
+  for (tg_request *request; (request = tg_requests_pop(&unsent));) {
+    int64_t end = request->message->patient
+                      ? TIDEGATE_FOREVER
+                      : tg_max(request->since, self->heard_at) + request->message->timeout;
+    if (end <= now)
+      fail(transport, request, false, &late);
+    else
+      tg_requests_push(&self->unsent, request);
+    due = tg_min(due, end);
+  }
+  return due;
+}
+
+/* What has arrived is read before anyone gives up, since the delay may have been this process's. */
+static int64_t advance(tidegate_transport *transport, tg_pipeline *self, int64_t now) {
+  tg_connection *connection = &self->connection;
+  int64_t due = TIDEGATE_FOREVER;
+  bool was_ready = connection->stage == TG_READY;
+  if (!was_ready && !self->is_retired)
+    due = connect_further(transport, self, now);
+  if (connection->stage == TG_READY) {
+    while (self->unsent.first)
+      write_command(self, now);
+    if (self->count && tg_connection_send(connection) == TG_FAILED)
+      shut(transport, self, &connection->stream.fault);
+    if ((was_ready && self->is_ready) || expire_sent(NULL, self, now) <= now)
+      receive(transport, self, now);
+    due = expire_sent(transport, self, now);
+  }
+  self->is_ready = false;
+  return due;
+}
+
+int64_t tg_pipelines_advance(tidegate_transport *transport, int64_t now) {
+  int64_t earliest = TIDEGATE_FOREVER;
+  for (tg_pipeline **link = &transport->pipelines; *link;) {
+    tg_pipeline *self = *link;
+    int64_t due = advance(transport, self, now);
+    if (self->is_retired && (due == TIDEGATE_FOREVER || !self->count)) {
+      remove_at(transport, link);
+    } else {
+      tg_transport_watch(transport, self->connection.stream.socket.number,
+                         tg_connection_events(&self->connection));
+      earliest = tg_min(earliest, due);
+      link = &self->next;
+    }
+  }
+  return earliest;
 }

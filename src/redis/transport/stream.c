@@ -86,7 +86,7 @@ static tidegate_status set_up_tls(tg_tls *tls, const tidegate_endpoint *endpoint
   BIO_meth_set_read(tls->method, bio_read);
   BIO_meth_set_ctrl(tls->method, bio_control);
   SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
-  SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE);
+  SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
   SSL_CTX_set_verify(context, endpoint->tls_verify ? SSL_VERIFY_PEER : SSL_VERIFY_NONE, NULL);
   /* With no passphrase at all, OpenSSL would ask for one on the terminal. */
   SSL_CTX_set_default_passwd_cb_userdata(context, "");
@@ -206,6 +206,12 @@ static int open_socket(int family) {
 tg_progress tg_stream_connect(tg_stream *stream, const tg_socket_address *address) {
   if (stream->socket.number < 0) {
     int opened = open_socket(address->bytes.ss_family);
+    if (opened < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOMEM || errno == ENOBUFS)) {
+      tg_error_set(&stream->fault, TIDEGATE_ERR_SYSTEM,
+                   "calls are left to on_failure while there is no socket for Redis: %s",
+                   strerror(errno));
+      return TG_FAILED;
+    }
     if (opened < 0 || !tg_descriptor_keep(&stream->socket, opened))
       return fail_with(stream, errno);
     if (address->bytes.ss_family != AF_UNIX) {
@@ -224,7 +230,7 @@ tg_progress tg_stream_connect(tg_stream *stream, const tg_socket_address *addres
       return fail_with(stream, errno);
   }
   stream->events = POLLOUT;
-  if (!tg_stream_is_ready(stream, 0))
+  if (poll(&(struct pollfd){.fd = stream->socket.number, .events = POLLOUT}, 1, 0) <= 0)
     return TG_WAITING;
   int number = 0;
   socklen_t length = sizeof number;
@@ -268,9 +274,4 @@ void tg_stream_close(tg_stream *stream) {
   tg_fork_allow();
   stream->tls = NULL;
   tg_descriptor_close(&stream->socket);
-}
-
-bool tg_stream_is_ready(const tg_stream *stream, int milliseconds) {
-  return poll(&(struct pollfd){.fd = stream->socket.number, .events = stream->events}, 1,
-              milliseconds) > 0;
 }

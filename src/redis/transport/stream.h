@@ -46,7 +46,4 @@ tg_progress tg_stream_read(tg_stream *stream, char *bytes, size_t length, size_t
 /* Sends nothing, so a child of fork may close its copy. */
 void tg_stream_close(tg_stream *stream);
 
-/* Polls for the stream's events. */
-bool tg_stream_is_ready(const tg_stream *stream, int milliseconds);
-
 #endif

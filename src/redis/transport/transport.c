@@ -1,138 +1,175 @@
-#include "redis/carrier.h"
+#include "redis/transport/transport.h"
 
-#include <pthread.h>
+#include <limits.h>
 #include <stdlib.h>
-#include <string.h>
-#include <time.h>
 
-#include "core/error.h"
-#include "os/fork.h"
-#include "redis/exchange.h"
-#include "redis/transport/prober.h"
-#include "redis/transport/queue.h"
-#include "redis/transport/sweep.h"
+#include "core/exact.h"
 
-typedef struct tg_transport {
-  tg_pool pool;
-  tg_prober prober;
-  tg_queue_of_calls queue;
-  unsigned opener;
-  bool opened;
-} tg_transport;
+_Static_assert(sizeof(tg_request) <= sizeof((tidegate_task *)0)->opaque, "a task is too small");
 
-void tg_transport_probe(tg_redis *redis) {
-  int state;
-  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
-  tg_prober_tend(&redis->transport->prober, redis, &redis->transport->pool, redis->store->timeout);
-  pthread_setcancelstate(state, &state);
-}
-
-/* So that a wrong password stops a program as it starts. A server that is down does not. */
-static tidegate_status try_settings(tg_redis *redis, tidegate_error *error) {
-  tg_servers_request_probe(redis->servers);
-  tg_transport_probe(redis);
-  tg_location owner;
-  tidegate_error fault;
-  if (tg_servers_route(redis->servers, 0, &owner, &fault) == TG_ROUTE_CLOSED &&
-      fault.status == TIDEGATE_ERR_CONFIGURATION)
-    return tg_fail(error, TIDEGATE_ERR_CONFIGURATION, "%s", fault.message);
-  return TIDEGATE_OK;
-}
-
-tidegate_status tg_transport_open(tg_redis *redis, tidegate_error *error) {
-  tg_transport *transport = redis->transport = calloc(1, sizeof *transport);
-  if (!transport)
-    return tg_fail_plainly(error, TIDEGATE_ERR_MEMORY);
-  transport->prober.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-  tg_queue_open(&transport->queue);
-  transport->opener = tg_fork_generation();
-  tidegate_status status = tg_pool_open(&transport->pool, &redis->settings.endpoint, error);
-  if (status == TIDEGATE_OK && !redis->store->options.one_shot)
-    status = try_settings(redis, error);
-  transport->opened = status == TIDEGATE_OK;
-  return status;
-}
-
-void tg_transport_close(tg_redis *redis) {
-  tg_transport *transport = redis->transport;
-  if (!transport)
+/* Without memory, the descriptor goes unwatched, and what waits for it times out. */
+void tg_transport_watch(tidegate_transport *self, int descriptor, short events) {
+  size_t at = 0;
+  while (at < self->polled_count && self->polled[at].fd != descriptor)
+    at++;
+  if (descriptor < 0 || events == (at < self->polled_count ? self->polled[at].events : 0))
     return;
-  if (tg_backlog_unsent(&redis->backlog)) {
-    tg_servers_request_probe(redis->servers);
-    tg_transport_probe(redis);
-  }
-  tg_location owner;
-  if (redis->notes.unsent_count && !redis->store->options.isolated &&
-      tg_servers_find_sound(redis->servers, 0, &owner)) {
-    tidegate_store_hasten(redis->store);
-    tg_transport_probe(redis);
-  }
-  tg_prober_close(&transport->prober);
-  if (transport->opened && redis->store->options.isolated &&
-      transport->opener == tg_fork_generation())
-    tg_sweep(redis, &transport->pool);
-  tg_queue_close(&transport->queue);
-  tg_pool_close(&transport->pool);
-  free(transport);
-}
-
-static bool same_server(const tidegate_message *a, const tidegate_message *b) {
-  return a->port == b->port && a->to_sentinel == b->to_sentinel && strcmp(a->host, b->host) == 0;
-}
-
-/* Puts each request on the pipeline to its server, in order. Returns how many pipelines there are.
- */
-static size_t group_by_server(tg_request *requests, size_t count, tg_pipeline *pipelines) {
-  size_t pipeline_count = 0;
-  for (tg_request *request = requests + count; request-- > requests;) {
-    size_t i = 0;
-    while (i < pipeline_count && !same_server(pipelines[i].requests->message, request->message))
-      i++;
-    if (i == pipeline_count)
-      pipelines[pipeline_count++].requests = NULL;
-    request->next = pipelines[i].requests;
-    pipelines[i].requests = request;
-  }
-  return pipeline_count;
-}
-
-static void carry(tg_redis *redis, tidegate_exchange *const *exchanges, size_t count) {
-  tg_pool *pool = &redis->transport->pool;
-  int64_t now = tg_prober_tend(&redis->transport->prober, redis, pool, 0);
-  for (;;) {
-    tg_request requests[TG_PIPELINE];
-    size_t request_count = 0;
-    int64_t delay = 0;
-    for (size_t i = 0; i < count; i++) {
-      const tidegate_message *message = tidegate_exchange_next(exchanges[i], now);
-      if (message) {
-        requests[request_count++] = (tg_request){.exchange = exchanges[i], .message = message};
-        delay = message->delay > delay ? message->delay : delay;
-      }
-    }
-    if (request_count == 0)
+  if (at == self->polled_count) {
+    struct pollfd *grown = realloc(self->polled, (at + 1 + TIDEGATE_MOST_AWAITED) * sizeof *grown);
+    if (!grown)
       return;
-    if (delay > 0) {
-      nanosleep(&(struct timespec){delay / TIDEGATE_SECOND, delay % TIDEGATE_SECOND * 1000}, NULL);
-      now = tidegate_steady_now();
-    }
-
-    tg_pipeline pipelines[TG_PIPELINE];
-    size_t pipeline_count = group_by_server(requests, request_count, pipelines);
-    for (size_t i = 0; i < pipeline_count; i++)
-      tg_pipeline_start(&pipelines[i], pool, now);
-    while (tg_pipelines_advance(pipelines, pipeline_count, pool, TIDEGATE_FOREVER, &now))
-      continue;
+    self->polled = grown;
+    self->polled_count++;
   }
+  self->polled[at] =
+      events ? (struct pollfd){descriptor, events, 0} : self->polled[--self->polled_count];
+  if (self->watch)
+    self->watch(self->context, descriptor, events & POLLIN, events & POLLOUT);
 }
 
-/* A thread cancelled in poll would keep its connection, and perhaps the prober, for ever. */
-void tg_transport_carry(tg_redis *redis, tidegate_exchange *const *exchanges, size_t count) {
-  int state;
-  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
-  if (count == 1 && tg_exchange_may_wait(*exchanges))
-    tg_queue_carry(&redis->transport->queue, carry, redis, *exchanges);
-  else
-    carry(redis, exchanges, count);
-  pthread_setcancelstate(state, &state);
+static void watch_for_resolver(void *context, ares_socket_t descriptor, int reads, int writes) {
+  tg_transport_watch(context, descriptor, (short)((reads ? POLLIN : 0) | (writes ? POLLOUT : 0)));
+}
+
+tidegate_transport *tg_transport_open(tg_redis *redis) {
+  tidegate_transport *self = malloc(sizeof *self);
+  struct pollfd *polled = malloc(TIDEGATE_MOST_AWAITED * sizeof *polled);
+  if (!self || !polled) {
+    free(self);
+    free(polled);
+    return NULL;
+  }
+  tg_network *network = (tg_network *)redis->blocking;
+  *self = (tidegate_transport){redis, network,
+                               .resolver = {&network->names, watch_for_resolver, .context = self},
+                               .polled = polled};
+  return self;
+}
+
+void tidegate_transport_close(tidegate_transport *self) {
+  if (!self)
+    return;
+  self->network->loops -= self->is_for_loop;
+  tg_pipelines_close(self, false);
+  tg_resolver_close(&self->resolver);
+  for (tg_request *request;
+       (request = tg_requests_pop(&self->runnable)) || (request = tg_requests_pop(&self->delayed));)
+    if (request->task || request == &self->probe)
+      tidegate_exchange_close(request->exchange);
+  free(self->polled);
+  free(self);
+}
+
+void tg_transport_submit(tidegate_transport *self, tg_request *request) {
+  self->pending++;
+  tg_requests_push(&self->waiting, request);
+}
+
+void tidegate_transport_submit(tidegate_transport *self, tidegate_task *task) {
+  *(tg_request *)task->opaque = (tg_request){.task = task};
+  tg_transport_submit(self, (tg_request *)task->opaque);
+}
+
+size_t tidegate_transport_pending(const tidegate_transport *self) {
+  return self->pending;
+}
+
+void tidegate_transport_ready(tidegate_transport *self, int descriptor) {
+  for (tg_pipeline *each = self->pipelines; each; each = each->next)
+    if (each->connection.stream.socket.number == descriptor) {
+      each->is_ready = true;
+      return;
+    }
+  tg_resolver_advance(&self->resolver, descriptor);
+}
+
+void tidegate_transport_wait(tidegate_transport *self, const int *others, size_t other_count,
+                             int64_t timeout) {
+  size_t count = self->polled_count, all = count;
+  for (size_t i = 0; i < other_count && i < TIDEGATE_MOST_AWAITED; i++)
+    self->polled[all++] = (struct pollfd){others[i], POLLIN, 0};
+  if (poll(self->polled, all, (int)tg_min(timeout / 1000 + (timeout % 1000 > 0), INT_MAX)) <= 0)
+    return;
+  /* From the last, since the resolver may close one, whose place the last then takes. */
+  while (count--)
+    if (count < self->polled_count && self->polled[count].revents)
+      tidegate_transport_ready(self, self->polled[count].fd);
+}
+
+/* ---- Running ---- */
+
+static void finish(tidegate_transport *self, tg_request *request) {
+  tidegate_task *task = request->task;
+  if (request == &self->probe) {
+    tidegate_exchange_close(request->exchange);
+    request->exchange = NULL;
+    return;
+  }
+  self->pending--;
+  self->active--;
+  if (!task)
+    return;
+  task->result = (tidegate_result){0};
+  task->status = request->exchange
+                     ? tidegate_exchange_finish(request->exchange, &task->result, &task->error)
+                     : task->error.status;
+  tidegate_exchange_close(request->exchange);
+  task->done(task);
+}
+
+static tg_request *next_runnable(tidegate_transport *self) {
+  tg_request *request = tg_requests_pop(&self->runnable);
+  if (request || self->active == TG_MOST_ACTIVE || !(request = tg_requests_pop(&self->waiting)))
+    return request;
+  self->active++;
+  tidegate_task *task = request->task;
+  if (task)
+    request->exchange = task->call ? tidegate_exchange_open(task->call, &task->error)
+                                   : tidegate_exchange_open_query(task->query, &task->error);
+  return request;
+}
+
+/* Gives each request's next message to its pipeline, after any delay. Returns when one is due. */
+static int64_t take_steps(tidegate_transport *self, int64_t now) {
+  for (tg_request *request; (request = next_runnable(self));) {
+    request->message = request->exchange ? tidegate_exchange_next(request->exchange, now) : NULL;
+    if (!request->message) {
+      finish(self, request);
+    } else {
+      request->since = now + request->message->delay;
+      tg_requests_push(&self->delayed, request);
+    }
+  }
+  int64_t due = TIDEGATE_FOREVER;
+  tg_requests delayed = self->delayed;
+  self->delayed = (tg_requests){0};
+  for (tg_request *request; (request = tg_requests_pop(&delayed));) {
+    if (request->since <= now) {
+      tg_pipelines_add(self, request, now);
+    } else {
+      due = tg_min(due, request->since);
+      tg_requests_push(&self->delayed, request);
+    }
+  }
+  return due;
+}
+
+int64_t tidegate_transport_run(tidegate_transport *self) {
+  tidegate_store *store = self->redis->store;
+  int64_t now = tidegate_steady_now(), interval = tidegate_store_tend_interval(store), due;
+  if (self->carries_probes && now - self->tended_at >= interval) {
+    self->tended_at = now;
+    tidegate_store_tend(store->options.fallback);
+  }
+  tg_resolver_advance(&self->resolver, -1);
+  do {
+    if (self->carries_probes && !self->probe.exchange &&
+        (self->probe.exchange = tidegate_exchange_open_probe(store, now)))
+      tg_requests_push(&self->runnable, &self->probe);
+    due = take_steps(self, now);
+    now = tidegate_steady_now();
+    due = tg_min(due, tg_pipelines_advance(self, now));
+  } while (self->runnable.first);
+  /* A probe is due at most once an interval, so looking twice as often keeps it on time. */
+  return tg_max(tg_min(tg_min(due - now, interval / 2), tg_resolver_wait(&self->resolver)), 0);
 }

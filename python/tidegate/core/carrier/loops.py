@@ -19,12 +19,15 @@ _MOST_IN_FLIGHT = 128
 
 _Outcome: TypeAlias = tuple[list[object], BaseException | None]
 """The replies that came, and why any others did not."""
+_Future: TypeAlias = asyncio.Future[_Outcome]
+_Parts: TypeAlias = tuple[int, int, int, int]
+"""For joining a message: its count of keys, their length, the length of its call, and its slot."""
 
 
 class _Request(NamedTuple):
     replies: int
     deadline: float
-    outcomes: list[asyncio.Future[_Outcome]]
+    outcomes: list[_Future]
     """Several, for calls that were joined."""
 
 
@@ -36,8 +39,9 @@ class _Pipeline:
         self._context = contextvars.Context()  # the first caller's would be kept alive
         self._requests: deque[_Request] = deque()
         self._replies: list[object] = []
-        self._joining: list[tuple[bytes, int, int, int]] = []  # the messages of the last request
-        self._ticking = self._flushing = False
+        self._joining: dict[int, list[tuple[bytes, _Parts, _Future]]] = {}  # by slot
+        self._timeout = timeout
+        self._ticking = self._flushing = self._is_retired = False
         self.connection: Connection | None = None
         self.failure: BaseException | None = None
         self.settled = asyncio.Event()
@@ -52,7 +56,10 @@ class _Pipeline:
             with suppress(RuntimeError):  # the loop is closed
                 self._loop.call_soon_threadsafe(self._settle, outcome, context=self._context)
 
-        threading.Thread(target=connect, name="tidegate", daemon=True).start()
+        try:
+            threading.Thread(target=connect, name="tidegate", daemon=True).start()
+        except RuntimeError as error:
+            self._settle(error)
 
     def _settle(self, outcome: Connection | Exception) -> None:
         self.settled.set()
@@ -66,49 +73,49 @@ class _Pipeline:
         # The server may have hung up while the loop was not running to notice.
         if self.connection and not self._requests and not self.connection.is_sound():
             self.fail(ConnectionError("it closed the connection"))
-        return not self.failure
+        return not self.failure and not self._is_retired
 
-    def send(
-        self, payload: bytes, replies: int, timeout: float, parts: tuple[int, int, int]
-    ) -> asyncio.Future[_Outcome]:
-        outcome: asyncio.Future[_Outcome] = self._loop.create_future()
-        if not self.connection:
+    def send(self, payload: bytes, replies: int, parts: _Parts) -> _Future:
+        outcome: _Future = self._loop.create_future()
+        if not (connection := self.connection):
             outcome.set_result(([], self.failure))
             return outcome
-        if parts[0] and 0 < len(self._joining) < MOST_JOINED:
-            self._joining.append((payload, *parts))
-            self._requests[-1].outcomes.append(outcome)
-            return outcome
-        self._join(self.connection)
-        step = step_of(timeout)
-        self._requests.append(_Request(replies, self.clock + timeout + step, [outcome]))
-        if not self._ticking:
-            self._tick(step)
-        if parts[0] and len(self._requests) > 1:
-            self._joining.append((payload, *parts))
+        is_idle = not self._requests and not self._joining
+        if is_idle or not parts[0]:
+            self._expect(replies, [outcome])
+            connection.unsent += payload
         else:
-            self.connection.unsent += payload
-        if len(self._requests) == 1:
+            messages = self._joining.setdefault(parts[3], [])
+            messages.append((payload, parts, outcome))
+            if len(messages) == MOST_JOINED:
+                self._join(connection, self._joining.pop(parts[3]))
+        if is_idle:
             self._flush()
         elif not self._flushing:  # one write for all that this turn of the loop adds
             self._flushing = True
             self._loop.call_soon(self._flush, context=self._context)
         return outcome
 
-    def _join(self, connection: Connection) -> None:
-        if messages := self._joining:
-            self._joining = []
-            pieces = [join_head(len(messages), sum([message[1] for message in messages]))]
-            pieces += [payload[-keys - call : -call] for payload, _, keys, call in messages]
-            pieces += [payload[-call:] for payload, _, _, call in messages]
-            connection.unsent += b"".join(pieces)
+    def _expect(self, replies: int, outcomes: list[_Future]) -> None:
+        step = step_of(self._timeout)
+        self._requests.append(_Request(replies, self.clock + self._timeout + step, outcomes))
+        if not self._ticking:
+            self._tick(step)
+
+    def _join(self, connection: Connection, messages: list[tuple[bytes, _Parts, _Future]]) -> None:
+        self._expect(1, [outcome for *_, outcome in messages])
+        pieces = [join_head(len(messages), sum([parts[0] for _, parts, _ in messages]))]
+        pieces += [payload[-keys - call : -call] for payload, (_, keys, call, _), _ in messages]
+        pieces += [payload[-call:] for payload, (_, _, call, _), _ in messages]
+        connection.unsent += b"".join(pieces)
 
     def _flush(self, when_writable: bool = False) -> None:
         if not (connection := self.connection):
             return
         if when_writable:
             self._loop.remove_writer(connection.sock)
-        self._join(connection)
+        while self._joining:
+            self._join(connection, self._joining.popitem()[1])
         try:
             connection.flush()
         except OSError as error:
@@ -127,6 +134,13 @@ class _Pipeline:
             self._answer(None)
         if failure or (replies and not requests):
             self.fail(failure or ConnectionError("it sent more than was asked for"))
+        self._close_if_retired()
+
+    def _close_if_retired(self) -> None:
+        if not self._is_retired or self._joining:
+            return
+        if all(outcome.done() for request in self._requests for outcome in request.outcomes):
+            self.fail(TimeoutError(NO_ANSWER))
 
     def _answer(self, failure: BaseException | None) -> None:
         count, _, outcomes = self._requests.popleft()
@@ -139,8 +153,13 @@ class _Pipeline:
                 outcome.set_result(([each[at]] if is_split else replies, failure))
 
     def _tick(self, step: float) -> None:
-        if any(request.deadline <= self.clock for request in self._requests):
-            self.fail(TimeoutError(NO_ANSWER))
+        """Each call gives up at its own deadline, since Redis may act on it until then."""
+        for request in self._requests:
+            for outcome in request.outcomes if request.deadline <= self.clock else ():
+                self._is_retired = True
+                if not outcome.done():
+                    outcome.set_result(([], TimeoutError(NO_ANSWER)))
+        self._close_if_retired()
         self._ticking = bool(self._requests)
         if self._ticking:
             self.clock += step
@@ -148,11 +167,14 @@ class _Pipeline:
 
     def end_after(self, replies: list[object]) -> None:
         """Calls behind a refusal need their own replies, to know whether they were charged."""
-        if not (self._requests and replies and isinstance(replies[0], str)):
+        if replies and not (self._requests and isinstance(replies[0], str)):
             self.fail(ConnectionError("it gave an answer that ends the connection"))
 
     def fail(self, failure: BaseException) -> None:
         self.failure = self.failure or failure.with_traceback(None)
+        while self._joining:
+            outcomes = [outcome for *_, outcome in self._joining.popitem()[1]]
+            self._requests.append(_Request(0, 0, outcomes))
         while self._requests:
             self._answer(failure)
         if connection := self.connection:
@@ -183,7 +205,7 @@ class LoopCarrier:
                 if not pipeline.connection:
                     await pipeline.settled.wait()
                 began, sent = pipeline.clock, pipeline.connection is not None
-                replies, failure = await pipeline.send(payload, count, timeout, parts)
+                replies, failure = await pipeline.send(payload, count, parts)
                 if not report(exchange, replies, failure, sent):
                     pipeline.end_after(replies)
                 timed_out = isinstance(failure, TimeoutError)

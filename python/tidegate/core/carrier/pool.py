@@ -1,5 +1,6 @@
 """The connections to one address."""
 
+import errno
 import functools
 import socket
 import ssl
@@ -15,6 +16,7 @@ from tidegate.core.carrier.connection import Connection, Progress, Timer
 from tidegate.core.carrier.settings import Access, Address
 
 _HANG_UPS = (ssl.SSLEOFError, ssl.SSLZeroReturnError, ssl.SSLSyscallError)
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
 
 
 class _Refusal(ConnectionError):
@@ -110,5 +112,7 @@ def report(
     if failure:
         hung_up = isinstance(failure, _HANG_UPS) or "UNEXPECTED_EOF" in str(failure)
         mistaken = isinstance(failure, ssl.SSLError | _BadFile) and not hung_up
-        exchange.fail(mistaken, ascii(str(failure))[1:-1])
+        cause = failure.__cause__ or failure
+        is_local = isinstance(cause, RuntimeError) or getattr(cause, "errno", 0) in _SHORTAGES
+        exchange.fail(mistaken and not is_local, is_local, ascii(str(failure))[1:-1])
     return not failure

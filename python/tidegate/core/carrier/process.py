@@ -5,18 +5,17 @@ import os
 import weakref
 from contextlib import suppress
 
-from tidegate.core.carrier.backlog import Backlog
 from tidegate.core.carrier.loops import LoopCarrier
 from tidegate.core.carrier.pool import Pool
-from tidegate.core.carrier.renewals import Renewals
 from tidegate.core.carrier.settings import Accesses, Address
+from tidegate.core.carrier.tending import Tending
 from tidegate.core.carrier.threads import ThreadCarrier
 
 
 class Carriers:
     """A child must make its own, going by `pid`, since a server in C forks without telling."""
 
-    def __init__(self, accesses: Accesses, connect_timeout: float, permit_ttl: float) -> None:
+    def __init__(self, accesses: Accesses, connect_timeout: float, interval: float) -> None:
         pools: dict[Address, Pool] = {}
 
         def pool_for(address: Address) -> Pool:
@@ -26,8 +25,7 @@ class Carriers:
 
         self.pid = os.getpid()
         self.threads = ThreadCarrier(pool_for)
-        self.backlog = Backlog()
-        self.renewals = Renewals(permit_ttl)
+        self.tending = Tending(interval)
         self._pools, self._pool_for = pools, pool_for
         self._loops: dict[asyncio.AbstractEventLoop, LoopCarrier] = {}
         weakref.finalize(self, _close_soon, self._loops, self.pid).atexit = False
@@ -40,7 +38,7 @@ class Carriers:
         return self._loops[loop]
 
     def close(self) -> None:
-        self.backlog.wind_down()
+        self.tending.wind_down()
         self.close_connections()
 
     def close_connections(self) -> None:

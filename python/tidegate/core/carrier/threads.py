@@ -33,7 +33,7 @@ class ThreadCarrier:
                 try:
                     connection = pool.take(timeout, patient or wait_to_connect)
                     connection.ask(payload, count, replies, timer)
-                except OSError as error:
+                except (OSError, RuntimeError) as error:  # the second is for lack of a thread
                     failure = error.with_traceback(None)
                 if report(exchange, replies, failure, connection is not None) and connection:
                     pool.idle.append(connection)
@@ -48,4 +48,7 @@ class ThreadCarrier:
             with closing(exchange):
                 self.carry(exchange)
 
-        threading.Thread(target=run, name="tidegate", daemon=True).start()
+        try:
+            threading.Thread(target=run, name="tidegate", daemon=True).start()
+        except RuntimeError:  # a later call brings another
+            exchange.close()

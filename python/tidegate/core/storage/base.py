@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import ClassVar, Self, TypeAlias
 
 from tidegate import _native
-from tidegate.core.carrier.renewals import Renewable
 
 Clock: TypeAlias = Callable[[], float]
 
@@ -24,9 +23,6 @@ class Storage(_native.Store):
     def _log(self, notice: str) -> None:
         """The extension brings the library's notices here: an outage, its end, a warning."""
         logging.getLogger("tidegate").warning("%s", notice)
-
-    def _keep(self, holder: Renewable) -> None:
-        """See that any permits do not lapse while they are held."""
 
     def with_fallback(self, fallback: Storage) -> Storage:
         """A storage like this one that uses `fallback` in an outage, if it needs and has none."""

@@ -5,15 +5,14 @@ from __future__ import annotations
 import asyncio
 import os
 from contextlib import closing
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from tidegate import _native
-from tidegate.core.carrier.renewals import Renewable
 from tidegate.core.carrier.settings import Accesses, describe_client, describe_endpoint
 from tidegate.core.loops import asyncio_loop, in_trio_thread
 from tidegate.core.storage.base import Clock, Storage
-from tidegate.core.types import Duration
+from tidegate.core.types import Duration, OnFailure
 
 if TYPE_CHECKING:
     from tidegate.core.carrier.process import Carriers
@@ -24,7 +23,7 @@ class RedisStorage(Storage):
 
     A client, sync or asyncio, lends its address, credentials and TLS settings, and is itself left
     alone. `prefix`, `timeout` and `on_failure` are the URL's options of those names. `fallback` is
-    the local storage that decides in an outage, in place of a private one.
+    the local storage that decides in an outage, in place of the one that the machine shares.
     """
 
     remote = True
@@ -35,7 +34,7 @@ class RedisStorage(Storage):
         prefix: str | None = None,
         *,
         timeout: Duration | None = None,
-        on_failure: Literal["local", "allow", "deny"] | None = None,
+        on_failure: OnFailure | None = None,
         fallback: Storage | None = None,
         clock: Clock | None = None,
         isolated: bool = False,
@@ -70,7 +69,7 @@ class RedisStorage(Storage):
                 "a Redis store needs hiredis, which tidegate's `redis` extra installs",
                 name="hiredis",
             ) from error
-        return Carriers(self._accesses, self._endpoint["connect_timeout"], self._permit_ttl)
+        return Carriers(self._accesses, self._endpoint["connect_timeout"], self._tend_interval)
 
     def with_fallback(self, fallback: Storage) -> Storage:
         url, client, clock, isolated = self._opened_with
@@ -88,10 +87,10 @@ class RedisStorage(Storage):
             carriers.threads.probe(probe)
         return carriers
 
-    def _catch_up(self) -> None:
-        """The extension calls this when Redis has missed something, or may have blocks."""
+    def _start_tending(self) -> None:
+        """The extension calls this when there is a journal, a permit or blocks to look after."""
         if self._carriers.pid == os.getpid():
-            self._carriers.backlog.tend(self)
+            self._carriers.tending.tend(self)
 
     def _tend(self, is_ending: bool) -> None:
         if probe := self._open_probe():
@@ -99,10 +98,6 @@ class RedisStorage(Storage):
                 self._carriers.threads.carry(probe)
             if is_ending:
                 self._carriers.close_connections()
-
-    def _keep(self, holder: Renewable) -> None:
-        if holder.holds_permits:
-            self._carriers.renewals.add(holder)
 
     def _carry_sync(self, exchange: _native.Exchange, wait_to_connect: bool = False) -> None:
         self._set_out().threads.carry(exchange, wait_to_connect)

@@ -1,0 +1,318 @@
+#include "redis/notes/run.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "core/error.h"
+#include "local/blocks.h"
+#include "os/os.h"
+#include "redis/protocol/replies.h"
+
+enum { WORD = 8, NOW = 0, EPOCH, CURSOR, RUN, OUTCOME, HEAD_WORDS };
+/* Outcomes of following the log. Finding has the last two too. */
+enum { AT_END, HAS_MORE, LOST, REPLACED };
+enum { RESTORED_AT_ONCE = 500 };
+
+static void find_in_cache(tg_notes_run *self) {
+  const tidegate_store *cache = self->redis->store->blocks;
+  tg_clock own = tg_store_clock(self->redis->store);
+  tg_question *question = self->question;
+  if (question) {
+    question->now = tg_redis_now(self->redis, &own);
+    question->until = tg_blocks_screen(cache, question, tg_block_cache_time(question->now));
+  } else if (tg_blocks_may_have_name(cache->table, TG_NAME_BITS)) {
+    /* The plan's clock counts from the fallback's steady time, which is not the cache's. */
+    int64_t now = tg_redis_now(self->redis, &self->plan->clock);
+    tg_clock clock = self->plan->clock;
+    self->plan->clock.offset = now - tg_table_steady(cache->table);
+    tg_blocks_screen_plan(cache, self->plan);
+    self->plan->clock = clock;
+  }
+}
+
+static bool screens_any(const tg_plan *plan) {
+  for (size_t i = 0; i < plan->call.count; i++)
+    if (tg_plan_screens(plan, i))
+      return true;
+  return false;
+}
+
+/* The journal is not for a Redis that was flushed or is new, which its log shows. */
+static bool must_check_log(const tg_redis *redis) {
+  tg_log_place place;
+  if (!tg_journal_count(&redis->journal) || redis->outbox.refused_at ||
+      tg_block_cache_is_fresh(redis->store, TIDEGATE_SECOND / 4))
+    return false;
+  tg_block_cache_place(redis->store, &place);
+  return place.epoch;
+}
+
+void tg_notes_run_begin(tg_notes_run *self, int64_t steady) {
+  tg_outbox *outbox = &self->redis->outbox;
+  const tg_question *question = self->question;
+  self->began = tg_os_steady();
+  if (question && question->query.kind != TIDEGATE_SCREEN) {
+    tg_note_kind kind = tg_question_lists(question);
+    self->step = kind ? TG_LIST + (kind - TG_RULE_NOTE) : TG_KEEP;
+  } else if (question || (self->plan && screens_any(self->plan))) {
+    if (tg_outbox_trusts_cache(outbox, self->redis->store, steady))
+      find_in_cache(self);
+    else
+      self->step = TG_FIND;
+  } else if (!self->plan && must_check_log(self->redis)) {
+    self->step = TG_FOLLOW;
+  } else if (!self->plan && tg_outbox_is_due(outbox, steady)) {
+    outbox->tried_at = steady;
+    self->step = !self->redis->store->options.one_shot ? TG_FOLLOW
+                 : outbox->count                       ? TG_KEEP
+                                                       : TG_NO_NOTES_STEP;
+  }
+}
+
+/* ---- Writing ---- */
+
+static void add_word(tg_commands *words, const void *bytes, size_t length) {
+  tg_commands_word(words, bytes, length);
+  words->count++;
+}
+
+static void add_sought(const tg_notes_run *self, tg_commands *words) {
+  tg_subject subject;
+  const tg_question *question = self->question;
+  const tg_address *address = question && question->query.address ? &question->address : NULL;
+  if (question && !address)
+    add_word(words, question->subject.bytes, question->subject.length);
+  for (int bits = 128; address && bits > (tg_address_is_ipv4(address) ? TG_MAPPED_BITS : 0);
+       bits--) {
+    tg_subject_of_range(tg_range_of(*address, bits), &subject);
+    add_word(words, subject.bytes, subject.length);
+  }
+  for (size_t i = 0; self->plan && i < self->plan->call.count; i++) {
+    const tidegate_item *item = &self->plan->call.items[i];
+    unsigned char digest[TIDEGATE_DIGEST_SIZE];
+    tg_item_digest(item, self->plan->call.keys_are_digests, digest);
+    tg_subject_of_key(item->limiter->name, digest, &subject);
+    add_word(words, subject.bytes, subject.length);
+  }
+}
+
+/* They are sent again only after a redirect, or with the script's text. */
+static void add_notes(tg_notes_run *self, tg_commands *words) {
+  if (!self->taken.length)
+    tg_outbox_take(&self->redis->outbox, &self->taken);
+  size_t at = 0, length;
+  tidegate_note note;
+  for (const unsigned char *bytes; (bytes = tg_notes_next(&self->taken, &at, &length));) {
+    tg_note_kind kind = tg_note_unpack(bytes, length, &note);
+    tg_subject subject;
+    tg_subject_of_key(note.name, kind == TG_DENIAL_NOTE ? note.digest : NULL, &subject);
+    add_word(words, subject.bytes, subject.length);
+    add_word(words, bytes, length);
+  }
+  if (self->question && self->step == TG_KEEP) {
+    tg_blob blob;
+    tg_note_pack(TG_BLOCK_NOTE, &self->question->note, &blob);
+    add_word(words, self->question->subject.bytes, self->question->subject.length);
+    add_word(words, blob.bytes, blob.length);
+  }
+}
+
+static void add_lost(tg_notes_run *self, tg_commands *words) {
+  self->restoring = self->restored;
+  for (size_t i = 0, length; i < RESTORED_AT_ONCE; i++) {
+    const unsigned char *item = tg_notes_next(&self->taken, &self->restoring, &length);
+    tg_subject subject;
+    tidegate_note note;
+    if (!item || !tg_block_unpack(item, length, &subject, &note) || !note.until)
+      continue;
+    tg_blob blob;
+    tg_note_pack(TG_BLOCK_NOTE, &note, &blob);
+    add_word(words, subject.bytes, subject.length);
+    add_word(words, blob.bytes, blob.length);
+  }
+}
+
+static void write_run(tidegate_exchange *exchange) {
+  tg_notes_run *self = exchange->subject;
+  tg_script *script = &exchange->script;
+  static const char *const keys[] = {"rules",       "rule-ends",     "denials",
+                                     "denial-ends", "denial-claims", "blocks",
+                                     "block-ends",  "block-log",     "block-place"};
+  tg_redis *redis = self->redis;
+  script->is_for_notes = true;
+  for (size_t i = 0; i < sizeof keys / sizeof *keys; i++) {
+    char name[sizeof redis->prefix + TG_KEY_SUFFIX_SIZE];
+    add_word(
+        &script->keys, name,
+        (size_t)snprintf(name, sizeof name, "%s1:{%04x}%s", redis->prefix, TG_NOTES_TAG, keys[i]));
+  }
+  bool is_of_cache = self->step == TG_FIND || self->step == TG_FOLLOW;
+  tg_place_source source =
+      is_of_cache ? tg_block_cache_place(redis->store, &self->place) : TG_UNSAVED;
+  tg_log_place told = self->place;
+  tg_clock own = tg_store_clock(redis->store), *clock = self->plan ? &self->plan->clock : &own;
+  const int64_t numbers[] = {clock->read ? tg_clock_read(clock) : TG_SERVER_CLOCK,
+                             TG_BEYOND,
+                             told.epoch,
+                             told.cursor,
+                             told.run,
+                             told.read_at,
+                             source};
+  unsigned char head[1 + sizeof numbers] = {(unsigned char)self->step};
+  for (size_t i = 0; i < sizeof numbers / WORD; i++)
+    tg_store_word(head + 1 + i * WORD, (uint64_t)numbers[i]);
+  add_word(&script->calls, head, sizeof head);
+  if (self->step == TG_FIND)
+    add_sought(self, &script->calls);
+  else if (self->step == TG_RESTORE)
+    add_lost(self, &script->calls);
+  else
+    add_notes(self, &script->calls);
+}
+
+/* ---- Reading ---- */
+
+static bool take_number(tg_script_reply *reply, int64_t *number) {
+  if (reply->length < WORD)
+    return false;
+  *number = (int64_t)tg_load_word(reply->bytes);
+  *reply = (tg_script_reply){reply->bytes + WORD, reply->length - WORD};
+  return *number >= -1 && *number <= TG_BEYOND;
+}
+
+static bool take_item(tg_script_reply *reply, tg_script_reply *item) {
+  int64_t length;
+  if (!take_number(reply, &length) || (size_t)length > reply->length)
+    return false;
+  *item = (tg_script_reply){reply->bytes, (size_t)length};
+  *reply = (tg_script_reply){reply->bytes + length, reply->length - (size_t)length};
+  return true;
+}
+
+static void take_items(tg_script_reply *reply, tg_notes *items) {
+  for (tg_script_reply item; take_item(reply, &item);)
+    tg_notes_add(items, item.bytes, item.length);
+}
+
+static void follow(tg_notes_run *self, tg_script_reply *reply, tg_log_place next, bool is_last) {
+  tg_outbox *outbox = &self->redis->outbox;
+  tg_log_page page = {self->place, next, .complete_at = is_last ? self->began : 0};
+  take_items(reply, &page.items);
+  if (!page.items.out_of_memory && tg_block_cache_follow(self->redis->store, &page) &&
+      (!is_last || outbox->count > TG_MOST_UNSENT_DENIALS))
+    self->step = TG_FOLLOW;
+  free(page.items.bytes);
+}
+
+/* The cache stands until Redis has all of it, so a restoration that is cut short begins again. */
+static void restore(tg_notes_run *self, bool is_first, int64_t now) {
+  if (is_first)
+    tg_block_cache_list(self->redis->store, now, &self->taken);
+  self->restored = is_first ? 0 : self->restoring;
+  if (self->restored < self->taken.length) {
+    self->step = TG_RESTORE;
+  } else if (!self->taken.out_of_memory) {
+    self->taken.length = 0;
+    if (tg_block_cache_rewind(self->redis->store, self->place, self->place.run))
+      self->step = TG_FOLLOW;
+  }
+}
+
+static void take_found(tg_notes_run *self, tg_script_reply *reply, int64_t now) {
+  tg_script_reply item;
+  int64_t until;
+  for (size_t i = 0; take_item(reply, &item) && take_number(&item, &until); i++)
+    if (self->question)
+      self->question->until = tg_max(self->question->until, until);
+    else if (i < self->plan->call.count && tg_plan_screens(self->plan, i))
+      tg_plan_block(self->plan, i, until, now);
+}
+
+static tg_reading read_run(tidegate_exchange *exchange, const tidegate_reply *given) {
+  tg_notes_run *self = exchange->subject;
+  tg_script_reply text = tg_script_reply_of(given), *reply = &text;
+  int64_t head[HEAD_WORDS];
+  for (size_t i = 0; i < HEAD_WORDS; i++)
+    if (!take_number(reply, &head[i]))
+      return TG_NONSENSE;
+  int64_t now = head[NOW];
+  if (!tg_instant_valid(now))
+    return TG_NONSENSE;
+  tg_exchange_set_clock(exchange, now);
+  tg_notes_step step = self->step;
+  tg_question *question = self->question;
+  self->step = TG_NO_NOTES_STEP;
+  self->taken.length = step == TG_RESTORE ? self->taken.length : 0;
+  if (question)
+    question->now = now;
+  int64_t trouble = step == TG_FIND || step == TG_FOLLOW ? head[OUTCOME] : 0;
+  bool is_lost = trouble == LOST;
+  if (is_lost)
+    tg_block_cache_rely_on(self->redis->store);
+  if (trouble == REPLACED && tg_block_cache_forget(self->redis->store, self->place) &&
+      step == TG_FOLLOW)
+    self->step = TG_FOLLOW;
+  if (step == TG_FIND) {
+    if (is_lost)
+      find_in_cache(self);
+    take_found(self, reply, now);
+  } else if (step == TG_RESTORE || is_lost) {
+    self->place.run = head[RUN]; /* which restoring only echoes, so a further restart is seen */
+    restore(self, step == TG_FOLLOW, now);
+  } else if (step == TG_FOLLOW && trouble != REPLACED) {
+    follow(self, reply, (tg_log_place){head[EPOCH], head[CURSOR], head[RUN], now},
+           head[OUTCOME] == AT_END);
+  } else if (question && step == TG_KEEP) {
+    tg_block_cache_note_change(self->redis->store);
+    question->until = head[OUTCOME];
+    if (head[OUTCOME] < 0)
+      tg_error_set(&self->fault, TIDEGATE_ERR_SYSTEM,
+                   "Redis holds 250,000 blocks, which is the most");
+  } else if (question) {
+    take_items(reply, &question->listed);
+    if (head[OUTCOME] && head[CURSOR] > self->place.cursor)
+      self->step = step;
+    self->place = (tg_log_place){.epoch = head[EPOCH], .cursor = head[CURSOR]};
+  }
+  return TG_UNDERSTOOD;
+}
+
+static void fail_run(tidegate_exchange *exchange, const tidegate_error *fault) {
+  tg_notes_run *self = exchange->subject;
+  if (self->step == TG_FIND) {
+    tg_block_cache_rely_on(self->redis->store);
+    find_in_cache(self);
+  } else {
+    self->fault = *fault;
+  }
+  self->step = TG_NO_NOTES_STEP;
+}
+
+/* An error from this script says nothing against the server, unless it is about the login. */
+static bool excuse_run(tidegate_exchange *exchange, const tidegate_reply *reply) {
+  tg_notes_run *self = exchange->subject;
+  tidegate_error fault;
+  tg_reply_fault(reply, &fault);
+  if (fault.status == TIDEGATE_ERR_CONFIGURATION) {
+    if (!tg_reply_is_by_acl(reply))
+      return false;
+    tidegate_error cause = fault;
+    tg_error_set(&fault, cause.status,
+                 "Redis keeps no rules, denials or blocks for this user, who needs +hset +hmget "
+                 "+hdel +hvals +zadd +zrem +zcard +zrange +zrangebyscore +pexpire: %s",
+                 cause.message);
+    bool is_asked = self->question && self->step != TG_FIND;
+    if (!is_asked && !atomic_exchange(&self->redis->outbox.refused_at, tg_os_steady()))
+      tg_store_notify(self->redis->store, TIDEGATE_NOTICE_WARNING, fault.message);
+  }
+  fail_run(exchange, &fault);
+  exchange->run = (tg_run){0};
+  return true;
+}
+
+const tg_step *tg_notes_run_step(tg_notes_run *self, tidegate_exchange *exchange) {
+  static const tg_step step = {write_run, read_run, fail_run, excuse_run, .is_optional = true};
+  exchange->subject = self;
+  exchange->tag = TG_NOTES_TAG;
+  return &step;
+}

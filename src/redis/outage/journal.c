@@ -1,0 +1,244 @@
+#include "redis/outage/journal.h"
+
+#include <stdlib.h>
+
+#include "core/exact.h"
+#include "os/os.h"
+
+#define RECOUNT_INTERVAL (5 * TIDEGATE_SECOND)
+#define MOST_TOTAL (INT64_C(1) << 52)
+
+/* Words of the table's header: the first two in `notes`, and the rest in `words`. */
+enum { COUNT = 0, LOCK = 3 };
+enum { VERSION, CLEAN_VERSION, SKEW };
+
+_Static_assert(sizeof(tg_change) == 152, "the stored layout changed");
+
+void tg_changes_add(tg_changes *self, const tg_change *change) {
+  if (self->count == self->capacity) {
+    tg_change *grown = realloc(self->items, (2 * self->count + 4) * sizeof *grown);
+    if (!grown)
+      return;
+    *self = (tg_changes){grown, self->count, 2 * self->count + 4};
+  }
+  self->items[self->count++] = *change;
+}
+
+uint64_t tg_journal_version(const tg_journal *self) {
+  return self->table->header->words[VERSION];
+}
+
+void tg_journal_touch(tg_journal *self) {
+  self->table->header->words[VERSION]++;
+}
+
+uint64_t tg_journal_count(const tg_journal *self) {
+  return self->table->header->notes[COUNT];
+}
+
+bool tg_journal_is_pending(const tg_journal *self) {
+  return tg_journal_count(self) ||
+         tg_journal_version(self) != self->table->header->words[CLEAN_VERSION];
+}
+
+_Atomic int64_t *tg_journal_skew(const tg_journal *self) {
+  return (_Atomic int64_t *)&self->table->header->words[SKEW];
+}
+
+bool tg_journal_lock(tg_journal *self) {
+  return tg_word_lock(self->table, &self->table->header->notes[LOCK], true) == TG_LOCKED;
+}
+
+void tg_journal_unlock(tg_journal *self) {
+  tg_unlock(&self->table->header->notes[LOCK]);
+}
+
+/* ---- Entries ---- */
+
+typedef struct visit {
+  tg_moment moment;
+  const tg_change *given;
+  bool may_be_new, left_some_out;
+  bool was_there, was_unconfirmed, is_written;
+  tg_change entry;
+  tg_changes *found;
+  uint64_t found_count;
+} visit;
+
+static tg_blobs blobs_of(const tg_journal *self, tg_moment moment) {
+  return (tg_blobs){
+      .table = self->table, .time = moment.time, .is_pinned = true, .are_words = true};
+}
+
+static tidegate_status visit_entry(tg_journal *self, bool (*change)(tg_blob *, void *), visit *at) {
+  const tg_change *like = at->given;
+  tg_secret secret = {
+      {self->table->secret.words[0] ^ like->span, self->table->secret.words[1] ^ like->kind}};
+  tg_blobs blobs = blobs_of(self, at->moment);
+  return tg_blob_change(&blobs, tg_siphash(&secret, like->key.digest, TG_DIGEST_SIZE), change, at);
+}
+
+/* A machine that has never reached Redis has only its own clock to go by. The entry's expiry is by
+ * a steady one, and so shows how far that was out. A period's edges stay where they are. */
+static bool read_entry(const tg_blob *blob, visit *at) {
+  tg_change *entry = &at->entry;
+  at->was_there = tg_blob_get_words(blob, entry, sizeof *entry) && entry->family <= TG_BAN &&
+                  entry->kind <= TG_RELEASE && (entry->window > 0 || entry->family >= TG_QUOTA);
+  at->was_unconfirmed = at->was_there && tg_change_total(entry) != entry->confirmed;
+  int64_t step = at->was_there && entry->family != TG_QUOTA
+                     ? at->moment.now + (blob->until - at->moment.time.now) - entry->until
+                     : 0;
+  if (llabs(step) > TIDEGATE_SECOND) {
+    entry->first_at += step;
+    entry->last_at += step;
+    entry->until += step;
+    entry->edge += step;
+  }
+  return false;
+}
+
+static bool write_entry(tg_blob *blob, visit *at) {
+  tg_blob_set_words(blob, &at->entry, sizeof at->entry);
+  blob->until = at->moment.time.now + (at->entry.until - at->moment.now);
+  return at->is_written = true;
+}
+
+static void raise_total(int64_t *total, int64_t units) {
+  *total += tg_min(units, MOST_TOTAL - *total);
+}
+
+static int64_t edge_after(const tg_change *entry, const tg_change *change, int64_t now) {
+  if (change->edge != TG_EDGE_UNKNOWN)
+    return change->kind == TG_PAUSE ? tg_max(entry->edge, change->edge) : change->edge;
+  int64_t units = tg_min(change->allowed + change->forced + change->refunded, change->extent);
+  int64_t time = tg_scale(units, change->window, 0, change->count);
+  return tg_min(tg_max(entry->edge, now) + (change->refunded ? -time : time),
+                now + tg_scale(change->extent, change->window, 0, change->count));
+}
+
+static bool merge(tg_blob *blob, void *context) {
+  visit *at = context;
+  const tg_change *change = at->given;
+  tg_change *entry = &at->entry;
+  read_entry(blob, at);
+  at->is_written = false;
+  /* Each release needs an entry of its own. */
+  if (at->was_there ? change->kind == TG_RELEASE && entry->id != change->id : !at->may_be_new)
+    return false;
+  if (!at->was_there) {
+    *entry = *change;
+    entry->edge = entry->allowed = entry->forced = entry->refunded = 0;
+  }
+  entry->edge = edge_after(entry, change, at->moment.now);
+  entry->until = tg_max(tg_max(entry->until, change->until), entry->edge);
+  entry->first_at = tg_min(entry->first_at, change->first_at);
+  entry->last_at = tg_max(entry->last_at, change->last_at);
+  entry->level = entry->level > change->level ? entry->level : change->level;
+  raise_total(&entry->allowed, change->allowed);
+  raise_total(&entry->forced, change->forced);
+  raise_total(&entry->refunded, change->refunded);
+  return entry->until > at->moment.now && write_entry(blob, at);
+}
+
+bool tg_journal_add(tg_journal *self, const tg_change *change, bool may_be_new, tg_moment moment) {
+  tg_change named = *change;
+  if (!named.id && may_be_new && tg_os_random(&named.id, sizeof named.id, NULL) != TIDEGATE_OK)
+    return false;
+  visit at = {.moment = moment, .given = &named, .may_be_new = may_be_new};
+  if (visit_entry(self, merge, &at) != TIDEGATE_OK || !at.is_written)
+    return false;
+  self->table->header->notes[COUNT] += !at.was_unconfirmed && tg_change_total(change);
+  tg_journal_touch(self);
+  return true;
+}
+
+static bool look(tg_blob *blob, void *context) {
+  return read_entry(blob, context);
+}
+
+bool tg_journal_find(tg_journal *self, tg_change *change, tg_moment moment) {
+  visit at = {.moment = moment, .given = change};
+  if (visit_entry(self, look, &at) == TIDEGATE_OK && at.was_there)
+    *change = at.entry;
+  return at.was_there;
+}
+
+static bool mark_confirmed(tg_blob *blob, void *context) {
+  visit *at = context;
+  const tg_change *sent = at->given;
+  tg_change *entry = &at->entry;
+  read_entry(blob, at);
+  if (!at->was_there || entry->id != sent->id || entry->confirmed >= tg_change_total(sent))
+    return false;
+  entry->confirmed = tg_change_total(sent);
+  entry->confirmed_units = sent->allowed + sent->forced - sent->refunded;
+  write_entry(blob, at);
+  if (entry->confirmed == tg_change_total(entry) && !at->left_some_out)
+    blob->until = 0;
+  return true;
+}
+
+void tg_journal_confirm(tg_journal *self, const tg_change *change, bool left_some_out,
+                        tg_moment moment) {
+  visit at = {.moment = moment, .given = change, .left_some_out = left_some_out};
+  if (visit_entry(self, mark_confirmed, &at) != TIDEGATE_OK || !at.is_written ||
+      at.entry.confirmed != tg_change_total(&at.entry))
+    return;
+  tg_word *count = &self->table->header->notes[COUNT];
+  for (uint64_t old = *count; old && !atomic_compare_exchange_weak(count, &old, old - 1);)
+    continue;
+}
+
+/* ---- All of them ---- */
+
+static void collect(const tg_blob *blob, void *context) {
+  visit *at = context;
+  read_entry(blob, at);
+  at->found_count += at->was_unconfirmed;
+  if (at->was_unconfirmed && at->found)
+    tg_changes_add(at->found, &at->entry);
+}
+
+/* Entries expire unseen, so the count is taken afresh before it is believed to be too high. */
+bool tg_journal_has_room(tg_journal *self, bool is_minor, tg_moment moment) {
+  uint64_t most = is_minor ? TG_MOST_CHANGES / 4 * 3 : TG_MOST_CHANGES;
+  int64_t steady = tg_journal_count(self) < most ? 0 : tg_os_steady();
+  if (steady && steady - self->counted_at > RECOUNT_INTERVAL) {
+    self->counted_at = steady;
+    visit at = {.moment = moment};
+    tg_blobs blobs = blobs_of(self, moment);
+    if (tg_blobs_each(&blobs, collect, &at) == TG_LOCKED)
+      self->table->header->notes[COUNT] = at.found_count;
+  }
+  bool has_room = tg_journal_count(self) < most;
+  if (!has_room && !atomic_exchange(&self->has_warned[is_minor], true))
+    tg_store_notify(self->store, TIDEGATE_NOTICE_WARNING,
+                    is_minor ? "the journal is three quarters full, so Redis will miss this "
+                               "outage's further charges for windows of an hour or less"
+                             : "the journal is full, so windows over a day admit no more, and "
+                               "Redis will miss other changes");
+  return has_room;
+}
+
+/* Each process starts at a place of its own, so that several which deliver share the work. */
+bool tg_journal_scan(tg_journal *self, tg_changes *changes, size_t enough, tg_moment moment) {
+  if (self->position >= self->end) {
+    self->position = (uint32_t)((self->table->presence.id + self->end) * 2654435761U);
+    self->end = self->position + (UINT64_C(1) << 32);
+    self->version = tg_journal_version(self);
+    self->has_found = false;
+  }
+  visit at = {.moment = moment, .found = changes};
+  tg_blobs blobs = blobs_of(self, moment);
+  while (self->position < self->end && changes->count < enough)
+    self->has_found |= tg_blobs_each_in_group(&blobs, &self->position, collect, &at) != TG_LOCKED;
+  self->has_found |= at.found_count > 0;
+  if (self->position < self->end)
+    return true;
+  if (!self->has_found && self->version == tg_journal_version(self)) {
+    self->table->header->notes[COUNT] = 0;
+    self->table->header->words[CLEAN_VERSION] = self->version;
+    self->has_warned[0] = self->has_warned[1] = false;
+  }
+  return false;
+}
