@@ -1,14 +1,13 @@
 import contextlib
 import json
-import socket
 import subprocess
-import threading
 import uuid
 from types import SimpleNamespace
 
 import pytest
 
-from support.redis_servers import HOST, Certificates, Cluster, Server, wait_until
+from support.links import Link
+from support.redis_servers import Certificates, Cluster, Server, wait_until
 
 OPERATIONS = ["acquire", "peek", "reset", "adjust", "pause", "hand_back", "release", "renew"]
 
@@ -91,62 +90,10 @@ def connect(build):
         yield start
 
 
-class Relay:
-    """Stands before a server. `tamper` gets each piece of reply, and gives bytes, an iterator of
-    them, or None to hang up. `requests` counts the pieces that went to the server."""
-
-    def __init__(self, server):
-        self.server = server
-        self.tamper = lambda reply: reply
-        self.requests = 0
-        self.listener = socket.create_server((HOST, 0))
-        self.address = f"{HOST}:{self.listener.getsockname()[1]}"
-        self.url = server.url_of("", self.address)
-        threading.Thread(target=self._accept, daemon=True).start()
-
-    def _accept(self):
-        with contextlib.suppress(OSError), self.listener:
-            while True:
-                near, _ = self.listener.accept()
-                threading.Thread(target=self._serve, args=[near], daemon=True).start()
-
-    def _serve(self, near):
-        with near, contextlib.suppress(OSError):
-            far = socket.create_connection((HOST, self.server.port))
-            for end in near, far:
-                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            with far:
-                back = threading.Thread(
-                    target=self._copy, args=[far, near, lambda r: self.tamper(r)], daemon=True
-                )
-                back.start()
-                self._copy(near, far, self._count)
-                back.join()
-
-    def _count(self, request):
-        self.requests += 1
-        return request
-
-    @staticmethod
-    def _copy(source, target, change):
-        with contextlib.suppress(OSError):
-            while (piece := source.recv(1 << 16)) and (piece := change(piece)) is not None:
-                for part in [piece] if isinstance(piece, bytes) else piece:
-                    target.sendall(part)
-        with contextlib.suppress(OSError):
-            target.shutdown(socket.SHUT_RDWR)
-
-
 @pytest.fixture
-def relay_to():
+def link_to():
     with contextlib.ExitStack() as stack:
-
-        def start(server):
-            relay = Relay(server)
-            stack.callback(relay.listener.shutdown, socket.SHUT_RDWR)
-            return relay
-
-        yield start
+        yield lambda server: stack.enter_context(Link(server))
 
 
 @pytest.fixture

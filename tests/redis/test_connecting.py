@@ -40,6 +40,10 @@ def test_spellings_of_one_server_share_an_allowance(connect, server):
     assert [connect(url).acquire("5/366d").remaining for url in urls] == [4, 3, 2]
 
 
+def test_an_ipv6_address_with_a_zone(connect, server):
+    assert works(connect(f"redis://[::ffff:127.0.0.1%251]:{server.port}"))
+
+
 def test_databases_are_apart(connect, server):
     urls = [server.url, f"{server.url}/2", f"valkey+unix://{server.socket_path}?db=2"]
     assert [connect(url).acquire("5/366d").remaining for url in urls] == [4, 4, 3]
@@ -162,20 +166,20 @@ def test_sentinel_with_tls_and_passwords(refused, connect, certificates, tmp_pat
         assert works(connect(group.url, sentinel_password="hunter4"))
 
 
-def test_a_slow_handshake_goes_on_across_calls(connect, tls_server, relay_to):
-    relay = relay_to(tls_server)
+def test_a_slow_handshake_goes_on_across_calls(connect, tls_server, link_to):
+    link = link_to(tls_server)
 
     def delay_server_hello(reply):
         if reply.startswith(b"\x16\x03"):
             time.sleep(1.5)
         return reply
 
-    relay.tamper = delay_server_hello
-    client = connect(relay.url, timeout="300ms", connect_timeout="20s")
+    link.tamper = delay_server_hello
+    client = connect(link.url, timeout="300ms", connect_timeout="20s")
     assert client.acquire("5/day").degraded
     client.await_server()
     assert client.noticed[:2] == ["outage", "recovered"]
-    assert works(connect(relay.url, "one_shot", timeout="1s", connect_timeout="20s"))
+    assert works(connect(link.url, "one_shot", timeout="1s", connect_timeout="20s"))
 
 
 def test_a_handshake_that_never_ends_has_a_deadline(connect, tls_server):

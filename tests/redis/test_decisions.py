@@ -169,13 +169,13 @@ def test_a_batch_is_decided_in_order(connect, any_layout):
     assert client.ask("batch", "21/366d", 7, 200).results == expected
 
 
-def test_a_decision_and_a_batch_take_one_round_trip(connect, server, relay_to):
-    relay = relay_to(server)
-    client = connect(relay.url)
-    before = relay.requests
+def test_a_decision_and_a_batch_take_one_round_trip(connect, server, link_to):
+    link = link_to(server)
+    client = connect(link.url)
+    before = link.requests
     client.acquire("5/minute; 9/hour fixed_window", "user", 1, "50/minute", "all", 1)
     client.ask("batch", "5/minute", 64, 64)
-    assert relay.requests == before + 2
+    assert link.requests == before + 2
 
 
 def test_an_isolated_store_touches_no_live_state(connect, any_layout):

@@ -204,39 +204,39 @@ GARBAGE = {
 
 
 @pytest.mark.parametrize("kind", GARBAGE)
-def test_garbage_for_a_reply_under_load(connect, server, relay_to, kind):
-    relay = relay_to(server)
-    client = connect(relay.url, timeout="500ms")
+def test_garbage_for_a_reply_under_load(connect, server, link_to, kind):
+    link = link_to(server)
+    client = connect(link.url, timeout="500ms")
     start_load(client)
-    relay.tamper = lambda _: GARBAGE[kind]
+    link.tamper = lambda _: GARBAGE[kind]
     client.await_more("degraded", 50)
-    relay.tamper = lambda reply: reply
+    link.tamper = lambda reply: reply
     assert_charged_once(client, stop_load(client))
     assert all(notice.message.isprintable() for notice in client.notices)
 
 
-def test_a_late_or_extra_reply_is_not_taken_for_the_next(connect, server, relay_to):
-    relay = relay_to(server)
-    client = connect(relay.url, timeout="500ms")
+def test_a_late_or_extra_reply_is_not_taken_for_the_next(connect, server, link_to):
+    link = link_to(server)
+    client = connect(link.url, timeout="500ms")
     client.acquire("9/366d", "used", 8)
     for tamper in (lambda reply: reply * 2), (lambda reply: time.sleep(0.7) or reply):
-        relay.tamper = tamper
+        link.tamper = tamper
         client.peek("9/366d", "used")
-        relay.tamper = lambda reply: reply
+        link.tamper = lambda reply: reply
         client.await_server()
         assert client.peek("9/366d", "new").remaining == 9
 
 
-def test_a_reply_that_comes_a_byte_at_a_time_has_one_deadline(connect, server, relay_to):
-    relay = relay_to(server)
-    client = connect(relay.url, timeout="300ms")
+def test_a_reply_that_comes_a_byte_at_a_time_has_one_deadline(connect, server, link_to):
+    link = link_to(server)
+    client = connect(link.url, timeout="300ms")
 
     def drip(reply):
         for byte in b"$9999\r\n" + b"x" * 200:
             time.sleep(0.03)
             yield bytes([byte])
 
-    relay.tamper = drip
+    link.tamper = drip
     answer = client.acquire("5/day")
     assert answer.degraded and answer.took < 3 * SECOND
 

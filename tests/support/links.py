@@ -1,4 +1,4 @@
-"""A network between a client and a server, which can be slow, stall, or be cut."""
+"""A network between a client and a server, which can be slow, stall, be cut or alter replies."""
 
 import contextlib
 import queue
@@ -17,6 +17,10 @@ class Link:
         self.is_cut = False
         self.cut_after = None
         """How many more bytes may go to the server before it is cut."""
+        self.tamper = lambda reply: reply
+        """Gets each piece of a reply, and gives bytes, an iterator of them, or None to hang up."""
+        self.requests = 0
+        """How many pieces have gone to the server."""
         self._flowing = threading.Event()
         self._flowing.set()
         self._sockets = set()
@@ -76,7 +80,12 @@ class Link:
                 for due, piece in iter(pieces.get, None):
                     time.sleep(max(due - time.monotonic(), 0))
                     self._flowing.wait()
-                    target.sendall(piece)
+                    self.requests += is_outward
+                    parts = piece if is_outward else self.tamper(piece)
+                    if parts is None:
+                        break
+                    for part in [parts] if isinstance(parts, bytes) else parts:
+                        target.sendall(part)
                     if is_outward and self.cut_after is not None:
                         self.cut_after -= len(piece)
                         if self.cut_after <= 0:

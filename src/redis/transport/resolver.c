@@ -1,6 +1,6 @@
 #include "redis/transport/resolver.h"
 
-#include <arpa/inet.h>
+#include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,16 +26,16 @@ typedef struct question {
 static bool read_literal(tg_destination *destination) {
   const tg_location *address = &destination->address;
   tg_socket_address *choice = destination->choices;
-  struct sockaddr_in four = {.sin_family = AF_INET, .sin_port = htons((uint16_t)address->port)};
-  struct sockaddr_in6 six = {.sin6_family = AF_INET6, .sin6_port = four.sin_port};
-  struct sockaddr_un local = {.sun_family = AF_UNIX};
+  struct addrinfo hints = {.ai_flags = AI_NUMERICHOST, .ai_socktype = SOCK_STREAM}, *found;
+  char port[8];
+  snprintf(port, sizeof port, "%d", address->port);
   if (address->port == 0) {
+    struct sockaddr_un local = {.sun_family = AF_UNIX};
     memcpy(local.sun_path, address->host, strlen(address->host));
     memcpy(&choice->bytes, &local, choice->length = sizeof local);
-  } else if (inet_pton(AF_INET, address->host, &four.sin_addr)) {
-    memcpy(&choice->bytes, &four, choice->length = sizeof four);
-  } else if (inet_pton(AF_INET6, address->host, &six.sin6_addr)) {
-    memcpy(&choice->bytes, &six, choice->length = sizeof six);
+  } else if (getaddrinfo(address->host, port, &hints, &found) == 0) {
+    memcpy(&choice->bytes, found->ai_addr, choice->length = found->ai_addrlen);
+    freeaddrinfo(found);
   }
   return (destination->count = choice->length > 0);
 }
