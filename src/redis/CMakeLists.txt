@@ -17,7 +17,7 @@ add_script(notes notes)
 add_script(inspect inspect)
 
 target_sources(tidegate_objects PRIVATE
-  call.c cross_slot.c denial_cache.c exchange.c probe.c settings.c store.c sweep.c
+  call.c denial_cache.c exchange.c probe.c settings.c store.c sweep.c
   notes/admin_call.c notes/block_cache.c notes/outbox.c notes/run.c notes/saved_blocks.c
   outage/fallback.c outage/journal.c outage/permits.c
   protocol/arguments.c protocol/blake2b.c protocol/commands.c protocol/keys.c protocol/replies.c

@@ -12,10 +12,18 @@
 /* What an isolated store adds to its prefix: "isolated:", 32 random hex digits and a colon. */
 #define TG_ISOLATION_LENGTH 42
 
+/* A proxy that sends a script to the server of its first key would give other keys a second state.
+ * So no calls are joined until a first visit has shown that there is none. */
+typedef enum tg_inspection { TG_UNINSPECTED, TG_SOUND, TG_SPLITS_SCRIPTS } tg_inspection;
+
 typedef struct tg_redis {
   tidegate_store *store;
   tg_settings settings;
   tg_servers *servers;
+  _Atomic tg_inspection inspection;
+  atomic_bool is_sharded; /* so the keys of one command must have one tag */
+  atomic_bool has_worked; /* some server has run a script */
+  atomic_bool has_warned_of_eviction;
   struct tg_blocking *blocking; /* NULL if the caller carries the commands */
   tg_journal journal;
   tg_permits permits;

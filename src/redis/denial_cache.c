@@ -4,7 +4,7 @@
 
 #include "os/fork.h"
 #include "os/os.h"
-#include "redis/cross_slot.h"
+#include "redis/protocol/script.h"
 
 #define SLOTS 1024
 #define LEAST_STREAK 5
@@ -21,24 +21,23 @@ typedef struct tg_cached_denial {
 /* By tag, for the whole process, since several stores may reach one Redis. */
 static _Atomic uint32_t corrections[256];
 
-static uint64_t corrections_of(const tg_cross_slot *call) {
+static uint64_t corrections_of(const tg_call *call) {
   uint64_t sum = 0;
   for (size_t i = 0; i < call->plan->decision.count; i++)
     sum += corrections[call->keys[i].tag % 256];
   return sum;
 }
 
-void tg_denial_cache_correct(const tg_cross_slot *call) {
+void tg_denial_cache_correct(const tg_call *call) {
   const tg_decision *decision = &call->plan->decision;
   for (size_t i = 0; decision->operation > TIDEGATE_PEEK && i < decision->count; i++)
     corrections[call->keys[i].tag % 256]++;
 }
 
 /* A rolling window's part of a reply holds for one count and cost. */
-static uint64_t identify(const tg_cross_slot *call) {
+static uint64_t identify(const tg_call *call) {
   const tg_decision *decision = &call->plan->decision;
-  if (decision->operation != TIDEGATE_ACQUIRE || decision->may_book || call->plan->clock.read ||
-      call->part_count != 1)
+  if (decision->operation != TIDEGATE_ACQUIRE || decision->may_book || call->plan->clock.read)
     return 0;
   uint64_t id = 0;
   for (size_t i = 0; i < decision->count; i++) {
@@ -61,18 +60,17 @@ static bool stays_denied(const tg_decision *decision, const tidegate_result *res
   return !result->allowed;
 }
 
-static bool denies(tg_cross_slot *call, const tg_denial *last, int64_t now) {
+static bool denies(const tg_call *call, const tg_denial *last, int64_t now, int64_t *decided_at) {
   tg_script_outcome outcome;
   tidegate_result result;
-  tg_script_read_call(&(tg_script_reply){last->reply, last->length}, &call->call, &outcome);
-  call->parts[0].now = outcome.now + now - last->asked_at;
-  tg_decide(&call->plan->decision, call->parts[0].now, &result);
+  tg_script_read_call(&(tg_script_reply){last->reply, last->length}, call, &outcome);
+  *decided_at = outcome.now + tg_max(now - last->asked_at, 0);
+  tg_decide(&call->plan->decision, *decided_at, &result);
   return stays_denied(&call->plan->decision, &result);
 }
 
-bool tg_denial_cache_recall(tg_cross_slot *call) {
-  tg_denial_cache *self = &call->fallback.redis->denials;
-  tg_denial *denial = &call->denial;
+bool tg_denial_cache_recall(tg_denial_cache *self, tg_denial *denial, const tg_call *call,
+                            int64_t *decided_at) {
   denial->length = 0;
   if (!(denial->id = identify(call)))
     return false;
@@ -87,16 +85,14 @@ bool tg_denial_cache_recall(tg_cross_slot *call) {
                   now - slot->last.asked_at < 2 * ASK_EVERY;
   bool is_due = is_known && now - slot->claimed_at >= ASK_EVERY;
   slot->claimed_at = is_due ? now : slot->claimed_at;
-  bool is_denied =
-      is_known && !is_due && denies(call, &slot->last, tg_max(now, slot->last.asked_at));
+  bool is_denied = is_known && !is_due && denies(call, &slot->last, now, decided_at);
   tg_mutex_unlock(&self->mutex);
   return is_denied;
 }
 
-void tg_denial_cache_note(tg_cross_slot *call, const tidegate_result *result) {
-  tg_denial_cache *self = &call->fallback.redis->denials;
-  const tg_denial *denial = &call->denial;
-  bool is_kept = denial->id && denial->length && stays_denied(&call->plan->decision, result);
+void tg_denial_cache_note(tg_denial_cache *self, const tg_denial *denial,
+                          const tg_decision *decision, const tidegate_result *result) {
+  bool is_kept = denial->id && denial->length && stays_denied(decision, result);
   if (!denial->id || (!is_kept && !self->slots))
     return;
   tg_mutex_lock(&self->mutex);

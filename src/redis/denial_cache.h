@@ -23,15 +23,18 @@ typedef struct tg_denial {
   char reply[TG_MOST_CACHED_REPLY];
 } tg_denial;
 
-struct tg_cross_slot;
+struct tg_call;
+struct tg_decision;
 
-/* Before a call sends anything. True if it has been given states that deny its call. */
-bool tg_denial_cache_recall(struct tg_cross_slot *call);
+/* Before a call sends anything. True if it has been given states that deny it at `decided_at`. */
+bool tg_denial_cache_recall(tg_denial_cache *cache, tg_denial *denial, const struct tg_call *call,
+                            int64_t *decided_at);
 
 /* After Redis has decided the call. */
-void tg_denial_cache_note(struct tg_cross_slot *call, const tidegate_result *result);
+void tg_denial_cache_note(tg_denial_cache *cache, const tg_denial *denial,
+                          const struct tg_decision *decision, const tidegate_result *result);
 
 /* A call that may give units back ends what is known of its keys, both as it starts and ends. */
-void tg_denial_cache_correct(const struct tg_cross_slot *call);
+void tg_denial_cache_correct(const struct tg_call *call);
 
 #endif

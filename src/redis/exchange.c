@@ -1,5 +1,6 @@
 #include "redis/exchange.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "core/error.h"
@@ -33,7 +34,7 @@ void tg_exchange_start(tidegate_exchange *self, const tg_exchange_kind *kind, tg
 
 static void drop_inspection(tidegate_exchange *self) {
   if (self->inspections)
-    tg_servers_inspected(self->redis->servers, &self->target, TG_UNANSWERED);
+    tg_servers_unvisit(self->redis->servers, &self->target);
   self->inspections = 0;
 }
 
@@ -110,7 +111,8 @@ static tg_reading read_health(tidegate_exchange *self, const tidegate_reply *rep
     tg_exchange_set_clock(self, outcome.now);
   else if (!is_redirect(self, reply))
     return TG_NONSENSE;
-  tg_servers_answered(self->redis->servers, &self->target);
+  if (self->redis->inspection != TG_SPLITS_SCRIPTS)
+    tg_servers_answered(self->redis->servers, &self->target);
   return self->kind->is_background ? TG_UNDERSTOOD : TG_SEND_AGAIN;
 }
 
@@ -132,7 +134,7 @@ tg_reading tg_exchange_read_changes(tidegate_exchange *self, const tg_change *ch
   tg_reading reading = TG_UNDERSTOOD;
   for (size_t i = 0; i < count; i++) {
     tg_script_outcome outcome;
-    if (!tg_script_read_change(reply, &outcome))
+    if (!tg_script_read_outcome(reply, &outcome))
       return TG_NONSENSE;
     tg_exchange_set_clock(self, outcome.now);
     if (outcome.wanted == TG_LATE)
@@ -190,8 +192,8 @@ static void write_run(tidegate_exchange *self, bool inspects) {
   self->step->write(self);
   if (script->calls.count == 1 && !script->is_for_notes && script->keys.count <= MOST_JOINED_KEYS &&
       !self->run.asking && !self->run.with_text && !inspects &&
-      tg_servers_may_join(self->redis->servers)) {
-    bool is_sharded = tg_servers_are_sharded(self->redis->servers);
+      self->redis->inspection == TG_SOUND) {
+    bool is_sharded = self->redis->is_sharded;
     *(is_sharded ? &message->slot_keys : &message->keys) = script->keys.count;
     message->slot = is_sharded ? tg_tag_slot(self->tag) : 0;
     message->keys_length = script->keys.length;
@@ -274,7 +276,7 @@ void tidegate_exchange_fail(tidegate_exchange *self, tidegate_status status, con
   if (!was_unanswered)
     return;
   tg_servers *servers = self->redis->servers;
-  bool is_wrong = status == TIDEGATE_ERR_CONFIGURATION && !tg_servers_have_worked(servers, false);
+  bool is_wrong = status == TIDEGATE_ERR_CONFIGURATION && !self->redis->has_worked;
   tidegate_error fault = at_target(self, is_wrong ? status : TIDEGATE_ERR_UNAVAILABLE, reason);
   bool is_background = self->kind->is_background;
   if (status == TIDEGATE_ERR_SYSTEM)
@@ -336,26 +338,32 @@ static bool take_answer(tidegate_exchange *self, const tidegate_reply *reply,
     tg_reply_fault(reply, fault);
   if (reading == TG_UNDERSTOOD && self->answers == 1)
     self->run = (tg_run){0};
-  tg_servers_have_worked(self->redis->servers, reading != TG_NONSENSE && !is_error);
+  if (reading != TG_NONSENSE && !is_error && !self->redis->has_worked)
+    self->redis->has_worked = true;
   return reading != TG_NONSENSE;
 }
 
 static void take_inspection(tidegate_exchange *self, const tidegate_reply *reply) {
-  tg_servers *servers = self->redis->servers;
-  char policy[TG_POLICY_SIZE];
-  if (tg_reply_evicts(reply, policy))
-    tg_servers_evicts(servers, &self->target, policy);
+  tg_redis *redis = self->redis;
+  char policy[TG_POLICY_SIZE], where[TG_LOCATION_TEXT_SIZE], warning[2 * TG_LOCATION_TEXT_SIZE];
+  if (tg_reply_evicts(reply, policy) && !atomic_exchange(&redis->has_warned_of_eviction, true)) {
+    snprintf(warning, sizeof warning,
+             "Redis at %s has maxmemory-policy %s, so it forgets limits when it is full: "
+             "set it to noeviction",
+             tg_location_format(&self->target, where), policy);
+    tg_store_notify(redis->store, TIDEGATE_NOTICE_WARNING, warning);
+  }
   if (tg_reply_is_error(reply, "CROSSSLOT"))
-    tg_servers_are_found_sharded(servers);
+    redis->is_sharded = true;
   if (tg_reply_lacks_keys(reply))
     self->fatal = at_target(self, TIDEGATE_ERR_CONFIGURATION,
                             "it is a proxy that sends each script to one of several servers, and "
                             "so cannot keep a limit: name one server, or use redis+cluster://");
   if (--self->inspections)
     return;
-  tg_servers_inspected(servers, &self->target, self->fatal.status ? TG_SPLITS_SCRIPTS : TG_SOUND);
+  redis->inspection = self->fatal.status ? TG_SPLITS_SCRIPTS : TG_SOUND;
   if (self->fatal.status)
-    tg_servers_failed(servers, &self->target, &self->fatal, true);
+    tg_servers_failed(redis->servers, &self->target, &self->fatal, true);
 }
 
 bool tidegate_exchange_reply(tidegate_exchange *self, const tidegate_reply *reply) {

@@ -24,7 +24,7 @@ typedef struct probe {
 
 static size_t run_length(const probe *self, size_t first, size_t end) {
   size_t last = first;
-  while (last < end && (!tg_servers_are_sharded(self->exchange.redis->servers) ||
+  while (last < end && (!self->exchange.redis->is_sharded ||
                         self->changes.items[last].key.tag == self->changes.items[first].key.tag))
     last++;
   return last - first;
@@ -90,7 +90,7 @@ static tg_reading read_changes(tidegate_exchange *exchange, const tidegate_reply
   tg_script_reply text = tg_script_reply_of(reply);
   tg_clock clock = tg_store_clock(exchange->redis->store);
   if (tg_reply_is_error(reply, "CROSSSLOT"))
-    tg_servers_are_found_sharded(exchange->redis->servers);
+    exchange->redis->is_sharded = true;
   tg_reading reading = tg_reply_is_error(reply, "CROSSSLOT") ||
                                tg_reply_is_error(reply, "NOSCRIPT") ||
                                tg_exchange_is_redirected(exchange, reply, first->key.tag)
@@ -150,8 +150,7 @@ static const tg_step *next(tidegate_exchange *exchange, int64_t now) {
       exchange->run.has_target = true;
       return &tg_health_step;
     case TO_START_RENEWING:
-      if (!tg_servers_are_sharded(redis->servers) &&
-          !tg_servers_find_sound(redis->servers, 0, NULL))
+      if (!redis->is_sharded && !tg_servers_find_sound(redis->servers, 0, NULL))
         self->stage = OVER;
       else if ((self->stage = permits_are_due(redis, now) ? TO_RENEW : TO_START_NOTES) == TO_RENEW)
         redis->permits.due_at = now + redis->store->permit_ttl / 3;

@@ -186,6 +186,8 @@ tidegate_status tg_redis_open(tidegate_store *store, tg_url *url, tidegate_error
   if (status != TIDEGATE_OK)
     return status;
   store->scope = scope_of(redis);
+  redis->is_sharded = redis->settings.layout == TG_CLUSTER;
+  redis->inspection = redis->settings.layout == TG_SINGLE ? TG_UNINSPECTED : TG_SOUND;
   redis->servers = tg_servers_open(store, &redis->settings);
   return redis->servers ? TIDEGATE_OK : tg_fail_plainly(error, TIDEGATE_ERR_MEMORY);
 }

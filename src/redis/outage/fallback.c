@@ -94,8 +94,7 @@ static bool gather(tg_fallback *self, size_t index, tg_moment moment, tg_changes
   return has_any;
 }
 
-/* Returns the checks that have any. */
-static uint64_t gather_all(tg_fallback *self, uint64_t checks, tg_changes *found) {
+uint64_t tg_fallback_gather(tg_fallback *self, uint64_t checks, tg_changes *found) {
   if (!tg_journal_is_pending(&self->redis->journal))
     return 0;
   uint64_t pending = 0;
@@ -106,13 +105,9 @@ static uint64_t gather_all(tg_fallback *self, uint64_t checks, tg_changes *found
   return pending;
 }
 
-void tg_fallback_gather(tg_fallback *self, uint64_t checks, tg_changes *changes) {
-  gather_all(self, checks, changes);
-}
-
 /* If the policy has decided a call meanwhile, its entry may be unwritten yet, or gone again. */
 void tg_fallback_learn(tg_fallback *self, const tidegate_result *result) {
-  uint64_t only_raised = gather_all(self, UINT64_MAX, NULL);
+  uint64_t only_raised = tg_fallback_gather(self, UINT64_MAX, NULL);
   if (self->plan->call.operation <= TIDEGATE_PEEK &&
       self->version != tg_journal_version(&self->redis->journal))
     only_raised = UINT64_MAX;
@@ -137,7 +132,6 @@ static tg_change refund_of(tg_fallback *self, size_t index, int64_t units, int64
 
 void tg_fallback_begin(tg_fallback *self) {
   tg_decision *decision = &self->plan->decision;
-  self->reached = self->journaled = 0;
   for (size_t i = 0; i < decision->count && tg_journal_version(&self->redis->journal); i++) {
     tg_check *check = &decision->checks[i];
     if (check->cost >= 0 || !counts_units(check->limit))

@@ -18,8 +18,9 @@ typedef struct tg_fallback {
 /* Moves a refund into the journal if its charge is there, since Redis may not have taken that. */
 void tg_fallback_begin(tg_fallback *fallback);
 
-/* Adds the unconfirmed changes to the keys of these checks, which go ahead of the call. */
-void tg_fallback_gather(tg_fallback *fallback, uint64_t checks, tg_changes *changes);
+/* Adds the unconfirmed changes to the keys of these checks, which go ahead of the call. Returns the
+ * checks that have any. `found` may be NULL. */
+uint64_t tg_fallback_gather(tg_fallback *fallback, uint64_t checks, tg_changes *found);
 
 /* Takes in the states that Redis has reported. */
 void tg_fallback_learn(tg_fallback *fallback, const tidegate_result *result);

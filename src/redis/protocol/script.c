@@ -277,7 +277,7 @@ static bool read_check(tg_script_reply *reply, tg_check *check, unsigned char *r
   __builtin_unreachable();
 }
 
-static bool read_outcome(tg_script_reply *reply, tg_script_outcome *outcome) {
+bool tg_script_read_outcome(tg_script_reply *reply, tg_script_outcome *outcome) {
   return read_between(reply, 0, TG_LAST_INSTANT, &outcome->now) &&
          read_between(reply, TG_LATE, TG_BEYOND, &outcome->wanted) &&
          read_between(reply, -TIDEGATE_MAX_COUNT, 2 * TG_BEYOND, &outcome->left_out);
@@ -290,7 +290,7 @@ static bool skip_check(tg_script_reply *reply, const tg_limit *limit) {
 
 bool tg_script_read_call(tg_script_reply *reply, const tg_call *call, tg_script_outcome *outcome) {
   tg_decision *decision = &call->plan->decision;
-  bool is_sound = read_outcome(reply, outcome);
+  bool is_sound = tg_script_read_outcome(reply, outcome);
   for (size_t i = 0; is_sound && i < decision->count; i++) {
     tg_check *check = &decision->checks[i];
     if (!tg_call_has(call, i))
@@ -302,10 +302,6 @@ bool tg_script_read_call(tg_script_reply *reply, const tg_call *call, tg_script_
   return is_sound;
 }
 
-bool tg_script_read_change(tg_script_reply *reply, tg_script_outcome *outcome) {
-  return read_outcome(reply, outcome);
-}
-
 bool tg_script_read_probe(tg_script_reply *reply, tg_script_outcome *outcome) {
-  return read_outcome(reply, outcome) && skip_check(reply, &probed);
+  return tg_script_read_outcome(reply, outcome) && skip_check(reply, &probed);
 }

@@ -73,9 +73,9 @@ typedef struct tg_script_outcome {
 } tg_script_outcome;
 
 /* These read the calls' replies in order, and are false for one that is not the script's. Except to
- * undo, the first sets each member's `before` and records. */
+ * undo, the first sets each member's `before` and records. A change has only an outcome. */
 bool tg_script_read_call(tg_script_reply *reply, const tg_call *call, tg_script_outcome *outcome);
-bool tg_script_read_change(tg_script_reply *reply, tg_script_outcome *outcome);
+bool tg_script_read_outcome(tg_script_reply *reply, tg_script_outcome *outcome);
 bool tg_script_read_probe(tg_script_reply *reply, tg_script_outcome *outcome);
 
 #endif

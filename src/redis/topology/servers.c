@@ -1,6 +1,5 @@
 #include "redis/topology/servers.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -34,8 +33,6 @@ typedef struct node {
 
 struct tg_servers {
   pthread_mutex_t mutex; /* never held across I/O or a callback */
-  atomic_bool is_sharded, may_join, has_worked;
-  bool splits_scripts;
   tidegate_store *store;
   const tg_settings *settings;
   node *nodes; /* the URL's come first */
@@ -49,7 +46,6 @@ struct tg_servers {
   int64_t probing_until; /* a probe that is still open then counts as abandoned */
   unsigned probing_process;
   bool outage_told;
-  bool eviction_told;
   size_t slot_count;
   uint16_t owners[];
 };
@@ -150,8 +146,6 @@ tg_servers *tg_servers_open(tidegate_store *store, const tg_settings *settings) 
     return NULL;
   }
   servers->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-  servers->is_sharded = settings->layout == TG_CLUSTER;
-  servers->may_join = settings->layout != TG_SINGLE;
   servers->store = store;
   servers->settings = settings;
   servers->nodes = nodes;
@@ -171,34 +165,6 @@ void tg_servers_close(tg_servers *servers) {
   if (servers)
     free(servers->nodes);
   free(servers);
-}
-
-bool tg_servers_are_sharded(const tg_servers *servers) {
-  return servers->is_sharded;
-}
-
-void tg_servers_are_found_sharded(tg_servers *servers) {
-  servers->is_sharded = true;
-}
-
-bool tg_servers_may_join(const tg_servers *servers) {
-  return servers->may_join;
-}
-
-void tg_servers_inspected(tg_servers *servers, const tg_location *address, tg_inspection outcome) {
-  tg_mutex_lock(&servers->mutex);
-  node *server = find(servers, address);
-  if (server && outcome == TG_UNANSWERED)
-    server->visited = false;
-  if (outcome != TG_UNANSWERED)
-    servers->may_join = !(servers->splits_scripts = outcome == TG_SPLITS_SCRIPTS);
-  tg_mutex_unlock(&servers->mutex);
-}
-
-bool tg_servers_have_worked(tg_servers *servers, bool just_now) {
-  if (just_now && !servers->has_worked)
-    servers->has_worked = true;
-  return servers->has_worked;
 }
 
 static uint16_t slot_of(const tg_servers *servers, uint16_t tag) {
@@ -268,26 +234,19 @@ void tg_servers_failed(tg_servers *servers, const tg_location *address, const ti
 void tg_servers_answered(tg_servers *servers, const tg_location *address) {
   tg_mutex_lock(&servers->mutex);
   node *server = find(servers, address);
-  if (server && !servers->splits_scripts) {
+  if (server) {
     clear_fault(servers, server);
     server->visited = true;
   }
   unlock_and_tell(servers, NULL);
 }
 
-void tg_servers_evicts(tg_servers *servers, const tg_location *address, const char *policy) {
+void tg_servers_unvisit(tg_servers *servers, const tg_location *address) {
   tg_mutex_lock(&servers->mutex);
-  bool told = servers->eviction_told;
-  servers->eviction_told = true;
+  node *server = find(servers, address);
+  if (server)
+    server->visited = false;
   tg_mutex_unlock(&servers->mutex);
-  if (told)
-    return;
-  char where[TG_LOCATION_TEXT_SIZE], message[2 * TG_LOCATION_TEXT_SIZE];
-  snprintf(message, sizeof message,
-           "Redis at %s has maxmemory-policy %s, so it forgets limits when it is full: "
-           "set it to noeviction",
-           tg_location_format(address, where), policy);
-  tg_store_notify(servers->store, TIDEGATE_NOTICE_WARNING, message);
 }
 
 bool tg_servers_next_owner(tg_servers *servers, size_t *cursor, tg_location *owner) {

@@ -12,19 +12,6 @@ typedef struct tg_servers tg_servers;
 tg_servers *tg_servers_open(tidegate_store *store, const tg_settings *settings);
 void tg_servers_close(tg_servers *servers);
 
-/* Whether the keys of one command must have one tag. Behind a single address, that is found out. */
-bool tg_servers_are_sharded(const tg_servers *servers);
-void tg_servers_are_found_sharded(tg_servers *servers);
-
-/* A proxy that sends a script to the server of its first key would give other keys a second state.
- * So no calls are joined until a first visit has shown that there is none. */
-typedef enum tg_inspection { TG_UNANSWERED, TG_SOUND, TG_SPLITS_SCRIPTS } tg_inspection;
-void tg_servers_inspected(tg_servers *servers, const tg_location *address, tg_inspection outcome);
-bool tg_servers_may_join(const tg_servers *servers);
-
-/* Whether any server has ever run a script for this store. */
-bool tg_servers_have_worked(tg_servers *servers, bool just_now);
-
 typedef enum tg_route {
   TG_ROUTE_KNOWN,
   TG_ROUTE_FIRST_VISIT, /* known, and the caller is the one to inspect it */
@@ -48,8 +35,8 @@ void tg_servers_failed(tg_servers *servers, const tg_location *address, const ti
                        bool by_call);
 void tg_servers_answered(tg_servers *servers, const tg_location *address);
 
-/* Warns of an eviction policy, once. */
-void tg_servers_evicts(tg_servers *servers, const tg_location *address, const char *policy);
+/* Leaves the first visit to another call. */
+void tg_servers_unvisit(tg_servers *servers, const tg_location *address);
 
 /* Lists the servers that hold slots and are not failing. `cursor` starts at 0. */
 bool tg_servers_next_owner(tg_servers *servers, size_t *cursor, tg_location *owner);
