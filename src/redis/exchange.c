@@ -340,6 +340,9 @@ static bool take_answer(tidegate_exchange *self, const tidegate_reply *reply,
     self->run = (tg_run){0};
   if (reading != TG_NONSENSE && !is_error && !self->redis->has_worked)
     self->redis->has_worked = true;
+  /* A cluster's node that was taken for a lone server only seemed to work, for its own keys. */
+  if (reading == TG_NONSENSE && tg_reply_is_error(reply, "MOVED "))
+    self->redis->has_worked = false;
   return reading != TG_NONSENSE;
 }
 

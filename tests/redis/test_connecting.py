@@ -110,7 +110,10 @@ def test_a_password_that_has_never_worked_is_reported_when_the_server_comes(conn
 def test_the_wrong_kind_of_server(refused, connect, server, cluster):
     refused(f"redis+cluster://{server.address}", "use redis://")
     refused(f"redis+sentinel://{server.address}/main", "check the URL's port")
-    client = connect(cluster.servers[0].url, "one_shot")
+    clients = (connect(cluster.servers[0].url, "one_shot") for _ in range(100))
+    client = next(
+        each for each in clients if not each.acquire("5/day", os.urandom(8).hex()).message
+    )
     answer = wait_until(lambda: client.acquire("5/day", os.urandom(8).hex()).message, "MOVED")
     assert "use redis+cluster://" in answer
 
