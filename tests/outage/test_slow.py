@@ -6,16 +6,18 @@ import subprocess
 import sys
 import threading
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from support.redis_servers import wait_until
+from support.serving import forwarded
 from tidegate import Limiter, RateLimitExceeded, Rule
 
 
-def all_at_once(count, function, workers=32):
-    with ThreadPoolExecutor(workers) as pool:
+def all_at_once(count, function):
+    with ThreadPoolExecutor(32) as pool:
         return list(pool.map(lambda _: function(), range(count)))
 
 
@@ -32,7 +34,13 @@ def test_a_queue_in_nginx_is_no_outage(nginx, link, url):
 def test_a_queue_in_the_server_is_no_outage(serve, link, url):
     link.delay = 0.14
     server = serve([{"name": "plan", "limit": "300/month"}], "--store", url)
-    assert all_at_once(900, lambda: server.check().status, workers=300).count(200) == 300
+    # So many threads in this process would hold up the link's, and make it slower than it says.
+    curl = ["curl", "--silent", "--parallel", "--parallel-immediate", "--parallel-max", "300"]
+    curl += [f"-H{name}: {value}" for name, value in forwarded()]
+    curl += ["--noproxy", "*", "--write-out", "%{stderr}%{http_code} ", "--no-progress-meter"]
+    target = "http://{}:{}/check?[1-900]".format(*server.address)
+    statuses = subprocess.run([*curl, target], capture_output=True, text=True).stderr.split()
+    assert Counter(statuses) == {"200": 300, "429": 600}
     assert server.metric("decisions_total", degraded="true") == 0
 
 

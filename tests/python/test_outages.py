@@ -351,12 +351,13 @@ def test_garbage_for_a_reply_is_an_outage_and_nothing_is_sent_again(server, call
     spoil = []
 
     def alter(command, reply):
-        return spoil.pop() if spoil and b"EVAL" in command else reply
+        return spoil.pop() if spoil and b"EVALSHA" in command else reply
 
     with relay(server, alter) as address:
         direct = Rule(RedisStorage(server.url), COUNTER)
         for number, garbage in enumerate(GARBAGE):
-            rule = Rule(RedisStorage(f"redis://{address}", timeout=1), COUNTER)
+            # What any other policy allowed would be delivered later, from the journal.
+            rule = Rule(RedisStorage(f"redis://{address}", timeout=1, on_failure="deny"), COUNTER)
             call(rule.storage, "initialize")
             wait_for_redis(call, rule)
             spoil.append(garbage)

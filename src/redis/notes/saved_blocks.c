@@ -71,7 +71,7 @@ tg_log_page tg_saved_blocks_read(const tidegate_store *store) {
   glob_t inner = {0};
   snprintf(path, sizeof path, "%s/*", given ? given : "");
   if (given)
-    glob(path, GLOB_ONLYDIR, NULL, &inner);
+    glob(path, 0, NULL, &inner);
   for (size_t i = 0; i < inner.gl_pathc; i++)
     if (tg_state_directory_on_disk(inner.gl_pathv[i], DIRECTORY, false, path))
       take_if_newer(store, path, &newest);
