@@ -148,26 +148,27 @@ tg_reading tg_exchange_read_changes(tidegate_exchange *self, const tg_change *ch
 
 /* ---- Messages -------------------------------------------------------------------------------- */
 
+static tg_route find_target(tidegate_exchange *self, tidegate_error *fault) {
+  tg_servers *servers = self->redis->servers;
+  if (!self->kind->is_background && !self->run.has_target)
+    return tg_servers_route(servers, self->tag, &self->target, fault);
+  bool is_open =
+      self->kind->is_background
+          ? self->run.has_target || tg_servers_find_sound(servers, self->tag, &self->target)
+          : !tg_servers_is_closed(servers, &self->target, fault);
+  return is_open ? TG_ROUTE_KNOWN : TG_ROUTE_CLOSED;
+}
+
 /* A server that was failing is asked how it is first, so that a charge is not sent into silence.
  * NULL if something else must come before the step, or it has been given up. */
 static const tg_step *route(tidegate_exchange *self, const tg_step *step, int64_t now,
                             bool *inspects) {
-  tg_servers *servers = self->redis->servers;
   int retries = self->run.attempts++ - PROMPT_ATTEMPTS;
   int64_t delay = retries < 0 ? 0 : (int64_t)FIRST_DELAY << retries;
   tidegate_error fault = self->setback.status ? self->setback : unsettled;
-  tg_route route = TG_ROUTE_KNOWN;
-  if (self->setback.status || delay >= self->redis->store->timeout / 2 ||
-      self->run.attempts > MOST_ATTEMPTS || now + delay > self->deadline)
-    route = TG_ROUTE_CLOSED;
-  else if (self->kind->is_background)
-    route = self->run.has_target || tg_servers_find_sound(servers, self->tag, &self->target)
-                ? route
-                : TG_ROUTE_CLOSED;
-  else if (!self->run.has_target)
-    route = tg_servers_route(servers, self->tag, &self->target, &fault);
-  else if (tg_servers_is_closed(servers, &self->target, &fault))
-    route = TG_ROUTE_CLOSED;
+  bool gives_up = self->setback.status || delay >= self->redis->store->timeout / 2 ||
+                  self->run.attempts > MOST_ATTEMPTS || now + delay > self->deadline;
+  tg_route route = gives_up ? TG_ROUTE_CLOSED : find_target(self, &fault);
   if (route == TG_ROUTE_IN_DOUBT && !self->run.in_doubt &&
       self->redis->settings.layout != TG_SINGLE) {
     self->run.in_doubt = true;

@@ -30,8 +30,8 @@ static bool is_long(const tg_limit *limit) {
 
 static tg_change change_to(const tg_limit *limit, const tg_key *key, tg_change_kind kind) {
   return (tg_change){.key = *key,
-                     .kind = kind,
-                     .family = limit->family,
+                     .kind = (uint8_t)kind,
+                     .family = (uint8_t)limit->family,
                      .count = limit->count,
                      .window = limit->window,
                      .extent = limit->family == TG_WINDOW ? tg_window_life(limit)

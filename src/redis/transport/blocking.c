@@ -43,7 +43,7 @@ static void lock(tg_blocking *self) {
   for (int i = 0; i < TRANSPORTS; i++)
     self->transports[i] = self->in_use >> i & 1 ? NULL : self->transports[i];
   self->process = tg_fork_generation();
-  self->in_use = self->network.loops = 0;
+  self->network.loops = self->in_use = 0;
   self->first = NULL;
 }
 
