@@ -124,16 +124,17 @@ def test_a_stall_costs_a_tenth_of_a_month(redis, storage, url, elsewhere):
     assert all(result.degraded and result.retry_after == 1 for result in results[100:])
 
 
-def test_many_permits_are_renewed_together(link, storage, url, elsewhere):
+@pytest.mark.parametrize(("option", "seconds"), [("", 35), ("&permit_ttl=2s", 4)])
+def test_many_permits_are_renewed_together(link, storage, url, elsewhere, option, seconds):
     """Renewed one by one, they would take 50 s, and so lapse under any permit_ttl up to that."""
     link.delay = 0.1
-    rule = Rule(storage(f"{url}&permit_ttl=2s"), "500 concurrent")
+    rule = Rule(storage(url + option), "500 concurrent")
     witness = Rule(elsewhere, "500 concurrent")
 
     async def main():
         async with contextlib.AsyncExitStack() as stack:
             await asyncio.gather(*(stack.enter_async_context(rule.hold("k")) for _ in range(500)))
-            for _ in range(20):
+            for _ in range(5 * seconds):
                 time.sleep(0.2)
                 assert witness.peek_sync("k").remaining == 0
             link.delay = 0
