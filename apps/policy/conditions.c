@@ -1,4 +1,5 @@
-#include "conditions.h"
+/* Reads a rule's `match` and `unless`. */
+#include "rules.h"
 
 #include <string.h>
 #include <strings.h>

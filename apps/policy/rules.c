@@ -1,8 +1,5 @@
 #include "rules.h"
 
-#include "conditions.h"
-#include "tiers.h"
-
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>

@@ -15,4 +15,12 @@ bool rules_check_name(reader *in, size_t line, const char *name);
 /* Statuses or their classes, such as "401, 5xx". */
 bool rules_add_failures(reader *in, size_t line, const char *text, config_rule *rule);
 
+/* The parts of a rule. Any node but the limit's may be NULL. Read its key and match before tiers.
+ */
+bool conditions_read(reader *in, const yaml_node_t *match, const yaml_node_t *unless,
+                     config_rule *rule);
+bool tiers_read_limit(reader *in, const yaml_node_t *node, config_rule *rule);
+bool tiers_read(reader *in, const yaml_node_t *overrides, const yaml_node_t *plans,
+                const yaml_node_t *keys, config_rule *rule);
+
 #endif

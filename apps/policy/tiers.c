@@ -1,4 +1,5 @@
-#include "tiers.h"
+/* Reads a rule's limits: its own, its overrides and its plans. */
+#include "rules.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -15,7 +15,7 @@ from tidegate import (
     Rule,
     TokenBucketAlgorithm,
 )
-from tidegate.core.addresses import Networks, address_key
+from tidegate._native import Networks, address_key
 
 BAD = (TypeError, ValueError)
 NOT_TIMES = [math.nan, -1, -1e-9, -math.inf, timedelta(seconds=-1), "5", True, 1j]

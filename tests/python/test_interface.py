@@ -29,7 +29,7 @@ from tidegate import (
     acquire_all_sync,
     open_storage,
 )
-from tidegate.core.addresses import Networks, address_key, find_client
+from tidegate._native import Networks, address_key, find_client
 from tidegate.core.errors import UntrustedProxyError
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tidegate import MemoryStorage, Rule, acquire_all_sync, open_storage
-from tidegate.core.addresses import Networks, find_client
+from tidegate._native import Networks, find_client
 
 
 def usage():

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, TypeAlias
 
-from tidegate.core.addresses import Networks, address_key, find_client
+from tidegate._native import Networks, address_key, find_client
 
 _FORWARDED_FOR = "x-forwarded-for"
 _OTHER_HEADERS = ("x-real-ip", "cf-connecting-ip", "forwarded")

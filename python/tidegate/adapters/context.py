@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from ipaddress import IPv4Address, IPv6Address
 from typing import Any, NamedTuple
 
-from tidegate._native import BY_ADDRESS, BY_AUTHORIZATION, IS_PREFLIGHT, is_preflight
+from tidegate._native import BY_ADDRESS, BY_AUTHORIZATION, IS_PREFLIGHT, Networks, is_preflight
 from tidegate.adapters.clients import Clients, Peer
 from tidegate.core.abstracts import AcquireResult
-from tidegate.core.addresses import Networks
 from tidegate.core.errors import BackendFailure, RateLimitExceeded, UntrustedProxyError
 from tidegate.core.runners import Runner
 from tidegate.core.types import Charge, Key
