@@ -10,8 +10,8 @@ target_compile_definitions(tidegate_internal INTERFACE _GNU_SOURCE _DARWIN_C_SOU
 
 add_library(tidegate_objects OBJECT
   admission/admission.c admission/deciding.c admission/response.c admission/steps.c
-  core/address.c core/calendar.c core/decision.c core/error.c core/exact.c core/limit.c
-  core/rolling.c core/zone.c
+  core/address.c core/buffer.c core/calendar.c core/decision.c core/error.c core/exact.c
+  core/limit.c core/rolling.c core/zone.c
   http/answer.c http/client.c http/request.c
   limiter/app.c limiter/calls.c limiter/fallback.c limiter/limiter.c limiter/line.c
   limiter/queries.c limiter/store.c limiter/wait.c limiter/waiter.c limiter/waiter_answers.c
@@ -27,7 +27,8 @@ add_library(tidegate_objects OBJECT
   table/version1.c table/whole.c)
 if(NOT TIDEGATE_PORTABLE)
   target_sources(tidegate_objects PRIVATE
-    local/file_header.c os/app_files.c os/proc.c os/state_directory.c os/store_file.c)
+    local/file_header.c os/app_files.c os/proc.c os/state_directory.c os/store_file.c
+    redis/notes/saved_blocks.c)
 endif()
 target_link_libraries(tidegate_objects PRIVATE tidegate_internal)
 # Pairing the words of a state in vector registers only lengthens a decision's critical path.

@@ -6,7 +6,7 @@
 #include "core/error.h"
 #include "core/exact.h"
 #include "local/several.h"
-#include "store/plan.h"
+#include "redis/backend.h"
 
 /* `clock` is NULL, or has any reading that was taken already. */
 __attribute__((noinline)) static tidegate_status perform_generally(const tidegate_call *call,
@@ -16,6 +16,10 @@ __attribute__((noinline)) static tidegate_status perform_generally(const tidegat
   if (!result)
     return tg_fail(error, TIDEGATE_ERR_ARGUMENT, "the result is missing");
   *result = (tidegate_result){0};
+  const tidegate_limiter *first =
+      call && call->size && call->count && call->items ? call->items->limiter : NULL;
+  if (first && first->store->kind->remote)
+    return tg_redis_perform(first->store, call, NULL, result, error);
   tg_plan plan;
   tidegate_status status = tg_plan_make(call, &plan, error);
   if (clock)

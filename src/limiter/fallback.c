@@ -223,6 +223,7 @@ tidegate_status tg_fallback_open(tidegate_store *store, tidegate_error *error) {
     open_files(store);
   tidegate_error cause;
   return open_in_memory(store, JOURNAL_SIZE, &store->journal, &cause) &&
+                 open_in_memory(store, JOURNAL_SIZE, &store->permits, &cause) &&
                  open_in_memory(store, BLOCKS_SIZE, &store->blocks, &cause)
              ? tg_fallback_open_private(store, error)
              : tg_fail(error, cause.status, "%s", cause.message);

@@ -4,6 +4,7 @@
 #include "core/error.h"
 #include "local/outage.h"
 #include "os/adverts.h"
+#include "redis/backend.h"
 #include "store/noting.h"
 #include "store/question.h"
 
@@ -11,6 +12,9 @@ tidegate_status tidegate_ask(const tidegate_query *query, tidegate_result *resul
                              tidegate_error *error) {
   if (!result)
     return tg_fail(error, TIDEGATE_ERR_ARGUMENT, "the result is missing");
+  *result = (tidegate_result){0};
+  if (query && query->size && tg_redis_of(query->store))
+    return tg_redis_perform(query->store, NULL, query, result, error);
   tg_question question;
   tidegate_status status = tg_question_make(query, &question, error);
   if (status == TIDEGATE_OK)

@@ -8,7 +8,7 @@
 #include "limiter/fallback.h"
 #include "limiter/waiter.h"
 #include "local/local.h"
-#include "redis/store.h"
+#include "redis/backend.h"
 #include "rule/scan.h"
 
 #define DEFAULT_TIMEOUT (250 * INT64_C(1000))
@@ -158,6 +158,7 @@ void tidegate_store_close(tidegate_store *store) {
   tidegate_store_close(store->options.fallback);
   tidegate_store_close(store->blocks);
   tidegate_store_close(store->journal);
+  tidegate_store_close(store->permits);
   tg_descriptor_close(&store->advert);
   free((char *)store->options.state_directory);
   free(store->prefix);

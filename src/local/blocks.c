@@ -34,7 +34,7 @@ bool tg_blocks_may_have(const tidegate_store *store, const tidegate_item *item) 
 
 void tg_blocks_screen_plan(const tidegate_store *store, tg_plan *plan) {
   for (size_t i = 0; i < plan->call.count; i++) {
-    uint64_t rank = tg_plan_screens(plan, i)
+    uint64_t rank = plan->screened >> i & 1
                         ? rank_of_key(store, &plan->call.items[i], plan->call.keys_are_digests)
                         : 0;
     if (rank) {

@@ -145,7 +145,7 @@ static void list(const tg_blob *blob, void *context) {
   note.until += note.until == TIDEGATE_NEVER ? 0 : step;
   tg_blob moved;
   tg_note_pack(kind, &note, &moved);
-  tg_notes_add(&question->listed, moved.bytes, moved.length);
+  tg_buffer_add_item(&question->listed, moved.bytes, moved.length);
 }
 
 static tidegate_status set_block(tg_question *question, tg_time time, tidegate_error *error) {

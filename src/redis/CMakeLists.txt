@@ -17,12 +17,11 @@ add_script(notes notes)
 add_script(inspect inspect)
 
 target_sources(tidegate_objects PRIVATE
-  call.c denial_cache.c exchange.c probe.c settings.c store.c sweep.c
-  notes/admin_call.c notes/block_cache.c notes/outbox.c notes/run.c notes/saved_blocks.c
-  outage/fallback.c outage/journal.c outage/permits.c
-  protocol/arguments.c protocol/blake2b.c protocol/commands.c protocol/keys.c protocol/replies.c
-  protocol/script.c
-  topology/location.c topology/lookup.c topology/servers.c)
+  call.c denial_cache.c exchange.c probe.c store.c sweep.c
+  notes/block_cache.c notes/outbox.c notes/run.c
+  outage/fallback.c outage/journal.c
+  protocol/arguments.c protocol/blake2b.c protocol/keys.c protocol/resp.c protocol/script.c
+  topology/location.c topology/servers.c topology/settings.c)
 target_include_directories(tidegate_objects PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
 add_library(tidegate_no_transport OBJECT transport/absent.c)

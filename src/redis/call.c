@@ -7,11 +7,8 @@
  * already charged are refunded. */
 #include <stdlib.h>
 
-#include "core/error.h"
 #include "local/run.h"
-#include "redis/notes/run.h"
-#include "redis/outage/fallback.h"
-#include "redis/protocol/replies.h"
+#include "redis/exchange.h"
 
 typedef struct slot_part {
   uint64_t members;
@@ -21,11 +18,10 @@ typedef struct slot_part {
 
 typedef struct call {
   tidegate_exchange exchange;
-  tg_plan *plan;
-  bool has_begun, is_denied, is_done, is_finished;
+  bool is_denied, is_done, is_finished;
   bool is_recalled; /* its states are from an earlier reply */
   tg_notes_run blocks;
-  tg_changes changes;
+  tg_buffer changes;
   tg_call next;
   size_t part, part_count;
   tg_denial denial;
@@ -34,7 +30,7 @@ typedef struct call {
   slot_part parts[TIDEGATE_MAX_CALL_LIMITS];
   tg_key keys[TIDEGATE_MAX_CALL_LIMITS];
   tg_summary summaries[TIDEGATE_MAX_CALL_LIMITS];
-  tg_plan own_plan;
+  tg_plan plan;
 } call;
 
 /* ---- The order of the parts ---- */
@@ -57,12 +53,12 @@ static void move_to(call *self, size_t part, tg_intent intent) {
 /* Moves to a part in the first pass, in which only the last may be committed. */
 static void approach(call *self, size_t part) {
   bool commits = part + 1 == self->part_count && !self->is_denied &&
-                 self->plan->decision.operation != TIDEGATE_PEEK;
+                 self->plan.decision.operation != TIDEGATE_PEEK;
   move_to(self, part, commits ? TG_COMMIT : TG_TRY);
 }
 
 static void divide(call *self) {
-  const tg_decision *decision = &self->plan->decision;
+  const tg_decision *decision = &self->plan.decision;
   bool is_sharded = self->exchange.redis->is_sharded;
   self->part_count = 0;
   for (size_t check = 0; check < decision->count; check++) {
@@ -80,7 +76,7 @@ static void divide(call *self) {
 
 /* Moves on after a call that did all that it was meant to, or did not. */
 static void move_on(call *self, bool succeeded) {
-  const tg_decision *decision = &self->plan->decision;
+  const tg_decision *decision = &self->plan.decision;
   if (self->next.intent == TG_TRY)
     approach(self, self->part + 1);
   else if (self->next.intent == TG_COMMIT && (succeeded || !can_deny(decision)))
@@ -95,7 +91,7 @@ static void move_on(call *self, bool succeeded) {
 /* Decides it alone, at its own server's time, and updates its checks. */
 static tidegate_result decide_part(call *self, size_t part, bool is_refused) {
   uint64_t members = self->parts[part].members;
-  tg_decision *whole = &self->plan->decision, alone;
+  tg_decision *whole = &self->plan.decision, alone;
   tg_booking bookings[TIDEGATE_MAX_CALL_LIMITS];
   memcpy(&alone, whole, offsetof(tg_decision, checks));
   alone.is_refused = is_refused;
@@ -119,12 +115,13 @@ static tidegate_result decide_part(call *self, size_t part, bool is_refused) {
 static void write_part(tidegate_exchange *exchange) {
   call *self = (call *)exchange;
   tg_call *next = &self->next;
-  self->changes.count = 0;
+  tg_buffer_clear(&self->changes);
   if (!exchange->script.is_bare)
     tg_fallback_gather(&self->fallback, next->members, &self->changes);
-  tg_exchange_write_changes(exchange, self->changes.items, self->changes.count, &self->plan->clock);
-  next->instants.likely = tg_redis_now(exchange->redis, &self->plan->clock);
-  next->deadline = next->intent == TG_UNDO ? 0 : next->instants.likely + self->plan->store->timeout;
+  tg_exchange_write_changes(exchange, (tg_change *)self->changes.bytes, self->changes.count,
+                            &self->plan.clock);
+  next->instants.likely = tg_redis_now(exchange->redis, &self->plan.clock);
+  next->deadline = next->intent == TG_UNDO ? 0 : next->instants.likely + self->plan.store->timeout;
   tg_script_add_call(&exchange->script, next);
   if (next->intent == TG_COMMIT)
     self->fallback.reached |= next->members;
@@ -139,8 +136,8 @@ static void unwrite_part(tidegate_exchange *exchange) {
 static tg_reading read_part(tidegate_exchange *exchange, const tidegate_reply *reply) {
   call *self = (call *)exchange;
   tg_script_reply text = tg_script_reply_of(reply);
-  if (!tg_exchange_read_changes(exchange, self->changes.items, self->changes.count, &text,
-                                &self->plan->clock))
+  if (!tg_exchange_read_changes(exchange, (tg_change *)self->changes.bytes, self->changes.count,
+                                &text, &self->plan.clock))
     return TG_NONSENSE;
   tg_denial *denial = &self->denial;
   bool may_be_kept = denial->id && self->part_count == 1 && text.length <= sizeof denial->reply;
@@ -156,7 +153,7 @@ static tg_reading read_part(tidegate_exchange *exchange, const tidegate_reply *r
     self->next.instants.wanted = tg_max(outcome.wanted, self->next.instants.wanted);
     return TG_SEND_AGAIN;
   }
-  bool allowed = self->plan->decision.operation != TIDEGATE_HAND_BACK ||
+  bool allowed = self->plan.decision.operation != TIDEGATE_HAND_BACK ||
                  self->next.intent != TG_COMMIT || !outcome.left_out;
   if (self->next.intent == TG_UNDO) {
     self->fallback.reached &= ~self->next.members;
@@ -198,12 +195,10 @@ static const tg_step *next_step(tidegate_exchange *exchange, int64_t now) {
   static const tg_step part = {write_part, read_part, fail_part, excuse_part,
                                .unwrite = unwrite_part};
   call *self = (call *)exchange;
-  if (!self->has_begun)
-    tg_notes_run_begin(&self->blocks, now);
-  self->has_begun = true;
-  if (self->blocks.step)
-    return tg_notes_run_step(&self->blocks, exchange);
-  if ((self->is_done |= self->plan->blocked != 0))
+  const tg_step *search = tg_notes_run_step(&self->blocks, exchange, now);
+  if (search)
+    return search;
+  if ((self->is_done |= self->plan.blocked != 0))
     return NULL;
   exchange->tag = self->parts[self->part].tag;
   return &part;
@@ -220,11 +215,11 @@ static void join_parts(call *self, tidegate_result *result) {
     result->now = tg_max(result->now, part.now);
   }
   if (self->part_count)
-    tg_decision_sum_up(&self->plan->decision, result);
+    tg_decision_sum_up(&self->plan.decision, result);
 }
 
 static void decide_from_replies(call *self, tidegate_result *result) {
-  tg_decision *decision = &self->plan->decision;
+  tg_decision *decision = &self->plan.decision;
   decision->is_refused = self->is_denied;
   if (self->part_count == 1)
     tg_decide(decision, self->parts[0].now, result);
@@ -241,9 +236,7 @@ static void decide_from_replies(call *self, tidegate_result *result) {
 static tidegate_status finish(tidegate_exchange *exchange, tidegate_result *result,
                               tidegate_error *error) {
   call *self = (call *)exchange;
-  tg_plan *plan = self->plan;
-  if (!self->is_done)
-    return tg_fail(error, TIDEGATE_ERR_ARGUMENT, "the exchange has no result to give");
+  tg_plan *plan = &self->plan;
   tidegate_status status = plan->blocked ? TIDEGATE_OK : self->fault.status;
   tg_denial_cache_correct(&self->next);
   if (plan->blocked) {
@@ -257,27 +250,26 @@ static tidegate_status finish(tidegate_exchange *exchange, tidegate_result *resu
   self->is_finished |= status == TIDEGATE_OK;
   if (status != TIDEGATE_OK)
     tg_error_set(error, status, "%s", self->fault.message);
-  return plan == &self->own_plan ? tg_plan_finish(plan, status, result) : status;
+  return tg_plan_finish(plan, status, result);
 }
 
 static void end(tidegate_exchange *exchange) {
   call *self = (call *)exchange;
   if (!self->is_finished)
     tg_fallback_release(&self->fallback);
-  free(self->changes.items);
+  free(self->changes.bytes);
 }
 
 /* What comes before any message. The machine's own count of a permit ends here, even if the
  * exchange is dropped. */
 static tidegate_status prepare(call *self, tg_redis *redis) {
-  tg_plan *plan = self->plan;
+  tg_plan *plan = &self->plan;
   if (plan->clock.read && !tg_instant_valid(tg_redis_now(redis, &plan->clock)))
     return tg_fail_plainly(&self->fault, TIDEGATE_ERR_INSTANT);
   tg_fallback_begin(&self->fallback);
   if (plan->call.operation == TIDEGATE_ACQUIRE && plan->permit.caps)
     return tg_os_random(&plan->permit.id, sizeof plan->permit.id, &self->fault);
   if (plan->call.operation == TIDEGATE_RELEASE && plan->decision.count) {
-    tg_permits_find(&redis->permits, plan->permit.id, true);
     tg_redis_now(redis, &plan->clock);
     tidegate_status status = tg_local_release(plan, &(tidegate_result){0}, &self->fault);
     self->is_finished = status != TIDEGATE_OK || plan->call.lets_lapse;
@@ -293,14 +285,18 @@ static tidegate_status prepare(call *self, tg_redis *redis) {
                                        : TIDEGATE_OK;
 }
 
-static tidegate_exchange *start(call *self, tg_plan *plan) {
+tidegate_exchange *tidegate_exchange_open(const tidegate_call *given, tidegate_error *error) {
   static const tg_exchange_kind kind = {next_step, finish, .end = end};
+  call *self = malloc(sizeof *self);
+  if (!self || tg_plan_make(given, &self->plan, error) != TIDEGATE_OK ||
+      !tg_redis_require(self->plan.store, error))
+    return tg_exchange_discard(self, error);
+  tg_plan *plan = &self->plan;
   tg_redis *redis = plan->store->backend;
   tg_exchange_start(&self->exchange, &kind, redis, false);
-  self->plan = plan;
-  self->has_begun = self->is_denied = self->is_finished = false;
+  self->is_denied = self->is_finished = false;
   self->blocks = (tg_notes_run){.redis = redis, .plan = plan};
-  self->changes = (tg_changes){0};
+  self->changes = (tg_buffer){0};
   self->next = (tg_call){.plan = plan, .keys = self->keys, .summaries = self->summaries};
   self->fallback = (tg_fallback){.redis = redis, .plan = plan, .keys = self->keys};
   tg_keys_make(plan, self->keys);
@@ -314,21 +310,4 @@ static tidegate_exchange *start(call *self, tg_plan *plan) {
       tg_denial_cache_recall(&redis->denials, &self->denial, &self->next, &self->parts[0].now);
   self->is_done |= self->is_recalled;
   return &self->exchange;
-}
-
-tidegate_exchange *tg_call_open(tg_plan *plan) {
-  call *self = malloc(sizeof *self);
-  return self ? start(self, plan) : NULL;
-}
-
-tidegate_exchange *tidegate_exchange_open(const tidegate_call *given, tidegate_error *error) {
-  call *self = malloc(sizeof *self);
-  tidegate_status status = self ? tg_plan_make(given, &self->own_plan, error)
-                                : tg_fail_plainly(error, TIDEGATE_ERR_MEMORY);
-  if (status == TIDEGATE_OK && tg_redis_of(self->own_plan.store))
-    return start(self, &self->own_plan);
-  if (status == TIDEGATE_OK)
-    tg_error_set(error, TIDEGATE_ERR_ARGUMENT, "an exchange needs a Redis store");
-  free(self);
-  return NULL;
 }

@@ -1,10 +1,6 @@
-#include "redis/denial_cache.h"
-
 #include <stdlib.h>
 
-#include "os/fork.h"
-#include "os/os.h"
-#include "redis/protocol/script.h"
+#include "redis/exchange.h"
 
 #define SLOTS 1024
 #define LEAST_STREAK 5

@@ -3,10 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/error.h"
-#include "os/os.h"
-#include "redis/protocol/replies.h"
-
 enum {
   MOST_TIMEOUTS = 4,   /* that a call may spend on its round trips */
   PROMPT_ATTEMPTS = 5, /* enough for a look-up, a probe, MOVED, ASK and NOSCRIPT */
@@ -34,26 +30,32 @@ void tg_exchange_start(tidegate_exchange *self, const tg_exchange_kind *kind, tg
 
 static void drop_inspection(tidegate_exchange *self) {
   if (self->inspections)
-    tg_servers_unvisit(self->redis->servers, &self->target);
+    tg_servers_unvisit(&self->redis->servers, &self->target);
   self->inspections = 0;
 }
 
-void tg_exchange_end(tidegate_exchange *self) {
-  drop_inspection(self);
-  self->kind->end(self);
-  tg_script_free(&self->script);
-  tg_commands_free(&self->commands);
+tidegate_exchange *tg_exchange_discard(void *self, tidegate_error *error) {
+  if (!self)
+    tg_fail_plainly(error, TIDEGATE_ERR_MEMORY);
+  free(self);
+  return NULL;
 }
 
 void tidegate_exchange_close(tidegate_exchange *self) {
-  if (self)
-    tg_exchange_end(self);
+  if (!self)
+    return;
+  drop_inspection(self);
+  if (self->kind->end)
+    self->kind->end(self);
+  free(self->script.keys.bytes);
+  free(self->script.calls.bytes);
+  free(self->commands.bytes);
   free(self);
 }
 
 tidegate_status tidegate_exchange_finish(tidegate_exchange *self, tidegate_result *result,
                                          tidegate_error *error) {
-  if (!self || !result || !self->kind->finish)
+  if (!self || !result || !self->kind->finish || !(self->is_over || self->fatal.status))
     return tg_fail(error, TIDEGATE_ERR_ARGUMENT, "the exchange has no result to give");
   if (!self->fatal.status)
     return self->kind->finish(self, result, error);
@@ -69,11 +71,12 @@ void tg_exchange_set_clock(const tidegate_exchange *self, int64_t now) {
   if (redis->store->options.clock || (offset >= now - steady && offset <= now - self->asked_at))
     return;
   redis->offset = now - steady;
-  *tg_journal_skew(&redis->journal) = now - tg_os_unix_time();
+  *redis->journal.skew = now - tg_os_unix_time();
 }
 
 static void abandon_run(tidegate_exchange *self, const tg_step *step, const tidegate_error *fault) {
-  step->fail(self, fault);
+  if (step->fail)
+    step->fail(self, fault);
   self->run = (tg_run){0};
 }
 
@@ -83,14 +86,7 @@ static void write_lookup(tidegate_exchange *self) {
   self->message.to_sentinel = tg_lookup_write(&self->lookup, &self->commands, &self->target);
 }
 
-static void fail_lookup(tidegate_exchange *self, const tidegate_error *fault) {
-  if (self->setback.status)
-    self->lookup.seeds_left = 0;
-  else
-    tg_lookup_fail(&self->lookup, fault);
-}
-
-static const tg_step lookup_step = {.write = write_lookup, .fail = fail_lookup, .is_raw = true};
+static const tg_step lookup_step = {write_lookup, .is_raw = true};
 
 /* With the script's text, so that the calls which follow find it loaded. */
 static void write_health(tidegate_exchange *self) {
@@ -107,21 +103,17 @@ static bool is_redirect(const tidegate_exchange *self, const tidegate_reply *rep
 static tg_reading read_health(tidegate_exchange *self, const tidegate_reply *reply) {
   tg_script_reply text = tg_script_reply_of(reply);
   tg_script_outcome outcome;
-  if (tg_script_read_probe(&text, &outcome) && !text.length)
+  if (tg_script_read_outcome(&text, &outcome))
     tg_exchange_set_clock(self, outcome.now);
   else if (!is_redirect(self, reply))
     return TG_NONSENSE;
   if (self->redis->inspection != TG_SPLITS_SCRIPTS)
-    tg_servers_answered(self->redis->servers, &self->target);
+    tg_servers_answered(&self->redis->servers, &self->target);
   return self->kind->is_background ? TG_UNDERSTOOD : TG_SEND_AGAIN;
 }
 
-/* The step that it stood in for finds its route closed. */
-static void fail_health(tidegate_exchange *self, const tidegate_error *fault) {
-  (void)self, (void)fault;
-}
-
-const tg_step tg_health_step = {write_health, read_health, fail_health, .is_raw = true};
+/* If it fails, the step that it stood in for finds its route closed. */
+const tg_step tg_health_step = {write_health, read_health, .is_raw = true};
 
 void tg_exchange_write_changes(tidegate_exchange *self, const tg_change *changes, size_t count,
                                tg_clock *clock) {
@@ -149,7 +141,7 @@ tg_reading tg_exchange_read_changes(tidegate_exchange *self, const tg_change *ch
 /* ---- Messages -------------------------------------------------------------------------------- */
 
 static tg_route find_target(tidegate_exchange *self, tidegate_error *fault) {
-  tg_servers *servers = self->redis->servers;
+  tg_servers *servers = &self->redis->servers;
   if (!self->kind->is_background && !self->run.has_target)
     return tg_servers_route(servers, self->tag, &self->target, fault);
   bool is_open =
@@ -177,7 +169,8 @@ static const tg_step *route(tidegate_exchange *self, const tg_step *step, int64_
   if (route == TG_ROUTE_CLOSED)
     abandon_run(self, step, &fault);
   if (route == TG_ROUTE_LOOK_UP)
-    tg_lookup_start(&self->lookup, self->redis, true);
+    self->lookup =
+        (tg_lookup){&self->redis->servers, self->redis->settings.seed_count, .by_call = true};
   if (route == TG_ROUTE_CLOSED || route == TG_ROUTE_LOOK_UP)
     return NULL;
   self->message.delay = delay;
@@ -220,12 +213,12 @@ const tidegate_message *tidegate_exchange_next(tidegate_exchange *self, int64_t 
   bool inspects = false;
   for (self->step = NULL; !self->step;) {
     const tg_step *step = self->lookup.seeds_left ? &lookup_step : self->kind->next(self, now);
-    if (!step || self->fatal.status)
+    if ((self->is_over = !step || self->fatal.status))
       return NULL;
     self->step = step == &lookup_step ? step : route(self, step, now, &inspects);
   }
   self->asked_at = tg_outage_steady(store);
-  tg_commands_clear(&self->commands);
+  tg_buffer_clear(&self->commands);
   if (self->step->is_raw)
     self->step->write(self);
   else
@@ -276,7 +269,7 @@ void tidegate_exchange_fail(tidegate_exchange *self, tidegate_status status, con
   drop_inspection(self);
   if (!was_unanswered)
     return;
-  tg_servers *servers = self->redis->servers;
+  tg_servers *servers = &self->redis->servers;
   bool is_wrong = status == TIDEGATE_ERR_CONFIGURATION && !self->redis->has_worked;
   tidegate_error fault = at_target(self, is_wrong ? status : TIDEGATE_ERR_UNAVAILABLE, reason);
   bool is_background = self->kind->is_background;
@@ -284,18 +277,18 @@ void tidegate_exchange_fail(tidegate_exchange *self, tidegate_status status, con
     self->setback = fault;
   else if (self->step != &lookup_step && !(is_background && self->step->is_optional))
     tg_servers_failed(servers, &self->target, &fault, !is_background);
-  if (self->step == &lookup_step || (self->step == &tg_health_step && !is_background))
-    self->step->fail(self, &fault);
-  else
+  if (self->step == &lookup_step && !self->setback.status)
+    tg_lookup_fail(&self->lookup, &fault);
+  else if (self->step != &lookup_step && (self->step != &tg_health_step || is_background))
     abandon_run(self, self->step, &fault);
 }
 
 /* False if a redirect names no server. */
 static bool take_redirect(tidegate_exchange *self, const tidegate_reply *reply, uint16_t tag,
                           tg_location *target) {
-  bool is_lost = !tg_reply_is_error(reply, "TRYAGAIN") && !tg_reply_redirect(reply, target);
+  bool is_lost = !tg_reply_is_error(reply, "TRYAGAIN") && !tg_location_redirect(target, reply);
   if (tg_reply_is_error(reply, "MOVED "))
-    tg_servers_moved(self->redis->servers, tag, is_lost ? NULL : target);
+    tg_servers_moved(&self->redis->servers, tag, is_lost ? NULL : target);
   return !is_lost;
 }
 
@@ -367,7 +360,7 @@ static void take_inspection(tidegate_exchange *self, const tidegate_reply *reply
     return;
   redis->inspection = self->fatal.status ? TG_SPLITS_SCRIPTS : TG_SOUND;
   if (self->fatal.status)
-    tg_servers_failed(redis->servers, &self->target, &self->fatal, true);
+    tg_servers_failed(&redis->servers, &self->target, &self->fatal, true);
 }
 
 bool tidegate_exchange_reply(tidegate_exchange *self, const tidegate_reply *reply) {

@@ -5,7 +5,6 @@
 #define TG_REDIS_EXCHANGE_H
 
 #include "redis/protocol/script.h"
-#include "redis/topology/lookup.h"
 
 typedef enum tg_reading { TG_NONSENSE, TG_UNDERSTOOD, TG_SEND_AGAIN } tg_reading;
 
@@ -15,9 +14,9 @@ typedef struct tg_step {
   void (*write)(tidegate_exchange *exchange);
   /* Unless it `is_raw`, it is given no errors. */
   tg_reading (*read)(tidegate_exchange *exchange, const tidegate_reply *reply);
+  /* The rest may be NULL. `excuse` is true if it has dealt with an error that says nothing against
+   * the server, and `unwrite` is told that the message has surely changed nothing. */
   void (*fail)(tidegate_exchange *exchange, const tidegate_error *fault);
-  /* These may be NULL. The first is true if it has dealt with an error that says nothing against
-   * the server. The second is told that the message has surely changed nothing. */
   bool (*excuse)(tidegate_exchange *exchange, const tidegate_reply *reply);
   void (*unwrite)(tidegate_exchange *exchange);
   bool is_raw;
@@ -30,7 +29,7 @@ typedef struct tg_exchange_kind {
   /* NULL if it has no result. */
   tidegate_status (*finish)(tidegate_exchange *exchange, tidegate_result *result,
                             tidegate_error *error);
-  void (*end)(tidegate_exchange *exchange);
+  void (*end)(tidegate_exchange *exchange); /* or NULL */
   bool is_background; /* no caller waits, so it leaves failing servers alone */
 } tg_exchange_kind;
 
@@ -46,7 +45,7 @@ typedef struct tg_run {
 struct tidegate_exchange {
   const tg_exchange_kind *kind;
   tg_redis *redis;
-  bool is_patient;
+  bool is_patient, is_over;
   int64_t deadline;       /* for its last message to leave, or 0 before the first */
   tidegate_error setback; /* if set, no more is sent, through no server's fault */
   tidegate_error fatal;   /* if set, this is its outcome */
@@ -62,14 +61,16 @@ struct tidegate_exchange {
   int64_t asked_at; /* by tg_outage_steady */
   bool awaits_asking;
   size_t answers, inspections;
-  tg_commands commands;
+  tg_buffer commands;
   tidegate_message message;
 };
 
 /* For an exchange at the start of a larger struct. tidegate_exchange_close ends and frees it. */
 void tg_exchange_start(tidegate_exchange *exchange, const tg_exchange_kind *kind, tg_redis *redis,
                        bool is_patient);
-void tg_exchange_end(tidegate_exchange *exchange);
+
+/* Frees one that could not be started, and returns NULL. If it is NULL, memory has run out. */
+tidegate_exchange *tg_exchange_discard(void *exchange, tidegate_error *error);
 
 /* Asks whether a server is there, and ends its outage if it is. */
 extern const tg_step tg_health_step;
@@ -85,11 +86,6 @@ static inline tg_script_reply tg_script_reply_of(const tidegate_reply *reply) {
   return (tg_script_reply){reply->text, reply->kind == TIDEGATE_REPLY_STRING ? reply->length : 0};
 }
 
-/* ---- The kinds. These two take a plan or a question that must outlast the exchange ---- */
-
-tidegate_exchange *tg_call_open(tg_plan *plan);
-tidegate_exchange *tg_admin_call_open(tg_question *question);
-
 /* Removes the keys of an isolated store. */
 tidegate_exchange *tg_sweep_open(tg_redis *redis);
 
@@ -98,5 +94,26 @@ void tg_exchange_write_changes(tidegate_exchange *exchange, const tg_change *cha
                                tg_clock *clock);
 tg_reading tg_exchange_read_changes(tidegate_exchange *exchange, const tg_change *changes,
                                     size_t count, tg_script_reply *reply, tg_clock *clock);
+
+/* ---- What the denial cache knows of one call ---- */
+
+typedef struct tg_denial {
+  uint64_t id; /* 0 for a call that must always ask */
+  uint64_t corrections;
+  int64_t asked_at;
+  size_t length;
+  char reply[400];
+} tg_denial;
+
+/* Before a call sends anything. True if it has been given states that deny it at `decided_at`. */
+bool tg_denial_cache_recall(tg_denial_cache *cache, tg_denial *denial, const tg_call *call,
+                            int64_t *decided_at);
+
+/* After Redis has decided the call. */
+void tg_denial_cache_note(tg_denial_cache *cache, const tg_denial *denial,
+                          const tg_decision *decision, const tidegate_result *result);
+
+/* A call that may give units back ends what is known of its keys, both as it starts and ends. */
+void tg_denial_cache_correct(const tg_call *call);
 
 #endif

@@ -1,7 +1,5 @@
 #include "store/note.h"
 
-#include <stdlib.h>
-
 #include "core/limit.h"
 
 /* The script reads the numbers, and the rule's id that follows them. */
@@ -111,29 +109,4 @@ void tg_subject_of_range(tg_range range, tg_subject *subject) {
   subject->bytes[1] = (unsigned char)range.bits;
   subject->length =
       (size_t)(put(subject->bytes + 2, &range.first, sizeof range.first) - subject->bytes);
-}
-
-void tg_notes_add(tg_notes *notes, const void *bytes, size_t length) {
-  size_t needed = notes->length + sizeof length + length;
-  if (needed > notes->capacity) {
-    unsigned char *grown = realloc(notes->bytes, 2 * needed);
-    notes->out_of_memory |= !grown;
-    if (!grown)
-      return;
-    notes->bytes = grown;
-    notes->capacity = 2 * needed;
-  }
-  put(put(notes->bytes + notes->length, &length, sizeof length), bytes, length);
-  notes->length = needed;
-}
-
-const unsigned char *tg_notes_next(const tg_notes *notes, size_t *at, size_t *length) {
-  size_t start = *at + sizeof *length;
-  if (start > notes->length)
-    return NULL;
-  memcpy(length, notes->bytes + *at, sizeof *length);
-  if (*length > notes->length - start)
-    return NULL;
-  *at = start + *length;
-  return notes->bytes + start;
 }

@@ -3,6 +3,7 @@
 #define TG_STORE_NOTE_H
 
 #include "core/address.h"
+#include "core/buffer.h"
 #include "table/blob.h"
 
 #define TG_DENIAL_LIFE (3600 * TIDEGATE_SECOND)
@@ -36,17 +37,5 @@ enum { TG_OF_RANGE = 'a', TG_OF_KEY = 'k', TG_OF_NAME = 'n' };
 /* With no digest, it is the name itself. */
 void tg_subject_of_key(const char *name, const unsigned char *digest, tg_subject *subject);
 void tg_subject_of_range(tg_range range, tg_subject *subject);
-
-/* Notes that are gathered for a list, each after its length. All zeros is none. */
-typedef struct tg_notes {
-  unsigned char *bytes;
-  size_t length, capacity;
-  bool out_of_memory;
-} tg_notes;
-
-void tg_notes_add(tg_notes *notes, const void *bytes, size_t length);
-
-/* `at` starts as 0. NULL at the end, or at one that is cut short. */
-const unsigned char *tg_notes_next(const tg_notes *notes, size_t *at, size_t *length);
 
 #endif

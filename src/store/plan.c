@@ -190,7 +190,7 @@ tidegate_status tg_plan_make(const tidegate_call *call, tg_plan *plan, tidegate_
       call->operation != TIDEGATE_RESET)
     return refuse(error, "only a peek or a reset takes digests");
   plan->permit = given_permit(plan);
-  plan->limit_count = plan->blocked = 0;
+  plan->limit_count = plan->screened = plan->blocked = 0;
   plan->blocked_until = plan->blocked_at = 0;
   plan->is_noted_elsewhere = false;
   tg_decision *decision = &plan->decision;
@@ -202,6 +202,8 @@ tidegate_status tg_plan_make(const tidegate_call *call, tg_plan *plan, tidegate_
     if (status != TIDEGATE_OK)
       return status;
     add_checks(plan, i);
+    if (call->operation <= TIDEGATE_PEEK && call->items[i].limiter->name_bit && call->items[i].cost)
+      plan->screened |= UINT64_C(1) << i;
   }
   plan->figure_count = tg_plan_is_for_permit(plan) ? 0 : decision->count;
   if (call->operation == TIDEGATE_RESET)

@@ -41,7 +41,8 @@ struct tg_plan {
   tg_clock clock;
   tg_permit permit; /* for an ACQUIRE, the one to be taken, which has caps only if there is one */
   size_t limit_count;
-  uint64_t blocked; /* a bit for each item that is */
+  uint64_t screened; /* a bit for each item on whose key a block would deny the call */
+  uint64_t blocked;  /* and for each that has one */
   int64_t blocked_until, blocked_at;
   bool is_noted_elsewhere;
   tg_decision decision;
@@ -61,12 +62,6 @@ tidegate_status tg_plan_finish(const tg_plan *plan, tidegate_status status,
 tidegate_status tg_plan_perform(tg_plan *plan, tidegate_result *result, tidegate_error *error);
 
 tidegate_status tg_item_check_key(const tidegate_item *item, bool is_digest, tidegate_error *error);
-
-/* Whether a block on the item's key would deny the call. */
-static inline bool tg_plan_screens(const tg_plan *plan, size_t item) {
-  return plan->call.operation <= TIDEGATE_PEEK && plan->call.items[item].limiter->name_bit &&
-         plan->call.items[item].cost;
-}
 
 /* Takes the end of a block on an item, which may be past. */
 void tg_plan_block(tg_plan *plan, size_t item, int64_t until, int64_t now);

@@ -42,7 +42,7 @@ tidegate_status tg_question_make(const tidegate_query *given, tg_question *self,
                                  tidegate_error *error) {
   const tidegate_query *query = &self->query;
   self->now = self->until = 0;
-  self->listed = (tg_notes){0};
+  self->listed = (tg_buffer){0};
   if (!tg_sized_read(&self->query, sizeof *query, given) || !query->store ||
       (unsigned)query->kind > TIDEGATE_LIST_BLOCKS || (tg_question_lists(self) && !query->each))
     return tg_fail(error, TIDEGATE_ERR_ARGUMENT,
@@ -78,13 +78,13 @@ tidegate_status tg_question_finish(tg_question *self, tidegate_status status,
   size_t at = 0, length;
   tidegate_note note;
   for (const unsigned char *bytes;
-       status == TIDEGATE_OK && (bytes = tg_notes_next(&self->listed, &at, &length));) {
+       status == TIDEGATE_OK && (bytes = tg_buffer_next_item(&self->listed, &at, &length));) {
     tg_note_kind kind = tg_note_unpack(bytes, length, &note);
     if (kind && kind == tg_question_lists(self) &&
         (kind == TG_DENIAL_NOTE ? note.at + TG_DENIAL_LIFE : note.until) > self->now)
       self->query.each(self->query.context, &note);
   }
   free(self->listed.bytes);
-  self->listed = (tg_notes){0};
+  self->listed = (tg_buffer){0};
   return status;
 }

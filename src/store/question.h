@@ -14,7 +14,7 @@ struct tg_question {
   /* From the store. */
   int64_t now;
   int64_t until; /* the end of the block that was found, or 0 */
-  tg_notes listed;
+  tg_buffer listed;
 };
 
 /* On success, call tg_question_finish, or free `listed.bytes`. */

@@ -13,7 +13,7 @@ typedef struct tg_question tg_question;
 
 typedef struct tg_store_kind {
   /* Sets each check's `before`, runs tg_decide, and stores each `after`, in one atomic step. In an
-   * outage it applies the policy. */
+   * outage it applies the policy. On Redis, this and `ask` are exchanges instead. */
   tidegate_status (*decide)(tg_plan *plan, tidegate_result *result, tidegate_error *error);
   /* tidegate_acquire_batch, with its arguments checked and every result set to a denial. */
   tidegate_status (*acquire_batch)(tidegate_limiter *limiter, const tidegate_request *requests,
@@ -57,8 +57,9 @@ struct tidegate_store {
   tg_table *table; /* NULL unless the store is local */
   uint64_t scope;  /* tells its state from other stores' in a fallback that they share */
 
-  /* For Redis: local stores with a copy of its blocks, and with the changes that it has missed. */
-  tidegate_store *blocks, *journal;
+  /* For Redis: local stores with a copy of its blocks, the changes that it has missed, and the
+   * permits that this process renews. */
+  tidegate_store *blocks, *journal, *permits;
   bool owns_fallback; /* so no other store's states are in it */
   tg_descriptor advert;
   tidegate_store_options options; /* with its own strings, and the `fallback` in use or NULL */

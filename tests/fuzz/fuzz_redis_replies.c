@@ -3,21 +3,21 @@
  * pieces in which the rest arrives. */
 #include <stdlib.h>
 
-#include "redis/transport/reader.h"
+#include "redis/transport/stream.h"
 
 typedef struct wire {
   const char *bytes;
   size_t length;
   size_t piece;
-  tg_reader *reader;
+  tg_reader reader;
   int64_t now;
 } wire;
 
 static const tidegate_reply *next_reply(wire *from) {
   const tidegate_reply *reply;
-  while (tg_reader_next(from->reader, &reply) && !reply && from->length > 0) {
+  while (tg_reader_next(&from->reader, &reply) && !reply && from->length > 0) {
     size_t length = from->length < from->piece ? from->length : from->piece;
-    tg_reader_feed(from->reader, from->bytes, length);
+    tg_reader_feed(&from->reader, from->bytes, length);
     from->bytes += length;
     from->length -= length;
   }
@@ -57,7 +57,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                         .items = items,
                         .count = 2,
                         .turn = &turn};
-  wire from = {(const char *)data + 2, size - 2, data[1] + 1U, tg_reader_open(), 1};
+  wire from = {(const char *)data + 2, size - 2, data[1] + 1U, {0}, 1};
 
   for (int round = 0; round < 3; round++) {
     tidegate_exchange *exchange = tidegate_exchange_open(&call, NULL);
@@ -74,7 +74,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
       carry(exchange, &from);
     tidegate_exchange_close(exchange);
   }
-  tg_reader_close(from.reader);
+  tg_reader_close(&from.reader);
   tidegate_limiter_close(items[0].limiter);
   tidegate_limiter_close(items[1].limiter);
   tidegate_store_close(store);

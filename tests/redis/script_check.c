@@ -240,15 +240,16 @@ static int64_t run_script(tg_intent intent, int64_t now, int64_t turn, stored *l
                   turn,
                   0};
   tg_script script = {.redis = &redis};
-  tg_commands commands = {0};
+  tg_buffer commands = {0};
   tg_script_add_call(&script, &call);
   tg_script_write(&script, &commands, !loaded);
-  tg_script_free(&script);
+  free(script.keys.bytes);
+  free(script.calls.bytes);
   loaded = true;
   for (size_t i = 0; i < decision->count; i++)
     append_state(i, decision->checks[i].before);
   redisAppendFormattedCommand(server, commands.bytes, commands.length);
-  tg_commands_free(&commands);
+  free(commands.bytes);
   for (size_t i = 0; i < decision->count; i++) {
     redisAppendCommand(server, "PEXPIRETIME %s", names[i]);
     redisAppendCommand(server, "GET %s", names[i]);

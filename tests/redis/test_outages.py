@@ -367,7 +367,8 @@ def test_a_sentinel_failover_under_load(connect, tmp_path, kill):
             seconds=7,
         )
         load = stop_load(client)
-        assert 0 < charged(client) <= load.allowed + load.degraded
+        # A primary that is killed may have run and replicated the call that it never answered.
+        assert 0 < charged(client) <= load.allowed + load.degraded + kill
         assert client.noticed[-1:] in ([], ["recovered"])
 
 

@@ -124,6 +124,6 @@ local function decide(call)
     reply[#reply + 1] = value
   end
   -- Writes nothing, but is refused by a server that is full or read-only.
-  if operation == PROBE then redis.call('SETRANGE', names[1], '0', '') end
+  if operation == PROBE then redis.call('SETRANGE', KEYS[1], '0', '') end
   return table.concat(reply)
 end

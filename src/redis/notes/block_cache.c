@@ -1,10 +1,8 @@
-#include "redis/notes/block_cache.h"
-
 #include <stdlib.h>
 
 #include "local/blocks.h"
 #include "local/local.h"
-#include "os/os.h"
+#include "redis/notes/notes.h"
 
 /* The `words` of the table's header, and one of its `notes`. Instants are by its steady time. */
 enum { LOCK, COMPLETE_AT, IS_RELIED_ON };
@@ -94,27 +92,27 @@ static bool set(const tidegate_store *store, const unsigned char *item, size_t l
 }
 
 typedef struct listing {
-  tg_notes *items;
+  tg_buffer *items;
   uint64_t spared_reading;
 } listing;
 
 static void add(const tg_blob *blob, void *context) {
   const listing *self = context;
   if ((blob->bytes[0] || blob->bytes[1]) && blob->mark != self->spared_reading)
-    tg_notes_add(self->items, blob->bytes, blob->length);
+    tg_buffer_add_item(self->items, blob->bytes, blob->length);
 }
 
-void tg_block_cache_list(const tidegate_store *store, int64_t now, tg_notes *items) {
+void tg_block_cache_list(const tidegate_store *store, int64_t now, tg_buffer *items) {
   tg_blobs blobs = blobs_of(store, now);
   items->out_of_memory |= tg_blobs_each(&blobs, add, &(listing){items, UINT64_MAX}) != TG_LOCKED;
 }
 
 static bool sweep(const tidegate_store *store, uint64_t reading, int64_t now) {
-  tg_notes gone = {0};
+  tg_buffer gone = {0};
   tg_blobs blobs = blobs_of(store, now);
   bool is_whole = tg_blobs_each(&blobs, add, &(listing){&gone, reading}) == TG_LOCKED;
   size_t at = 0, length;
-  for (const unsigned char *item; (item = tg_notes_next(&gone, &at, &length));)
+  for (const unsigned char *item; (item = tg_buffer_next_item(&gone, &at, &length));)
     is_whole &= set(store, item, length, NULL, now);
   free(gone.bytes);
   return is_whole && !gone.out_of_memory;
@@ -126,7 +124,8 @@ bool tg_block_cache_follow(const tidegate_store *store, const tg_log_page *page)
     return false;
   bool is_whole = true;
   size_t at = 0, length;
-  for (const unsigned char *item; is_whole && (item = tg_notes_next(&page->items, &at, &length));) {
+  for (const unsigned char *item;
+       is_whole && (item = tg_buffer_next_item(&page->items, &at, &length));) {
     if (!length) {
       *word(store, COMPLETE_AT) = 0;
       known.reading++;
@@ -200,6 +199,7 @@ void tg_block_cache_open(const tidegate_store *store) {
 }
 
 void tg_block_cache_import(const tidegate_store *store) {
+#ifndef TIDEGATE_PORTABLE
   progress known = access_progress(store, get, (progress){0});
   if (!store->blocks->table->region.path || known.reading || known.place.epoch)
     return;
@@ -207,4 +207,6 @@ void tg_block_cache_import(const tidegate_store *store) {
   if (saved.to.read_at)
     tg_block_cache_follow(store, &saved);
   free(saved.items.bytes);
+#endif
+  (void)store;
 }

@@ -1,10 +1,7 @@
-#include "redis/notes/outbox.h"
-
 #include <stdlib.h>
 
-#include "core/exact.h"
-#include "os/fork.h"
 #include "os/os.h"
+#include "redis/notes/notes.h"
 
 /* A block must take effect within a second. A process that has long been idle follows the log only
  * in case of an outage, since a call that finds the cache stale asks Redis first. */
@@ -81,11 +78,11 @@ bool tg_outbox_keep(tg_outbox *self, tg_note_kind kind, const tidegate_note *not
   return is_kept;
 }
 
-void tg_outbox_take(tg_outbox *self, tg_notes *taken) {
+void tg_outbox_take(tg_outbox *self, tg_buffer *taken) {
   tg_mutex_lock(&self->mutex);
   size_t count = (size_t)tg_min((int64_t)self->count, MOST_TAKEN);
   for (size_t i = 0; i < count; i++) {
-    tg_notes_add(taken, self->unsent[i].bytes, self->unsent[i].length);
+    tg_buffer_add_item(taken, self->unsent[i].bytes, self->unsent[i].length);
     self->denial_count -= self->unsent[i].count >= 0;
     free(self->unsent[i].bytes);
   }

@@ -1,12 +1,9 @@
-#include "redis/notes/run.h"
-
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "core/error.h"
 #include "local/blocks.h"
-#include "os/os.h"
-#include "redis/protocol/replies.h"
+#include "redis/exchange.h"
 
 enum { WORD = 8, NOW = 0, EPOCH, CURSOR, RUN, OUTCOME, HEAD_WORDS };
 /* Outcomes of following the log. Finding has the last two too. */
@@ -30,31 +27,25 @@ static void find_in_cache(tg_notes_run *self) {
   }
 }
 
-static bool screens_any(const tg_plan *plan) {
-  for (size_t i = 0; i < plan->call.count; i++)
-    if (tg_plan_screens(plan, i))
-      return true;
-  return false;
-}
-
 /* The journal is not for a Redis that was flushed or is new, which its log shows. */
 static bool must_check_log(const tg_redis *redis) {
   tg_log_place place;
-  if (!tg_journal_count(&redis->journal) || redis->outbox.refused_at ||
+  if (!*redis->journal.count || redis->outbox.refused_at ||
       tg_block_cache_is_fresh(redis->store, TIDEGATE_SECOND / 4))
     return false;
   tg_block_cache_place(redis->store, &place);
   return place.epoch;
 }
 
-void tg_notes_run_begin(tg_notes_run *self, int64_t steady) {
+/* Sets the step, unless the process knows all that is needed. */
+static void begin(tg_notes_run *self, int64_t steady) {
   tg_outbox *outbox = &self->redis->outbox;
   const tg_question *question = self->question;
   self->began = tg_os_steady();
   if (question && question->query.kind != TIDEGATE_SCREEN) {
     tg_note_kind kind = tg_question_lists(question);
     self->step = kind ? TG_LIST + (kind - TG_RULE_NOTE) : TG_KEEP;
-  } else if (question || (self->plan && screens_any(self->plan))) {
+  } else if (question || (self->plan && self->plan->screened)) {
     if (tg_outbox_trusts_cache(outbox, self->redis->store, steady))
       find_in_cache(self);
     else
@@ -71,64 +62,62 @@ void tg_notes_run_begin(tg_notes_run *self, int64_t steady) {
 
 /* ---- Writing ---- */
 
-static void add_word(tg_commands *words, const void *bytes, size_t length) {
-  tg_commands_word(words, bytes, length);
-  words->count++;
+static void add_subject(tg_buffer *words, const tg_subject *subject) {
+  tg_script_add_word(words, subject->bytes, subject->length);
 }
 
-static void add_sought(const tg_notes_run *self, tg_commands *words) {
+static void add_block(tg_buffer *words, const tg_subject *subject, const tidegate_note *note) {
+  tg_blob blob;
+  tg_note_pack(TG_BLOCK_NOTE, note, &blob);
+  add_subject(words, subject);
+  tg_script_add_word(words, blob.bytes, blob.length);
+}
+
+static void add_sought(const tg_notes_run *self, tg_buffer *words) {
   tg_subject subject;
   const tg_question *question = self->question;
   const tg_address *address = question && question->query.address ? &question->address : NULL;
   if (question && !address)
-    add_word(words, question->subject.bytes, question->subject.length);
+    add_subject(words, &question->subject);
   for (int bits = 128; address && bits > (tg_address_is_ipv4(address) ? TG_MAPPED_BITS : 0);
        bits--) {
     tg_subject_of_range(tg_range_of(*address, bits), &subject);
-    add_word(words, subject.bytes, subject.length);
+    add_subject(words, &subject);
   }
   for (size_t i = 0; self->plan && i < self->plan->call.count; i++) {
     const tidegate_item *item = &self->plan->call.items[i];
     unsigned char digest[TIDEGATE_DIGEST_SIZE];
     tg_item_digest(item, self->plan->call.keys_are_digests, digest);
     tg_subject_of_key(item->limiter->name, digest, &subject);
-    add_word(words, subject.bytes, subject.length);
+    add_subject(words, &subject);
   }
 }
 
 /* They are sent again only after a redirect, or with the script's text. */
-static void add_notes(tg_notes_run *self, tg_commands *words) {
+static void add_notes(tg_notes_run *self, tg_buffer *words) {
   if (!self->taken.length)
     tg_outbox_take(&self->redis->outbox, &self->taken);
   size_t at = 0, length;
   tidegate_note note;
-  for (const unsigned char *bytes; (bytes = tg_notes_next(&self->taken, &at, &length));) {
+  for (const unsigned char *bytes; (bytes = tg_buffer_next_item(&self->taken, &at, &length));) {
     tg_note_kind kind = tg_note_unpack(bytes, length, &note);
     tg_subject subject;
     tg_subject_of_key(note.name, kind == TG_DENIAL_NOTE ? note.digest : NULL, &subject);
-    add_word(words, subject.bytes, subject.length);
-    add_word(words, bytes, length);
+    add_subject(words, &subject);
+    tg_script_add_word(words, bytes, length);
   }
-  if (self->question && self->step == TG_KEEP) {
-    tg_blob blob;
-    tg_note_pack(TG_BLOCK_NOTE, &self->question->note, &blob);
-    add_word(words, self->question->subject.bytes, self->question->subject.length);
-    add_word(words, blob.bytes, blob.length);
-  }
+  if (self->question && self->step == TG_KEEP)
+    add_block(words, &self->question->subject, &self->question->note);
 }
 
-static void add_lost(tg_notes_run *self, tg_commands *words) {
+static void add_lost(tg_notes_run *self, tg_buffer *words) {
   self->restoring = self->restored;
   for (size_t i = 0, length; i < RESTORED_AT_ONCE; i++) {
-    const unsigned char *item = tg_notes_next(&self->taken, &self->restoring, &length);
+    const unsigned char *item = tg_buffer_next_item(&self->taken, &self->restoring, &length);
     tg_subject subject;
     tidegate_note note;
-    if (!item || !tg_block_unpack(item, length, &subject, &note) || !note.until)
-      continue;
-    tg_blob blob;
-    tg_note_pack(TG_BLOCK_NOTE, &note, &blob);
-    add_word(words, subject.bytes, subject.length);
-    add_word(words, blob.bytes, blob.length);
+    if (item && tg_block_unpack(item, length, &subject, &note) && note.until)
+      add_block(words, &subject, &note);
   }
 }
 
@@ -142,7 +131,7 @@ static void write_run(tidegate_exchange *exchange) {
   script->is_for_notes = true;
   for (size_t i = 0; i < sizeof keys / sizeof *keys; i++) {
     char name[sizeof redis->prefix + TG_KEY_SUFFIX_SIZE];
-    add_word(
+    tg_script_add_word(
         &script->keys, name,
         (size_t)snprintf(name, sizeof name, "%s1:{%04x}%s", redis->prefix, TG_NOTES_TAG, keys[i]));
   }
@@ -161,7 +150,7 @@ static void write_run(tidegate_exchange *exchange) {
   unsigned char head[1 + sizeof numbers] = {(unsigned char)self->step};
   for (size_t i = 0; i < sizeof numbers / WORD; i++)
     tg_store_word(head + 1 + i * WORD, (uint64_t)numbers[i]);
-  add_word(&script->calls, head, sizeof head);
+  tg_script_add_word(&script->calls, head, sizeof head);
   if (self->step == TG_FIND)
     add_sought(self, &script->calls);
   else if (self->step == TG_RESTORE)
@@ -189,9 +178,9 @@ static bool take_item(tg_script_reply *reply, tg_script_reply *item) {
   return true;
 }
 
-static void take_items(tg_script_reply *reply, tg_notes *items) {
+static void take_items(tg_script_reply *reply, tg_buffer *items) {
   for (tg_script_reply item; take_item(reply, &item);)
-    tg_notes_add(items, item.bytes, item.length);
+    tg_buffer_add_item(items, item.bytes, item.length);
 }
 
 static void follow(tg_notes_run *self, tg_script_reply *reply, tg_log_place next, bool is_last) {
@@ -224,7 +213,7 @@ static void take_found(tg_notes_run *self, tg_script_reply *reply, int64_t now) 
   for (size_t i = 0; take_item(reply, &item) && take_number(&item, &until); i++)
     if (self->question)
       self->question->until = tg_max(self->question->until, until);
-    else if (i < self->plan->call.count && tg_plan_screens(self->plan, i))
+    else if (i < self->plan->call.count && self->plan->screened >> i & 1)
       tg_plan_block(self->plan, i, until, now);
 }
 
@@ -310,9 +299,48 @@ static bool excuse_run(tidegate_exchange *exchange, const tidegate_reply *reply)
   return true;
 }
 
-const tg_step *tg_notes_run_step(tg_notes_run *self, tidegate_exchange *exchange) {
+const tg_step *tg_notes_run_step(tg_notes_run *self, tidegate_exchange *exchange, int64_t steady) {
   static const tg_step step = {write_run, read_run, fail_run, excuse_run, .is_optional = true};
+  if (!self->began)
+    begin(self, steady);
   exchange->subject = self;
   exchange->tag = TG_NOTES_TAG;
-  return &step;
+  return self->step ? &step : NULL;
+}
+
+/* ---- The exchange that answers a tidegate_query ---- */
+
+typedef struct admin_call {
+  tidegate_exchange exchange;
+  tg_notes_run run;
+  tg_question question;
+} admin_call;
+
+static const tg_step *next(tidegate_exchange *exchange, int64_t now) {
+  return tg_notes_run_step(&((admin_call *)exchange)->run, exchange, now);
+}
+
+static tidegate_status finish(tidegate_exchange *exchange, tidegate_result *result,
+                              tidegate_error *error) {
+  admin_call *self = (admin_call *)exchange;
+  if (self->run.fault.status && error)
+    *error = self->run.fault;
+  return tg_question_finish(&self->question, self->run.fault.status, result, error);
+}
+
+static void end(tidegate_exchange *exchange) {
+  free(((admin_call *)exchange)->run.taken.bytes);
+  free(((admin_call *)exchange)->question.listed.bytes);
+}
+
+tidegate_exchange *tidegate_exchange_open_query(const tidegate_query *query,
+                                                tidegate_error *error) {
+  static const tg_exchange_kind kind = {next, finish, .end = end};
+  admin_call *self = malloc(sizeof *self);
+  if (!self || tg_question_make(query, &self->question, error) != TIDEGATE_OK ||
+      !tg_redis_require(query->store, error))
+    return tg_exchange_discard(self, error);
+  self->run = (tg_notes_run){query->store->backend, .question = &self->question};
+  tg_exchange_start(&self->exchange, &kind, self->run.redis, query->kind != TIDEGATE_SCREEN);
+  return &self->exchange;
 }

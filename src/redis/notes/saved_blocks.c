@@ -1,22 +1,12 @@
 /* The files in which release 0.2 saved a machine's blocks, one in RAM and one on disk. Their items
  * are blocks, with a mark after each lot. They are left for that release's processes. */
-#include "redis/notes/block_cache.h"
-
-#ifdef TIDEGATE_PORTABLE
-
-tg_log_page tg_saved_blocks_read(const tidegate_store *store) {
-  (void)store;
-  return (tg_log_page){0};
-}
-
-#else
-
 #include <glob.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "os/state_directory.h"
+#include "redis/notes/notes.h"
 
 #define DIRECTORY ".cache"
 
@@ -26,8 +16,9 @@ typedef struct mark {
   int64_t rewritten_at;
 } mark;
 
-/* It ends at the first item that is cut short or makes no sense. */
-static tg_log_page read_file(const tidegate_store *store, char directory[PATH_MAX]) {
+/* A file ends at the first item that is cut short or makes no sense. */
+static void take_if_newer(const tidegate_store *store, char directory[PATH_MAX],
+                          tg_log_page *newest) {
   char name[24];
   snprintf(name, sizeof name, "%016" PRIx64, store->scope);
   tg_path_append(directory, name);
@@ -42,18 +33,12 @@ static tg_log_page read_file(const tidegate_store *store, char directory[PATH_MA
     if (!found.zero && tg_instant_valid(found.place.read_at))
       page.to = found.place;
     else if (tg_block_unpack(item, length, &(tg_subject){0}, &(tidegate_note){0}))
-      tg_notes_add(&page.items, item, length);
+      tg_buffer_add_item(&page.items, item, length);
     else
       break;
   }
   if (file)
     fclose(file);
-  return page;
-}
-
-static void take_if_newer(const tidegate_store *store, char directory[PATH_MAX],
-                          tg_log_page *newest) {
-  tg_log_page page = read_file(store, directory);
   bool is_newer = page.to.read_at > newest->to.read_at;
   free((is_newer ? newest : &page)->items.bytes);
   *newest = is_newer ? page : *newest;
@@ -78,5 +63,3 @@ tg_log_page tg_saved_blocks_read(const tidegate_store *store) {
   globfree(&inner);
   return newest;
 }
-
-#endif

@@ -1,15 +1,9 @@
-#include "redis/outage/fallback.h"
-
 #include "core/algorithm.h"
-#include "os/os.h"
+#include "redis/backend.h"
 
 /* A key's first releases have spans in a row, so that its next call can find them. */
 enum { RELEASE_SPANS = 16, MOST_GATHERED = 256 };
 #define HOUR (3600 * TIDEGATE_SECOND)
-
-static const tg_check *check_at(const tg_fallback *self, size_t index) {
-  return &self->plan->decision.checks[index];
-}
 
 /* The first of the checks that reach the same state. Each has the costs of them all. */
 static size_t first_alike(const tg_fallback *self, size_t index) {
@@ -39,9 +33,20 @@ static tg_change change_to(const tg_limit *limit, const tg_key *key, tg_change_k
                                                           : limit->capacity};
 }
 
+static tg_change renewal_of(const tg_plan *plan, const tg_key *key, int64_t until) {
+  return (tg_change){*key,
+                     TG_RENEWAL,
+                     TG_CAP,
+                     .span = plan->permit.id,
+                     .id = plan->permit.id,
+                     .window = plan->store->permit_ttl,
+                     .until = until,
+                     .forced = 1};
+}
+
 /* With no units yet, for those that were charged at `at`. */
 static tg_change units_at(const tg_fallback *self, size_t index, int64_t at) {
-  const tg_limit *limit = check_at(self, index)->limit;
+  const tg_limit *limit = self->plan->decision.checks[index].limit;
   tg_change change = change_to(limit, &self->keys[index], TG_UNITS);
   change.first_at = change.last_at = at;
   if (limit->family == TG_BUCKET) {
@@ -62,7 +67,7 @@ static tg_change units_at(const tg_fallback *self, size_t index, int64_t at) {
 
 /* ---- What is in the journal ---- */
 
-static bool gather_one(tg_fallback *self, tg_change *change, tg_moment moment, tg_changes *found) {
+static bool gather_one(tg_fallback *self, tg_change *change, tg_moment moment, tg_buffer *found) {
   bool is_there = tg_journal_find(&self->redis->journal, change, moment) &&
                   tg_change_total(change) != change->confirmed;
   if (is_there && found && found->count < MOST_GATHERED)
@@ -72,9 +77,9 @@ static bool gather_one(tg_fallback *self, tg_change *change, tg_moment moment, t
 
 /* Looks where a check's entries can be, except for bookings and some refunds, which the probes
  * bring. Returns whether there are any, and sums their `units`. `found` may be NULL. */
-static bool gather(tg_fallback *self, size_t index, tg_moment moment, tg_changes *found,
+static bool gather(tg_fallback *self, size_t index, tg_moment moment, tg_buffer *found,
                    int64_t *units) {
-  const tg_limit *limit = check_at(self, index)->limit;
+  const tg_limit *limit = self->plan->decision.checks[index].limit;
   bool is_cap = limit->family == TG_CAP, has_any = false;
   for (uint64_t span = 0; span < (is_cap ? RELEASE_SPANS : 1); span++) {
     tg_change other = change_to(limit, &self->keys[index], is_cap ? TG_RELEASE : TG_PAUSE);
@@ -88,13 +93,13 @@ static bool gather(tg_fallback *self, size_t index, tg_moment moment, tg_changes
     tg_change change = units_at(self, index, tg_max(moment.now - back * step, 0));
     if (gather_one(self, &change, moment, found)) {
       has_any = true;
-      *units += tg_change_unconfirmed_units(&change);
+      *units += change.allowed + change.forced - change.refunded - change.confirmed_units;
     }
   }
   return has_any;
 }
 
-uint64_t tg_fallback_gather(tg_fallback *self, uint64_t checks, tg_changes *found) {
+uint64_t tg_fallback_gather(tg_fallback *self, uint64_t checks, tg_buffer *found) {
   if (!tg_journal_is_pending(&self->redis->journal))
     return 0;
   uint64_t pending = 0;
@@ -108,8 +113,7 @@ uint64_t tg_fallback_gather(tg_fallback *self, uint64_t checks, tg_changes *foun
 /* If the policy has decided a call meanwhile, its entry may be unwritten yet, or gone again. */
 void tg_fallback_learn(tg_fallback *self, const tidegate_result *result) {
   uint64_t only_raised = tg_fallback_gather(self, UINT64_MAX, NULL);
-  if (self->plan->call.operation <= TIDEGATE_PEEK &&
-      self->version != tg_journal_version(&self->redis->journal))
+  if (self->plan->call.operation <= TIDEGATE_PEEK && self->version != *self->redis->journal.version)
     only_raised = UINT64_MAX;
   tg_outage_prepare(self->plan, result, only_raised);
 }
@@ -132,7 +136,7 @@ static tg_change refund_of(tg_fallback *self, size_t index, int64_t units, int64
 
 void tg_fallback_begin(tg_fallback *self) {
   tg_decision *decision = &self->plan->decision;
-  for (size_t i = 0; i < decision->count && tg_journal_version(&self->redis->journal); i++) {
+  for (size_t i = 0; i < decision->count && *self->redis->journal.version; i++) {
     tg_check *check = &decision->checks[i];
     if (check->cost >= 0 || !counts_units(check->limit))
       continue;
@@ -146,7 +150,12 @@ void tg_fallback_begin(tg_fallback *self) {
       check->cost = 0;
     }
   }
-  self->version = tg_journal_version(&self->redis->journal);
+  self->version = *self->redis->journal.version;
+  for (size_t i = 0; decision->operation == TIDEGATE_RELEASE && i < decision->count; i++) {
+    tg_change renewal = renewal_of(self->plan, &self->keys[i], 0);
+    if (tg_journal_find(&self->redis->permits, &renewal, tg_steady_moment()))
+      tg_journal_confirm(&self->redis->permits, &renewal, false, tg_steady_moment());
+  }
 }
 
 /* ---- Permits ---- */
@@ -165,7 +174,7 @@ void tg_fallback_journal_release(tg_redis *redis, tg_change release, tg_moment m
 void tg_fallback_release(tg_fallback *self) {
   tg_plan *plan = self->plan;
   for (size_t i = 0; i < plan->decision.count; i++) {
-    const tg_check *check = check_at(self, i);
+    const tg_check *check = &self->plan->decision.checks[i];
     if (check->limit->family != TG_CAP || !check->cost ||
         !(plan->call.operation == TIDEGATE_RELEASE ||
           (plan->call.operation == TIDEGATE_ACQUIRE && self->reached >> i & 1)))
@@ -178,16 +187,14 @@ void tg_fallback_release(tg_fallback *self) {
 
 bool tg_fallback_keep_permit(tg_redis *redis, const tg_plan *plan, const tg_key *keys,
                              int64_t until) {
+  tg_moment moment = tg_steady_moment();
   bool is_kept = true;
+  if (!*redis->permits.count)
+    redis->renew_at = moment.now + plan->store->permit_ttl / 3;
   for (size_t i = 0; i < plan->decision.count; i++) {
-    const tg_check *check = &plan->decision.checks[i];
-    if (check->limit->family != TG_CAP || !check->cost)
-      continue;
-    tg_change renewal = change_to(check->limit, &keys[i], TG_RENEWAL);
-    renewal.id = plan->permit.id;
-    renewal.window = plan->store->permit_ttl;
-    renewal.until = until;
-    is_kept &= tg_permits_keep(&redis->permits, &renewal);
+    tg_change renewal = renewal_of(plan, &keys[i], until);
+    if (plan->decision.checks[i].limit->family == TG_CAP && plan->decision.checks[i].cost)
+      is_kept &= tg_journal_add(&redis->permits, &renewal, true, moment);
   }
   return is_kept;
 }
@@ -196,7 +203,7 @@ bool tg_fallback_keep_permit(tg_redis *redis, const tg_plan *plan, const tg_key 
 
 static void journal_units(tg_fallback *self, size_t index, int64_t units, int64_t at,
                           tg_moment moment) {
-  const tg_check *check = check_at(self, index);
+  const tg_check *check = &self->plan->decision.checks[index];
   const tg_limit *limit = check->limit;
   tg_change change =
       units > 0 ? units_at(self, index, at) : refund_of(self, index, -units, at, moment);
@@ -216,7 +223,7 @@ static void journal_units(tg_fallback *self, size_t index, int64_t units, int64_
 }
 
 static void journal_pause(tg_fallback *self, size_t index, int64_t end, tg_moment moment) {
-  const tg_check *check = check_at(self, index);
+  const tg_check *check = &self->plan->decision.checks[index];
   tg_change change = change_to(check->limit, &self->keys[index], TG_PAUSE);
   change.edge = change.until = end;
   change.forced = 1;
@@ -231,7 +238,7 @@ static void journal_pause(tg_fallback *self, size_t index, int64_t end, tg_momen
 static void journal_check(tg_fallback *self, size_t index, const tidegate_result *result,
                           tg_moment moment) {
   const tidegate_call *call = &self->plan->call;
-  const tg_check *check = check_at(self, index);
+  const tg_check *check = &self->plan->decision.checks[index];
   const tg_turn *turn = (const tg_turn *)call->turn;
   tg_family family = check->limit->family;
   bool counts = result->allowed && counts_units(check->limit);
@@ -256,11 +263,12 @@ static bool exceeds_tenth(tg_fallback *self, tg_moment moment, bool *is_locked) 
   if (self->plan->call.operation > TIDEGATE_PEEK || tg_outage_policy(self->plan) != TG_POLICY_LOCAL)
     return false;
   for (size_t i = 0; i < self->plan->decision.count; i++) {
-    const tg_check *check = check_at(self, i);
+    const tg_check *check = &self->plan->decision.checks[i];
     int64_t units = 0;
     if (!check->cost || !is_long(check->limit))
       continue;
-    if (!(*is_locked = *is_locked || tg_journal_lock(journal)) ||
+    if (!(*is_locked =
+              *is_locked || tg_word_lock(journal->table, journal->lock, true) == TG_LOCKED) ||
         !tg_journal_has_room(journal, false, moment))
       return true;
     gather(self, i, moment, NULL, &units);
@@ -279,14 +287,14 @@ tidegate_status tg_fallback_decide(tg_fallback *self, tidegate_result *result,
       plan->decision.checks[i].cost = self->refunds[i];
   tg_moment moment = tg_redis_moment(self->redis, &plan->clock);
   if (plan->call.operation != TIDEGATE_PEEK)
-    tg_journal_touch(journal);
+    ++*journal->version;
   bool is_locked = false, is_refused = exceeds_tenth(self, moment, &is_locked);
   tidegate_status status = tg_outage_decide(plan, is_refused, result, error);
   for (size_t i = 0; status == TIDEGATE_OK && i < plan->decision.count; i++)
     if (first_alike(self, i) == i)
       journal_check(self, i, result, moment);
   if (is_locked)
-    tg_journal_unlock(journal);
+    tg_unlock(journal->lock);
   if (status != TIDEGATE_OK)
     return status;
 
@@ -296,6 +304,6 @@ tidegate_status tg_fallback_decide(tg_fallback *self, tidegate_result *result,
     tg_fallback_release(self);
   else if (plan->call.operation == TIDEGATE_ACQUIRE || plan->call.operation == TIDEGATE_RENEW)
     tg_fallback_keep_permit(self->redis, plan, self->keys, steady + plan->store->permit_ttl);
-  tg_permits_renew_by(&self->redis->permits, steady + tidegate_store_tend_interval(plan->store));
+  tg_redis_renew_soon(self->redis);
   return TIDEGATE_OK;
 }

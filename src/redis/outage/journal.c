@@ -1,56 +1,21 @@
-#include "redis/outage/journal.h"
-
 #include <stdlib.h>
 
-#include "core/exact.h"
-#include "os/os.h"
+#include "redis/outage/outage.h"
 
 #define RECOUNT_INTERVAL (5 * TIDEGATE_SECOND)
 #define MOST_TOTAL (INT64_C(1) << 52)
 
-/* Words of the table's header: the first two in `notes`, and the rest in `words`. */
-enum { COUNT = 0, LOCK = 3 };
-enum { VERSION, CLEAN_VERSION, SKEW };
-
 _Static_assert(sizeof(tg_change) == 152, "the stored layout changed");
 
-void tg_changes_add(tg_changes *self, const tg_change *change) {
-  if (self->count == self->capacity) {
-    tg_change *grown = realloc(self->items, (2 * self->count + 4) * sizeof *grown);
-    if (!grown)
-      return;
-    *self = (tg_changes){grown, self->count, 2 * self->count + 4};
-  }
-  self->items[self->count++] = *change;
-}
-
-uint64_t tg_journal_version(const tg_journal *self) {
-  return self->table->header->words[VERSION];
-}
-
-void tg_journal_touch(tg_journal *self) {
-  self->table->header->words[VERSION]++;
-}
-
-uint64_t tg_journal_count(const tg_journal *self) {
-  return self->table->header->notes[COUNT];
-}
-
-bool tg_journal_is_pending(const tg_journal *self) {
-  return tg_journal_count(self) ||
-         tg_journal_version(self) != self->table->header->words[CLEAN_VERSION];
-}
-
-_Atomic int64_t *tg_journal_skew(const tg_journal *self) {
-  return (_Atomic int64_t *)&self->table->header->words[SKEW];
-}
-
-bool tg_journal_lock(tg_journal *self) {
-  return tg_word_lock(self->table, &self->table->header->notes[LOCK], true) == TG_LOCKED;
-}
-
-void tg_journal_unlock(tg_journal *self) {
-  tg_unlock(&self->table->header->notes[LOCK]);
+void tg_journal_open(tg_journal *self, tidegate_store *store, tg_table *table) {
+  tg_header *header = table->header;
+  *self = (tg_journal){store,
+                       table,
+                       .count = &header->notes[0],
+                       .lock = &header->notes[3],
+                       .version = &header->words[0],
+                       .clean_version = &header->words[1],
+                       .skew = (_Atomic int64_t *)&header->words[2]};
 }
 
 /* ---- Entries ---- */
@@ -61,29 +26,33 @@ typedef struct visit {
   bool may_be_new, left_some_out;
   bool was_there, was_unconfirmed, is_written;
   tg_change entry;
-  tg_changes *found;
+  tg_buffer *found;
   uint64_t found_count;
 } visit;
 
 static tg_blobs blobs_of(const tg_journal *self, tg_moment moment) {
-  return (tg_blobs){
-      .table = self->table, .time = moment.time, .is_pinned = true, .are_words = true};
+  return (tg_blobs){.table = self->table,
+                    .time = moment.time,
+                    .mark = self->mark,
+                    .is_pinned = true,
+                    .are_words = true};
 }
 
 static tidegate_status visit_entry(tg_journal *self, bool (*change)(tg_blob *, void *), visit *at) {
   const tg_change *like = at->given;
-  tg_secret secret = {
-      {self->table->secret.words[0] ^ like->span, self->table->secret.words[1] ^ like->kind}};
+  tg_secret secret = {{self->table->secret.words[0] ^ like->span,
+                       self->table->secret.words[1] ^ like->kind ^ self->mark << 8}};
   tg_blobs blobs = blobs_of(self, at->moment);
   return tg_blob_change(&blobs, tg_siphash(&secret, like->key.digest, TG_DIGEST_SIZE), change, at);
 }
 
 /* A machine that has never reached Redis has only its own clock to go by. The entry's expiry is by
  * a steady one, and so shows how far that was out. A period's edges stay where they are. */
-static bool read_entry(const tg_blob *blob, visit *at) {
+static bool read_entry(tg_blob *blob, void *context) {
+  visit *at = context;
   tg_change *entry = &at->entry;
   at->was_there = tg_blob_get_words(blob, entry, sizeof *entry) && entry->family <= TG_BAN &&
-                  entry->kind <= TG_RELEASE && (entry->window > 0 || entry->family >= TG_QUOTA);
+                  entry->kind <= TG_RENEWAL && (entry->window > 0 || entry->family >= TG_QUOTA);
   at->was_unconfirmed = at->was_there && tg_change_total(entry) != entry->confirmed;
   int64_t step = at->was_there && entry->family != TG_QUOTA
                      ? at->moment.now + (blob->until - at->moment.time.now) - entry->until
@@ -147,18 +116,14 @@ bool tg_journal_add(tg_journal *self, const tg_change *change, bool may_be_new, 
   visit at = {.moment = moment, .given = &named, .may_be_new = may_be_new};
   if (visit_entry(self, merge, &at) != TIDEGATE_OK || !at.is_written)
     return false;
-  self->table->header->notes[COUNT] += !at.was_unconfirmed && tg_change_total(change);
-  tg_journal_touch(self);
+  ++*self->version; /* first, so that a pass which ends now does not clear the count */
+  *self->count += !at.was_unconfirmed && tg_change_total(change);
   return true;
-}
-
-static bool look(tg_blob *blob, void *context) {
-  return read_entry(blob, context);
 }
 
 bool tg_journal_find(tg_journal *self, tg_change *change, tg_moment moment) {
   visit at = {.moment = moment, .given = change};
-  if (visit_entry(self, look, &at) == TIDEGATE_OK && at.was_there)
+  if (visit_entry(self, read_entry, &at) == TIDEGATE_OK && at.was_there)
     *change = at.entry;
   return at.was_there;
 }
@@ -184,8 +149,8 @@ void tg_journal_confirm(tg_journal *self, const tg_change *change, bool left_som
   if (visit_entry(self, mark_confirmed, &at) != TIDEGATE_OK || !at.is_written ||
       at.entry.confirmed != tg_change_total(&at.entry))
     return;
-  tg_word *count = &self->table->header->notes[COUNT];
-  for (uint64_t old = *count; old && !atomic_compare_exchange_weak(count, &old, old - 1);)
+  for (uint64_t old = *self->count;
+       old && !atomic_compare_exchange_weak(self->count, &old, old - 1);)
     continue;
 }
 
@@ -193,8 +158,10 @@ void tg_journal_confirm(tg_journal *self, const tg_change *change, bool left_som
 
 static void collect(const tg_blob *blob, void *context) {
   visit *at = context;
-  read_entry(blob, at);
+  read_entry((tg_blob *)blob, at);
   at->found_count += at->was_unconfirmed;
+  if (at->entry.kind == TG_RENEWAL)
+    at->entry.window = tg_min(at->entry.window, at->entry.until - at->moment.now);
   if (at->was_unconfirmed && at->found)
     tg_changes_add(at->found, &at->entry);
 }
@@ -202,15 +169,15 @@ static void collect(const tg_blob *blob, void *context) {
 /* Entries expire unseen, so the count is taken afresh before it is believed to be too high. */
 bool tg_journal_has_room(tg_journal *self, bool is_minor, tg_moment moment) {
   uint64_t most = is_minor ? TG_MOST_CHANGES / 4 * 3 : TG_MOST_CHANGES;
-  int64_t steady = tg_journal_count(self) < most ? 0 : tg_os_steady();
+  int64_t steady = *self->count < most ? 0 : tg_os_steady();
   if (steady && steady - self->counted_at > RECOUNT_INTERVAL) {
     self->counted_at = steady;
     visit at = {.moment = moment};
     tg_blobs blobs = blobs_of(self, moment);
     if (tg_blobs_each(&blobs, collect, &at) == TG_LOCKED)
-      self->table->header->notes[COUNT] = at.found_count;
+      *self->count = at.found_count;
   }
-  bool has_room = tg_journal_count(self) < most;
+  bool has_room = *self->count < most;
   if (!has_room && !atomic_exchange(&self->has_warned[is_minor], true))
     tg_store_notify(self->store, TIDEGATE_NOTICE_WARNING,
                     is_minor ? "the journal is three quarters full, so Redis will miss this "
@@ -221,11 +188,11 @@ bool tg_journal_has_room(tg_journal *self, bool is_minor, tg_moment moment) {
 }
 
 /* Each process starts at a place of its own, so that several which deliver share the work. */
-bool tg_journal_scan(tg_journal *self, tg_changes *changes, size_t enough, tg_moment moment) {
+bool tg_journal_scan(tg_journal *self, tg_buffer *changes, size_t enough, tg_moment moment) {
   if (self->position >= self->end) {
     self->position = (uint32_t)((self->table->presence.id + self->end) * 2654435761U);
     self->end = self->position + (UINT64_C(1) << 32);
-    self->version = tg_journal_version(self);
+    self->pass_version = *self->version;
     self->has_found = false;
   }
   visit at = {.moment = moment, .found = changes};
@@ -235,9 +202,10 @@ bool tg_journal_scan(tg_journal *self, tg_changes *changes, size_t enough, tg_mo
   self->has_found |= at.found_count > 0;
   if (self->position < self->end)
     return true;
-  if (!self->has_found && self->version == tg_journal_version(self)) {
-    self->table->header->notes[COUNT] = 0;
-    self->table->header->words[CLEAN_VERSION] = self->version;
+  uint64_t count = *self->count;
+  if (!self->has_found && self->pass_version == *self->version) {
+    atomic_compare_exchange_strong(self->count, &count, 0);
+    *self->clean_version = self->pass_version;
     self->has_warned[0] = self->has_warned[1] = false;
   }
   return false;

@@ -9,15 +9,13 @@
  *   quota    N, the units, and then the edges of two periods, or for REFUND when they were charged
  *   rolling  N, W, the units, when they were charged or the pause's duration, 0, and N again
  *   cap      N, the milliseconds for which a permit lasts, and the halves of its id
- *   ban      the strikes or 0 if the call counts none, the first and the longest ban, and the
- * pause's duration
+ *   ban      the strikes (0 if the call counts none), the first and longest ban, and a pause
  *
- * To LOWER, the units are those to leave. To RESTORE, the numbers
- * are the state that was left and the one that was found, except for a rolling window. */
-#include "redis/protocol/arguments.h"
-
+ * To LOWER, the units are those to leave. To RESTORE, the numbers are the state that was left and
+ * the one that was found, except for a rolling window. */
 #include "core/bucket.h"
 #include "core/window.h"
+#include "redis/protocol/script.h"
 
 /* These are the script's too. */
 enum { NOTHING, TAKE = 2, CHARGE, REFUND, PAUSE, LOWER, RESTORE = 8, NEVER = 11 };
@@ -117,54 +115,37 @@ static tg_arguments to_restore(const tg_limit *limit, const tg_booking *booking)
       RESTORE, {left.until, left.count, left.extra, found.until, found.count, found.extra}};
 }
 
-tg_arguments tg_arguments_to_decide(const tg_plan *plan, const tg_check *check,
-                                    tg_instants instants) {
+tg_arguments tg_arguments_of_check(const tg_call *call, const tg_check *check) {
+  static const uint8_t actions[] = {[TIDEGATE_PAUSE] = PAUSE,
+                                    [TIDEGATE_RELEASE] = REFUND,
+                                    [TIDEGATE_RENEW] = TAKE,
+                                    [TIDEGATE_LOWER] = LOWER};
+  const tg_plan *plan = call->plan;
   const tg_decision *decision = &plan->decision;
-  request asked = {.units = check->cost < 0 ? -check->cost : check->cost,
+  if (decision->operation == TIDEGATE_HAND_BACK)
+    return to_restore(check->limit, &decision->bookings[check - decision->checks]);
+  request asked = {.action = actions[decision->operation],
+                   .units = check->cost < 0 ? -check->cost : check->cost,
                    .instant = decision->argument,
                    .paid_at = {TG_BEYOND, 0},
-                   .instants = instants,
+                   .instants = call->instants,
                    .permit = plan->permit.id,
                    .permit_ttl = plan->store->permit_ttl,
                    .no_strike = decision->no_strike_items >> check->item & 1};
-  switch (decision->operation) {
-  case TIDEGATE_ACQUIRE:
-  case TIDEGATE_PEEK:
-    asked.action = !check->cost ? NOTHING : check->cost > check->limit->most_cost ? NEVER : TAKE;
-    break;
-  case TIDEGATE_ADJUST:
-    asked.action = !check->cost ? NOTHING : check->cost < 0 ? REFUND : CHARGE;
-    break;
-  case TIDEGATE_PAUSE:
-    asked.action = PAUSE;
-    break;
-  case TIDEGATE_LOWER:
-    asked.action = LOWER;
-    break;
-  case TIDEGATE_RENEW:
-    asked.action = TAKE;
-    break;
-  case TIDEGATE_RELEASE:
+  if (check->cost && call->intent == TG_UNDO) {
     asked.action = REFUND;
-    break;
-  case TIDEGATE_HAND_BACK:
-    return to_restore(check->limit, &decision->bookings[check - decision->checks]);
-  case TIDEGATE_RESET:
-    break;
+    asked.instant = call->charged_at;
+    asked.paid_at = (tg_span){check->after.until, check->after.count};
+  } else if (check->cost && decision->operation <= TIDEGATE_PEEK) {
+    asked.action = check->cost > check->limit->most_cost ? NEVER : TAKE;
+  } else if (check->cost && decision->operation == TIDEGATE_ADJUST) {
+    asked.action = check->cost < 0 ? REFUND : CHARGE;
   }
   return for_request(check->limit, asked);
 }
 
-tg_arguments tg_arguments_to_undo(const tg_plan *plan, const tg_check *check, int64_t charged_at) {
-  return for_request(check->limit, (request){.action = check->cost ? REFUND : NOTHING,
-                                             .units = check->cost,
-                                             .instant = charged_at,
-                                             .paid_at = {check->after.until, check->after.count},
-                                             .permit = plan->permit.id});
-}
-
 /* A bucket's units are sent as times, which are rounded against the client. */
-void tg_arguments_to_change(const tg_change *change, int64_t numbers[TG_CHANGE_NUMBERS]) {
+void tg_arguments_of_change(const tg_change *change, int64_t numbers[TG_CHANGE_NUMBERS]) {
   const tg_limit bucket = {.count = change->count, .window = change->window};
   bool is_bucket = change->family == TG_BUCKET;
   int64_t width = change->window, extent = change->extent;

@@ -1,10 +1,4 @@
-#include "redis/protocol/blake2b.h"
-
-#include <stdbool.h>
-#include <stdint.h>
-#include <string.h>
-
-#include "core/bytes.h"
+#include "redis/protocol/protocol.h"
 
 enum { BLOCK = 128, ROUNDS = 12 };
 

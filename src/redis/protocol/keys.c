@@ -1,5 +1,4 @@
-#include "redis/protocol/keys.h"
-
+#include "redis/protocol/protocol.h"
 #include "store/identity.h"
 #include "store/plan.h"
 
@@ -15,16 +14,12 @@ void tg_keys_make(const tg_plan *plan, tg_key *keys) {
     if (i == 0 || checks[i].item != checks[i - 1].item)
       tg_item_digest(item, plan->call.keys_are_digests, owner);
     keys[i].tag = (uint16_t)(owner[0] << 8 | owner[1]);
-    tg_blake2b(owner,
-               TG_DIGEST_SIZE +
-                   tg_limiter_identity(item->limiter, index, TG_PRESENT_IDENTITY, identity),
-               keys[i].digest);
     keys[i].has_old = tg_identity_has_changed(item->limiter, index);
-    if (keys[i].has_old)
-      tg_blake2b(owner,
-                 TG_DIGEST_SIZE +
-                     tg_limiter_identity(item->limiter, index, TG_VERSION1_IDENTITY, identity),
-                 keys[i].old_digest);
+    for (int is_old = 0; is_old <= keys[i].has_old; is_old++) {
+      tg_identity_form form = is_old ? TG_VERSION1_IDENTITY : TG_PRESENT_IDENTITY;
+      tg_blake2b(owner, TG_DIGEST_SIZE + tg_limiter_identity(item->limiter, index, form, identity),
+                 is_old ? keys[i].old_digest : keys[i].digest);
+    }
   }
 }
 

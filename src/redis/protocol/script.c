@@ -5,7 +5,6 @@
 #include "core/ban.h"
 #include "inspect_text.h"
 #include "notes_text.h"
-#include "os/os.h"
 #include "script_text.h"
 
 /* These are the script's too. */
@@ -36,13 +35,21 @@ static unsigned char *put_head(unsigned char *bytes, int operation, int checks, 
   return pack(bytes, numbers, 3);
 }
 
+void tg_script_add_word(tg_buffer *words, const void *bytes, size_t length) {
+  tg_commands_word(words, bytes, length);
+  words->count++;
+}
+
+static void end_call(tg_script *script, const unsigned char *bytes, const unsigned char *end) {
+  tg_script_add_word(&script->calls, bytes, (size_t)(end - bytes));
+}
+
 static void add_name(tg_script *script, uint16_t tag, const unsigned char *digest) {
   const tg_redis *redis = script->redis;
   char name[sizeof redis->prefix + TG_KEY_SUFFIX_SIZE];
   memcpy(name, redis->prefix, redis->prefix_length);
   tg_key_format(tag, digest, name + redis->prefix_length);
-  tg_commands_word(&script->keys, name, redis->prefix_length + TG_KEY_SUFFIX_SIZE);
-  script->keys.count++;
+  tg_script_add_word(&script->keys, name, redis->prefix_length + TG_KEY_SUFFIX_SIZE);
 }
 
 /* Returns the flag for an old name, if that was added too. */
@@ -52,21 +59,6 @@ static int add_key(tg_script *script, const tg_key *key) {
     return 0;
   add_name(script, key->tag, key->old_digest);
   return HAS_OLD_KEY;
-}
-
-static unsigned char *put_check(tg_script *script, unsigned char *bytes, const tg_key *key,
-                                const tg_limit *limit, uint8_t item, tg_arguments arguments) {
-  *bytes++ = (unsigned char)(limit->family + 1);
-  *bytes++ = arguments.action;
-  *bytes++ = item;
-  *bytes++ = (unsigned char)((limit->algorithm == TIDEGATE_LEAKY_BUCKET ? IS_LEAKY : 0) |
-                             add_key(script, key));
-  return pack(bytes, arguments.numbers, 6);
-}
-
-static void end_call(tg_script *script, const unsigned char *bytes, const unsigned char *end) {
-  tg_commands_word(&script->calls, bytes, (size_t)(end - bytes));
-  script->calls.count++;
 }
 
 static unsigned char *put_call_head(unsigned char *bytes, const tg_call *call) {
@@ -94,11 +86,15 @@ void tg_script_add_call(tg_script *script, const tg_call *call) {
   unsigned char *end = put_call_head(bytes, call);
   for (size_t i = 0; i < plan->decision.count; i++) {
     const tg_check *check = &plan->decision.checks[i];
-    if (tg_call_has(call, i))
-      end =
-          put_check(script, end, &call->keys[i], check->limit, check->item,
-                    call->intent == TG_UNDO ? tg_arguments_to_undo(plan, check, call->charged_at)
-                                            : tg_arguments_to_decide(plan, check, call->instants));
+    if (!(call->members >> i & 1))
+      continue;
+    tg_arguments arguments = tg_arguments_of_check(call, check);
+    *end++ = (unsigned char)(check->limit->family + 1);
+    *end++ = arguments.action;
+    *end++ = check->item;
+    *end++ = (unsigned char)((check->limit->algorithm == TIDEGATE_LEAKY_BUCKET ? IS_LEAKY : 0) |
+                             add_key(script, &call->keys[i]));
+    end = pack(end, arguments.numbers, 6);
   }
   end_call(script, bytes, end);
 }
@@ -116,65 +112,58 @@ void tg_script_add_change(tg_script *script, const tg_change *change, const tg_c
     tg_store_word(receipt, change->id);
     add_name(script, change->key.tag, receipt);
   }
-  tg_arguments_to_change(change, numbers);
+  tg_arguments_of_change(change, numbers);
   end_call(script, bytes, pack(end, numbers, TG_CHANGE_NUMBERS));
 }
 
-static const tg_limit probed = {.family = TG_BUCKET};
-
 void tg_script_add_probe(tg_script *script, uint16_t tag) {
-  unsigned char bytes[HEAD_SIZE + CHECK_SIZE];
-  unsigned char *end = put_head(bytes, PROBE, 1, 0, (int64_t[3]){TG_SERVER_CLOCK});
-  end_call(script, bytes,
-           put_check(script, end, &(tg_key){.tag = tag}, &probed, 0, (tg_arguments){0}));
+  unsigned char bytes[HEAD_SIZE];
+  add_key(script, &(tg_key){.tag = tag});
+  end_call(script, bytes, put_head(bytes, PROBE, 0, 0, (int64_t[3]){TG_SERVER_CLOCK}));
 }
 
-static void add_keys(tg_commands *commands, const tg_script *script, bool with_count) {
+static void add_words(tg_buffer *commands, const tg_buffer *words) {
+  commands->out_of_memory |= words->out_of_memory;
+  tg_buffer_append(commands, words->bytes, words->length);
+}
+
+/* A script is named by its SHA-1 unless there is a `length` of text. */
+static void add_run(tg_buffer *commands, const tg_script *script, const void *name, size_t length) {
   char digits[24];
-  if (with_count)
-    tg_commands_word(commands, digits,
-                     (size_t)snprintf(digits, sizeof digits, "%zu", script->keys.count));
-  commands->out_of_memory |= script->keys.out_of_memory;
-  if (!commands->out_of_memory)
-    tg_commands_append(commands, script->keys.bytes, script->keys.length);
+  tg_commands_begin(commands, 3 + script->keys.count + script->calls.count);
+  tg_commands_word(commands, "EVALSHA", length ? 4 : 7);
+  tg_commands_word(commands, name, length ? length : strlen(name));
+  tg_commands_word(commands, digits,
+                   (size_t)snprintf(digits, sizeof digits, "%zu", script->keys.count));
+  add_words(commands, &script->keys);
+  add_words(commands, &script->calls);
 }
 
 /* With two shards, all sixteen keys fall on one for one visit in 32,768. */
-void tg_script_write_inspection(tg_script *script, tg_commands *commands, uint16_t tag,
+void tg_script_write_inspection(tg_script *script, tg_buffer *commands, uint16_t tag,
                                 bool checks_sharding) {
   unsigned char digest[TG_DIGEST_SIZE] = {0};
   tg_os_random(digest, sizeof digest, NULL);
   for (int i = 0; i < (checks_sharding ? 16 : 1); i++)
     add_name(script, i ? (uint16_t)(digest[i] << 8 | i) : tag, digest);
-  tg_commands_begin(commands, 3 + script->keys.count);
-  tg_commands_word(commands, "EVAL", 4);
-  tg_commands_word(commands, inspect_text, sizeof inspect_text);
-  add_keys(commands, script, true);
+  add_run(commands, script, inspect_text, sizeof inspect_text);
   for (int i = 0; checks_sharding && i < 2; i++) {
     tg_commands_begin(commands, 1 + script->keys.count);
     tg_commands_word(commands, i ? "DEL" : "MGET", i ? 3 : 4);
-    add_keys(commands, script, false);
+    add_words(commands, &script->keys);
   }
-  tg_commands_clear(&script->keys);
+  tg_buffer_clear(&script->keys);
 }
 
-void tg_script_write(tg_script *script, tg_commands *commands, bool with_text) {
-  tg_commands_begin(commands, 3 + script->keys.count + script->calls.count);
-  if (with_text) {
-    tg_commands_word(commands, "EVAL", 4);
-    tg_commands_word(commands, script->is_for_notes ? notes_text : script_text,
-                     script->is_for_notes ? sizeof notes_text : sizeof script_text);
-  } else {
-    tg_commands_word(commands, "EVALSHA", 7);
-    tg_commands_word(commands, script->is_for_notes ? notes_sha1 : script_sha1,
-                     sizeof script_sha1 - 1);
-  }
-  add_keys(commands, script, true);
-  commands->out_of_memory |= script->calls.out_of_memory;
-  if (!commands->out_of_memory)
-    tg_commands_append(commands, script->calls.bytes, script->calls.length);
-  tg_commands_clear(&script->keys);
-  tg_commands_clear(&script->calls);
+void tg_script_write(tg_script *script, tg_buffer *commands, bool with_text) {
+  if (!with_text)
+    add_run(commands, script, script->is_for_notes ? notes_sha1 : script_sha1, 0);
+  else if (script->is_for_notes)
+    add_run(commands, script, notes_text, sizeof notes_text);
+  else
+    add_run(commands, script, script_text, sizeof script_text);
+  tg_buffer_clear(&script->keys);
+  tg_buffer_clear(&script->calls);
   script->is_for_notes = false;
 }
 
@@ -182,11 +171,6 @@ size_t tidegate_join_head(char head[TIDEGATE_JOIN_HEAD_SIZE], size_t messages, s
   return (size_t)snprintf(head, TIDEGATE_JOIN_HEAD_SIZE,
                           "*%zu\r\n$7\r\nEVALSHA\r\n$40\r\n%s\r\n$%d\r\n%zu\r\n",
                           3 + keys + messages, script_sha1, snprintf(NULL, 0, "%zu", keys), keys);
-}
-
-void tg_script_free(tg_script *script) {
-  tg_commands_free(&script->keys);
-  tg_commands_free(&script->calls);
 }
 
 /* ---- Reading ---- */
@@ -283,25 +267,16 @@ bool tg_script_read_outcome(tg_script_reply *reply, tg_script_outcome *outcome) 
          read_between(reply, -TIDEGATE_MAX_COUNT, 2 * TG_BEYOND, &outcome->left_out);
 }
 
-static bool skip_check(tg_script_reply *reply, const tg_limit *limit) {
-  tg_summary ring;
-  return read_check(reply, &(tg_check){.limit = limit}, ring);
-}
-
 bool tg_script_read_call(tg_script_reply *reply, const tg_call *call, tg_script_outcome *outcome) {
   tg_decision *decision = &call->plan->decision;
   bool is_sound = tg_script_read_outcome(reply, outcome);
-  for (size_t i = 0; is_sound && i < decision->count; i++) {
+  for (size_t i = 0; is_sound && call->intent != TG_UNDO && i < decision->count; i++) {
     tg_check *check = &decision->checks[i];
-    if (!tg_call_has(call, i))
+    if (!(call->members >> i & 1))
       continue;
     check->is_settled = tg_has_records(check->limit->family) && decision->operation > TIDEGATE_PEEK;
-    is_sound = call->intent == TG_UNDO ? skip_check(reply, check->limit)
-                                       : read_check(reply, check, call->summaries[i]);
+    is_sound = read_check(reply, check, call->summaries[i]);
   }
+  reply->length = call->intent == TG_UNDO ? 0 : reply->length;
   return is_sound;
-}
-
-bool tg_script_read_probe(tg_script_reply *reply, tg_script_outcome *outcome) {
-  return tg_script_read_outcome(reply, outcome) && skip_check(reply, &probed);
 }

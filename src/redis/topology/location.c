@@ -1,7 +1,6 @@
-#include "redis/topology/location.h"
-
 #include <stdio.h>
-#include <string.h>
+
+#include "redis/topology/topology.h"
 
 enum { LAST_PORT = 65535 };
 
@@ -49,4 +48,18 @@ const char *tg_location_format(const tg_location *address, char text[TG_LOCATION
   snprintf(text, TG_LOCATION_TEXT_SIZE, strchr(address->host, ':') ? "[%s]:%d" : "%s:%d",
            address->host, address->port);
   return text;
+}
+
+/* A node that is set not to give out hosts means the one by which it was reached. */
+bool tg_location_redirect(tg_location *address, const tidegate_reply *reply) {
+  size_t start = reply->length;
+  while (start > 0 && reply->text[start - 1] != ' ')
+    start--;
+  const char *text = reply->text + start;
+  size_t length = reply->length - start;
+  tg_location sender = *address;
+  if (length > 0 && text[0] == ':' && !memchr(text + 1, ':', length - 1))
+    return tg_location_set(address, sender.host, strlen(sender.host),
+                           tg_number_parse(text + 1, length - 1, UINT16_MAX));
+  return tg_location_parse(address, text, length, 0);
 }

@@ -1,12 +1,8 @@
-#include "redis/topology/servers.h"
-
 #include <stdlib.h>
-#include <string.h>
 
 #include "core/error.h"
 #include "os/os.h"
-#include "redis/protocol/keys.h"
-#include "redis/protocol/replies.h"
+#include "redis/topology/topology.h"
 
 #define PROBE_INTERVAL (TIDEGATE_SECOND / 4)
 /* A primary that Sentinel has replaced goes on taking writes until it is told, so ask Sentinel. */
@@ -17,54 +13,24 @@
 
 enum { MOST_PRIMARIES = 1024, NOBODY = UINT16_MAX };
 
-typedef struct health {
-  tidegate_error fault;
-  int64_t minded_at;     /* when a call last met the fault, or was kept away by it */
-  int64_t doubted_until; /* meanwhile calls try for themselves */
-} health;
-
-typedef struct node {
+typedef struct tg_server {
   tg_location address;
   size_t slots;
-  health health; /* its fault is OK unless it holds slots and is failing */
+  tg_health health; /* its fault is OK unless it holds slots and is failing */
   int64_t probed_at;
   bool visited;
 } node;
-
-struct tg_servers {
-  pthread_mutex_t mutex; /* never held across I/O or a callback */
-  tidegate_store *store;
-  const tg_settings *settings;
-  node *nodes; /* the URL's come first */
-  size_t node_count;
-  size_t failing; /* nodes with a fault */
-  size_t seed;
-  health lost; /* why some slots have no owner. OK until a look-up has been tried */
-  bool map_is_stale;
-  int64_t looked_up_at, caught_up_at;
-  bool probe_requested;
-  int64_t probing_until; /* a probe that is still open then counts as abandoned */
-  unsigned probing_process;
-  bool outage_told;
-  size_t slot_count;
-  uint16_t owners[];
-};
 
 /* Behind Sentinel, a new primary is enrolled while the old one is still there. */
 static size_t most_nodes(const tg_settings *settings) {
   return settings->seed_count + (settings->layout == TG_CLUSTER ? MOST_PRIMARIES : 2);
 }
 
-static uint16_t index_of(const tg_servers *servers, const tg_location *address) {
+static node *find(const tg_servers *servers, const tg_location *address) {
   for (size_t i = 0; i < servers->node_count; i++)
     if (tg_location_is(&servers->nodes[i].address, address->host, address->port))
-      return (uint16_t)i;
-  return NOBODY;
-}
-
-static node *find(tg_servers *servers, const tg_location *address) {
-  uint16_t index = index_of(servers, address);
-  return index == NOBODY ? NULL : &servers->nodes[index];
+      return &servers->nodes[i];
+  return NULL;
 }
 
 static bool is_spare(const tg_servers *servers, size_t index) {
@@ -73,9 +39,9 @@ static bool is_spare(const tg_servers *servers, size_t index) {
 
 /* The index of the address's node, or NOBODY if there is no room for one. */
 static uint16_t enrol(tg_servers *servers, const tg_location *address) {
-  uint16_t known = index_of(servers, address);
-  if (known != NOBODY)
-    return known;
+  const node *known = find(servers, address);
+  if (known)
+    return (uint16_t)(known - servers->nodes);
   size_t index = 0;
   while (index < servers->node_count && !is_spare(servers, index))
     index++;
@@ -94,6 +60,7 @@ static void clear_fault(tg_servers *servers, node *server) {
 static void assign(tg_servers *servers, size_t slot, uint16_t owner) {
   uint16_t former = servers->owners[slot];
   servers->owners[slot] = owner;
+  servers->mapped += (size_t)((owner != NOBODY) - (former != NOBODY));
   if (owner != NOBODY)
     servers->nodes[owner].slots++;
   if (former != NOBODY && --servers->nodes[former].slots == 0)
@@ -104,14 +71,14 @@ static bool is_troubled(const tg_servers *servers) {
   return servers->failing > 0 || servers->lost.fault.status != TIDEGATE_OK;
 }
 
-static void set_failing(health *known, const tidegate_error *fault, bool by_call) {
+static void set_failing(tg_health *known, const tidegate_error *fault, bool by_call) {
   if (by_call || known->fault.status == TIDEGATE_OK)
-    *known = (health){.minded_at = tg_os_steady(), .doubted_until = LONG_AGO};
+    *known = (tg_health){.minded_at = tg_os_steady(), .doubted_until = LONG_AGO};
   known->fault = *fault;
 }
 
 /* Whether a call should take the fault as still true, and not wait for the server. */
-static bool keeps_away(const tg_servers *servers, health *known, tidegate_error *fault) {
+static bool keeps_away(const tg_servers *servers, tg_health *known, tidegate_error *fault) {
   if (known->fault.status == TIDEGATE_OK)
     return false;
   int64_t now = tg_os_steady();
@@ -136,35 +103,21 @@ static void unlock_and_tell(tg_servers *servers, const tidegate_error *fault) {
     tg_store_notify(servers->store, TIDEGATE_NOTICE_RECOVERED, "Redis is answering again");
 }
 
-tg_servers *tg_servers_open(tidegate_store *store, const tg_settings *settings) {
-  size_t slot_count = settings->layout == TG_CLUSTER ? TG_SLOTS : 1;
-  tg_servers *servers = calloc(1, sizeof *servers + slot_count * sizeof *servers->owners);
-  node *nodes = calloc(most_nodes(settings), sizeof *nodes);
-  if (!servers || !nodes) {
-    free(servers);
-    free(nodes);
-    return NULL;
-  }
+bool tg_servers_open(tg_servers *servers, tidegate_store *store, const tg_settings *settings) {
   servers->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
   servers->store = store;
   servers->settings = settings;
-  servers->nodes = nodes;
-  servers->node_count = settings->seed_count;
-  servers->looked_up_at = servers->caught_up_at = servers->probing_until = LONG_AGO;
-  servers->slot_count = slot_count;
-  for (size_t i = 0; i < settings->seed_count; i++)
-    nodes[i].address = settings->seeds[i];
-  for (size_t slot = 0; slot < slot_count; slot++)
+  servers->looked_up_at = LONG_AGO;
+  servers->slot_count = settings->layout == TG_CLUSTER ? TG_SLOTS : 1;
+  if (!(servers->nodes = calloc(most_nodes(settings), sizeof(node))))
+    return false;
+  for (; servers->node_count < settings->seed_count; servers->node_count++)
+    servers->nodes[servers->node_count].address = settings->seeds[servers->node_count];
+  for (size_t slot = 0; slot < servers->slot_count; slot++)
     servers->owners[slot] = NOBODY;
   if (settings->layout == TG_SINGLE)
     assign(servers, 0, 0);
-  return servers;
-}
-
-void tg_servers_close(tg_servers *servers) {
-  if (servers)
-    free(servers->nodes);
-  free(servers);
+  return true;
 }
 
 static uint16_t slot_of(const tg_servers *servers, uint16_t tag) {
@@ -261,96 +214,20 @@ bool tg_servers_next_owner(tg_servers *servers, size_t *cursor, tg_location *own
   return found;
 }
 
-static size_t askable_count(const tg_servers *servers) {
-  return servers->settings->layout == TG_CLUSTER ? servers->node_count
-                                                 : servers->settings->seed_count;
-}
-
-void tg_servers_seed(tg_servers *servers, tg_location *seed) {
-  tg_mutex_lock(&servers->mutex);
-  /* If all are failing, this comes round to where it began. */
-  for (size_t left = askable_count(servers); left > 0; left--) {
-    if (servers->nodes[servers->seed].health.fault.status == TIDEGATE_OK &&
-        !is_spare(servers, servers->seed))
-      break;
-    servers->seed = (servers->seed + 1) % askable_count(servers);
-  }
-  *seed = servers->nodes[servers->seed].address;
-  tg_mutex_unlock(&servers->mutex);
-}
-
-void tg_servers_seed_failed(tg_servers *servers, const tg_location *seed) {
-  tg_mutex_lock(&servers->mutex);
-  if (tg_location_is(&servers->nodes[servers->seed].address, seed->host, seed->port))
-    servers->seed = (servers->seed + 1) % askable_count(servers);
-  tg_mutex_unlock(&servers->mutex);
-}
-
-static bool is_mapped(const tg_servers *servers) {
-  size_t slots = 0;
-  for (size_t i = 0; i < servers->node_count; i++)
-    slots += servers->nodes[i].slots;
-  return slots == servers->slot_count;
-}
+/* ---- Look-ups ---- */
 
 /* Ends a look-up. `fault` is the reason to give if a slot is left without an owner. */
 static void unlock_after_look_up(tg_servers *servers, const tidegate_error *fault, bool by_call) {
-  bool mapped = is_mapped(servers);
+  bool mapped = servers->mapped == servers->slot_count;
   if (mapped)
-    servers->lost = (health){0};
+    servers->lost = (tg_health){0};
   else
     set_failing(&servers->lost, fault, by_call);
   unlock_and_tell(servers, mapped ? NULL : fault);
 }
 
-void tg_servers_lost(tg_servers *servers, const tidegate_error *fault, bool by_call) {
-  tg_mutex_lock(&servers->mutex);
-  unlock_after_look_up(servers, fault, by_call);
-}
-
 static const tidegate_error unowned = {TIDEGATE_ERR_UNAVAILABLE,
                                        "some of Redis's slots have no known server"};
-
-bool tg_servers_map(tg_servers *servers, const tidegate_reply *reply, const tg_location *seed) {
-  /* A node that has left its cluster answers with no ranges, and is no seed to it. */
-  if (reply->kind != TIDEGATE_REPLY_ARRAY || reply->length == 0)
-    return false;
-  bool listed[TG_SLOTS] = {0};
-  tg_slot_range range;
-  for (size_t i = 0; i < reply->length; i++) {
-    if (!tg_reply_slot_range(&reply->elements[i], seed, &range))
-      return false;
-    for (size_t slot = range.first; slot <= range.last; slot++) {
-      if (listed[slot])
-        return false;
-      listed[slot] = true;
-    }
-  }
-
-  tg_mutex_lock(&servers->mutex);
-  for (size_t i = 0; i < reply->length; i++) {
-    tg_reply_slot_range(&reply->elements[i], seed, &range);
-    uint16_t owner = range.has_owner ? enrol(servers, &range.owner) : NOBODY;
-    for (size_t slot = range.first; slot <= range.last; slot++)
-      assign(servers, slot, owner);
-  }
-  for (size_t slot = 0; slot < TG_SLOTS; slot++)
-    if (!listed[slot])
-      assign(servers, slot, NOBODY);
-  servers->map_is_stale = false;
-  unlock_after_look_up(servers, &unowned, true);
-  return true;
-}
-
-void tg_servers_leave_to(tg_servers *servers, const tg_location *seed) {
-  tg_mutex_lock(&servers->mutex);
-  uint16_t owner = enrol(servers, seed);
-  for (size_t slot = 0; slot < servers->slot_count; slot++)
-    if (!is_sound(owner_of(servers, slot)))
-      assign(servers, slot, owner);
-  servers->map_is_stale = false;
-  unlock_after_look_up(servers, &unowned, true);
-}
 
 void tg_servers_moved(tg_servers *servers, uint16_t tag, const tg_location *owner) {
   tg_mutex_lock(&servers->mutex);
@@ -360,32 +237,153 @@ void tg_servers_moved(tg_servers *servers, uint16_t tag, const tg_location *owne
   unlock_after_look_up(servers, &unowned, true);
 }
 
-bool tg_servers_is_owner(tg_servers *servers, uint16_t slot, const tg_location *address) {
-  tg_mutex_lock(&servers->mutex);
-  uint16_t owner = servers->owners[slot];
-  bool same = owner != NOBODY &&
-              tg_location_is(&servers->nodes[owner].address, address->host, address->port);
-  tg_mutex_unlock(&servers->mutex);
-  return same;
+static void pass_seed(tg_servers *servers) {
+  bool is_cluster = servers->settings->layout == TG_CLUSTER;
+  servers->seed++;
+  servers->seed %= is_cluster ? servers->node_count : servers->settings->seed_count;
 }
 
-void tg_servers_request_probe(tg_servers *servers) {
+bool tg_lookup_write(tg_lookup *lookup, tg_buffer *commands, tg_location *target) {
+  tg_servers *servers = lookup->servers;
+  if (lookup->confirming) {
+    *target = lookup->candidate;
+    tg_commands_add(commands, "ROLE");
+    return false;
+  }
   tg_mutex_lock(&servers->mutex);
-  servers->probe_requested = true;
+  /* If all are failing, this comes round to where it began. */
+  size_t first = servers->seed;
+  while (!is_sound(&servers->nodes[servers->seed]) || is_spare(servers, servers->seed)) {
+    pass_seed(servers);
+    if (servers->seed == first)
+      break;
+  }
+  *target = lookup->seed = servers->nodes[servers->seed].address;
   tg_mutex_unlock(&servers->mutex);
+  if (servers->settings->layout == TG_CLUSTER)
+    tg_commands_add(commands, "CLUSTER", "SLOTS");
+  else
+    tg_commands_add(commands, "SENTINEL", "get-master-addr-by-name", servers->settings->master);
+  return servers->settings->layout == TG_SENTINEL;
 }
 
-void tg_servers_hasten(tg_servers *servers) {
-  tg_mutex_lock(&servers->mutex);
-  servers->caught_up_at = LONG_AGO;
-  tg_mutex_unlock(&servers->mutex);
+/* Whether it is an array of at least that many, of which the first is of that kind. */
+static bool is_array(const tidegate_reply *reply, size_t least, tidegate_reply_kind kind) {
+  return reply->kind == TIDEGATE_REPLY_ARRAY && reply->length >= least &&
+         reply->elements->kind == kind;
 }
+
+/* An element of CLUSTER SLOTS has the first and last slot, and then the owner's host and port. No
+ * host means the sender's, and "?" that it is not known, which leaves the owner's port 0. */
+static bool read_range(const tidegate_reply *range, const tg_location *sender, tg_location *owner) {
+  const tidegate_reply *first = range->elements;
+  if (!is_array(range, 3, TIDEGATE_REPLY_INTEGER) || first[1].kind != TIDEGATE_REPLY_INTEGER ||
+      first->integer < 0 || first->integer > first[1].integer || first[1].integer >= TG_SLOTS ||
+      first[2].kind != TIDEGATE_REPLY_ARRAY || first[2].length < 2)
+    return false;
+  const tidegate_reply *host = first[2].elements, *port = host + 1;
+  owner->port = 0;
+  return port->kind == TIDEGATE_REPLY_INTEGER &&
+         (host->kind != TIDEGATE_REPLY_STRING || !host->length
+              ? tg_location_set(owner, sender->host, strlen(sender->host), port->integer)
+              : (host->length == 1 && *host->text == '?') ||
+                    tg_location_set(owner, host->text, host->length, port->integer));
+}
+
+/* A node that has left its cluster answers with no ranges, and is no seed to it. One that refuses
+ * CLUSTER gets the slots that have no sound owner, and can redirect. */
+static bool read_map(tg_lookup *lookup, const tidegate_reply *reply) {
+  tg_servers *servers = lookup->servers;
+  bool listed[TG_SLOTS] = {0}, is_refused = tg_reply_refuses_command(reply);
+  if (!is_refused && !is_array(reply, 1, TIDEGATE_REPLY_ARRAY))
+    return false;
+  const tidegate_reply *ranges = reply->elements;
+  tg_location owner;
+  for (size_t i = 0; !is_refused && i < reply->length; i++) {
+    if (!read_range(&ranges[i], &lookup->seed, &owner))
+      return false;
+    for (int64_t slot = ranges[i].elements->integer; slot <= ranges[i].elements[1].integer; slot++)
+      if (!(listed[slot] = !listed[slot])) /* it is in two ranges */
+        return false;
+  }
+  tg_mutex_lock(&servers->mutex);
+  for (size_t i = 0; !is_refused && i < reply->length; i++) {
+    read_range(&ranges[i], &lookup->seed, &owner);
+    uint16_t index = owner.port ? enrol(servers, &owner) : NOBODY;
+    for (int64_t slot = ranges[i].elements->integer; slot <= ranges[i].elements[1].integer; slot++)
+      assign(servers, (size_t)slot, index);
+  }
+  uint16_t heir = is_refused ? enrol(servers, &lookup->seed) : NOBODY;
+  for (size_t slot = 0; slot < TG_SLOTS; slot++)
+    if (is_refused ? !is_sound(owner_of(servers, slot)) : !listed[slot])
+      assign(servers, slot, heir);
+  servers->map_is_stale = false;
+  unlock_after_look_up(servers, &unowned, true);
+  return true;
+}
+
+static bool read_primary(tg_lookup *lookup, const tidegate_reply *reply) {
+  const tidegate_reply *host = reply->elements;
+  if (!is_array(reply, 2, TIDEGATE_REPLY_STRING) || host[1].kind != TIDEGATE_REPLY_STRING ||
+      !tg_location_set(&lookup->candidate, host->text, host->length,
+                       tg_number_parse(host[1].text, host[1].length, UINT16_MAX)))
+    return false;
+  tg_mutex_lock(&lookup->servers->mutex);
+  const node *owner = owner_of(lookup->servers, 0);
+  lookup->confirming = !owner || owner != find(lookup->servers, &lookup->candidate);
+  tg_mutex_unlock(&lookup->servers->mutex);
+  return true;
+}
+
+/* ROLE is among the commands that an ACL often withholds. */
+static bool read_role(tg_lookup *lookup, const tidegate_reply *reply) {
+  if (!tg_reply_is_error(reply, "NOPERM") &&
+      !(is_array(reply, 1, TIDEGATE_REPLY_STRING) && reply->elements->length == 6 &&
+        memcmp(reply->elements->text, "master", 6) == 0))
+    return false;
+  tg_servers_moved(lookup->servers, 0, &lookup->candidate);
+  lookup->confirming = false;
+  return true;
+}
+
+bool tg_lookup_reply(tg_lookup *lookup, const tidegate_reply *reply, tidegate_error *fault) {
+  const char *master = lookup->servers->settings->master;
+  if ((lookup->confirming ? read_role : master ? read_primary : read_map)(lookup, reply)) {
+    lookup->seeds_left = lookup->confirming ? lookup->seeds_left : 0;
+    return true;
+  }
+  if (master && !lookup->confirming && reply->kind == TIDEGATE_REPLY_NIL)
+    tg_error_set(fault, TIDEGATE_ERR_CONFIGURATION, "it watches no master named \"%.64s\"", master);
+  else if (reply->kind == TIDEGATE_REPLY_ARRAY && (lookup->confirming || !master))
+    tg_error_set(fault, TIDEGATE_ERR_UNAVAILABLE,
+                 master ? "it is not a primary" : "it has no map of the slots");
+  else
+    tg_reply_fault(reply, fault);
+  return false;
+}
+
+/* If no seed has answered, the routes to slots that have no known owner are closed. */
+void tg_lookup_fail(tg_lookup *lookup, const tidegate_error *fault) {
+  tg_servers *servers = lookup->servers;
+  if (lookup->fault.status != TIDEGATE_ERR_CONFIGURATION)
+    lookup->fault = *fault;
+  lookup->confirming = false;
+  tg_mutex_lock(&servers->mutex);
+  if (tg_location_is(&servers->nodes[servers->seed].address, lookup->seed.host, lookup->seed.port))
+    pass_seed(servers);
+  if (--lookup->seeds_left)
+    tg_mutex_unlock(&servers->mutex);
+  else
+    unlock_after_look_up(servers, &lookup->fault, lookup->by_call);
+}
+
+/* ---- Probes ---- */
 
 static bool look_up_is_due(const tg_servers *servers, int64_t now, bool has_work) {
   if (servers->settings->layout == TG_SINGLE)
     return false;
   if (servers->probe_requested || servers->map_is_stale || is_troubled(servers) ||
-      (has_work && !is_mapped(servers)))
+      (has_work && servers->mapped < servers->slot_count))
     return now - servers->looked_up_at >= PROBE_INTERVAL;
   return servers->settings->layout == TG_SENTINEL && servers->owners[0] != NOBODY &&
          now - servers->looked_up_at >= SENTINEL_INTERVAL;
@@ -427,9 +425,8 @@ bool tg_servers_choose_probed(tg_servers *servers, int64_t now, tg_location *add
                               uint16_t *tag) {
   tg_mutex_lock(&servers->mutex);
   node *server = due_node(servers, now);
-  if (!server && servers->probe_requested && servers->owners[0] != NOBODY)
-    server = &servers->nodes[servers->owners[0]];
-  servers->probe_requested = false;
+  if (atomic_exchange(&servers->probe_requested, false) && !server)
+    server = owner_of(servers, 0);
   if (server) {
     server->probed_at = now;
     *address = server->address;
@@ -439,10 +436,4 @@ bool tg_servers_choose_probed(tg_servers *servers, int64_t now, tg_location *add
   }
   tg_mutex_unlock(&servers->mutex);
   return server != NULL;
-}
-
-void tg_servers_end_probe(tg_servers *servers) {
-  tg_mutex_lock(&servers->mutex);
-  servers->probing_until = LONG_AGO;
-  tg_mutex_unlock(&servers->mutex);
 }

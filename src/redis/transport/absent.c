@@ -1,6 +1,5 @@
 /* For builds without hiredis, c-ares and OpenSSL, in which only a carried store can open. */
-#include "core/error.h"
-#include "redis/transport/blocking.h"
+#include "redis/backend.h"
 
 tidegate_status tg_blocking_open(tg_redis *redis, tidegate_error *error) {
   (void)redis;
@@ -22,7 +21,6 @@ tidegate_transport *tidegate_transport_open(tidegate_store *store, tidegate_watc
 /* With nothing open, there is nothing for the rest to do. */
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 void tg_blocking_carry(tg_redis *redis, tidegate_exchange *const *exchanges, size_t count) {}
-void tg_blocking_probe(tg_redis *redis) {}
 void tg_blocking_close(tg_redis *redis) {}
 void tidegate_transport_close(tidegate_transport *transport) {}
 void tidegate_transport_submit(tidegate_transport *transport, tidegate_task *task) {}

@@ -1,49 +1,31 @@
 /* A store has a few transports for its threads. While all are in use, more calls would only wait at
  * the server, so they wait here and then go together. The first also carries the probes, unless an
  * event loop does. */
-#include "redis/transport/blocking.h"
-
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "core/error.h"
-#include "core/exact.h"
-#include "os/fork.h"
-#include "os/os.h"
 #include "redis/exchange.h"
 #include "redis/transport/transport.h"
 
-enum { TRANSPORTS = 4, WAITS = -1, IS_CARRIED = -2 };
+enum { WAITS = -1, IS_CARRIED = -2 };
 
-typedef struct caller {
+typedef struct tg_caller {
   tidegate_exchange *const *exchanges;
   size_t count;
-  struct caller *next;
+  struct tg_caller *next;
   int transport; /* the one with which it is to carry its own and the next callers' */
   tg_event changed;
 } caller;
-
-typedef struct tg_blocking {
-  tg_network network;
-  pthread_mutex_t mutex;
-  unsigned opener, process;
-  uid_t user; /* who opened it */
-  bool has_started;
-  caller *first, *last;
-  unsigned in_use; /* a bit for each */
-  tidegate_transport *transports[TRANSPORTS];
-  unsigned made_in[TRANSPORTS]; /* which process */
-} tg_blocking;
 
 /* A child has none of the threads that were at work, and they left nothing fit to be freed. */
 static void lock(tg_blocking *self) {
   tg_mutex_lock(&self->mutex);
   if (self->process == tg_fork_generation())
     return;
-  for (int i = 0; i < TRANSPORTS; i++)
+  for (int i = 0; i < TG_TRANSPORTS; i++)
     self->transports[i] = self->in_use >> i & 1 ? NULL : self->transports[i];
   self->process = tg_fork_generation();
-  self->network.loops = self->in_use = 0;
+  self->loops = self->in_use = 0;
   self->first = NULL;
 }
 
@@ -51,14 +33,13 @@ static void lock(tg_blocking *self) {
 static tidegate_transport *prepare(tg_redis *redis, int index) {
   tg_blocking *self = redis->blocking;
   tidegate_transport **transport = &self->transports[index];
-  if (self->made_in[index] != tg_fork_generation()) {
+  if (*transport && (*transport)->process != tg_fork_generation()) {
     tidegate_transport_close(*transport);
     *transport = NULL;
   }
-  self->made_in[index] = tg_fork_generation();
   if (*transport || (*transport = tg_transport_open(redis))) {
     tg_pipelines_close(*transport, true);
-    (*transport)->carries_probes = index == 0 && !self->network.loops;
+    (*transport)->carries_probes = index == 0 && !self->loops;
   }
   return *transport;
 }
@@ -117,7 +98,7 @@ void tg_blocking_carry(tg_redis *redis, tidegate_exchange *const *exchanges, siz
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
   lock(self);
   int free = __builtin_ctz(~self->in_use);
-  if (free < (exchanges ? TRANSPORTS : 1)) {
+  if (free < (exchanges ? TG_TRANSPORTS : 1)) {
     self->in_use |= 1U << (own.transport = free);
   } else if (exchanges && tg_event_open(&own.changed)) {
     *(self->first ? &self->last->next : &self->first) = &own;
@@ -138,10 +119,6 @@ void tg_blocking_carry(tg_redis *redis, tidegate_exchange *const *exchanges, siz
   pthread_setcancelstate(cancellation, NULL);
 }
 
-void tg_blocking_probe(tg_redis *redis) {
-  tg_blocking_carry(redis, NULL, 0);
-}
-
 /* A probe that a blocking call has left half done would keep the loop's from starting. */
 tidegate_transport *tidegate_transport_open(tidegate_store *store, tidegate_watch *watch,
                                             void *context, tidegate_error *error) {
@@ -157,7 +134,7 @@ tidegate_transport *tidegate_transport_open(tidegate_store *store, tidegate_watc
   opened->context = context;
   opened->is_for_loop = opened->carries_probes = true;
   lock(self);
-  self->network.loops++;
+  self->loops++;
   if (!(self->in_use & 1)) {
     idle = self->transports[0];
     self->transports[0] = NULL;
@@ -173,11 +150,11 @@ tidegate_status tg_blocking_open(tg_redis *redis, tidegate_error *error) {
   tg_blocking *self = redis->blocking = calloc(1, sizeof *self);
   if (!self)
     return tg_fail_plainly(error, TIDEGATE_ERR_MEMORY);
-  self->mutex = self->network.names.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+  self->mutex = self->names.mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
   self->opener = self->process = tg_fork_generation();
   self->user = geteuid();
   const tidegate_endpoint *endpoint = &redis->settings.endpoint;
-  return endpoint->tls ? tg_tls_open(&self->network.tls, endpoint, error) : TIDEGATE_OK;
+  return endpoint->tls ? tg_tls_open(&self->tls, endpoint, error) : TIDEGATE_OK;
 }
 
 /* So that a wrong password stops a program as it starts. A server that is down does not. */
@@ -185,10 +162,10 @@ tidegate_status tg_blocking_start(tg_redis *redis, tidegate_error *error) {
   tg_location owner;
   tidegate_error fault;
   if (!redis->store->options.one_shot) {
-    tg_servers_request_probe(redis->servers);
-    tg_blocking_probe(redis);
-    if (!tg_servers_find_sound(redis->servers, 0, NULL) &&
-        tg_servers_route(redis->servers, 0, &owner, &fault) == TG_ROUTE_CLOSED &&
+    redis->servers.probe_requested = true;
+    tg_blocking_carry(redis, NULL, 0);
+    if (!tg_servers_find_sound(&redis->servers, 0, NULL) &&
+        tg_servers_route(&redis->servers, 0, &owner, &fault) == TG_ROUTE_CLOSED &&
         fault.status == TIDEGATE_ERR_CONFIGURATION)
       return tg_fail(error, TIDEGATE_ERR_CONFIGURATION, "%s", fault.message);
   }
@@ -202,13 +179,13 @@ static void finish_work(tg_redis *redis) {
   bool is_pending = tg_journal_is_pending(&redis->journal);
   bool is_last_chance = is_pending && !redis->journal.table->region.path;
   if (is_last_chance)
-    tg_servers_request_probe(redis->servers);
+    redis->servers.probe_requested = true;
   if (is_last_chance || ((is_pending || (redis->outbox.count && !store->options.isolated)) &&
-                         tg_servers_find_sound(redis->servers, 0, NULL))) {
+                         tg_servers_find_sound(&redis->servers, 0, NULL))) {
     if (redis->blocking->transports[0] && redis->blocking->transports[0]->probe.exchange)
-      tg_blocking_probe(redis);
+      tg_blocking_carry(redis, NULL, 0);
     tidegate_store_hasten(store);
-    tg_blocking_probe(redis);
+    tg_blocking_carry(redis, NULL, 0);
   }
   tidegate_exchange *sweep =
       store->options.isolated && redis->blocking->opener == tg_fork_generation()
@@ -227,9 +204,9 @@ void tg_blocking_close(tg_redis *redis) {
     finish_work(redis);
   lock(self);
   tg_mutex_unlock(&self->mutex);
-  for (int i = 0; i < TRANSPORTS; i++)
+  for (int i = 0; i < TG_TRANSPORTS; i++)
     tidegate_transport_close(self->transports[i]);
-  tg_names_free(&self->network.names);
-  tg_tls_close(&self->network.tls);
+  tg_names_free(&self->names);
+  tg_tls_close(&self->tls);
   free(self);
 }

@@ -1,30 +1,24 @@
-#include "redis/transport/connection.h"
-
-#include <poll.h>
 #include <stdio.h>
-#include <string.h>
+#include <stdlib.h>
 
-#include "core/error.h"
-#include "redis/protocol/replies.h"
-#include "redis/transport/resolver.h"
+#include "redis/transport/transport.h"
 
 /* A whole TLS record, so that OpenSSL never holds bytes that poll knows nothing of. */
 enum { READ_SIZE = 16384 };
 
-bool tg_connection_open(tg_connection *connection, const tidegate_message *message) {
+void tg_connection_open(tg_connection *connection, const tidegate_message *message) {
   tg_destination *destination = &connection->destination;
   memcpy(destination->address.host, message->host, strlen(message->host));
   destination->address.port = message->port;
   destination->is_sentinel = message->to_sentinel;
   connection->next_choice_at = TIDEGATE_FOREVER;
   connection->stream.socket.number = -1;
-  return (connection->reader = tg_reader_open());
 }
 
 void tg_connection_close(tg_connection *connection) {
   tg_stream_close(&connection->stream);
-  tg_reader_close(connection->reader);
-  tg_commands_free(&connection->output);
+  tg_reader_close(&connection->reader);
+  free(connection->output.bytes);
 }
 
 short tg_connection_events(const tg_connection *connection) {
@@ -41,8 +35,8 @@ static tg_progress fail(tg_connection *connection, const char *reason) {
 tg_progress tg_connection_fill(tg_connection *connection) {
   char bytes[READ_SIZE];
   size_t count;
-  tg_progress progress = tg_stream_read(&connection->stream, bytes, sizeof bytes, &count);
-  if (progress == TG_DONE && !tg_reader_feed(connection->reader, bytes, count))
+  tg_progress progress = tg_stream_move(&connection->stream, POLLIN, bytes, sizeof bytes, &count);
+  if (progress == TG_DONE && !tg_reader_feed(&connection->reader, bytes, count))
     return fail(connection, "the reply is too long");
   return progress;
 }
@@ -57,30 +51,27 @@ static tg_progress fail_writing(tg_connection *connection) {
 }
 
 tg_progress tg_connection_send(tg_connection *connection) {
-  tg_commands *output = &connection->output;
+  tg_buffer *output = &connection->output;
   if (output->out_of_memory)
     return fail(connection, tidegate_status_message(TIDEGATE_ERR_MEMORY));
   while (connection->written < output->length) {
     size_t count;
-    tg_progress progress = tg_stream_write(&connection->stream, output->bytes + connection->written,
-                                           output->length - connection->written, &count);
+    tg_progress progress =
+        tg_stream_move(&connection->stream, POLLOUT, output->bytes + connection->written,
+                       output->length - connection->written, &count);
     if (progress != TG_DONE)
       return progress == TG_FAILED ? fail_writing(connection) : progress;
     connection->written += count;
   }
-  tg_commands_clear(output);
+  tg_buffer_clear(output);
   connection->written = 0;
   return TG_DONE;
 }
 
 tg_progress tg_connection_take(tg_connection *connection, const tidegate_reply **reply) {
-  return tg_reader_next(connection->reader, reply)
+  return tg_reader_next(&connection->reader, reply)
              ? TG_DONE
              : fail(connection, "the reply is not in the Redis protocol");
-}
-
-bool tg_connection_is_quiet(tg_connection *connection) {
-  return tg_connection_fill(connection) == TG_WAITING;
 }
 
 /* Tries the destination's addresses in turn, each for its share of the time. */

@@ -1,8 +1,6 @@
 /* Messages on their way to one server over one connection, and their replies on the way back. */
 #include <stdlib.h>
 
-#include "core/error.h"
-#include "core/exact.h"
 #include "redis/transport/transport.h"
 
 /* Beyond this, a connection is checked before it is trusted with a command. In steady use the check
@@ -12,6 +10,7 @@
 #define LONGEST_IDLE (180 * TIDEGATE_SECOND)
 /* Of a longer rest, only this much counts against a handshake: the delay was not the server's. */
 #define COUNTED_REST (TIDEGATE_SECOND / 4)
+#define FAULT(reason) (&(tidegate_error){TIDEGATE_ERR_UNAVAILABLE, reason})
 enum { MOST_READS = 64 }; /* at a time, so that an endless reply cannot keep the loop */
 
 static struct tg_owed *owed_at(tg_pipeline *self, size_t index) {
@@ -29,7 +28,7 @@ static void fail(tidegate_transport *transport, tg_request *request, bool was_se
 /* Leaves it for tg_pipelines_advance to free. With no `fault`, its requests are only let go. */
 static void shut(tidegate_transport *transport, tg_pipeline *self, const tidegate_error *fault) {
   if (fault && fault->status == TIDEGATE_ERR_SYSTEM &&
-      !atomic_exchange(&transport->network->has_lacked_descriptor, true))
+      !atomic_exchange(&transport->redis->blocking->has_lacked_descriptor, true))
     tg_store_notify(transport->redis->store, TIDEGATE_NOTICE_WARNING, fault->message);
   for (size_t i = 0; i < self->count || self->unsent.first; i++) {
     tg_request *request =
@@ -41,11 +40,6 @@ static void shut(tidegate_transport *transport, tg_pipeline *self, const tidegat
   }
   self->count = 0;
   self->is_retired = true;
-}
-
-static void shut_for(tidegate_transport *transport, tg_pipeline *self, const char *reason) {
-  tg_error_set(&self->connection.stream.fault, TIDEGATE_ERR_UNAVAILABLE, "%s", reason);
-  shut(transport, self, &self->connection.stream.fault);
 }
 
 static void remove_at(tidegate_transport *transport, tg_pipeline **link) {
@@ -69,6 +63,7 @@ void tg_pipelines_close(tidegate_transport *transport, bool only_lost) {
   }
 }
 
+/* One that owes no reply is unfit if the server has closed it, or sent anything. */
 static bool suits(tg_pipeline *self, const tidegate_message *message, int64_t now) {
   const tg_destination *destination = &self->connection.destination;
   if (self->is_retired || destination->is_sentinel != message->to_sentinel ||
@@ -78,7 +73,7 @@ static bool suits(tg_pipeline *self, const tidegate_message *message, int64_t no
                      ? 0
                      : now - self->heard_at;
   self->is_retired = idle > LONGEST_IDLE || ((idle > TRUSTED_IDLE || (idle && self->is_ready)) &&
-                                             !tg_connection_is_quiet(&self->connection));
+                                             tg_connection_fill(&self->connection) != TG_WAITING);
   return !self->is_retired;
 }
 
@@ -89,10 +84,10 @@ void tg_pipelines_add(tidegate_transport *transport, tg_request *request, int64_
   if (!self && (self = calloc(1, sizeof *self))) {
     self->next = transport->pipelines;
     self->seen_at = self->heard_at = now;
-    self->is_retired = !tg_connection_open(&self->connection, request->message);
+    tg_connection_open(&self->connection, request->message);
     transport->pipelines = self;
   }
-  if (self && !self->is_retired)
+  if (self)
     tg_requests_push(&self->unsent, request);
   else
     fail(transport, request, false, &(tidegate_error){TIDEGATE_ERR_SYSTEM, "out of memory"});
@@ -118,17 +113,17 @@ static void write_command(tg_pipeline *self, int64_t now) {
   }
   if (keys)
     self->unsent = rest;
-  tg_commands *output = &self->connection.output;
+  tg_buffer *output = &self->connection.output;
   char head[TIDEGATE_JOIN_HEAD_SIZE];
   if (count == 1)
-    tg_commands_append(output, first->message->bytes, first->message->length);
+    tg_buffer_append(output, first->message->bytes, first->message->length);
   else
-    tg_commands_append(output, head, tidegate_join_head(head, count, keys));
+    tg_buffer_append(output, head, tidegate_join_head(head, count, keys));
   for (size_t i = 0; count > 1 && i < 2 * count; i++) {
     const tidegate_message *part = joined[i % count]->message;
     const char *call = part->bytes + part->length - part->call_length;
-    tg_commands_append(output, i < count ? call - part->keys_length : call,
-                       i < count ? part->keys_length : part->call_length);
+    tg_buffer_append(output, i < count ? call - part->keys_length : call,
+                     i < count ? part->keys_length : part->call_length);
   }
   for (size_t i = 0; i < count; i++) {
     joined[i]->since = now;
@@ -158,12 +153,12 @@ static void take_reply(tidegate_transport *transport, tg_pipeline *self,
     self->first += !owed->replies;
     self->count -= !owed->replies;
   }
-  if (!makes_sense || (!self->count && !tg_reader_is_empty(self->connection.reader)))
-    shut_for(transport, self, "it sent what was not asked for");
+  if (!makes_sense || (!self->count && !tg_reader_is_empty(&self->connection.reader)))
+    shut(transport, self, FAULT("it sent what was not asked for"));
 }
 
 static void receive(tidegate_transport *transport, tg_pipeline *self, int64_t now) {
-  self->is_retired |= !self->count && !tg_connection_is_quiet(&self->connection);
+  self->is_retired |= !self->count && tg_connection_fill(&self->connection) != TG_WAITING;
   for (int reads = 0; self->count && reads < MOST_READS; reads++) {
     tg_progress progress = tg_connection_fill(&self->connection);
     const tidegate_reply *reply;
@@ -182,13 +177,12 @@ static void receive(tidegate_transport *transport, tg_pipeline *self, int64_t no
 
 /* Each gives up at its own deadline, since Redis may still act on it until then. */
 static int64_t expire_sent(tidegate_transport *transport, tg_pipeline *self, int64_t now) {
-  static const tidegate_error late = {TIDEGATE_ERR_UNAVAILABLE, "no reply came within the timeout"};
   for (size_t i = 0; i < self->count; i++) {
     tg_request *request = owed_at(self, i)->request;
     if (request && now < request->since + request->message->timeout)
       return request->since + request->message->timeout;
     if (request && transport) {
-      fail(transport, request, true, &late);
+      fail(transport, request, true, FAULT("no reply came within the timeout"));
       owed_at(self, i)->request = NULL;
       self->is_retired = true;
     } else if (request) {
@@ -201,7 +195,6 @@ static int64_t expire_sent(tidegate_transport *transport, tg_pipeline *self, int
 /* Each round trip of a handshake has the whole timeout. It goes on after its callers have given up,
  * for the probe to use. */
 static int64_t connect_further(tidegate_transport *transport, tg_pipeline *self, int64_t now) {
-  static const tidegate_error late = {TIDEGATE_ERR_UNAVAILABLE, "no connection within the timeout"};
   tg_connection *connection = &self->connection;
   const tidegate_endpoint *endpoint = &transport->redis->settings.endpoint;
   tg_stage stage = connection->stage;
@@ -209,14 +202,14 @@ static int64_t connect_further(tidegate_transport *transport, tg_pipeline *self,
   self->seen_at = now;
   if (stage <= TG_CONNECTING) /* it may go on to another address */
     tg_transport_watch(transport, connection->stream.socket.number, 0);
-  tg_progress progress = tg_connection_prepare(connection, endpoint, &transport->network->tls,
-                                               &transport->resolver, now);
+  tg_progress progress = tg_connection_prepare(
+      connection, endpoint, &transport->redis->blocking->tls, &transport->resolver, now);
   if (self->is_ready || connection->stage != stage)
     self->heard_at = now;
   if (progress == TG_FAILED)
     shut(transport, self, &connection->stream.fault);
   else if (progress == TG_WAITING && self->time_connecting >= endpoint->connect_timeout)
-    shut_for(transport, self, "no connection within the connect_timeout");
+    shut(transport, self, FAULT("no connection within the connect_timeout"));
   if (progress != TG_WAITING)
     return TIDEGATE_FOREVER;
   int64_t due =
@@ -228,7 +221,7 @@ static int64_t connect_further(tidegate_transport *transport, tg_pipeline *self,
                       ? TIDEGATE_FOREVER
                       : tg_max(request->since, self->heard_at) + request->message->timeout;
     if (end <= now)
-      fail(transport, request, false, &late);
+      fail(transport, request, false, FAULT("no connection within the timeout"));
     else
       tg_requests_push(&self->unsent, request);
     due = tg_min(due, end);

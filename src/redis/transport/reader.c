@@ -1,67 +1,44 @@
-#include "redis/transport/reader.h"
-
 #include <hiredis/hiredis.h>
 #include <stdlib.h>
+
+#include "redis/transport/stream.h"
 
 /* The largest real reply is the map of a cluster whose every slot is a range of its own. */
 enum { MOST_ELEMENTS = 1 << 15, MOST_BYTES = 8 << 20 };
 
-struct tg_reader {
-  redisReader *parser;
-  size_t fed; /* since the last reply */
-  redisReply *parsed;
-  tidegate_reply *nodes;
-  size_t node_capacity;
-#if HIREDIS_MAJOR < 1
-  redisReplyObjectFunctions functions;
-  void *(*create_array)(const redisReadTask *, int);
-#endif
-};
-
 #if HIREDIS_MAJOR < 1
 /* hiredis would allocate, and later walk, as many elements as a header claims. */
 static void *create_bounded_array(const redisReadTask *task, int elements) {
-  const tg_reader *reader = task->privdata;
-  return elements <= MOST_ELEMENTS ? reader->create_array(task, elements) : NULL;
-}
-
-static void bound_arrays(tg_reader *reader) {
-  reader->functions = *reader->parser->fn;
-  reader->create_array = reader->functions.createArray;
-  reader->functions.createArray = create_bounded_array;
-  reader->parser->fn = &reader->functions;
-  reader->parser->privdata = reader;
-}
-#else
-static void bound_arrays(tg_reader *reader) {
-  reader->parser->maxelements = MOST_ELEMENTS;
+  const redisReplyObjectFunctions *usual = task->privdata;
+  return elements <= MOST_ELEMENTS ? usual->createArray(task, elements) : NULL;
 }
 #endif
 
-tg_reader *tg_reader_open(void) {
-  tg_reader *reader = calloc(1, sizeof *reader);
-  if (reader)
-    reader->parser = redisReaderCreate();
-  if (!reader || !reader->parser) {
-    free(reader);
-    return NULL;
-  }
-  bound_arrays(reader);
-  return reader;
+static bool parse(redisReader *parser, struct redisReply **parsed) {
+#if HIREDIS_MAJOR < 1
+  redisReplyObjectFunctions bounded = *parser->fn;
+  bounded.createArray = create_bounded_array;
+  parser->privdata = parser->fn;
+  parser->fn = &bounded;
+  bool is_sound = redisReaderGetReply(parser, (void **)parsed) == REDIS_OK;
+  parser->fn = parser->privdata;
+  return is_sound;
+#else
+  parser->maxelements = MOST_ELEMENTS;
+  return redisReaderGetReply(parser, (void **)parsed) == REDIS_OK;
+#endif
 }
 
 void tg_reader_close(tg_reader *reader) {
-  if (!reader)
-    return;
   freeReplyObject(reader->parsed);
   redisReaderFree(reader->parser);
   free(reader->nodes);
-  free(reader);
 }
 
 bool tg_reader_feed(tg_reader *reader, const char *bytes, size_t length) {
-  reader->fed += length;
-  return reader->fed <= MOST_BYTES && redisReaderFeed(reader->parser, bytes, length) == REDIS_OK;
+  return (reader->fed += length) <= MOST_BYTES &&
+         (reader->parser || (reader->parser = redisReaderCreate())) &&
+         redisReaderFeed(reader->parser, bytes, length) == REDIS_OK;
 }
 
 static bool is_read_as_array(const redisReply *parsed, int depth) {
@@ -97,27 +74,18 @@ static tidegate_reply convert(const redisReply *parsed, int depth, tidegate_repl
 }
 
 bool tg_reader_next(tg_reader *reader, const tidegate_reply **reply) {
-  *reply = NULL;
   freeReplyObject(reader->parsed);
   reader->parsed = NULL;
-  void *parsed = NULL;
-  if (redisReaderGetReply(reader->parser, &parsed) != REDIS_OK)
-    return false;
-  if (!parsed)
-    return true;
-  reader->parsed = parsed;
+  *reply = NULL;
+  bool is_sound = !reader->parser || parse(reader->parser, &reader->parsed);
+  if (!is_sound || !reader->parsed)
+    return is_sound;
   reader->fed = 0;
-
-  size_t count = count_nodes(parsed, 0);
-  if (count > reader->node_capacity) {
-    free(reader->nodes);
-    reader->nodes = malloc(count * sizeof *reader->nodes);
-    reader->node_capacity = reader->nodes ? count : 0;
-    if (!reader->nodes)
-      return false;
-  }
+  free(reader->nodes);
+  if (!(reader->nodes = malloc(count_nodes(reader->parsed, 0) * sizeof *reader->nodes)))
+    return false;
   tidegate_reply *spare = reader->nodes + 1;
-  reader->nodes[0] = convert(parsed, 0, &spare);
+  reader->nodes[0] = convert(reader->parsed, 0, &spare);
   *reply = reader->nodes;
   return true;
 }

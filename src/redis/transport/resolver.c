@@ -1,13 +1,9 @@
-#include "redis/transport/resolver.h"
-
 #include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/un.h>
 
-#include "core/error.h"
-#include "os/fork.h"
+#include "redis/transport/transport.h"
 
 #define REST TIDEGATE_SECOND /* between questions about one name */
 

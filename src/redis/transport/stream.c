@@ -30,24 +30,13 @@ static tg_progress fail_with(tg_stream *stream, int number) {
 
 /* ---- TLS ------------------------------------------------------------------------------------- */
 
-/* OpenSSL's own socket BIO uses write(), which raises SIGPIPE. */
+/* OpenSSL's own socket BIO only reads, since its write() raises SIGPIPE. */
 static int bio_write(BIO *bio, const char *bytes, int length) {
   tg_stream *stream = BIO_get_data(bio);
   ssize_t count = send(stream->socket.number, bytes, (size_t)length, MSG_NOSIGNAL);
-  stream->socket_error = count < 0 ? errno : 0;
   BIO_clear_retry_flags(bio);
   if (count < 0 && must_wait())
     BIO_set_retry_write(bio);
-  return (int)count;
-}
-
-static int bio_read(BIO *bio, char *bytes, int length) {
-  tg_stream *stream = BIO_get_data(bio);
-  ssize_t count = recv(stream->socket.number, bytes, (size_t)length, 0);
-  stream->socket_error = count < 0 ? errno : 0;
-  BIO_clear_retry_flags(bio);
-  if (count < 0 && must_wait())
-    BIO_set_retry_read(bio);
   return (int)count;
 }
 
@@ -73,6 +62,7 @@ static tidegate_status refuse_file(tidegate_error *error, const char *option, co
 static void enter_openssl(void) {
   tg_fork_hold_off();
   ERR_clear_error();
+  errno = 0;
 }
 
 static tidegate_status set_up_tls(tg_tls *tls, const tidegate_endpoint *endpoint,
@@ -83,9 +73,9 @@ static tidegate_status set_up_tls(tg_tls *tls, const tidegate_endpoint *endpoint
     return tg_fail_plainly(error, TIDEGATE_ERR_MEMORY);
   tls->verify_host = endpoint->tls_verify_host;
   BIO_meth_set_write(tls->method, bio_write);
-  BIO_meth_set_read(tls->method, bio_read);
   BIO_meth_set_ctrl(tls->method, bio_control);
   SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
+  SSL_CTX_set_options(context, SSL_OP_IGNORE_UNEXPECTED_EOF); /* a reply shows its own end */
   SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
   SSL_CTX_set_verify(context, endpoint->tls_verify ? SSL_VERIFY_PEER : SSL_VERIFY_NONE, NULL);
   /* With no passphrase at all, OpenSSL would ask for one on the terminal. */
@@ -120,31 +110,19 @@ void tg_tls_close(tg_tls *tls) {
   tg_fork_allow();
 }
 
-/* Whether the two sides cannot agree, as opposed to the connection having broken. */
+/* Whether the two sides cannot agree, as opposed to the connection having broken. An alert from the
+ * server says so unless it is about a fault of its own, or damage on the way. */
 static bool is_refusal(int reason) {
-  switch (reason) {
-  case SSL_R_WRONG_VERSION_NUMBER:
-  case SSL_R_UNSUPPORTED_PROTOCOL:
-  case SSL_R_TLSV1_ALERT_PROTOCOL_VERSION:
-  case SSL_R_SSLV3_ALERT_HANDSHAKE_FAILURE:
-  case SSL_R_SSLV3_ALERT_BAD_CERTIFICATE:
-  case SSL_R_SSLV3_ALERT_CERTIFICATE_EXPIRED:
-  case SSL_R_SSLV3_ALERT_CERTIFICATE_REVOKED:
-  case SSL_R_SSLV3_ALERT_CERTIFICATE_UNKNOWN:
-  case SSL_R_SSLV3_ALERT_UNSUPPORTED_CERTIFICATE:
-  case SSL_R_TLSV1_ALERT_ACCESS_DENIED:
-  case SSL_R_TLSV1_ALERT_DECRYPT_ERROR:
-  case SSL_R_TLSV1_ALERT_UNKNOWN_CA:
-  case SSL_R_TLSV13_ALERT_CERTIFICATE_REQUIRED:
-    return true;
-  default:
-    return false;
-  }
+  int alert = reason - SSL_AD_REASON_OFFSET;
+  return reason == SSL_R_WRONG_VERSION_NUMBER || reason == SSL_R_UNSUPPORTED_PROTOCOL ||
+         (alert >= SSL_AD_HANDSHAKE_FAILURE && alert <= SSL_AD_CERTIFICATE_REQUIRED &&
+          alert != SSL_AD_DECODE_ERROR && alert != SSL_AD_INTERNAL_ERROR &&
+          alert != SSL_AD_USER_CANCELLED);
 }
 
 /* `result` is from an OpenSSL call that began with an empty error queue. */
 static tg_progress tls_progress(tg_stream *stream, int result) {
-  int outcome = SSL_get_error(stream->tls, result);
+  int number = errno, outcome = SSL_get_error(stream->tls, result);
   if (outcome == SSL_ERROR_NONE)
     return TG_DONE;
   if (outcome == SSL_ERROR_WANT_READ || outcome == SSL_ERROR_WANT_WRITE)
@@ -152,7 +130,7 @@ static tg_progress tls_progress(tg_stream *stream, int result) {
   unsigned long code = ERR_peek_last_error();
   ERR_clear_error();
   if (outcome != SSL_ERROR_SSL)
-    return fail_with(stream, stream->socket_error);
+    return fail_with(stream, number);
   if (ERR_GET_REASON(code) == SSL_R_CERTIFICATE_VERIFY_FAILED)
     tg_error_set(&stream->fault, TIDEGATE_ERR_CONFIGURATION, "its certificate is not trusted: %s",
                  X509_verify_cert_error_string(SSL_get_verify_result(stream->tls)));
@@ -171,12 +149,13 @@ static bool start_tls(tg_stream *stream, const tg_tls *tls, const char *host) {
     return false;
   BIO_set_data(bio, stream);
   BIO_set_init(bio, 1);
-  SSL_set_bio(stream->tls, bio, bio);
+  SSL_set0_wbio(stream->tls, bio);
   X509_VERIFY_PARAM *checks = SSL_get0_param(stream->tls);
   bool named = X509_VERIFY_PARAM_set1_ip_asc(checks, host) ||
                (SSL_set1_host(stream->tls, host) && SSL_set_tlsext_host_name(stream->tls, host));
-  return named && (tls->verify_host || (X509_VERIFY_PARAM_set1_ip(checks, NULL, 0) &&
-                                        SSL_set1_host(stream->tls, NULL)));
+  return named && SSL_set_rfd(stream->tls, stream->socket.number) &&
+         (tls->verify_host ||
+          (X509_VERIFY_PARAM_set1_ip(checks, NULL, 0) && SSL_set1_host(stream->tls, NULL)));
 }
 
 tg_progress tg_stream_secure(tg_stream *stream, const tg_tls *tls, const char *host) {
@@ -239,33 +218,22 @@ tg_progress tg_stream_connect(tg_stream *stream, const tg_socket_address *addres
   return number ? fail_with(stream, number) : TG_DONE;
 }
 
-static tg_progress socket_progress(tg_stream *stream, ssize_t result, short events, size_t *count) {
-  if (result > 0) {
-    *count = (size_t)result;
-    return TG_DONE;
+tg_progress tg_stream_move(tg_stream *stream, short way, char *bytes, size_t length,
+                           size_t *count) {
+  if (stream->tls) {
+    enter_openssl();
+    tg_progress progress =
+        tls_progress(stream, way == POLLOUT ? SSL_write_ex(stream->tls, bytes, length, count)
+                                            : SSL_read_ex(stream->tls, bytes, length, count));
+    tg_fork_allow();
+    return progress;
   }
-  if (result < 0 && must_wait())
-    return wait_for(stream, events);
-  return fail_with(stream, result < 0 ? errno : 0);
-}
-
-tg_progress tg_stream_write(tg_stream *stream, const char *bytes, size_t length, size_t *count) {
-  if (!stream->tls)
-    return socket_progress(stream, send(stream->socket.number, bytes, length, MSG_NOSIGNAL),
-                           POLLOUT, count);
-  enter_openssl();
-  tg_progress progress = tls_progress(stream, SSL_write_ex(stream->tls, bytes, length, count));
-  tg_fork_allow();
-  return progress;
-}
-
-tg_progress tg_stream_read(tg_stream *stream, char *bytes, size_t length, size_t *count) {
-  if (!stream->tls)
-    return socket_progress(stream, recv(stream->socket.number, bytes, length, 0), POLLIN, count);
-  enter_openssl();
-  tg_progress progress = tls_progress(stream, SSL_read_ex(stream->tls, bytes, length, count));
-  tg_fork_allow();
-  return progress;
+  ssize_t moved = way == POLLOUT ? send(stream->socket.number, bytes, length, MSG_NOSIGNAL)
+                                 : recv(stream->socket.number, bytes, length, 0);
+  *count = (size_t)moved;
+  if (moved < 0 && must_wait())
+    return wait_for(stream, way);
+  return moved > 0 ? TG_DONE : fail_with(stream, moved < 0 ? errno : 0);
 }
 
 void tg_stream_close(tg_stream *stream) {

@@ -3,8 +3,6 @@
 #include <limits.h>
 #include <stdlib.h>
 
-#include "core/exact.h"
-
 _Static_assert(sizeof(tg_request) <= sizeof((tidegate_task *)0)->opaque, "a task is too small");
 
 /* Without memory, the descriptor goes unwatched, and what waits for it times out. */
@@ -39,17 +37,16 @@ tidegate_transport *tg_transport_open(tg_redis *redis) {
     free(polled);
     return NULL;
   }
-  tg_network *network = (tg_network *)redis->blocking;
-  *self = (tidegate_transport){redis, network,
-                               .resolver = {&network->names, watch_for_resolver, .context = self},
-                               .polled = polled};
+  *self = (tidegate_transport){
+      redis, .process = tg_fork_generation(),
+      .resolver = {&redis->blocking->names, watch_for_resolver, .context = self}, .polled = polled};
   return self;
 }
 
 void tidegate_transport_close(tidegate_transport *self) {
   if (!self)
     return;
-  self->network->loops -= self->is_for_loop;
+  self->redis->blocking->loops -= self->is_for_loop;
   tg_pipelines_close(self, false);
   tg_resolver_close(&self->resolver);
   for (tg_request *request;

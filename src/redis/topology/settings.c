@@ -1,11 +1,9 @@
-#include "redis/settings.h"
-
 #include <limits.h>
-#include <string.h>
 #include <strings.h>
 #include <sys/un.h>
 
 #include "core/error.h"
+#include "redis/topology/topology.h"
 
 enum { REDIS_PORT = 6379, SENTINEL_PORT = 26379 };
 #define DEFAULT_CONNECT_TIMEOUT (3 * TIDEGATE_SECOND)

@@ -1,9 +1,37 @@
-#include "redis/protocol/replies.h"
-
-#include <string.h>
-
 #include "core/error.h"
-#include "redis/protocol/keys.h"
+#include "redis/protocol/protocol.h"
+
+static void append_header(tg_buffer *commands, char kind, size_t number) {
+  char text[24];
+  char *start = text + sizeof text;
+  *--start = '\n';
+  *--start = '\r';
+  do
+    *--start = (char)('0' + number % 10);
+  while (number /= 10);
+  *--start = kind;
+  tg_buffer_append(commands, start, (size_t)(text + sizeof text - start));
+}
+
+void tg_commands_begin(tg_buffer *commands, size_t words) {
+  commands->count++;
+  append_header(commands, '*', words);
+}
+
+void tg_commands_word(tg_buffer *commands, const void *word, size_t length) {
+  append_header(commands, '$', length);
+  tg_buffer_append(commands, word, length);
+  tg_buffer_append(commands, "\r\n", 2);
+}
+
+void tg_commands_add_list(tg_buffer *commands, const char *const *words) {
+  size_t count = 0;
+  while (words[count])
+    count++;
+  tg_commands_begin(commands, count);
+  for (size_t i = 0; i < count; i++)
+    tg_commands_word(commands, words[i], strlen(words[i]));
+}
 
 /* The first `text` in the reply's, or NULL. */
 static const char *find(const tidegate_reply *reply, const char *text) {
@@ -14,17 +42,9 @@ static const char *find(const tidegate_reply *reply, const char *text) {
   return NULL;
 }
 
-static bool starts_with(const tidegate_reply *reply, tidegate_reply_kind kind, const char *text) {
-  return reply->kind == kind && reply->length >= strlen(text) &&
-         memcmp(reply->text, text, strlen(text)) == 0;
-}
-
-static bool is_array(const tidegate_reply *reply, size_t least) {
-  return reply->kind == TIDEGATE_REPLY_ARRAY && reply->length >= least;
-}
-
 bool tg_reply_is_error(const tidegate_reply *reply, const char *code) {
-  return starts_with(reply, TIDEGATE_REPLY_ERROR, code);
+  return reply->kind == TIDEGATE_REPLY_ERROR && reply->length >= strlen(code) &&
+         memcmp(reply->text, code, strlen(code)) == 0;
 }
 
 /* An error that is not listed counts as an outage, which is the safer mistake. */
@@ -95,14 +115,9 @@ bool tg_reply_shows_no_change(const tidegate_reply *reply) {
 }
 
 bool tg_reply_refuses_command(const tidegate_reply *reply) {
-  static const char *const signs[] = {"NOPERM",
-                                      "nknown command",
-                                      "nknown subcommand",
-                                      "command is not allowed",
-                                      "not supported",
-                                      "unsupported command",
-                                      NULL};
-  return is_error_with(reply, signs);
+  return is_error_with(reply, (const char *[]){"NOPERM", "nknown command", "nknown subcommand",
+                                               "command is not allowed", "not supported",
+                                               "unsupported command", NULL});
 }
 
 bool tg_reply_refuses_script(const tidegate_reply *reply, tidegate_error *fault) {
@@ -126,58 +141,9 @@ bool tg_reply_refuses_script(const tidegate_reply *reply, tidegate_error *fault)
   return true;
 }
 
-/* A node that is set not to give out hosts means the one by which it was reached. */
-bool tg_reply_redirect(const tidegate_reply *reply, tg_location *address) {
-  size_t start = reply->length;
-  while (start > 0 && reply->text[start - 1] != ' ')
-    start--;
-  const char *text = reply->text + start;
-  size_t length = reply->length - start;
-  tg_location sender = *address;
-  if (length > 0 && text[0] == ':' && !memchr(text + 1, ':', length - 1))
-    return tg_location_set(address, sender.host, strlen(sender.host),
-                           tg_number_parse(text + 1, length - 1, UINT16_MAX));
-  return tg_location_parse(address, text, length, 0);
-}
-
-bool tg_reply_slot_range(const tidegate_reply *element, const tg_location *sender,
-                         tg_slot_range *range) {
-  if (!is_array(element, 3) || !is_array(&element->elements[2], 2))
-    return false;
-  const tidegate_reply *first = &element->elements[0], *last = &element->elements[1];
-  const tidegate_reply *host = &element->elements[2].elements[0], *port = host + 1;
-  if (first->kind != TIDEGATE_REPLY_INTEGER || last->kind != TIDEGATE_REPLY_INTEGER ||
-      port->kind != TIDEGATE_REPLY_INTEGER || first->integer < 0 ||
-      first->integer > last->integer || last->integer >= TG_SLOTS)
-    return false;
-  range->first = (size_t)first->integer;
-  range->last = (size_t)last->integer;
-  range->has_owner = !(starts_with(host, TIDEGATE_REPLY_STRING, "?") && host->length == 1);
-  if (!range->has_owner)
-    return true;
-  if (host->kind == TIDEGATE_REPLY_STRING && host->length > 0)
-    return tg_location_set(&range->owner, host->text, host->length, port->integer);
-  return tg_location_set(&range->owner, sender->host, strlen(sender->host), port->integer);
-}
-
-bool tg_reply_primary(const tidegate_reply *reply, tg_location *address) {
-  if (!is_array(reply, 2))
-    return false;
-  const tidegate_reply *host = &reply->elements[0], *port = host + 1;
-  return host->kind == TIDEGATE_REPLY_STRING && port->kind == TIDEGATE_REPLY_STRING &&
-         tg_location_set(address, host->text, host->length,
-                         tg_number_parse(port->text, port->length, UINT16_MAX));
-}
-
-/* ROLE is among the commands that an ACL often withholds. */
-bool tg_reply_may_be_primary(const tidegate_reply *reply) {
-  return tg_reply_is_error(reply, "NOPERM") ||
-         (is_array(reply, 1) && starts_with(reply->elements, TIDEGATE_REPLY_STRING, "master"));
-}
-
 bool tg_reply_lacks_keys(const tidegate_reply *reply) {
   bool lacks = false;
-  for (size_t i = 1; is_array(reply, i + 1); i++)
+  for (size_t i = 1; reply->kind == TIDEGATE_REPLY_ARRAY && i < reply->length; i++)
     lacks |= reply->elements[i].kind == TIDEGATE_REPLY_NIL;
   return lacks && reply->elements->kind == TIDEGATE_REPLY_STRING;
 }
