@@ -36,7 +36,9 @@ TG_INLINE int64_t tg_wait(const tg_limit *limit, tg_state state, const tg_record
 
 /* The queue ahead of a request, which only a leaky bucket has. */
 TG_INLINE int64_t tg_queue(const tg_limit *limit, tg_state state, int64_t now, int64_t cost) {
-  return limit->algorithm == TIDEGATE_LEAKY_BUCKET && cost ? tg_max(state.until - now, 0) : 0;
+  return limit->algorithm == TIDEGATE_LEAKY_BUCKET && cost
+             ? tg_bucket_rest(tg_bucket_at(limit, state, now))
+             : 0;
 }
 
 /* Charges `cost`, above 0, as if the request came at `turn`. A cap's permit is taken apart. */
@@ -46,14 +48,14 @@ TG_INLINE tg_state tg_take(const tg_limit *limit, tg_state state, tg_records *li
   case TG_BUCKET: {
     tg_bucket bucket = tg_bucket_at(limit, state, now);
     if (turn > now + tg_max(bucket.owed.whole - 1, 0))
-      bucket.owed = (tg_span){turn - now, 0};
+      bucket = (tg_bucket){{turn - now, 0}, bucket.paused, limit->mark};
     return tg_bucket_state(tg_bucket_take(limit, bucket, cost), now);
   }
   case TG_WINDOW:
     return tg_window_state(limit,
                            tg_window_take(limit, tg_window_at(limit, state, turn), turn, cost));
   case TG_QUOTA:
-    return tg_quota_take(tg_quota_at(limit, state, turn), cost);
+    return tg_quota_take(tg_quota_for_turn(limit, state, now, turn), cost);
   case TG_ROLLING:
     return tg_rolling_take(limit, state, list, now, tg_rolling_front(limit, state, turn), cost);
   case TG_CAP:
@@ -74,7 +76,7 @@ TG_INLINE void tg_describe(const tg_limit *limit, tg_state state, const tg_recor
     tg_bucket bucket = tg_bucket_at(limit, state, now);
     figures->used = tg_bucket_used(limit, bucket);
     figures->remaining = bucket.paused ? 0 : tg_max(limit->capacity - figures->used, 0);
-    figures->reset_after = tg_max(state.until - now, 0);
+    figures->reset_after = tg_bucket_rest(bucket);
     return;
   }
   case TG_WINDOW: {

@@ -39,6 +39,16 @@ static void strike(tg_decision *decision, int64_t now, tidegate_result *result) 
   }
 }
 
+/* A bucket whose N has risen refills at the new rate from when that is stored. */
+static void convert_buckets(tg_decision *decision, int64_t now) {
+  for (tg_check *check = decision->checks; check < decision->checks + decision->count; check++) {
+    const tg_limit *limit = check->limit;
+    if (limit->family == TG_BUCKET && check->cost && check->cost <= limit->most_cost &&
+        check->before.until > now && tg_bucket_has_risen(limit, check->before))
+      check->after = tg_bucket_state(tg_bucket_at(limit, check->before, now), now);
+  }
+}
+
 static void admit(tg_decision *decision, int64_t now, tidegate_result *result) {
   int64_t waits[TIDEGATE_MAX_CALL_LIMITS];
   int64_t longest = tg_min(decision->timeout, TG_HORIZON);
@@ -61,6 +71,8 @@ static void admit(tg_decision *decision, int64_t now, tidegate_result *result) {
   if (!result->allowed) {
     if (decision->may_strike)
       strike(decision, now, result);
+    if (decision->operation == TIDEGATE_ACQUIRE)
+      convert_buckets(decision, now);
     return;
   }
   result->delay = delay;
@@ -108,11 +120,11 @@ static tg_state lower(tg_check *check, int64_t now) {
   tg_describe(check->limit, check->before, &check->records, now, &figures);
   if (figures.remaining <= check->cost)
     return check->before;
-  if (check->limit->family == TG_BUCKET)
-    return tg_bucket_state(
-        (tg_bucket){tg_bucket_time_for(check->limit, check->limit->capacity - check->cost), 0},
-        now);
-  return adjust(check, now, figures.remaining - check->cost, now);
+  if (check->limit->family != TG_BUCKET)
+    return adjust(check, now, figures.remaining - check->cost, now);
+  tg_bucket bucket = tg_bucket_at(check->limit, check->before, now);
+  bucket.owed = tg_bucket_time_for(check->limit, check->limit->capacity - check->cost);
+  return tg_bucket_state(bucket, now);
 }
 
 static tg_state pause(tg_check *check, int64_t now, int64_t duration) {

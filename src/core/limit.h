@@ -48,6 +48,7 @@ typedef struct tg_limit {
     struct {
       tg_span interval;  /* T */
       tg_span tolerance; /* (B - 1) * T */
+      int64_t mark;      /* tg_bucket_mark if other counts may share its state, and otherwise 0 */
     };
     tg_calendar calendar;
     int64_t slice; /* a rolling window's */

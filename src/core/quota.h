@@ -14,6 +14,16 @@ TG_INLINE tg_state tg_quota_at(const tg_limit *limit, tg_state state, int64_t no
   return (tg_state){period.end, 0, period.end - period.start};
 }
 
+/* The same for a later turn. If the calendar has changed, the period under way keeps its end, so
+ * the next one starts no sooner. */
+TG_INLINE tg_state tg_quota_for_turn(const tg_limit *limit, tg_state state, int64_t now,
+                                     int64_t turn) {
+  tg_state quota = tg_quota_at(limit, state, turn);
+  if (TG_RARELY(state.until > now && state.until <= turn))
+    quota.extra = tg_min(quota.extra, quota.until - state.until);
+  return quota;
+}
+
 /* The rest take what tg_quota_at gave. */
 
 TG_INLINE int64_t tg_quota_wait(const tg_limit *limit, tg_state quota, int64_t now, int64_t cost) {

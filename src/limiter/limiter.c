@@ -1,6 +1,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/bucket.h"
 #include "core/error.h"
 #include "core/sized.h"
 #include "local/local.h"
@@ -30,11 +31,13 @@ static void set_seeds(tidegate_limiter *limiter, uint64_t scope) {
   tg_secret secret = seed_secret(limiter->store, scope);
   for (size_t i = 0; i < limiter->rule.count; i++) {
     tg_family family = limiter->limits[i].family;
-    limiter->seeds[i] = (tg_seeds){seed_of(limiter, i, TG_PRESENT_IDENTITY, &secret),
-                                   family == TG_BUCKET || family == TG_WINDOW
-                                       ? seed_of(limiter, i, TG_VERSION1_IDENTITY, &secret)
-                                       : 0,
-                                   (uint32_t)seed_of(limiter, i, TG_CLASS_IDENTITY, &secret)};
+    uint64_t old = seed_of(limiter, i, TG_OLD_IDENTITY, &secret);
+    bool has_former = family == TG_QUOTA && tg_identity_has_changed(limiter, i) && !scope &&
+                      limiter->store->table && limiter->store->table->region.path;
+    limiter->seeds[i] =
+        (tg_seeds){seed_of(limiter, i, TG_PRESENT_IDENTITY, &secret),
+                   family == TG_BUCKET || family == TG_WINDOW ? old : 0, has_former ? old : 0,
+                   (uint32_t)seed_of(limiter, i, TG_CLASS_IDENTITY, &secret)};
   }
 }
 
@@ -53,6 +56,8 @@ static tidegate_status set_limits(tidegate_limiter *limiter, const tidegate_rule
     limiter->rule.limits[i] = *limit;
     limiter->rule.limits[i].burst = tg_limit_burst(limit);
     limiter->limits[i] = tg_limit_prepare(limit, zone);
+    if (limiter->limits[i].family == TG_BUCKET && tg_identity_is_by_name(limiter))
+      limiter->limits[i].mark = tg_bucket_mark(limit->count);
     limiter->most_cost = tg_min(limiter->most_cost, limiter->limits[i].most_cost);
     limiter->families |= 1U << limiter->limits[i].family;
   }

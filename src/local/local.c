@@ -77,6 +77,7 @@ void tg_local_choose_path(tidegate_limiter *limiter) {
                                 .seed = limiter->seeds->present,
                                 .limit = limiter->limits[0],
                                 .class_tag = limiter->seeds->class_tag,
+                                .has_former = limiter->seeds->former,
                                 .clock = tg_store_clock(limiter->store),
                                 .acquire_generally = acquire_generally};
   if (limiter->store->table)

@@ -35,7 +35,7 @@ static void find_targets(const tg_plan *plan, unsigned depth, tg_target *targets
                  : tg_table_hash(limiter->store->table, item->key, item->key_length);
     const tg_seeds *seeds = &limiter->seeds[checks[i].index];
     targets[i] = (tg_target){hash ^ seeds->present, seeds->version1 ? hash ^ seeds->version1 : 0,
-                             seeds->class_tag};
+                             seeds->former ? hash ^ seeds->former : 0, seeds->class_tag};
   }
 }
 

@@ -9,18 +9,20 @@
 
 typedef enum tg_identity_form {
   TG_PRESENT_IDENTITY,
-  TG_VERSION1_IDENTITY, /* in which a named bucket had its numbers */
-  TG_CLASS_IDENTITY     /* which quotas share, whatever their zones and anchors */
+  TG_OLD_IDENTITY,  /* a named bucket had its numbers in 0.1, and a quota its calendar in 0.2 */
+  TG_CLASS_IDENTITY /* which quotas share, whatever their zones and anchors */
 } tg_identity_form;
 
 /* Returns how many bytes it wrote. */
 size_t tg_limiter_identity(const tidegate_limiter *limiter, size_t index, tg_identity_form form,
                            unsigned char identity[TG_MAX_IDENTITY]);
 
-/* Whether release 0.1 knew the limit by another identity. */
-static inline bool tg_identity_has_changed(const tidegate_limiter *limiter, size_t index) {
-  return *limiter->name && !limiter->options.name_is_generic && !limiter->is_failure_counter &&
-         limiter->limits[index].family == TG_BUCKET;
+/* Whether the limit keeps its state when its numbers or its calendar change. */
+static inline bool tg_identity_is_by_name(const tidegate_limiter *limiter) {
+  return *limiter->name && !limiter->options.name_is_generic;
 }
+
+/* Whether an earlier release knew the limit by another identity. */
+bool tg_identity_has_changed(const tidegate_limiter *limiter, size_t index);
 
 #endif

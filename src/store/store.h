@@ -79,6 +79,7 @@ struct tidegate_store {
 typedef struct tg_seeds {
   uint64_t present;
   uint64_t version1; /* or 0, if that format had no such limit */
+  uint64_t former;   /* of a quota in release 0.2, or 0 if that was the same */
   uint32_t class_tag;
 } tg_seeds;
 

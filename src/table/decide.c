@@ -16,13 +16,18 @@ typedef struct attempt {
   uint64_t replaced; /* a bit for each check whose records are not its entry's own */
   uint64_t roomless; /* and for each that cannot be stored */
   size_t lock_count;
-  tg_group *locks[TIDEGATE_MAX_CALL_LIMITS]; /* in order of address, which rules out deadlock */
+  tg_group *locks[2 * TIDEGATE_MAX_CALL_LIMITS]; /* in order of address, which rules out deadlock */
   uint64_t ids[TIDEGATE_MAX_CALL_LIMITS];
   int slots[TIDEGATE_MAX_CALL_LIMITS];
   tg_place places[TIDEGATE_MAX_CALL_LIMITS];
+  tg_group *former_groups[TIDEGATE_MAX_CALL_LIMITS];
 } attempt;
 
 typedef enum progress { GO_ON, START_AGAIN, STALLED } progress;
+
+static tg_place former_place(tg_table *table, const tg_job *job, size_t i) {
+  return tg_table_locate(table, job->targets[i].former_id);
+}
 
 /* ---- Locks ---- */
 
@@ -46,6 +51,8 @@ static progress lock_all(attempt *self) {
     self->places[i] = tg_table_locate(self->table, self->ids[i]);
     tg_place_prefetch(self->places[i]);
     add_lock(self, self->places[i].group);
+    if (TG_RARELY(self->job->targets[i].former_id))
+      add_lock(self, self->former_groups[i] = former_place(self->table, self->job, i).group);
   }
   for (size_t i = 0; i < self->lock_count; i++) {
     self->job->stall = tg_group_lock(self->table, self->locks[i]);
@@ -57,7 +64,9 @@ static progress lock_all(attempt *self) {
   for (size_t i = 0; i < self->count; i++) {
     const tg_group *locked = self->places[i].group;
     self->places[i] = tg_table_locate(self->table, self->ids[i]);
-    if (self->places[i].group != locked)
+    if (self->places[i].group != locked ||
+        (TG_RARELY(self->job->targets[i].former_id) &&
+         former_place(self->table, self->job, i).group != self->former_groups[i]))
       return START_AGAIN;
   }
   return GO_ON;
@@ -74,7 +83,7 @@ static uint64_t latest_stamp(const attempt *self) {
 
 /* A key with no entry is new, unless a supplied clock has run back to when a dropped entry, which
  * may have been this key's, was not yet as new. */
-static tg_state absent_state(const tg_table *table, const tg_limit *limit, const tg_target *target,
+static tg_state absent_state(tg_table *table, const tg_limit *limit, const tg_target *target,
                              tg_time time) {
   if (TG_RARELY(table->version1.groups) && target->version1_id) {
     tg_state state = tg_version1_state(&table->version1, target->version1_id);
@@ -82,11 +91,17 @@ static tg_state absent_state(const tg_table *table, const tg_limit *limit, const
     if (state.until > time.now && state.until != TG_ORIGIN - time.bias)
       return state;
   }
+  if (TG_RARELY(target->former_id)) {
+    tg_place place = tg_table_locate(table, target->former_id);
+    int slot = tg_place_find(place);
+    if (slot >= 0 && !tg_is_past(place.group->entries[slot].rank, time))
+      return tg_entry_state(&place.group->entries[slot], time.bias);
+  }
   int64_t forgotten = time.is_supplied ? tg_class_forgotten(table, target->class_tag, time) : 0;
   return time.now < forgotten ? tg_spent_by(limit, tg_min(forgotten, TG_BEYOND)) : (tg_state){0};
 }
 
-static void read_entry(const tg_table *table, tg_check *check, const tg_target *target,
+static void read_entry(tg_table *table, tg_check *check, const tg_target *target,
                        const tg_group *group, int slot, tg_time time) {
   const tg_entry *entry = slot < 0 ? NULL : &group->entries[slot];
   check->before =
@@ -259,6 +274,16 @@ static void write_check(const attempt *self, size_t i) {
     self->table->header->epoch++;
 }
 
+/* Otherwise a former entry is left as it is, for the processes of its release. */
+static void reset_former_entries(const attempt *self) {
+  for (size_t i = 0; i < self->count; i++) {
+    tg_place place = former_place(self->table, self->job, i);
+    int slot = self->job->targets[i].former_id ? tg_place_find(place) : -1;
+    if (slot >= 0)
+      place.group->entries[slot].rank = 0;
+  }
+}
+
 static progress decide_locked(attempt *self, tidegate_result *result) {
   tg_decision *decision = self->job->decision;
   for (size_t i = 0; i < self->count; i++) {
@@ -290,6 +315,8 @@ static progress decide_locked(attempt *self, tidegate_result *result) {
   }
   for (; written; written &= written - 1)
     write_check(self, (size_t)__builtin_ctzll(written));
+  if (decision->operation == TIDEGATE_RESET)
+    reset_former_entries(self);
   return GO_ON;
 }
 

@@ -9,7 +9,8 @@
 /* Which entry a check is about. */
 typedef struct tg_target {
   uint64_t id;
-  uint64_t version1_id;
+  uint64_t version1_id; /* these two are read while there is no entry, unless they are 0 */
+  uint64_t former_id;
   uint32_t class_tag;
 } tg_target;
 

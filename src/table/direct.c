@@ -49,6 +49,7 @@ static bool decide_new(const tg_direct *self, tg_place place, tg_time time, int6
                        tidegate_result *result) {
   tg_table *table = self->table;
   if (!tg_table_confirms(table, place.id, place.word) || table->version1.groups ||
+      self->has_former ||
       (time.is_supplied && time.now < tg_class_forgotten(table, self->class_tag, time)))
     return false;
   int slot = tg_place_vacancy(table, place, &(tg_want){.time = time});
@@ -84,9 +85,9 @@ TG_OUT_OF_LINE tidegate_status decide_slowly(const tg_direct *self, const void *
       result->now = result->charged_at = time.now;
       if (time.stamp)
         tg_word_set(&group->stamp, (uint64_t)time.stamp);
-      if (slot >= 0)
+      if (slot >= 0 && !tg_must_convert(&self->limit, &group->entries[slot]))
         return self->decide_entry(self, group, &group->entries[slot], &time, cost, result);
-      if (decide_new(self, place, time, cost, result))
+      if (slot < 0 && decide_new(self, place, time, cost, result))
         return TIDEGATE_OK;
     }
     tg_unlock(&group->owner);

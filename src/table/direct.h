@@ -19,6 +19,7 @@ struct tg_direct {
   uint64_t seed; /* an entry's id is this xor the hash of its key */
   tg_limit limit;
   uint32_t class_tag;
+  bool has_former; /* a key with no entry may have one under a former id */
   tg_clock clock;
   tidegate_status (*acquire_batch)(const tg_direct *direct, const tidegate_request *requests,
                                    size_t count, tidegate_result *results);

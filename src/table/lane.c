@@ -75,6 +75,8 @@ TG_INLINE int64_t wait(tidegate_algorithm algorithm, const tg_lane *lane, tg_pas
   tg_records list;
   tg_state state = read_lane(family, lane, pass->time.bias, &list);
   assume(algorithm, limit, cost);
+  if (TG_RARELY(tg_must_convert(limit, lane->entry)))
+    return -1;
   int64_t least = TG_RARELY(!is_common(limit, state, &list, now, cost))
                       ? tg_wait(limit, state, &list, now, cost)
                       : tg_wait(limit, state, &list, now, 1);

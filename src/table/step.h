@@ -23,8 +23,13 @@ TG_INLINE void tg_assume_algorithm(const tg_limit *limit, tidegate_algorithm alg
  * edge of a new window. Such a state may be moved in time, so it can be decided as it is stored. */
 TG_INLINE bool tg_is_ordinary(const tg_limit *limit, tg_state state, int64_t now) {
   if (limit->family == TG_BUCKET)
-    return !state.extra && state.count < limit->count;
+    return state.extra == limit->mark && state.count < limit->count;
   return state.count && state.until - (tg_window_slides(limit) ? limit->window : 0) > now;
+}
+
+/* Whether even a denial would write the entry, which is for the general path to do. */
+TG_INLINE bool tg_must_convert(const tg_limit *limit, const tg_entry *entry) {
+  return limit->family == TG_BUCKET && tg_bucket_has_risen(limit, tg_entry_plain_state(entry, 0));
 }
 
 /* Gives an entry that has no list its new state. One that differs in a single number needs no

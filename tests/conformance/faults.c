@@ -83,8 +83,16 @@ TEST(a_named_limit_keeps_what_was_used_when_its_numbers_change) {
                             {"10/minute", "20/minute"}};
   for (size_t i = 0; i < COUNT_OF(rules); i++) {
     assert_true(acquire(limiter_named("plan", rules[i][0]), "k", 8).allowed);
-    assert_int_equal(peek(limiter_named("plan", rules[i][1]), "k", 1).remaining, i < 4 ? 12 : 4);
+    assert_int_equal(peek(limiter_named("plan", rules[i][1]), "k", 1).remaining, 12);
   }
+}
+
+TEST(an_upgrade_gives_what_was_bought) {
+  stage_open("");
+  assert_true(acquire(limiter_named("plan", "1000/day"), "a", 1000).allowed);
+  assert_int_equal(peek(limiter_named("plan", "100000/day"), "a", 1).remaining, 99000);
+  assert_true(acquire(limiter_named("plan", "10/day"), "b", 10).allowed);
+  assert_int_equal(peek(limiter_named("plan", "100000/day burst 100"), "b", 1).remaining, 90);
 }
 
 TEST(new_numbers_give_no_new_allowance) {
@@ -106,7 +114,8 @@ TEST(one_call_under_two_sets_of_numbers_pays_the_higher_price) {
                            {limiter_named("plan", "10/minute"), "k", 1, 1},
                            {limiter_named("plan", "30/minute"), "k", 1, 1}};
   perform((tidegate_call){.items = items, .count = 3});
-  assert_int_equal(peek(items->limiter, "k", 0).reset_after, 18 * SECOND);
+  assert_int_equal(peek(items[1].limiter, "k", 0).reset_after, 18 * SECOND);
+  assert_int_equal(peek(items->limiter, "k", 0).used, 3);
 }
 
 TEST(a_refund_does_not_lift_a_pause) {
@@ -331,6 +340,7 @@ int run_faults(void) {
       cmocka_unit_test(rules_do_not_share_a_counter),
       cmocka_unit_test(one_limit_is_one_state_however_it_is_spelled),
       cmocka_unit_test(a_named_limit_keeps_what_was_used_when_its_numbers_change),
+      cmocka_unit_test(an_upgrade_gives_what_was_bought),
       cmocka_unit_test(new_numbers_give_no_new_allowance),
       cmocka_unit_test(one_call_under_two_sets_of_numbers_pays_the_higher_price),
       cmocka_unit_test(a_refund_does_not_lift_a_pause),

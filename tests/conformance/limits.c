@@ -78,7 +78,34 @@ TEST(zones_and_anchors_keep_quotas_apart) {
   const char *rules[] = {"1/month", "1/month in Asia/Tokyo", "1/month from 2026-01-02",
                          "1/2 months", "1/30d in UTC"};
   for (size_t i = 0; i < COUNT_OF(rules); i++)
-    assert_int_equal(allowed_of(limiter_named("plan", rules[i]), "k", 2), 1);
+    assert_int_equal(allowed_of(limiter_for(rules[i]), "k", 2), 1);
+  tidegate_limiter *twins = limiter_named("plan", "3/month; 2/month from 2026-01-02");
+  assert_int_equal(allowed_of(twins, "k", 3), 2);
+}
+
+TEST(a_new_billing_day_keeps_the_period_that_is_under_way) {
+  const int64_t april_15 = 1776211200 * SECOND, day = 24 * HOUR;
+  const struct {
+    const char *rule;
+    int64_t next_edge;
+  } changes[] = {{"1000/month from 2026-04-15", april_15 + 30 * day},
+                 {"1000/month from 2026-03-20", april_15 + 5 * day},
+                 {"1000/month in Asia/Tokyo from 2026-03-10", april_15 + 25 * day - 9 * HOUR}};
+  for (size_t i = 0; i < COUNT_OF(changes); i++) {
+    stage_open("");
+    stage.now = april_15 - 20 * day;
+    assert_true(acquire(limiter_named("plan", "1000/month from 2026-03-15"), "k", 1000).allowed);
+    tidegate_limiter *changed = limiter_named("plan", changes[i].rule);
+    assert_int_equal(acquire(changed, "k", 1).retry_after, 20 * day);
+    /* A turn in the next period must not open that early. */
+    assert_int_equal(book(changed, "k", 1, 30 * day).delay, 20 * day);
+    stage.now = april_15 - 1;
+    assert_false(acquire(changed, "k", 1).allowed);
+    stage.now = april_15;
+    tidegate_result result = acquire(changed, "k", 1);
+    assert_int_equal(result.remaining, 998);
+    assert_int_equal(result.reset_after, changes[i].next_edge - april_15);
+  }
 }
 
 TEST(bans_double_up_to_the_longest) {
@@ -274,6 +301,7 @@ int run_limits(void) {
       cmocka_unit_test(a_day_that_a_month_lacks_is_its_last),
       cmocka_unit_test(a_day_may_have_23_hours),
       cmocka_unit_test(zones_and_anchors_keep_quotas_apart),
+      cmocka_unit_test(a_new_billing_day_keeps_the_period_that_is_under_way),
       cmocka_unit_test(bans_double_up_to_the_longest),
       cmocka_unit_test(a_ban_belongs_to_the_name_or_else_to_the_whole_rule),
       cmocka_unit_test(a_wait_a_full_cap_and_another_rule_are_no_strikes),

@@ -26,10 +26,10 @@ static bool is_bucket(const model_check *check) {
          is(check, TIDEGATE_LEAKY_BUCKET);
 }
 
-/* In microseconds times N, in which a unit takes W. Another N keeps the microsecond. */
+/* In microseconds times N, in which a unit takes W. A lesser N keeps the microsecond. */
 static wide owed(const model_check *check, int64_t now) {
   const model_state *state = check->state;
-  wide n = check->limit.count,
+  wide n = lesser(check->limit.count, state->greatest),
        whole = state->per ? (state->full_at + state->per - 1) / state->per : 0;
   return whole <= now || !n
              ? 0
@@ -108,6 +108,9 @@ static void owe(const model_check *check, int64_t now, wide amount, int64_t paus
   model_state *state = check->state;
   if (amount == owed(check, now) && paused_until <= greater(state->shut_until, now))
     return;
+  state->greatest = paused_until || state->shut_until > now ? INT64_MAX
+                    : !owed(check, now)                     ? check->limit.count
+                                        : (int64_t)greater(state->greatest, check->limit.count);
   state->full_at = (wide)now * check->limit.count + amount;
   state->per = check->limit.count;
   paused_until = (int64_t)greater(paused_until, state->shut_until);
@@ -122,7 +125,9 @@ static void take(const model_check *check, int64_t now, int64_t turn, int64_t co
   if (is_bucket(check)) {
     wide from =
         greater(owed(check, now), (greater(turn, state->shut_until) - now) * check->limit.count);
+    bool is_full_by_then = turn > now && !owed(check, turn) && state->shut_until <= now;
     owe(check, now, from + (wide)cost * check->limit.window, 0);
+    state->greatest = is_full_by_then ? check->limit.count : state->greatest;
   } else if (is(check, TIDEGATE_ROLLING_WINDOW)) {
     model_roll(check, model_front(state, turn), cost);
   } else {
@@ -301,6 +306,16 @@ static void describe(const model_check *checks, size_t count, tidegate_result *r
   result->remaining = result->banned ? 0 : result->remaining;
 }
 
+/* Under a greater N, a bucket owes the same units. */
+static bool convert(const model_check *check, int64_t now) {
+  model_state *state = check->state;
+  if (!is_bucket(check) || !owed(check, now) || state->greatest >= check->limit.count)
+    return false;
+  state->full_at = (wide)now * check->limit.count + owed(check, now);
+  state->per = state->greatest = check->limit.count;
+  return true;
+}
+
 tidegate_result model_perform(const tidegate_call *call, model_check *checks, size_t count,
                               int64_t now) {
   int64_t totals[TIDEGATE_MAX_CALL_LIMITS] = {0};
@@ -310,6 +325,14 @@ tidegate_result model_perform(const tidegate_call *call, model_check *checks, si
   for (size_t i = 0; i < count; i++)
     checks[i].cost = totals[i];
 
+  static model_state found[TIDEGATE_MAX_CALL_LIMITS], converted[TIDEGATE_MAX_CALL_LIMITS];
+  bool is_converted[TIDEGATE_MAX_CALL_LIMITS];
+  for (size_t i = 0; i < count; i++) {
+    found[i] = *checks[i].state;
+    is_converted[i] = convert(&checks[i], now);
+    converted[i] = *checks[i].state;
+  }
+
   tidegate_result result = {.allowed = true, .now = now, .charged_at = now, .remaining = INT64_MAX};
   if (call->operation == TIDEGATE_ACQUIRE || call->operation == TIDEGATE_PEEK)
     admit(call, checks, count, &result);
@@ -318,6 +341,12 @@ tidegate_result model_perform(const tidegate_call *call, model_check *checks, si
       if (is_first_of_its_state(checks, i))
         correct(call, &checks[i], now);
   describe(checks, count, &result);
+  /* Only a call that writes stores a conversion, or a denied acquire whose cost could fit. */
+  for (size_t i = 0; i < count; i++)
+    if (is_converted[i] && model_same(checks[i].state, &converted[i]) &&
+        !(call->operation == TIDEGATE_ACQUIRE && checks[i].cost &&
+          least_wait(&checks[i], now, checks[i].cost) != TIDEGATE_NEVER))
+      *checks[i].state = found[i];
   return result;
 }
 
@@ -330,8 +359,8 @@ static bool same_instant(const model_state *a, const model_state *b) {
 }
 
 bool model_same(const model_state *a, const model_state *b) {
-  return same_instant(a, b) && a->shut_until == b->shut_until && a->used == b->used &&
-         a->latest == b->latest && a->current == b->current && a->previous == b->previous &&
-         a->record_count == b->record_count &&
+  return same_instant(a, b) && a->greatest == b->greatest && a->shut_until == b->shut_until &&
+         a->used == b->used && a->latest == b->latest && a->current == b->current &&
+         a->previous == b->previous && a->record_count == b->record_count &&
          memcmp(a->records, b->records, a->record_count * sizeof *a->records) == 0;
 }

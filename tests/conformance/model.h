@@ -14,6 +14,7 @@ typedef struct model_record {
 typedef struct model_state {
   wide full_at;       /* a bucket's, times `per` */
   int64_t per;        /* the N under which it was written */
+  int64_t greatest;   /* N that has written it since it was last full */
   int64_t shut_until; /* the end of a bucket's pause, or of a ban */
   bool used;          /* whether a window was ever charged */
   int64_t latest;     /* the number of the latest window that was */

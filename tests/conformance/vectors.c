@@ -103,7 +103,7 @@ TEST(bans) {
 }
 
 TEST(changes) {
-  assert_int_equal(run_file(TESTS_DIRECTORY "/vectors/changes.csv", KEY, "plan"), 648);
+  assert_int_equal(run_file(TESTS_DIRECTORY "/vectors/changes.csv", KEY, "plan"), 1080);
 }
 
 int run_vectors(void) {

@@ -65,7 +65,10 @@ static tg_limit draw_limit(void) {
         .window = one_of(1000, 1000 + below(10), TIDEGATE_SECOND, TG_DAY, up_to(TG_MAX_WINDOW)),
         .burst = one_of(0, 0, below(5), up_to(TIDEGATE_MAX_COUNT))};
   } while (tg_limit_fault(&rule, 0));
-  return tg_limit_prepare(rule.limits, NULL);
+  tg_limit limit = tg_limit_prepare(rule.limits, NULL);
+  if (limit.family == TG_BUCKET && below(2))
+    limit.mark = tg_bucket_mark(limit.count);
+  return limit;
 }
 
 static tg_state draw_state(const tg_limit *limit, int64_t now) {
@@ -84,7 +87,14 @@ static tg_state draw_state(const tg_limit *limit, int64_t now) {
                           TG_HORIZON - 2 * owed.whole);
   tg_bucket bucket = {{near(owed.whole + beyond),
                        clamp(one_of(near(owed.slack), up_to(limit->count)), 0, limit->count - 1)},
-                      0};
+                      0,
+                      limit->mark};
+  if (limit->mark && below(2)) /* as another N left it, or a release that kept none */
+    bucket.mark =
+        below(4)
+            ? tg_bucket_mark(tg_max(
+                  one_of(up_to(limit->count), near(limit->count), up_to(TIDEGATE_MAX_COUNT)), 1))
+            : 0;
   bucket.paused = below(4) ? 0 : tg_max(one_of(near(bucket.owed.whole), up_to(TG_HORIZON)), 0);
   if (below(20) == 0) /* as a greater N left it */
     bucket.owed.slack = up_to(TIDEGATE_MAX_COUNT);
@@ -334,6 +344,8 @@ static void check_undo(void) {
   tg_limit limit = draw_limit();
   int64_t then = 1800000000 * TIDEGATE_SECOND + below(TG_MAX_WINDOW);
   tg_state start = draw_state(&limit, then);
+  if (limit.family == TG_BUCKET && start.until > then && tg_bucket_has_risen(&limit, start))
+    start = tg_bucket_state(tg_bucket_at(&limit, start, then), then); /* as any charge would */
   int64_t cost = up_to(limit.most_cost), other = up_to(limit.most_cost);
   if (cost == 0 || wait_for(&limit, start, then, cost) > 0)
     return;

@@ -367,8 +367,8 @@ def test_a_sentinel_failover_under_load(connect, tmp_path, kill):
             seconds=7,
         )
         load = stop_load(client)
-        # A primary that is killed may have run and replicated the call that it never answered.
-        assert 0 < charged(client) <= load.allowed + load.degraded + kill
+        # A primary that is killed may have run and replicated the calls that it never answered.
+        assert 0 < charged(client) <= load.allowed + load.degraded + THREADS * kill
         assert client.noticed[-1:] in ([], ["recovered"])
 
 

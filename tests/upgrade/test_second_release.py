@@ -23,11 +23,12 @@ ACL = (
     "+zrem +zcard +zrange +zrangebyscore +pexpire +info"
 )
 KINDS = ["token_bucket", "sliding_window", "fixed_window", "gcra burst 90", "rolling_window"]
+QUOTA = "90/month from 2026-03-15 in Asia/Tokyo"
 RULES = [
     ["--limit", limit, *name]
-    for limit in [*(f"90/366d {kind}" for kind in KINDS), "90/month from 2026-03-15 in Asia/Tokyo"]
+    for limit in [*(f"90/366d {kind}" for kind in KINDS), "90/month"]
     for name in ([], ["--name", "plan"])
-]
+] + [["--limit", QUOTA]]
 POLICY = [{"name": "api", "key": "header:K", "limit": "1000/day"}]
 
 
@@ -56,6 +57,27 @@ def test_both_versions_take_turns_on_every_kind_of_key(old, command, url, tmp_pa
     banning = "k", "--limit", "1/day; ban 1h", "--name", "login"
     assert [ask(old, url, "acquire", *banning)["allowed"] for _ in range(2)] == [True, False]
     assert ask(command, url, "peek", *banning)["banned"]
+
+
+@pytest.mark.parametrize("in_file", [False, True])
+def test_a_named_quota_is_carried_over_and_then_outlasts_a_new_date(
+    old, command, url, tmp_path, in_file
+):
+    url = f"shared://{tmp_path}/store" if in_file else url
+    plan = "--name", "plan", "--limit"
+    for key in "used", "reset":
+        end = ask(old, url, "acquire", key, *plan, QUOTA, "--cost", "40")["reset_after"]
+    assert ask(command, url, "peek", "used", *plan, QUOTA)["remaining"] == 50
+    assert ask(command, url, "acquire", "used", *plan, QUOTA)["remaining"] == 49
+    moved = ask(command, url, "acquire", "used", *plan, "90/month from 2026-03-20")
+    assert (moved["remaining"], moved["reset_after"]) == (48, pytest.approx(end, abs=60))
+    ask(command, url, "reset", "reset", *plan, QUOTA)
+    assert ask(command, url, "acquire", "reset", *plan, QUOTA)["remaining"] == 89
+
+
+def test_a_bucket_of_that_release_keeps_its_share_under_a_greater_count(old, command, url):
+    ask(old, url, "acquire", "k", "--name", "plan", "--limit", "10/366d", "--cost", "5")
+    assert ask(command, url, "peek", "k", "--name", "plan", "--limit", "20/366d")["remaining"] == 10
 
 
 def test_the_journal_is_delivered_under_its_acl_to_keys_that_it_reads(old, command, redis, url):

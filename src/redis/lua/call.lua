@@ -1,5 +1,6 @@
 -- Any call.
 local NEVER, LATE = 11, -2
+local STRIKES, ACQUIRES = 1, 4
 local families = {bucket, window, quota, rolling, cap, ban}
 local milliseconds = (server_now - server_now % 1000) / 1000
 local clock_is_ours
@@ -61,7 +62,7 @@ local function find_turn(call, count, values, waits, longest_wait, longest_queue
 end
 
 local function decide(call)
-  local operation, count, strikes, given_now, bound, longest_queue = unpack_numbers('<BBBddd', call)
+  local operation, count, call_flags, given_now, bound, longest_queue = unpack_numbers('<BBBddd', call)
   local late = is_late or (given_now < -1 and server_now > -given_now)
   clock_is_ours, wanted, refusal = given_now < 0, late and LATE or nil, nil
   now = clock_is_ours and server_now or given_now
@@ -75,10 +76,14 @@ local function decide(call)
   local turn, pushers, outcome = 0, nil, 0
   if operation <= TRY then turn, pushers = find_turn(call, count, values, waits, bound, longest_queue) end
   local acts = operation == CORRECT or (operation == ADMIT and not pushers) or (operation == HAND_BACK and now < bound)
-  for i = 1, (acts or (pushers and strikes % 2 == 1)) and count or 0 do
+  for i = 1, (acts or (pushers and call_flags >= ACQUIRES)) and count or 0 do
     local family, action, item, _, n, a, b, c, d, e = unpack_numbers(CHECK, call, check_at(i))
     if pushers then
-      if family == BAN and n > 0 and pushers[item] then afters[i] = ban(STRIKE, values[i], now, n, a, b) end
+      if family == BAN and n > 0 and pushers[item] and call_flags % 2 == STRIKES then
+        afters[i] = ban(STRIKE, values[i], now, n, a, b)
+      elseif family == BUCKET and action == TAKE then
+        afters[i] = bucket(CONVERT, values[i], now, n, a, b, c, d, e)
+      end
     elseif action == RESTORE and family ~= ROLLING then
       -- A short limit's key can expire while the turn waits in a leaky bucket's queue.
       afters[i] = values[i] == NEW and n <= now and NEW or values[i] == pack('<ddd', n, a, b) and pack('<ddd', c, d, e)

@@ -25,12 +25,12 @@ local function add_units(act, value, receipt, allowed, forced, refunded, n, expi
 end
 
 local function make_change(call)
-  local _, kind, _, given_now, likely_now, leeway, family, flags, n, width, extent, first_at, last_at, expiry, edge, a, b, c =
+  local _, kind, has_mark, given_now, likely_now, leeway, family, flags, n, width, extent, first_at, last_at, expiry, edge, a, b, c =
     unpack_numbers('<BBBdddBBdddddddddd', call)
   clock_is_ours = given_now < 0
   now = clock_is_ours and server_now or given_now
   local name, before, outlast = read(family, flags)
-  local value, left_out = before, 0
+  local value, left_out, mark = before, 0, has_mark * (LEAST_MARK + 2 * n)
   if kind == UNITS then next_key = next_key + 1 end
 
   -- The instants are worth nothing if their sender has the time wrong.
@@ -43,7 +43,7 @@ local function make_change(call)
     value = ban(PAUSE, value, now, n, width, extent, edge - now, a)
   elseif kind == PAUSED and edge > now then
     value = family == ROLLING and rolling(PAUSE, value, now, n, width, 0, edge - now)
-      or family == BUCKET and bucket(PAUSE, value, now, n, edge - now + a, b, edge - now, 0)
+      or family == BUCKET and bucket(PAUSE, value, now, n, edge - now + a, b, edge - now, 0, mark)
   elseif kind == UNITS and expiry > now then
     -- `later` is nil or false unless a limit allowed the units. It is what will be forced after them.
     local function act(action, state, units, most, later)
@@ -54,12 +54,12 @@ local function make_change(call)
         if action == REFUND then return quota(action, state, now, most, units, at) end
         return quota(action, state, now, most, units, edge, expiry, edge, expiry)
       end
-      if action == REFUND then return bucket(action, state, now, n, units, 0, expiry, 0) end
+      if action == REFUND then return bucket(action, state, now, n, units, 0, expiry, 0, mark) end
       -- A bucket gets only what is not yet paid off. What it allowed may fill it, or reach as far as
       -- it did in the fallback, if that had bookings.
       local owed = edge - now - (later or 0)
       if owed <= 0 then return end
-      return bucket(action, state, now, n, min(units, owed), 0, later and max(extent, owed) or HORIZON, 0)
+      return bucket(action, state, now, n, min(units, owed), 0, later and max(extent, owed) or HORIZON, 0, mark)
     end
     value, left_out = add_units(act, value, next_key - 1, a, b, c, n, expiry)
   end

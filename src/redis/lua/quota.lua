@@ -11,8 +11,9 @@ local function quota(action, value, at, n, units, start, finish, other_start, ot
   end
 
   if action == ADD then
-    at = start
-    if finish <= now or expiry > finish then return end
+    -- The period under way may have been laid out by an earlier calendar.
+    at = max(start, expiry > now and expiry - length or expiry)
+    if finish <= now or at >= finish then return end
   end
   if expiry <= at then
     if at < start or at >= finish then start, finish = other_start, other_finish end
@@ -20,7 +21,7 @@ local function quota(action, value, at, n, units, start, finish, other_start, ot
       wanted = at
       return
     end
-    expiry, count, length = finish, 0, finish - start
+    expiry, count, length = finish, 0, finish - max(start, expiry > now and expiry or 0)
   end
   local taken = units
   if action == LOWER or action == ADD then

@@ -22,31 +22,30 @@ end
 local usual_outcome = pack('<ddd', server_now, -1, 0)
 local function admit_quickly(call)
   if #call ~= ONE_CHECK then return end
-  local operation, given_now, bound, longest_queue, family, action, flags, n, a, b, c, d =
-    unpack_numbers('<BxxdddBBxBddddd', call)
+  local operation, given_now, bound, longest_queue, family, action, flags, n, a, b, c, d, mark =
+    unpack_numbers('<BxxdddBBxBdddddd', call)
   local name = KEYS[next_key]
   local value = changed[name] or stored[next_key] or NEW
   if operation ~= ADMIT or family > WINDOW or action ~= TAKE or #value ~= 24
     or is_late or (given_now < -1 and server_now > -given_now)
     or (flags >= HAS_OLD_KEY and stored[next_key + 1]) then return end
-  now, next_key = given_now < 0 and server_now or given_now, next_key + (flags < HAS_OLD_KEY and 1 or 2)
   local full, slack, extra = unpack_numbers('<ddd', value)
+  now = given_now < 0 and server_now or given_now
+  if family == BUCKET and extra ~= mark and full > now then return end
+  next_key = next_key + (flags < HAS_OLD_KEY and 1 or 2)
   local after
-  if family == BUCKET and extra == 0 then
+  if family == BUCKET then
     -- bucket's WAIT and TAKE with no pause, which is most of what a batch costs.
     if full <= now then full, slack = now, 0 elseif slack >= n then slack = n - 1 end
     if full - c + (d > slack and 1 or 0) - now <= bound and (flags % 2 ~= IS_LEAKY or full - now <= longest_queue) then
       full, slack = full + a, slack + b
       if slack >= n then full, slack = full - 1, slack - n end
-      after = pack('<ddd', full, slack, 0)
+      after = pack('<ddd', full, slack, mark)
     end
   else
-    local act = family == BUCKET and bucket or window
-    local wait, queue = act(WAIT, value, now, n, a, b, c, d)
-    if wait <= bound and (flags % 2 ~= IS_LEAKY or queue <= longest_queue) then
-      after = act(TAKE, value, family == BUCKET and now or now + wait, n, a, b, c, d)
-      full = after and unpack_numbers('<d', after)
-    end
+    local wait = window(WAIT, value, now, n, a, b, c, d)
+    after = wait <= bound and window(TAKE, value, now + wait, n, a, b, c, d)
+    full = after and unpack_numbers('<d', after)
   end
   if after then changed[name], lives[name] = after, given_now < 0 and full or life_by_caller(full) end
   return (given_now < 0 and usual_outcome or pack('<ddd', now, -1, 0)) .. value

@@ -26,6 +26,7 @@ static tg_change change_to(const tg_limit *limit, const tg_key *key, tg_change_k
   return (tg_change){.key = *key,
                      .kind = (uint8_t)kind,
                      .family = (uint8_t)limit->family,
+                     .has_mark = limit->family == TG_BUCKET && limit->mark,
                      .count = limit->count,
                      .window = limit->window,
                      .extent = limit->family == TG_WINDOW ? tg_window_life(limit)

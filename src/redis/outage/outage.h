@@ -18,9 +18,9 @@ typedef enum tg_change_kind { TG_UNITS, TG_PAUSE, TG_RELEASE, TG_RENEWAL } tg_ch
 /* Instants are by Redis's clock. This is a stored format: see docs/formats.md. */
 typedef struct tg_change {
   tg_key key;
-  uint8_t kind, family, level, unused; /* the level is a ban's */
-  uint64_t span;                       /* which of the key's entries of that kind */
-  uint64_t id;                         /* of its receipt, or of a permit */
+  uint8_t kind, family, level, has_mark; /* the level is a ban's, and the mark a bucket's */
+  uint64_t span;                         /* which of the key's entries of that kind */
+  uint64_t id;                           /* of its receipt, or of a permit */
   int64_t count, window;
   int64_t extent; /* a bucket's burst, how long a window's count matters, or the longest ban */
   int64_t first_at, last_at; /* when its units were charged */

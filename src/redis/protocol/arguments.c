@@ -1,5 +1,5 @@
 /* Each family's numbers, which its file in lua/ reads:
- *   bucket   N, then two spans, so that the script need not multiply:
+ *   bucket   N, then two spans, so that the script need not multiply, and then its mark:
  *              TAKE         the cost's time, and the most that may be owed beforehand
  *              CHARGE       the units' time, and the most that may be owed afterwards
  *              REFUND       the units' time, and when they would be paid off
@@ -40,8 +40,8 @@ static tg_span time_for(const tg_limit *limit, int64_t units) {
 
 static tg_arguments for_spans(const tg_limit *limit, uint8_t action, tg_span first,
                               tg_span second) {
-  return (tg_arguments){action,
-                        {limit->count, first.whole, first.slack, second.whole, second.slack}};
+  return (tg_arguments){
+      action, {limit->count, first.whole, first.slack, second.whole, second.slack, limit->mark}};
 }
 
 static tg_arguments for_bucket(const tg_limit *limit, const request *asked) {

@@ -16,7 +16,7 @@ void tg_keys_make(const tg_plan *plan, tg_key *keys) {
     keys[i].tag = (uint16_t)(owner[0] << 8 | owner[1]);
     keys[i].has_old = tg_identity_has_changed(item->limiter, index);
     for (int is_old = 0; is_old <= keys[i].has_old; is_old++) {
-      tg_identity_form form = is_old ? TG_VERSION1_IDENTITY : TG_PRESENT_IDENTITY;
+      tg_identity_form form = is_old ? TG_OLD_IDENTITY : TG_PRESENT_IDENTITY;
       tg_blake2b(owner, TG_DIGEST_SIZE + tg_limiter_identity(item->limiter, index, form, identity),
                  is_old ? keys[i].old_digest : keys[i].digest);
     }

@@ -15,7 +15,8 @@ typedef struct tg_key {
   /* Chooses the cluster slot. It comes from the caller's key alone, so that all the limits on one
    * key can be decided in one script call. */
   uint16_t tag;
-  bool has_old; /* a name from release 0.1, which is read while there is nothing under this one */
+  bool has_old; /* a name from an earlier release, which is read while there is nothing under this
+                   one */
   unsigned char digest[TG_DIGEST_SIZE], old_digest[TG_DIGEST_SIZE];
 } tg_key;
 

@@ -9,7 +9,7 @@
 
 /* These are the script's too. */
 enum { ADMIT = 1, TRY, CORRECT, HAND_BACK, RESET, PROBE, CHANGE };
-enum { STRIKES = 1, STANDS_ALONE = 2 };
+enum { STRIKES = 1, STANDS_ALONE = 2, ACQUIRES = 4 };
 enum { IS_LEAKY = 1, HAS_OLD_KEY = 2 };
 enum { NUMBER_SIZE = 8, HEAD_SIZE = 3 + 3 * NUMBER_SIZE, CHECK_SIZE = 4 + 6 * NUMBER_SIZE };
 
@@ -77,7 +77,9 @@ static unsigned char *put_call_head(unsigned char *bytes, const tg_call *call) {
     numbers[2] = !decision->may_book && decision->timeout == TIDEGATE_FOREVER ? TG_BEYOND : longest;
   }
   return put_head(bytes, operation, __builtin_popcountll(call->members),
-                  (decision->may_strike ? STRIKES : 0) | STANDS_ALONE, numbers);
+                  (decision->may_strike ? STRIKES : 0) | STANDS_ALONE |
+                      (decision->operation == TIDEGATE_ACQUIRE ? ACQUIRES : 0),
+                  numbers);
 }
 
 void tg_script_add_call(tg_script *script, const tg_call *call) {
@@ -104,7 +106,7 @@ void tg_script_add_change(tg_script *script, const tg_change *change, const tg_c
   unsigned char bytes[HEAD_SIZE + 2 + TG_CHANGE_NUMBERS * NUMBER_SIZE], receipt[TG_DIGEST_SIZE];
   int64_t numbers[TG_CHANGE_NUMBERS] = {clock->read ? now : TG_SERVER_CLOCK, now,
                                         script->redis->store->timeout + TIDEGATE_SECOND};
-  unsigned char *end = put_head(bytes, CHANGE, change->kind, 0, numbers);
+  unsigned char *end = put_head(bytes, CHANGE, change->kind, change->has_mark, numbers);
   *end++ = change->family + 1;
   *end++ = (unsigned char)add_key(script, &change->key);
   if (change->kind == TG_UNITS) {
