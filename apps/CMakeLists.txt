@@ -17,10 +17,11 @@ add_library(tidegate_shell OBJECT
 target_link_libraries(tidegate_shell PUBLIC tidegate_common)
 
 add_executable(tidegate_full
-               cli/full.c cli/answers.c cli/configured.c cli/table.c
+               cli/full.c cli/address_list.c cli/answers.c cli/configured.c cli/table.c
                cli/block.c cli/check_config.c cli/client.c cli/lists.c cli/replay.c cli/serve.c)
 target_link_libraries(tidegate_full PRIVATE tidegate_shell tidegate_server tidegate_replay
                       tidegate_admin tidegate_policy tidegate_common tidegate_static)
+target_compile_definitions(tidegate_full PRIVATE _DEFAULT_SOURCE _DARWIN_C_SOURCE)
 set_target_properties(tidegate_full PROPERTIES OUTPUT_NAME tidegate)
 
 # POSIX gives a program no way to find its own file, so there the command is the full program.

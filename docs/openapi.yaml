@@ -12,7 +12,20 @@ paths:
       summary: Take units if they fit now
       description: Never waits. If `delay` is above 0, sleep that long before starting the work.
       security: [{}, {token: []}]
-      requestBody: {$ref: "#/components/requestBodies/Cost"}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              oneOf:
+                - {$ref: "#/components/schemas/Item"}
+                - type: object
+                  description: All are charged, or none. No rule may have a cap.
+                  additionalProperties: false
+                  required: [items]
+                  properties:
+                    items: {type: array, minItems: 1, items: {$ref: "#/components/schemas/Item"}}
+            example: {items: [{rule: api, key: customer-7, cost: 5}]}
       responses:
         "200": {$ref: "#/components/responses/Result"}
         default: {$ref: "#/components/responses/Problem"}
@@ -166,6 +179,33 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Block"}
         default: {$ref: "#/components/responses/Problem"}
+  /v1/override:
+    post:
+      operationId: override
+      summary: Give a key another rule for a time
+      security: [{token: []}]
+      requestBody: {$ref: "#/components/requestBodies/Override"}
+      responses:
+        "200": {$ref: "#/components/responses/Override"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/remove_override:
+    post:
+      operationId: remove_override
+      summary: End an override
+      security: [{token: []}]
+      requestBody: {$ref: "#/components/requestBodies/RemoveOverride"}
+      responses:
+        "200": {$ref: "#/components/responses/Override"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/overrides:
+    post:
+      operationId: overrides
+      summary: Which keys have an override
+      security: [{token: []}]
+      requestBody: {$ref: "#/components/requestBodies/List"}
+      responses:
+        "200": {$ref: "#/components/responses/List"}
+        default: {$ref: "#/components/responses/Problem"}
   /check:
     get:
       operationId: check
@@ -228,13 +268,7 @@ components:
       required: true
       content:
         application/json:
-          schema:
-            type: object
-            additionalProperties: false
-            properties:
-              rule: {$ref: "#/components/schemas/Rule"}
-              key: {$ref: "#/components/schemas/Key"}
-              cost: {type: integer, format: int64, minimum: 0, default: 1}
+          schema: {$ref: "#/components/schemas/Item"}
           example: {rule: api, key: customer-7, cost: 5}
     Permit:
       required: true
@@ -271,7 +305,7 @@ components:
                 key: {type: string, description: "An address or a range, or with `rule`, a key."}
                 id: {type: string, description: "In place of a key, from top."}
                 rule: {type: string}
-              duration: {oneOf: [{type: number, description: Seconds.}, {const: forever}]}
+              duration: &duration {oneOf: [{type: number, description: Seconds.}, {const: forever}]}
           example: {key: 198.51.100.0/24, duration: 3600}
     Unblock:
       required: true
@@ -279,7 +313,40 @@ components:
         application/json:
           schema: {type: object, additionalProperties: false, properties: *target}
           example: {key: 198.51.100.0/24}
+    Override:
+      required: true
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            required: [rule, limit, duration]
+            properties:
+              <<: *target
+              limit: {type: string, description: Rule text.}
+              duration: *duration
+          example: {rule: api, key: customer-7, limit: 500/day, duration: 86400}
+    RemoveOverride:
+      required: true
+      content:
+        application/json:
+          schema: {type: object, additionalProperties: false, required: [rule], properties: *target}
+          example: {rule: api, key: customer-7}
   responses:
+    Override:
+      description: Done.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [overridden, now, until]
+            properties:
+              overridden: {type: boolean}
+              now: {type: number}
+              until: {$ref: "#/components/schemas/Until"}
+              key_is_known: &key_is_known
+                type: boolean
+                description: False if the key has used nothing under the rule lately, and may be misspelt.
     List:
       description: The list that was asked for.
       content:
@@ -294,6 +361,7 @@ components:
             required: [blocked, now, until]
             properties:
               blocked: {type: boolean}
+              key_is_known: *key_is_known
               now: {type: number}
               until: {$ref: "#/components/schemas/Until"}
     Permit:
@@ -327,6 +395,13 @@ components:
     Key:
       type: string
       description: Up to 64 KiB. Required unless the rule's key is global.
+    Item:
+      type: object
+      additionalProperties: false
+      properties:
+        rule: {$ref: "#/components/schemas/Rule"}
+        key: {$ref: "#/components/schemas/Key"}
+        cost: {type: integer, format: int64, minimum: 0, default: 1}
     Permit:
       type: string
       pattern: "^[0-9a-f]{16}$"
@@ -357,6 +432,9 @@ components:
         permit: {$ref: "#/components/schemas/Permit"}
         permit_ttl: {type: number, format: double, description: Seconds until the permit lapses.}
         shadow_denied: {type: boolean, description: A shadow rule would have denied this.}
+        status: {type: integer, description: "From acquire: the status to send your own client."}
+        headers: {type: object, additionalProperties: {type: string}, description: And the headers.}
+        body: {type: string, description: And the body of a denial.}
     Until:
       type: [number, "null"]
       description: Unix seconds, or null for never.
@@ -366,7 +444,7 @@ components:
       properties:
         rule: {type: [string, "null"], description: Null for a block on addresses.}
         client: {type: [string, "null"], description: Null if the key may be a secret.}
-        shown_by: {enum: [address, label, key, id]}
+        shown_by: {enum: [address, label, key, id, list]}
         id: {type: [string, "null"]}
         until: {$ref: "#/components/schemas/Until"}
     List:
@@ -382,6 +460,9 @@ components:
         blocks:
           type: array
           items: {$ref: "#/components/schemas/Who", required: [blocked_at, until]}
+        overrides:
+          type: array
+          items: {$ref: "#/components/schemas/Who", required: [limit, made_at, until]}
         rules:
           type: array
           items:

@@ -138,6 +138,10 @@ TIDEGATE_API tidegate_status tidegate_rule_parse(const char *text, tidegate_algo
 TIDEGATE_API void tidegate_rule_format(const tidegate_rule *rule,
                                        char text[TIDEGATE_RULE_TEXT_SIZE]);
 
+/* Where to find time zones on a machine that has none in $TZDIR or /usr/share/zoneinfo. Call it
+ * before other threads use the library. The path is copied. */
+TIDEGATE_API void tidegate_set_spare_zone_directory(const char *path);
+
 /* Reads "250ms", "1h30m", or a bare number of seconds, up to 3660 days. Fails with ERR_DURATION. */
 TIDEGATE_API tidegate_status tidegate_duration_parse(const char *text, int64_t *duration,
                                                      tidegate_error *error);
@@ -238,6 +242,7 @@ typedef struct tidegate_stats {
   uint64_t unsent_notes; /* that it has yet to send Redis */
   bool follows_blocks;   /* it keeps a copy of those in Redis, and so needs tending */
   uint64_t permits;      /* that it renews on Redis, for which it needs tending too */
+  bool is_down;          /* it is in an outage, as far as this handle knows */
 } tidegate_stats;
 
 /* Set `stats->size` first. Reads the used part of the table, and takes no lock. */
@@ -297,6 +302,7 @@ typedef struct tidegate_result {
   bool banned;         /* the key is under a ban */
   bool blocked;        /* an operator has blocked the key */
   bool unavailable;    /* on_failure=deny has denied it, whatever the key had left */
+  bool overridden;     /* an operator has given the key another rule, which decided */
   int64_t limit;       /* the count of the limit with the least remaining */
   int64_t remaining;   /* requests of cost 1 that would be allowed now, after this one */
   int64_t retry_after; /* if denied, the least wait until it fits, or TIDEGATE_NEVER */
@@ -458,8 +464,19 @@ typedef struct tidegate_figures {
   int64_t reset_after;
   int64_t used; /* units, which debt can take past the count. A cap's permits, or a ban's strikes */
   int64_t next_after; /* the least wait until `remaining` is above 0 */
-  int64_t room[2];
+  union {
+    /* NULL, unless an override has put this limit in the place of the rule's own. If it has more
+     * limits than the rule, only the tightest are given. Valid as long as the limiter. */
+    const tidegate_limit *limit;
+    int64_t room[2];
+  };
 } tidegate_figures;
+
+/* The next edge of a fixed window, a sliding window or a calendar quota, and 0 for other limits.
+ * The figures are the limit's, from the call that gave the result. */
+TIDEGATE_API int64_t tidegate_period_end(const tidegate_limit *limit,
+                                         const tidegate_figures *figures,
+                                         const tidegate_result *result);
 
 typedef struct tidegate_call {
   size_t size;
@@ -490,8 +507,9 @@ TIDEGATE_API tidegate_status tidegate_perform(const tidegate_call *call, tidegat
 #include "tidegate/transport.h"
 #include "tidegate/waiter.h"
 
-/* This one builds on those above. */
+/* These build on those above. */
 #include "tidegate/admission.h"
+#include "tidegate/metrics.h"
 
 #ifdef __cplusplus
 }

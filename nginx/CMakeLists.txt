@@ -11,7 +11,8 @@ if(${TIDEGATE_NGINX}/conf_flags IS_NEWER_THAN ${generated}/Makefile)
 endif()
 
 add_library(ngx_http_tidegate_module MODULE
-            answer.c entry.c module.c redis.c request.c response.c steps.c store.c variables.c)
+            answer.c entry.c metrics.c module.c redis.c request.c response.c steps.c store.c
+            variables.c)
 # AddressSanitizer would take the size of its ngx_modules for that of nginx's own.
 set_source_files_properties(entry.c PROPERTIES COMPILE_OPTIONS -fno-sanitize=address)
 set(headers core event event/modules event/quic os/unix http http/modules http/v2 http/v3)

@@ -212,7 +212,7 @@ static char *set_limit(ngx_conf_t *cf, ngx_command_t *command, void *data) {
  * the one after it must precede try_files. */
 static ngx_int_t finish_configuration(ngx_conf_t *cf) {
   main_settings *settings = ngx_http_conf_get_module_main_conf(cf, ngx_http_tidegate_module);
-  if (!settings->directives && !settings->url.data)
+  if (!settings->directives && !settings->url.data && !settings->has_metrics)
     return NGX_OK;
   ngx_conf_init_value(settings->ipv6_prefix, 0);
   ngx_http_core_main_conf_t *core = ngx_http_conf_get_module_main_conf(cf, ngx_http_core_module);
@@ -225,7 +225,9 @@ static ngx_int_t finish_configuration(ngx_conf_t *cf) {
   ngx_http_handler_pt *first = handlers->elts;
   memmove(first + 1, first, (handlers->nelts - 1) * sizeof *first);
   *first = request_limit;
-  return store_open(cf, settings);
+  if (store_open(cf, settings) != NGX_OK)
+    return NGX_ERROR;
+  return settings->has_metrics ? metrics_open(cf, settings) : NGX_OK;
 }
 
 #define ANYWHERE (NGX_HTTP_MAIN_CONF | NGX_HTTP_SRV_CONF | NGX_HTTP_LOC_CONF)
@@ -247,6 +249,8 @@ static ngx_command_t commands[] = {
      OF_LOCATION(headers), NULL},
     {ngx_string("tidegate_timeout"), ANYWHERE | NGX_CONF_TAKE1, ngx_conf_set_msec_slot,
      OF_LOCATION(timeout), NULL},
+    {ngx_string("tidegate_metrics"), NGX_HTTP_LOC_CONF | NGX_CONF_NOARGS, metrics_set_handler,
+     NGX_HTTP_MAIN_CONF_OFFSET, 0, NULL},
     ngx_null_command};
 
 static ngx_http_module_t context = {.preconfiguration = variables_add,

@@ -30,7 +30,7 @@ typedef struct main_settings {
   ngx_int_t ipv6_prefix;
   directive *directives;
   tidegate_store *store; /* NULL if the module is not in use */
-  bool is_remote;
+  bool is_remote, has_metrics;
   ngx_http_handler_pt watched[MOST_WATCHED]; /* other modules' handlers: see response.c */
 } main_settings;
 
@@ -72,6 +72,7 @@ typedef struct request_context {
   enum { REQUEST_GOES_ON, REQUEST_DECIDING, REQUEST_REFUSED } stage;
   tidegate_status failure;
   policy_standing standing;
+  int64_t began_deciding, time_deciding; /* only if there are metrics */
   ngx_array_t met; /* of pointers to directives. The main request has its subrequests' too */
   struct request_context *denied_subrequest; /* of its authentication */
 
@@ -119,6 +120,14 @@ void response_note_statuses(request_context *self);
 
 /* Tells it of the response. `status` is 0 if there is none. */
 void response_report(request_context *self, int status);
+
+/* ---- metrics.c ---- */
+
+char *metrics_set_handler(ngx_conf_t *cf, ngx_command_t *command, void *data);
+ngx_int_t metrics_open(ngx_conf_t *cf, const main_settings *settings);
+
+/* For the end of a request. */
+void metrics_count(const request_context *self);
 
 /* ---- answer.c, variables.c ---- */
 

@@ -8,6 +8,7 @@ static policy_match match;
 
 static void close_context(void *data) {
   request_context *self = data;
+  metrics_count(self);
   response_report(self, 0);
   steps_finish(self);
 }
@@ -188,6 +189,8 @@ static ngx_int_t suspend(ngx_http_request_t *r) {
 
 static ngx_int_t take_decision(request_context *self, bool is_after_auth) {
   ngx_http_request_t *r = self->request;
+  if (self->began_deciding)
+    self->time_deciding += tidegate_steady_now() - self->began_deciding;
   if (!self->failure && !self->state->is_denied) {
     self->stage = REQUEST_GOES_ON;
     self->is_authenticating = !is_after_auth && r == r->main;
@@ -234,6 +237,7 @@ static ngx_int_t limit(ngx_http_request_t *r, request_context *self, bool is_aft
 
   self->standing = main->standing;
   self->stage = REQUEST_DECIDING;
+  self->began_deciding = settings->has_metrics ? tidegate_steady_now() : 0;
   tidegate_error error;
   if (admit(self, here, (directive **)main->met.elts + earlier, main->met.nelts - earlier,
             &error) != TIDEGATE_OK)

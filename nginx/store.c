@@ -131,6 +131,10 @@ static ngx_int_t open_policies(ngx_conf_t *cf, main_settings *settings, directiv
 
 ngx_int_t store_open(ngx_conf_t *cf, main_settings *settings) {
   const char *url, *file = NULL;
+  const main_settings *old =
+      ngx_is_init_cycle(cf->cycle->old_cycle)
+          ? NULL
+          : ngx_http_cycle_get_module_main_conf(cf->cycle->old_cycle, ngx_http_tidegate_module);
   tidegate_error error;
   if (choose_url(cf, settings, &url) != NGX_OK)
     return NGX_ERROR;
@@ -139,6 +143,10 @@ ngx_int_t store_open(ngx_conf_t *cf, main_settings *settings) {
     if (prefix && settings->ipv6_prefix && prefix != settings->ipv6_prefix)
       return refuse(cf, "the policy files and tidegate_ipv6_prefix must agree on one prefix");
     settings->ipv6_prefix = prefix ? prefix : settings->ipv6_prefix;
+    config_error fault;
+    for (const directive *was = old && each->is_file ? old->directives : NULL; was; was = was->next)
+      if (!config_may_replace(each->settings, was->settings, &fault))
+        return refuse(cf, fault.message);
     file = file || !each->is_file ? file : each->settings->name;
   }
   if (!(settings->store = open_url(cf, url, &error)))
@@ -150,10 +158,6 @@ ngx_int_t store_open(ngx_conf_t *cf, main_settings *settings) {
   if (ngx_test_config || ngx_process == NGX_PROCESS_SIGNALLER)
     return NGX_OK;
   app_store_advertise(settings->store, "nginx", file, (const char *)cf->cycle->conf_file.data);
-  const main_settings *old =
-      ngx_is_init_cycle(cf->cycle->old_cycle)
-          ? NULL
-          : ngx_http_cycle_get_module_main_conf(cf->cycle->old_cycle, ngx_http_tidegate_module);
   if (old && old->store && !old->is_remote)
     announce(old, false);
   if (!settings->is_remote)

@@ -12,10 +12,10 @@ add_library(tidegate_objects OBJECT
   admission/admission.c admission/deciding.c admission/response.c admission/steps.c
   core/address.c core/buffer.c core/calendar.c core/decision.c core/error.c core/exact.c
   core/limit.c core/rolling.c core/zone.c
-  http/answer.c http/client.c http/request.c
+  http/answer.c http/client.c http/metrics.c http/request.c
   limiter/app.c limiter/calls.c limiter/fallback.c limiter/limiter.c limiter/line.c
-  limiter/queries.c limiter/store.c limiter/wait.c limiter/waiter.c limiter/waiter_answers.c
-  limiter/waiter_permits.c limiter/waiter_steps.c
+  limiter/override.c limiter/queries.c limiter/store.c limiter/wait.c limiter/waiter.c
+  limiter/waiter_answers.c limiter/waiter_permits.c limiter/waiter_steps.c
   local/blocks.c local/local.c local/memory.c local/notes.c local/outage.c local/run.c
   local/several.c local/shared.c
   os/adverts.c os/descriptor.c os/fork.c os/os.c os/presence.c os/quick_clock.c

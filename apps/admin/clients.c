@@ -29,12 +29,12 @@ static const tidegate_note *own_text(const visit *self, const tidegate_note *tex
 
 static bool add_row(visit *self, const tidegate_note *rule, const tidegate_result *result) {
   const char *title = admin_title(rule);
-  json_t *row =
-      json_pack("{so so sb sI so so sb sb sb}", "rule", admin_text(title, strlen(title)), "limit",
-                admin_text(rule->text, rule->text_length), "allowed", result->allowed, "remaining",
-                (json_int_t)result->remaining, "retry_after", admin_seconds(result->retry_after),
-                "reset_after", admin_seconds(result->reset_after), "banned", result->banned,
-                "blocked", result->blocked, "shadow", rule->is_shadow);
+  json_t *row = json_pack(
+      "{so so sb sI so so sb sb sb sb}", "rule", admin_text(title, strlen(title)), "limit",
+      admin_text(rule->text, rule->text_length), "allowed", result->allowed, "remaining",
+      (json_int_t)result->remaining, "retry_after", admin_seconds(result->retry_after),
+      "reset_after", admin_seconds(result->reset_after), "banned", result->banned, "blocked",
+      result->blocked, "shadow", rule->is_shadow, "overridden", result->overridden);
   return json_array_append_new(self->rows, row) == 0 || admin_answer(NULL, self->of.error);
 }
 
@@ -52,7 +52,8 @@ static bool visit_key(visit *self, const tidegate_note *texts, size_t count, con
     bool is_shown = is_done && (!own || rule == own || self->resets);
     if (is_shown)
       all_deny &= !result.allowed && !rule->is_shadow;
-    if (is_shown && (!result.allowed || (!is_everyones && app_has_state(&result))))
+    if (is_shown &&
+        (!result.allowed || (!is_everyones && (app_has_state(&result) || result.overridden))))
       is_done =
           add_row(self, rule, &result) &&
           (!self->resets || admin_perform(limiter, key, TIDEGATE_RESET, &after, self->of.error));
@@ -103,7 +104,8 @@ static json_t *visit_client(const admin_request *request, bool resets, tidegate_
       {.request = request, .error = error}, resets, json_array(), json_array(), false, false};
   json_t *answer = NULL;
   tidegate_result block;
-  if (admin_open_case(&self.of, false) && visit_rules(&self) && screen(request, &block, error))
+  if (admin_open_case(&self.of, TIDEGATE_LIST_RULES) && visit_rules(&self) &&
+      screen(request, &block, error))
     answer = admin_answer(json_pack("{sb sb so sO sO}", "allowed",
                                     !self.is_denied && !block.blocked, "address_blocked",
                                     block.blocked, "blocked_for", admin_seconds(block.retry_after),

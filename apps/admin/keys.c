@@ -27,7 +27,7 @@ static bool check_rules(const admin_case *self) {
                     tidegate_store_url(request->store));
 }
 
-bool admin_open_case(admin_case *self, bool with_blocks) {
+bool admin_open_case(admin_case *self, tidegate_query_kind kind) {
   const admin_request *request = self->request;
   if (!request->key == !request->id)
     return admin_fail(self->error, TIDEGATE_ERR_ARGUMENT, "give either a key or an id");
@@ -35,8 +35,8 @@ bool admin_open_case(admin_case *self, bool with_blocks) {
       (strspn(request->id, "0123456789abcdefABCDEF") != ID_DIGITS || request->id[ID_DIGITS]))
     return admin_fail(self->error, TIDEGATE_ERR_ARGUMENT,
                       "an id is the 16 hex digits that top shows");
-  if (with_blocks)
-    return admin_notes_read(request->store, TIDEGATE_LIST_BLOCKS, &self->blocks, self->error);
+  if (kind != TIDEGATE_LIST_RULES)
+    return admin_notes_read(request->store, kind, &self->blocks, self->error);
   return admin_notes_read(request->store, TIDEGATE_LIST_RULES, &self->rules, self->error) &&
          check_rules(self) &&
          admin_notes_read(request->store, TIDEGATE_LIST_DENIALS, &self->denials, self->error);

@@ -13,9 +13,9 @@ typedef struct admin_case {
   tidegate_error *error;
 } admin_case;
 
-/* Only the blocks are read, or else only the rest. Without blocks, it fails unless the store has a
- * rule that the request names. */
-bool admin_open_case(admin_case *self, bool with_blocks);
+/* Reads the rules and denials, and fails unless the store has a rule that the request names. Or it
+ * reads only the blocks or the overrides, into `blocks`, if `kind` is their list. */
+bool admin_open_case(admin_case *self, tidegate_query_kind kind);
 void admin_close_case(admin_case *self);
 
 typedef struct admin_key {

@@ -15,7 +15,7 @@ static void add(void *context, const tidegate_note *note) {
   }
   char *name = notes->count < notes->capacity
                    ? malloc(strlen(note->name) + strlen(note->title) + strlen(note->key_kind) +
-                            note->text_length + 4)
+                            note->text_length + strlen(note->detail) + 5)
                    : NULL;
   if (!name) {
     notes->out_of_memory = true;
@@ -27,7 +27,9 @@ static void add(void *context, const tidegate_note *note) {
   copy->name = name;
   copy->title = title;
   copy->key_kind = key_kind;
-  copy->text = memcpy(stpcpy(key_kind, note->key_kind) + 1, note->text, note->text_length + 1);
+  char *detail = stpcpy(key_kind, note->key_kind) + 1;
+  copy->detail = detail;
+  copy->text = memcpy(stpcpy(detail, note->detail) + 1, note->text, note->text_length + 1);
 }
 
 static int compare_notes(const void *one, const void *other) {

@@ -27,6 +27,15 @@ size_t admin_text_count(const admin_notes *rules, const tidegate_note *first);
 tidegate_limiter *admin_open(tidegate_store *store, const tidegate_note *rule, const char *text,
                              tidegate_error *error);
 
+/* One of those who want an address blocked: a list, or with the name "", an operator. */
+typedef struct admin_owner {
+  char name[48];
+  int64_t until;
+} admin_owner;
+
+/* Gives each owner of a block in turn. `at` starts as NULL. */
+bool admin_next_owner(const tidegate_note *block, const char **at, admin_owner *owner);
+
 /* Bytes that are not UTF-8 become \xNN. */
 json_t *admin_text(const char *text, size_t length);
 /* Null for TIDEGATE_NEVER. */

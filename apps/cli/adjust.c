@@ -1,3 +1,4 @@
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "cli/commands.h"
@@ -30,6 +31,19 @@ static bool read_instant(const char *text, int64_t *instant) {
   return false;
 }
 
+/* A refund gives no credit, though someone may well expect it to. */
+static void say_if_short(const tidegate_figures *before, const tidegate_figures *after,
+                         int64_t asked) {
+  int64_t refunded = 0;
+  for (size_t i = 0; i < TIDEGATE_MAX_LIMITS; i++)
+    refunded =
+        before[i].used - after[i].used > refunded ? before[i].used - after[i].used : refunded;
+  if (refunded < asked)
+    app_say("%" PRId64 " of the %" PRId64 " units were refunded, since no more had been used. "
+            "'tidegate override' gives a key more than its limit",
+            refunded, asked);
+}
+
 int cli_adjust(int argc, char **argv) {
   cli_target target = {.need = CLI_MAKES_OWN_STORE};
   cli_style style = {0};
@@ -51,11 +65,19 @@ int cli_adjust(int argc, char **argv) {
 
   tidegate_result result;
   bool done = cli_target_open(&target);
+  tidegate_figures before[TIDEGATE_MAX_LIMITS] = {0}, after[TIDEGATE_MAX_LIMITS] = {0};
+  target.item.cost = 0;
+  if (done && delta < 0)
+    done = cli_target_perform(
+        &target, (tidegate_call){.operation = TIDEGATE_PEEK, .figures = before}, &result);
   target.item.cost = delta;
+  call.figures = after;
   done = done && cli_target_perform(&target, call, &result);
   bool is_journaled = tidegate_store_is_remote(target.store);
   cli_target_close(&target);
   if (done && result.degraded && !is_journaled)
     return app_error("nothing was adjusted, because the store is out of reach");
+  if (done && delta < 0 && !result.degraded)
+    say_if_short(before, after, -delta);
   return done ? cli_report("adjusted", &result, style) : APP_ERROR;
 }

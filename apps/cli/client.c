@@ -17,10 +17,16 @@ static cli_cell standing(const json_t *row, double now) {
   return cli_time_cell(row, "retry_after", 0, verb, "denying always");
 }
 
+static cli_cell limit_of(const json_t *row, double now) {
+  (void)now;
+  return cli_cell_format("%s%s", cli_cell_of(row, "limit").text,
+                         json_is_true(json_object_get(row, "overridden")) ? " (overridden)" : "");
+}
+
 static void print_answer(const json_t *answer, bool resets) {
   const cli_column columns[] = {{resets ? "RESET" : "RULE", "rule", NULL},
                                 {resets ? "WAS" : "STATE", NULL, standing},
-                                {"LIMIT", "limit", NULL},
+                                {"LIMIT", NULL, limit_of},
                                 {0}};
   const json_t *rows = json_object_get(answer, "rules");
   if (json_array_size(rows))

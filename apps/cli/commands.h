@@ -14,6 +14,8 @@ int cli_rules(int argc, char **argv);
 int cli_block(int argc, char **argv);
 int cli_unblock(int argc, char **argv);
 int cli_blocks(int argc, char **argv);
+int cli_override(int argc, char **argv);
+int cli_overrides(int argc, char **argv);
 int cli_run(int argc, char **argv);
 int cli_pace(int argc, char **argv);
 int cli_replay(int argc, char **argv);

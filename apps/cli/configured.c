@@ -86,6 +86,7 @@ static bool open_servers_store(cli_target *target, config *settings) {
     app_say("%s", error.message);
     return false;
   }
+  app_store_warn_of_conflict(target->config, target->store_url ? NULL : named.text);
   const char *url = app_store_url(named.text, NULL);
   search found = {0};
   if (!(url || (url = find_default_store(target, settings, &found))) ||

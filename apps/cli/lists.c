@@ -1,4 +1,4 @@
-/* top, rules and blocks. */
+/* top, rules, blocks and overrides. */
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -35,11 +35,20 @@ static const char rules_help[] =
 static const char blocks_help[] =
     "Usage: tidegate blocks [OPTION...]\n"
     "\n"
-    "Lists the addresses, ranges and keys that are blocked, the latest first.\n"
+    "Lists the addresses, ranges, lists and keys that are blocked, the latest first.\n"
     "\n"
     "Options:\n" CLI_ADMIN_HELP NAME_HELP "\n"
     "Examples:\n"
     "  tidegate blocks --store redis://cache\n";
+
+static const char overrides_help[] =
+    "Usage: tidegate overrides [OPTION...]\n"
+    "\n"
+    "Lists the keys that have been given another rule, the latest first.\n"
+    "\n"
+    "Options:\n" CLI_ADMIN_HELP NAME_HELP "\n"
+    "Examples:\n"
+    "  tidegate overrides --store redis://cache\n";
 
 static bool is_set(const json_t *row, const char *member) {
   return json_is_true(json_object_get(row, member));
@@ -69,6 +78,13 @@ static cli_cell limited_for(const json_t *row, double now) {
 
 static cli_cell blocked_for(const json_t *row, double now) {
   return cli_time_cell(row, "until", now, "in ", "never");
+}
+
+static cli_cell target_of(const json_t *row, double now) {
+  return json_object_get(row, "entries")
+             ? cli_cell_format("--list %s (%s entries)", cli_cell_of(row, "client").text,
+                               cli_cell_of(row, "entries").text)
+             : cli_client_cell(row, now);
 }
 
 static cli_cell limit_of(const json_t *row, double now) {
@@ -109,10 +125,19 @@ static const listing blocks = {admin_blocks,
                                blocks_help,
                                "blocks",
                                "nothing is blocked",
-                               {{"TARGET", NULL, cli_client_cell},
+                               {{"TARGET", NULL, target_of},
                                 {"RULE", "rule", NULL},
                                 {"MADE", NULL, blocked_at},
                                 {"ENDS", NULL, blocked_for}}};
+
+static const listing overrides = {admin_overrides,
+                                  overrides_help,
+                                  "overrides",
+                                  "no key has an override",
+                                  {{"TARGET", NULL, cli_client_cell},
+                                   {"RULE", "rule", NULL},
+                                   {"ENDS", NULL, blocked_for},
+                                   {"LIMIT", "limit", NULL}}};
 
 static void print_list(const listing *kind, const json_t *answer, bool watches) {
   struct winsize screen = {0};
@@ -171,4 +196,8 @@ int cli_rules(int argc, char **argv) {
 
 int cli_blocks(int argc, char **argv) {
   return list(argc, argv, &blocks);
+}
+
+int cli_overrides(int argc, char **argv) {
+  return list(argc, argv, &overrides);
 }

@@ -4,18 +4,20 @@
 
 static const char help[] =
     "Usage: tidegate serve (--limit RULE | --config FILE) [--listen ADDR] [--proxy NAME]\n"
-    "                      [--store URL]\n"
+    "                      [--store URL] [--admin-listen ADDR]\n"
     "\n"
     "Answers rate limit checks over HTTP: /check for a proxy, /v1/ for programs, /metrics and\n"
     "/healthz. SIGHUP reloads the file, and SIGTERM stops after the requests in hand.\n"
     "\n"
-    "Options (the last three outrank the file):\n"
+    "Options (which outrank the file):\n"
     "  --limit RULE   one rule named 'default', for every request, keyed by client address\n"
     "  --config FILE  rules and settings in YAML\n"
     "  --listen ADDR  IP:PORT, [IPV6]:PORT, PORT or unix:/path (default 127.0.0.1:8429)\n"
     "  --proxy NAME   " SERVER_PROXIES "\n"
     "  --store URL    where usage is kept (default $TIDEGATE_STORE, or a file for this address\n"
     "                 in $STATE_DIRECTORY or ~/.local/state/tidegate)\n"
+    "  --admin-listen ADDR\n"
+    "                 answer /metrics and an operator's calls there, and only there\n"
     "\n"
     "An operator's calls are off until the file has a token, or $TIDEGATE_TOKEN is set.\n"
     "\n"
@@ -26,9 +28,13 @@ static const char help[] =
 int cli_serve(int argc, char **argv) {
   server_options chosen = {0};
   const char *proxy = NULL;
-  app_option options[] = {{"limit", .value = &chosen.limit},   {"config", .value = &chosen.path},
-                          {"listen", .value = &chosen.listen}, {"proxy", .value = &proxy},
-                          {"store", .value = &chosen.store},   {0}};
+  app_option options[] = {{"limit", .value = &chosen.limit},
+                          {"config", .value = &chosen.path},
+                          {"listen", .value = &chosen.listen},
+                          {"proxy", .value = &proxy},
+                          {"store", .value = &chosen.store},
+                          {"admin-listen", .value = &chosen.admin_listen},
+                          {0}};
   app_operands operands;
   if (!app_parse(argc, argv, options, help, &operands))
     return operands.status;

@@ -13,12 +13,29 @@ static const char *if_absolute(const char *path) {
   return path && path[0] == '/' ? path : NULL;
 }
 
+static const char *own_home(void) {
+  const struct passwd *user = getpwuid(geteuid());
+  return user ? if_absolute(user->pw_dir) : NULL;
+}
+
 static const char *home_directory(void) {
   const char *home = if_absolute(getenv("HOME"));
-  if (home)
-    return home;
-  const struct passwd *user = getpwuid(getuid());
-  return user ? if_absolute(user->pw_dir) : NULL;
+  return home ? home : own_home();
+}
+
+/* Whether root would make the file, or folders for it, in a folder of another user's. */
+static bool would_spoil(const char *directory, const char *name) {
+  char path[2 * PATH_MAX];
+  struct stat about;
+  snprintf(path, sizeof path, "%s/%s", directory, name);
+  if (geteuid() != 0 || stat(path, &about) == 0)
+    return false;
+  for (char *slash; (slash = strrchr(path, '/')) && slash > path;) {
+    *slash = '\0';
+    if (stat(path, &about) == 0)
+      return about.st_uid != 0;
+  }
+  return false;
 }
 
 static bool make_directory(const char *path) {
@@ -60,6 +77,8 @@ static bool find(const char *directory, const char *name, bool make, app_state *
                         directory ? ""
                         : own     ? "/tidegate"
                                   : "/.local/state/tidegate");
+  if (!directory && would_spoil(state->path, name) && own_home())
+    length = snprintf(state->path, sizeof state->path, "%s/.local/state/tidegate", own_home());
   errno = ENAMETOOLONG;
   if ((size_t)length + strlen(name) + 1 >= PATH_MAX || (make && !make_directories(state->path)))
     return fail(error, state->path);

@@ -15,6 +15,12 @@ const char *app_store_url(const char *option, const char *otherwise) {
   return variable && *variable ? variable : otherwise;
 }
 
+void app_store_warn_of_conflict(const char *path, const char *named) {
+  const char *variable = app_store_url(NULL, NULL);
+  if (named && variable && strcmp(named, variable) != 0)
+    app_say("warning: TIDEGATE_STORE is ignored, because %s names another store", path);
+}
+
 void app_store_notice(void *context, tidegate_notice kind, const char *message) {
   (void)context;
   app_say("%s%s", kind == TIDEGATE_NOTICE_WARNING ? "warning: " : "", message);

@@ -8,6 +8,9 @@
  * `otherwise`. */
 const char *app_store_url(const char *option, const char *otherwise);
 
+/* For the store that a file names, or NULL. */
+void app_store_warn_of_conflict(const char *path, const char *named);
+
 /* For tidegate_store_options.notice. The library tells of each event once, and this prints it. */
 void app_store_notice(void *context, tidegate_notice kind, const char *message);
 

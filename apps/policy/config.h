@@ -116,6 +116,12 @@ config *config_parse(const char *text, size_t length, const char *name, config_e
 /* Reads the rules' files of keys, which a policy needs. */
 bool config_read_keys(config *settings, config_error *error);
 
+/* How many keys the rule's file has. */
+size_t config_key_count(const config_rule *rule);
+
+/* Fails if a file of keys is empty where `old` had some, as one that is being written would be. */
+bool config_may_replace(const config *settings, const config *old, config_error *error);
+
 /* One rule, which matches everything. All but `limit` may be NULL. */
 typedef struct config_line {
   const char *limit;

@@ -243,3 +243,18 @@ bool config_read_keys(config *settings, config_error *error) {
       return false;
   return true;
 }
+
+size_t config_key_count(const config_rule *rule) {
+  return rule && rule->keys ? rule->keys->count : 0;
+}
+
+bool config_may_replace(const config *settings, const config *old, config_error *error) {
+  for (const config_rule *rule = settings->rules; rule < settings->rules + settings->rule_count;
+       rule++)
+    if (rule->keys && !rule->keys->count && config_key_count(config_find_rule(old, rule->name)))
+      return config_fail(settings, rule->keys_line, error,
+                         "%.300s has no keys, so every customer would get the anonymous limit. If "
+                         "that is meant, restart instead of reloading",
+                         rule->keys_path);
+  return true;
+}

@@ -115,7 +115,11 @@ static size_t add_key(policy_match *match, const policy *rules, const config_rul
     free(value.bytes);
   }
   if (rule->keys && !item.tier && !match->is_preflight) {
-    text.length = match->text_length;
+    /* It stays in the text, since a block on it still counts. */
+    span sent = {text.bytes + match->text_length, text.length - match->text_length};
+    if (!facts.is_by_address && !text.failed && sent.length <= TIDEGATE_MAX_KEY)
+      item.unlisted_length = (item.is_authorization ? bare_token(sent) : sent).length;
+    match->text_length = text.length;
     key_of_address(KEY_STAND_IN, request, &text);
     facts.is_by_address = true;
   }
@@ -273,6 +277,12 @@ tidegate_status policy_admit(const policy_match *match, int64_t timeout,
                                        .timeout = timeout,
                                        .label = each->label,
                                        .context = (void *)each->rule};
+    if ((options.alias_is_unproven = each->unlisted_length)) {
+      options.alias = (const char *)each->item.key - each->unlisted_length;
+      options.alias_length = each->unlisted_length;
+    } else if (each->label) {
+      options.alias_length = strlen(options.alias = each->label);
+    }
     status = tidegate_admission_add(admission, each->item.limiter, each->item.key,
                                     each->item.key_length, each->item.cost, &options, error);
   }

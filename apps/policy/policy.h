@@ -18,6 +18,11 @@ void policy_close(policy *rules);
 /* Leaves the notes of its rules in the store, or takes them away. */
 void policy_announce(const policy *rules, bool is_in_use);
 
+/* The name by which operators know a rule. */
+static inline const char *policy_rule_title(const config_rule *rule) {
+  return rule->title ? rule->title : rule->name;
+}
+
 /* ---- Matching ---- */
 
 /* Each string is as the client sent it, or NULL if it is not known. A rule that matches on
@@ -40,6 +45,7 @@ typedef struct policy_item {
   const config_tier *tier; /* NULL under the rule's own limit */
   const char *label;
   size_t key_start;
+  size_t unlisted_length; /* of a key that the keys file lacks, which ends at `key_start` */
   bool is_shadow, is_unlimited, is_by_address, is_authorization;
 } policy_item;
 

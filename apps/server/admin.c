@@ -9,7 +9,7 @@
 static const struct admin_call {
   const char *name;
   admin_function *function;
-  const char *fields[5];
+  const char *fields[6];
 } calls[] = {
     {"top", admin_top, {"rule"}},
     {"rules", admin_rules, {"rule"}},
@@ -18,6 +18,9 @@ static const struct admin_call {
     {"reset", admin_reset, {"rule", "key", "id"}},
     {"block", admin_block, {"rule", "key", "id", "duration"}},
     {"unblock", admin_unblock, {"rule", "key", "id"}},
+    {"overrides", admin_overrides, {"rule"}},
+    {"override", admin_override, {"rule", "key", "id", "limit", "duration"}},
+    {"remove_override", admin_remove_override, {"rule", "key", "id"}},
 };
 
 const struct admin_call *admin_call_named(const char *name) {
@@ -52,14 +55,16 @@ bool admin_call_read(request *self, const struct admin_call *call, json_t *body)
   self->admin = (admin_request){.store = self->server->store,
                                 .key = json_string_value(json_object_get(body, "key")),
                                 .id = json_string_value(json_object_get(body, "id")),
-                                .name = json_string_value(json_object_get(body, "rule"))};
+                                .name = json_string_value(json_object_get(body, "rule")),
+                                .limit = json_string_value(json_object_get(body, "limit"))};
   const char *name;
   json_t *value;
   json_object_foreach(body, name, value) {
     if (!read_field(self, call, name, value))
       return false;
   }
-  return call->function != admin_block || self->admin.duration ||
+  return (call->function != admin_block && call->function != admin_override) ||
+         self->admin.duration ||
          request_refuse(self, MHD_HTTP_BAD_REQUEST,
                         "duration must be a number of seconds, or \"forever\"");
 }

@@ -20,19 +20,19 @@ typedef struct operation {
 } operation;
 
 static const operation operations[] = {
-    {"acquire", TIDEGATE_ACQUIRE, false, NULL},     {"peek", TIDEGATE_PEEK, false, NULL},
+    {"acquire", TIDEGATE_ACQUIRE, false, "items"},  {"peek", TIDEGATE_PEEK, false, NULL},
     {"reset", TIDEGATE_RESET, true, NULL},          {"adjust", TIDEGATE_ADJUST, true, "charged_at"},
     {"pause", TIDEGATE_PAUSE, true, "duration"},    {"renew", TIDEGATE_RENEW, false, "permit"},
     {"release", TIDEGATE_RELEASE, false, "permit"}, {0},
 };
 
-static bool check_fields(request *self, const operation *wanted, json_t *body) {
+static bool check_fields(request *self, const char *what, const char *other, json_t *object) {
   const char *name;
   json_t *value;
-  json_object_foreach(body, name, value) {
+  json_object_foreach(object, name, value) {
     if (strcmp(name, "rule") != 0 && strcmp(name, "key") != 0 && strcmp(name, "cost") != 0 &&
-        (!wanted->field || strcmp(name, wanted->field) != 0))
-      return BAD_REQUEST("%s takes no field \"%s\"", wanted->name, name);
+        (!other || strcmp(name, other) != 0))
+      return BAD_REQUEST("%s takes no field \"%s\"", what, name);
   }
   return true;
 }
@@ -49,28 +49,48 @@ static const char *plain_string(const json_t *value) {
   return text && strlen(text) == json_string_length(value) ? text : NULL;
 }
 
-/* A call meets the block on its own key. An admission checks those on an address or a bare token.
- */
-static bool check_blocks(request *self, const char *key, size_t length) {
-  policy_item *found = self->match.items;
+static bool open_admission(request *self) {
+  if (!self->admission)
+    self->admission =
+        tidegate_admission_open(self->server->store, NULL, TIDEGATE_FOREVER, &self->error);
+  return self->admission || request_fail(self);
+}
+
+/* Has the admission check the key for a block, if it is an address. It can check only one. */
+static bool check_address(request *self, const char *key, size_t length) {
+  const config_rule *rule = self->match.items->rule;
   char address[TIDEGATE_ADDRESS_SIZE];
-  bool is_address = found->rule->part_count == 1 && found->rule->parts->source == CONFIG_KEY_IP &&
-                    tidegate_address_key(key, length, 128, address) == TIDEGATE_OK;
-  found->is_unlimited = false; /* its calls are made and counted as any other key's */
-  if (!is_address && !found->is_authorization)
+  if (rule->part_count > 1 || rule->parts->source != CONFIG_KEY_IP ||
+      tidegate_address_key(key, length, 128, address) != TIDEGATE_OK)
     return true;
-  if (!(self->admission = tidegate_admission_open(self->server->store, NULL, 0, &self->error)))
-    return request_fail(self);
-  if (is_address && tidegate_networks_contain(self->rules->settings->deny, address))
+  if (*self->client.address && strcmp(self->client.address, address) != 0)
+    return BAD_REQUEST("the items may have only one client's address");
+  memcpy(self->client.address, address, sizeof address);
+  if (!open_admission(self))
+    return false;
+  if (tidegate_networks_contain(self->rules->settings->deny, address))
     tidegate_admission_block(self->admission);
-  else if (is_address)
+  else
     tidegate_admission_check_address(self->admission, address);
-  tidegate_charge_options options = {
-      .size = sizeof options, .is_unlimited = true, .is_authorization = true};
-  return is_address ||
-         tidegate_admission_add(self->admission, found->item.limiter, found->item.key,
-                                found->item.key_length, 0, &options, &self->error) == TIDEGATE_OK ||
-         request_fail(self);
+  return true;
+}
+
+static bool admit(request *self) {
+  return open_admission(self) && (policy_admit(&self->match, TIDEGATE_FOREVER, self->admission,
+                                               &self->error) == TIDEGATE_OK ||
+                                  request_fail(self));
+}
+
+/* A call meets the block and the override on its own key. An admission finds those on a bare token
+ * or a label, by a charge that costs nothing. */
+static bool check_other_names(request *self) {
+  policy_item *found = self->match.items;
+  found->is_unlimited = true;
+  found->item.cost = 0;
+  bool is_admitted = (!found->is_authorization && !found->label) || admit(self);
+  found->is_unlimited = false; /* its calls are made and counted as any other key's */
+  found->item.cost = 1;
+  return is_admitted;
 }
 
 static bool read_item(request *self, const json_t *body) {
@@ -94,7 +114,7 @@ static bool read_item(request *self, const json_t *body) {
     return request_fail(self);
   self->key_fault =
       self->call.operation == TIDEGATE_PAUSE ? policy_key_fault(rules, rule, text) : NULL;
-  return self->call.operation > TIDEGATE_PEEK || check_blocks(self, text, json_string_length(key));
+  return self->call.operation > TIDEGATE_PEEK || check_address(self, text, json_string_length(key));
 }
 
 static bool read_cost(request *self, const json_t *value) {
@@ -130,6 +150,32 @@ static bool read_permit(request *self, const json_t *value) {
          BAD_REQUEST("the rule has no cap");
 }
 
+/* They are all or nothing, as a request's rules are. Afterwards the match lists their rules. */
+static bool read_items(request *self, json_t *body, const json_t *items) {
+  policy_item read[TIDEGATE_MAX_CHARGES];
+  size_t count = json_array_size(items), limits = 0;
+  if (json_object_size(body) > 1 || !count || count > TIDEGATE_MAX_CHARGES)
+    return BAD_REQUEST("items must be the only field, and a list of 1 to %d objects",
+                       TIDEGATE_MAX_CHARGES);
+  for (size_t i = 0; i < count; i++) {
+    json_t *item = json_array_get(items, i);
+    if (!json_is_object(item))
+      return BAD_REQUEST("each item must be an object with a rule, a key and perhaps a cost");
+    if (!check_fields(self, "an item", NULL, item) || !read_item(self, item) ||
+        !read_cost(self, field(item, "cost")))
+      return false;
+    read[i] = *self->match.items;
+    if (read[i].rule->has_cap)
+      return BAD_REQUEST("the rule \"%s\" has a cap, so acquire it on its own", read[i].rule->name);
+    if ((limits += tidegate_limiter_rule(read[i].item.limiter)->count) > TIDEGATE_MAX_CALL_LIMITS)
+      return BAD_REQUEST("the items have more than %d limits", TIDEGATE_MAX_CALL_LIMITS);
+    if (!admit(self))
+      return false;
+  }
+  memcpy(self->match.items, read, (self->match.count = count) * sizeof *read);
+  return true;
+}
+
 static bool read_call(request *self, const operation *wanted, json_t *body) {
   tidegate_call *call = &self->call;
   *call = (tidegate_call){.size = sizeof *call,
@@ -137,10 +183,14 @@ static bool read_call(request *self, const operation *wanted, json_t *body) {
                           .items = &self->match.items->item,
                           .labels = &self->match.items->label,
                           .count = 1,
-                          .charged_at = TIDEGATE_JUST_NOW};
-  const json_t *charged_at = field(body, "charged_at");
-  return check_fields(self, wanted, body) && read_item(self, body) &&
-         read_cost(self, field(body, "cost")) &&
+                          .charged_at = TIDEGATE_JUST_NOW,
+                          .figures = self->figures};
+  const json_t *charged_at = field(body, "charged_at"), *items = field(body, "items");
+  *self->client.address = '\0';
+  if ((self->has_items = items && wanted->code == TIDEGATE_ACQUIRE))
+    return read_items(self, body, items);
+  return check_fields(self, wanted->name, wanted->field, body) && read_item(self, body) &&
+         (is_for_permit(self) || check_other_names(self)) && read_cost(self, field(body, "cost")) &&
          (!charged_at || read_seconds(self, charged_at, "charged_at", &call->charged_at)) &&
          (!is_for_permit(self) || read_permit(self, field(body, "permit"))) &&
          (wanted->code != TIDEGATE_PAUSE ||
@@ -161,7 +211,7 @@ static bool read_api(request *self, const request_head *head) {
   if (!wanted->name && !admin)
     return request_refuse(self, MHD_HTTP_NOT_FOUND,
                           "the calls are acquire, renew, release, peek, reset, adjust, pause, top, "
-                          "rules, block, unblock and blocks");
+                          "rules, block, unblock, blocks, override, remove_override and overrides");
   if (!guard_api(self, head, !wanted->name || wanted->privileged))
     return false;
   json_error_t error;
@@ -181,7 +231,8 @@ static bool read_api(request *self, const request_head *head) {
 }
 
 static bool is_blocked(const request *self) {
-  return self->admission && tidegate_admission_get_state(self->admission)->is_blocked;
+  return self->call.operation <= TIDEGATE_PEEK && self->admission &&
+         tidegate_admission_get_state(self->admission)->is_blocked;
 }
 
 static bool needs_lease(const request *self) {
@@ -210,9 +261,14 @@ static bool next_task(request *self) {
     tidegate_summary summary;
     tidegate_admission_summarize(self->admission, 0, &summary);
     self->result = summary.result;
+    self->hold = 0; /* the caller waits out any delay */
   }
-  if (self->status != TIDEGATE_OK || is_blocked(self))
+  if (self->status != TIDEGATE_OK || is_blocked(self) || self->has_items)
     return false;
+  const tidegate_charge *checked =
+      self->admission ? tidegate_admission_get_charge(self->admission, 0) : NULL;
+  if (checked) /* it may have found an override */
+    self->match.items->item.limiter = checked->item.limiter;
   if (needs_lease(self))
     leases_before(self->server->leases, &self->call, &self->lease);
   task->call = &self->call;
@@ -230,24 +286,57 @@ static app_members permit_members(const request *self) {
   return members;
 }
 
-static void answer_api(request *self) {
+/* What to tell the caller's own client: the status, the headers, and a denial's body. */
+static json_t *http_members(const request *self) {
+  tidegate_answer answer;
+  if (self->has_items || is_blocked(self))
+    tidegate_admission_answer(self->admission, &answer);
+  else /* A shadow tells the client nothing. */
+    tidegate_answer_format(self->call.items, !self->match.items->is_shadow, &self->result,
+                           self->figures, &answer);
+  json_t *headers = json_object();
+  for (size_t i = 0; i < answer.header_count; i++)
+    json_object_set_new(headers, answer.headers[i].name, json_string(answer.headers[i].value));
+  return json_pack("{si so ss}", "status", answer.status, "headers", headers, "body", answer.body);
+}
+
+static bool take_outcomes(request *self) {
   tidegate_result *result = &self->result;
-  tidegate_outcome *outcome = self->outcomes;
-  *outcome = result->allowed ? TIDEGATE_ALLOWED : TIDEGATE_DENIED;
-  if (self->match.items->is_shadow && !is_blocked(self)) {
-    *outcome = result->allowed ? TIDEGATE_ALLOWED : TIDEGATE_SHADOW_DENIED;
+  if (self->has_items)
+    request_take_outcomes(self);
+  else
+    *self->outcomes = result->allowed ? TIDEGATE_ALLOWED : TIDEGATE_DENIED;
+  if (!self->has_items && self->match.items->is_shadow && !is_blocked(self)) {
+    *self->outcomes = result->allowed ? TIDEGATE_ALLOWED : TIDEGATE_SHADOW_DENIED;
     result->allowed = true;
     result->retry_after = result->delay = 0;
   }
-  if (self->call.operation == TIDEGATE_ACQUIRE)
+  bool is_shadow_denied = false;
+  for (size_t i = 0; i < self->match.count; i++)
+    is_shadow_denied |= self->outcomes[i] == TIDEGATE_SHADOW_DENIED;
+  return is_shadow_denied;
+}
+
+static void answer_api(request *self) {
+  bool is_shadow_denied = take_outcomes(self), acquires = self->call.operation == TIDEGATE_ACQUIRE;
+  if (acquires)
     request_record(self);
-  char body[3 * sizeof(app_members)];
-  if (is_for_permit(self))
-    snprintf(body, sizeof body, "{\"degraded\":%s%s}\n", result->degraded ? "true" : "false",
-             permit_members(self).text);
-  else
-    snprintf(body, sizeof body, "{%s,\"shadow_denied\":%s%s}\n", app_result_members(result).text,
-             *outcome == TIDEGATE_SHADOW_DENIED ? "true" : "false", permit_members(self).text);
+  char body[3 * sizeof(app_members) + 2 * sizeof(tidegate_answer)];
+  size_t length =
+      (size_t)(is_for_permit(self)
+                   ? snprintf(body, sizeof body, "{\"degraded\":%s%s",
+                              self->result.degraded ? "true" : "false", permit_members(self).text)
+                   : snprintf(body, sizeof body, "{%s,\"shadow_denied\":%s%s%s",
+                              app_result_members(&self->result).text,
+                              is_shadow_denied ? "true" : "false", permit_members(self).text,
+                              acquires ? "," : ""));
+  json_t *http = acquires ? http_members(self) : NULL;
+  if (acquires && !http)
+    return;
+  if (http)
+    length += json_dumpb(http, body + length, sizeof body - length, JSON_COMPACT | JSON_EMBED);
+  json_decref(http);
+  memcpy(body + length, "}\n", 3);
   request_reply(self, MHD_HTTP_OK, "application/json", body);
 }
 

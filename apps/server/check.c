@@ -72,13 +72,6 @@ static int64_t longest_hold(const request *self, const request_head *head) {
   return shorter(self->rules->settings->timeout, bound);
 }
 
-static bool meets_limit(const policy_match *match) {
-  for (size_t i = 0; i < match->count; i++)
-    if (!match->items[i].is_unlimited)
-      return true;
-  return false;
-}
-
 static bool needs_address(const policy_match *match) {
   for (size_t i = 0; i < match->count; i++)
     if (match->items[i].is_by_address)
@@ -87,8 +80,9 @@ static bool needs_address(const policy_match *match) {
 }
 
 static void pass_unlimited(request *self) {
-  metrics *counts = &self->server->metrics;
-  ++*(self->match.standing.is_exempt || self->match.count ? &counts->exempt : &counts->unmatched);
+  bool is_exempt = self->match.standing.is_exempt || self->match.count;
+  tidegate_metrics_count_request(self->server->counters,
+                                 is_exempt ? TIDEGATE_REQUEST_EXEMPT : TIDEGATE_REQUEST_UNMATCHED);
   request_reply(self, MHD_HTTP_OK, NULL, "");
 }
 
@@ -107,7 +101,7 @@ static bool refuse_match(request *self) {
   if (self->error.status != TIDEGATE_ERR_KEY ||
       !refuse_by_403(self, "{\"title\":\"Bad Request\",\"status\":400}"))
     return request_fail(self);
-  self->server->metrics.refused++;
+  tidegate_metrics_count_request(self->server->counters, TIDEGATE_REQUEST_REFUSED);
   return false;
 }
 
@@ -162,14 +156,9 @@ static void answer_check(request *self) {
   tidegate_summary summary;
   tidegate_admission_summarize(self->admission, 0, &summary);
   self->result = summary.result;
-  if (self->result.allowed && !meets_limit(&self->match)) {
+  if (!request_take_outcomes(self) && self->result.allowed) {
     pass_unlimited(self);
     return;
-  }
-  for (size_t i = 0; i < self->match.count; i++) {
-    const tidegate_charge *charge = tidegate_admission_get_charge(self->admission, i);
-    self->outcomes[i] = charge->outcome;
-    self->result.degraded |= charge->result.degraded;
   }
   request_record(self);
   tidegate_answer answer;

@@ -2,6 +2,7 @@
 #ifndef TIDEGATE_SERVER_CONNECTIONS_H
 #define TIDEGATE_SERVER_CONNECTIONS_H
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -15,7 +16,8 @@ typedef struct connection {
 } connection;
 
 typedef struct connections {
-  size_t count, limit;
+  atomic_size_t count;
+  size_t limit;
   connection idle; /* a ring of those that wait on their client. Its `newer` is the oldest */
 } connections;
 

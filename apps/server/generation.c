@@ -5,7 +5,7 @@
 generation *generation_open(const server_settings *server, tidegate_store *store,
                             tidegate_error *error) {
   config *settings = server->policy;
-  generation *rules = calloc(1, sizeof *rules + settings->rule_count * sizeof(rule_counts));
+  generation *rules = calloc(1, sizeof *rules);
   if (!rules) {
     *error = (tidegate_error){TIDEGATE_ERR_MEMORY, "out of memory"};
     config_free(settings);
@@ -33,21 +33,4 @@ void generation_release(generation *rules) {
   policy_close(rules->policy);
   config_free(rules->settings);
   free(rules);
-}
-
-rule_counts *generation_counts(generation *current, const generation *origin,
-                               const config_rule *rule) {
-  const config_rule *same =
-      current == origin ? rule : config_find_rule(current->settings, rule->name);
-  return same ? &current->counts[same - current->settings->rules] : NULL;
-}
-
-generation *generation_replace(generation *old, generation *next) {
-  for (size_t i = 0; i < old->settings->rule_count; i++) {
-    rule_counts *counts = generation_counts(next, old, &old->settings->rules[i]);
-    if (counts)
-      *counts = old->counts[i];
-  }
-  generation_release(old);
-  return next;
 }

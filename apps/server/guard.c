@@ -63,6 +63,8 @@ static bool is_json(const char *type) {
 bool guard_api(request *self, const request_head *head, bool privileged) {
   if (request_header(head, "Origin") || request_header(head, "Sec-Fetch-Site"))
     return request_refuse(self, MHD_HTTP_FORBIDDEN, "web pages may not call this server");
+  if (privileged && !self->server->answers_operators)
+    return request_refuse(self, MHD_HTTP_FORBIDDEN, "an operator's calls are at the admin address");
   const char *token = self->rules->server.token;
   if (privileged || !self->server->listener.local) {
     if (!token)

@@ -8,6 +8,8 @@
 
 #define IDLE_SECONDS 120    /* longer than the proxies keep an idle connection */
 #define KEPT_KEY_BYTES 4096 /* between the requests of a connection */
+/* A load balancer goes on sending requests until it has seen /healthz fail. */
+#define NOTICE_MILLISECONDS 5000
 #define DRAIN_TIME (5 * TIDEGATE_SECOND)
 
 /* libmicrohttpd keeps the headers, their index, a second copy of the cookies and the answer's
@@ -41,7 +43,7 @@ static void on_task_done(tidegate_task *task) {
     resume(self);
 }
 
-/* On a local store, they are all made at once. */
+/* On a local store, or at the admin address, they are all made at once. */
 static bool has_task_for_redis(request *self) {
   tidegate_task *task = &self->task;
   self->task_kind = NO_TASK;
@@ -81,13 +83,20 @@ static bool read_request(request *self, const char *method, const char *path) {
   self->started = tidegate_steady_now();
   if (owner->phase == SERVER_CLOSED)
     return request_refuse(self, MHD_HTTP_SERVICE_UNAVAILABLE, "the server is stopping");
-  if (owner->reloaded)
-    owner->rules = generation_replace(owner->rules, atomic_exchange(&owner->reloaded, NULL));
+  if (owner->reloaded) {
+    generation_release(owner->rules);
+    owner->rules = atomic_exchange(&owner->reloaded, NULL);
+  }
   self->rules = generation_retain(owner->rules);
   self->endpoint = route(path);
   if (!self->endpoint)
     return request_refuse(self, MHD_HTTP_NOT_FOUND,
                           "the endpoints are /check, /v1/, /metrics and /healthz");
+  if (self->endpoint == &metrics_endpoint && !owner->answers_operators)
+    return request_refuse(self, MHD_HTTP_NOT_FOUND, "/metrics is at the admin address");
+  if (self->endpoint == &check_endpoint && owner != owner->front)
+    return request_refuse(self, MHD_HTTP_NOT_FOUND,
+                          "this is the admin address, which has no /check");
   request_head head;
   head.method = method;
   head.path = path;
@@ -100,7 +109,8 @@ static bool read_request(request *self, const char *method, const char *path) {
 static void settle(request *self) {
   if (self->stage == REQUEST_WORKING || self->stage == REQUEST_HELD)
     self->server->deciding--;
-  self->server->metrics.held -= self->stage == REQUEST_HELD;
+  if (self->stage == REQUEST_HELD)
+    self->server->held--;
   self->stage = REQUEST_ANSWERED;
 }
 
@@ -119,7 +129,7 @@ static enum MHD_Result finish_work(request *self) {
   if (self->hold == 0)
     return send_reply(self);
   self->stage = REQUEST_HELD;
-  self->server->metrics.held++;
+  self->server->held++;
   MHD_suspend_connection(self->http);
   holds_add(self->server->holds, tidegate_steady_now() + self->hold, self->link.socket, self);
   return MHD_YES;
@@ -212,6 +222,8 @@ static void end_request(request *self) {
   if (self->match.text_size > KEPT_KEY_BYTES)
     policy_match_release(&self->match);
   free(self->body);
+  free(self->metrics);
+  self->metrics = NULL;
   json_decref(self->document);
   self->document = NULL;
   self->function = NULL;
@@ -318,6 +330,8 @@ static void wait_for_requests(const server *owner, int64_t patience) {
 
 static void drain(server *owner, struct MHD_Daemon *daemon) {
   owner->phase = SERVER_DRAINING;
+  if (owner == owner->front && !owner->listener.local)
+    poll(NULL, 0, NOTICE_MILLISECONDS);
   if (owner->loop)
     redis_loop_quiesce(owner->loop);
   else
@@ -332,7 +346,7 @@ static void drain(server *owner, struct MHD_Daemon *daemon) {
 bool http_serve(server *owner, void (*wait)(void *context), void *context) {
   connections_start(&owner->connections);
   size_t most = owner->connections.limit + CONNECTIONS_SLACK;
-  bool is_remote = tidegate_store_is_remote(owner->store);
+  bool is_remote = owner == owner->front && tidegate_store_is_remote(owner->store);
   owner->loop = is_remote ? redis_loop_open(owner->store) : NULL;
   owner->worker = worker_open(work_and_resume);
   owner->holds = holds_open(most, end_hold);

@@ -59,7 +59,7 @@ static bool bind_address(int descriptor, listen_address *address) {
 bool listener_open(listener *self, const char *text) {
   listen_address *address = &self->address;
   if (!listen_parse(text, address)) {
-    app_say("--listen must be " LISTEN_FORMS ", not '%s'", text);
+    app_say("an address to listen on must be " LISTEN_FORMS ", not '%s'", text);
     return false;
   }
   int family = address->any.sa_family;

@@ -59,7 +59,7 @@ bool request_refuse(request *self, unsigned code, const char *format, ...) {
   request_reply(self, code, "application/problem+json", body ? body : "");
   free(body);
   json_decref(problem);
-  self->server->metrics.refused++;
+  tidegate_metrics_count_request(self->server->counters, TIDEGATE_REQUEST_REFUSED);
   return false;
 }
 
@@ -85,7 +85,8 @@ static unsigned code_for(tidegate_status status) {
 }
 
 bool request_fail(request *self) {
-  unsigned code = code_for(self->error.status);
+  bool is_bad_override = self->function && self->error.status == TIDEGATE_ERR_RULE;
+  unsigned code = is_bad_override ? MHD_HTTP_BAD_REQUEST : code_for(self->error.status);
   if (code >= MHD_HTTP_INTERNAL_SERVER_ERROR)
     log_problem(self->server->log, self, self->error.message);
   /* Proxies relay this to the public, who should not learn where the store is. */
@@ -96,18 +97,30 @@ bool request_fail(request *self) {
                                     : self->error.message);
 }
 
+bool request_take_outcomes(request *self) {
+  bool meets_limit = false;
+  for (size_t i = 0; i < self->match.count; i++) {
+    const tidegate_charge *charge = tidegate_admission_get_charge(self->admission, i);
+    self->outcomes[i] = charge->outcome;
+    self->result.degraded |= charge->result.degraded;
+    meets_limit |= !self->match.items[i].is_unlimited || charge->outcome != TIDEGATE_UNCHARGED;
+  }
+  return meets_limit;
+}
+
 void request_record(request *self) {
   server *owner = self->server;
   bool denial = false;
   for (size_t i = 0; i < self->match.count; i++) {
     const policy_item *item = &self->match.items[i];
     tidegate_outcome outcome = self->outcomes[i];
-    rule_counts *counts = generation_counts(owner->rules, self->rules, item->rule);
-    if (counts && !item->is_unlimited)
-      counts->decisions[outcome][self->result.degraded]++;
+    if (!item->is_unlimited || outcome != TIDEGATE_UNCHARGED)
+      tidegate_metrics_count_decision(owner->counters, item->rule->name, outcome,
+                                      self->result.degraded);
     denial |= outcome == TIDEGATE_DENIED || outcome == TIDEGATE_SHADOW_DENIED;
   }
-  metrics_decided(&owner->metrics, &self->result, tidegate_steady_now() - self->started);
+  tidegate_metrics_count_result(owner->counters, &self->result,
+                                tidegate_steady_now() - self->started);
   if (denial)
     log_denial(owner->log, self);
 }

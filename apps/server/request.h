@@ -67,6 +67,7 @@ struct request {
   tidegate_call call;
   lease_call lease;
   const char *key_fault;
+  bool has_items; /* it is an acquire of several, which its admission makes */
   admin_function *function;
   admin_request admin;
   json_t *document; /* the body that `admin` points into, and then the answer */
@@ -76,7 +77,8 @@ struct request {
   tidegate_error error;
   tidegate_result result;
   tidegate_outcome outcomes[TIDEGATE_MAX_CHARGES]; /* of the match's items */
-  tidegate_stats stats;
+  tidegate_figures figures[TIDEGATE_MAX_LIMITS];   /* of `call` */
+  char *metrics;
 
   /* The reply. If there is no memory for one, the connection is closed instead. */
   struct MHD_Response *response;
@@ -100,6 +102,9 @@ void request_reply_header(request *self, const char *name, const char *value);
 __attribute__((format(printf, 3, 4))) bool request_refuse(request *self, unsigned code,
                                                           const char *format, ...);
 bool request_fail(request *self);
+
+/* Sets `outcomes` from the admission. False if it met no limit. */
+bool request_take_outcomes(request *self);
 
 /* Counts and logs the decision. */
 void request_record(request *self);

@@ -17,18 +17,46 @@
 #define TEND_INTERVAL 250000 /* microseconds */
 #define TENDS_PER_ANNOUNCEMENT 240
 
+/* Sums over the configuration's files. */
+typedef struct files {
+  uint64_t paths, identities, contents;
+} files;
+
 typedef struct process {
   const server_options *options;
   const char *listen, *store; /* as they were at the start, since a reload cannot change them */
   sigset_t signals;
   generation *latest; /* the main thread's own reference */
-  app_state state;    /* if the store is the default one */
-  server server;
+  bool has_run;
+  app_state state; /* if the store is the default one */
+  files files;     /* as they were when they were last read */
+  files swapped;   /* and at the last look, if they differed */
+  server server, admin;
 } process;
+
+static void add_file(files *sums, const char *path) {
+  struct stat about = {0};
+  if (!path)
+    return;
+  stat(path, &about);
+  while (*path)
+    sums->paths = sums->paths * 31 + (unsigned char)*path++;
+  sums->identities = sums->identities * 31 + about.st_ino + ((uint64_t)about.st_dev << 32);
+  sums->contents = sums->contents * 31 + (uint64_t)about.st_size + ((uint64_t)about.st_mtime << 32);
+}
+
+static files look_at_files(const process *self) {
+  const config *settings = self->latest->settings;
+  files sums = {0};
+  add_file(&sums, self->options->path);
+  for (size_t i = 0; i < settings->rule_count; i++)
+    add_file(&sums, settings->rules[i].keys_path);
+  return sums;
+}
 
 static void refuse_reload(process *self, const char *cause) {
   log_say("the old rules stay: %s", cause);
-  self->server.metrics.failed_reloads++;
+  self->server.failed_reloads++;
 }
 
 static void take_up(process *self, generation *rules) {
@@ -37,10 +65,12 @@ static void take_up(process *self, generation *rules) {
   generation_release(self->latest);
   self->latest = generation_retain(rules);
   policy_announce(rules->policy, true);
+  for (size_t i = 0; i < rules->settings->rule_count; i++)
+    tidegate_metrics_declare(self->server.counters, rules->settings->rules[i].name);
   tidegate_store_hasten(self->server.store);
 }
 
-static void reload(process *self) {
+static void read_again(process *self) {
   if (!self->options->path) {
     log_say("there is no file to reload, since the rule came from --limit");
     return;
@@ -52,7 +82,8 @@ static void reload(process *self) {
     return;
   }
   bool store_changed = strcmp(settings.store.text, self->store) != 0;
-  if (store_changed && !server_check_store(&settings, &error)) {
+  if (!config_may_replace(settings.policy, self->latest->settings, &error) ||
+      (store_changed && !server_check_store(&settings, &error))) {
     config_free(settings.policy);
     refuse_reload(self, error.message);
     return;
@@ -61,7 +92,9 @@ static void reload(process *self) {
     log_say("warning: a change to listen takes effect only at a restart");
   if (store_changed)
     log_say("warning: a change to store takes effect only at a restart");
-  size_t count = settings.policy->rule_count;
+  size_t count = settings.policy->rule_count, keys = 0;
+  for (size_t i = 0; i < count; i++)
+    keys += config_key_count(&settings.policy->rules[i]);
   tidegate_error cause;
   generation *rules = generation_open(&settings, self->server.store, &cause);
   if (!rules) {
@@ -69,15 +102,35 @@ static void reload(process *self) {
     return;
   }
   take_up(self, rules);
+  generation_release(atomic_exchange(&self->admin.reloaded, generation_retain(rules)));
   generation_release(atomic_exchange(&self->server.reloaded, rules));
-  self->server.metrics.reloads++;
-  log_say("reloaded %s: %zu rule%s", self->options->path, count, count == 1 ? "" : "s");
+  self->server.reloads++;
+  log_say("reloaded %s: %zu rule%s and %zu key%s", self->options->path, count,
+          count == 1 ? "" : "s", keys, keys == 1 ? "" : "s");
+}
+
+static void reload(process *self) {
+  files before = look_at_files(self);
+  read_again(self);
+  files after = look_at_files(self);
+  self->files = after.paths == before.paths ? before : after;
+}
+
+/* A file that is edited in place may be half written, but one that has been swapped in is whole.
+ * Some editors make a new file and then fill it, so it must also stay as it is for a while. */
+static void reload_if_swapped(process *self) {
+  files now = look_at_files(self);
+  if (now.identities != self->files.identities && !memcmp(&now, &self->swapped, sizeof now))
+    reload(self);
+  self->swapped = now;
 }
 
 static void handle_signals(void *context) {
   process *self = context;
   app_say("listening on %s, with the store %s", self->server.listener.name,
           tidegate_store_url(self->server.store));
+  if (self->options->admin_listen)
+    app_say("the admin address is %s", self->admin.listener.name);
   setitimer(ITIMER_REAL, &(struct itimerval){{0, TEND_INTERVAL}, {0, TEND_INTERVAL}}, NULL);
   int number;
   for (unsigned tends = 0;
@@ -87,6 +140,8 @@ static void handle_signals(void *context) {
     } else {
       if (++tends % TENDS_PER_ANNOUNCEMENT == 0)
         policy_announce(self->latest->policy, true);
+      if (tends % 2 == 0)
+        reload_if_swapped(self);
       leases_expire(self->server.leases);
       if (!tidegate_store_is_remote(self->server.store)) /* or else the transport does */
         tidegate_store_tend(self->server.store);
@@ -111,8 +166,7 @@ static void block_signals(sigset_t *signals) {
 }
 
 static void on_notice(void *context, tidegate_notice kind, const char *message) {
-  if (kind != TIDEGATE_NOTICE_WARNING)
-    ((server *)context)->metrics.store_is_down = kind == TIDEGATE_NOTICE_OUTAGE;
+  (void)context;
   if (log_is_writable())
     app_store_notice(NULL, kind, message);
 }
@@ -149,7 +203,7 @@ static void advertise(const process *self) {
 static bool open_rules(process *self, const server_settings *settings) {
   server *owner = &self->server;
   tidegate_error error;
-  tidegate_store_options options = {.size = sizeof options, .notice = on_notice, .context = owner};
+  tidegate_store_options options = {.size = sizeof options, .notice = on_notice};
   owner->store = *self->store ? tidegate_store_open_with(self->store, &options, &error)
                               : open_default_store(self, &options, &error);
   size_t line = owner->store ? 0 : settings->store.line;
@@ -164,9 +218,33 @@ static bool open_rules(process *self, const server_settings *settings) {
   if (!owner->rules)
     return false;
   take_up(self, owner->rules);
+  self->files = look_at_files(self);
   tidegate_store_tend(owner->store);
   advertise(self);
   return true;
+}
+
+static void serve_front(void *context) {
+  process *self = context;
+  self->has_run = http_serve(&self->server, handle_signals, self);
+}
+
+/* The admin address answers for as long as the front does, so /healthz shows that it is stopping.
+ */
+static bool serve_both(process *self) {
+  server *front = &self->server, *admin = &self->admin;
+  front->front = admin->front = front;
+  front->answers_operators = !self->options->admin_listen;
+  if (front->answers_operators) {
+    serve_front(self);
+    return self->has_run;
+  }
+  admin->answers_operators = true;
+  admin->store = front->store;
+  admin->counters = front->counters;
+  admin->leases = front->leases;
+  admin->rules = generation_retain(front->rules);
+  return http_serve(admin, serve_front, self) && self->has_run;
 }
 
 static int serve(process *self, const server_settings *settings) {
@@ -175,11 +253,18 @@ static int serve(process *self, const server_settings *settings) {
     config_free(settings->policy);
     return self->listen && self->store ? APP_ERROR : app_error("out of memory");
   }
+  const char *admin = self->options->admin_listen;
+  bool has_admin = admin && listener_open(&self->admin.listener, admin);
   int status = APP_ERROR;
-  if (open_rules(self, settings))
-    status = (owner->leases = leases_open(owner->store)) && http_serve(owner, handle_signals, self)
+  owner->counters = tidegate_store_open("memory://?max_memory=16MiB", NULL);
+  if (admin && !has_admin)
+    config_free(settings->policy);
+  else if (open_rules(self, settings))
+    status = owner->counters && (owner->leases = leases_open(owner->store)) && serve_both(self)
                  ? APP_DONE
                  : app_error("cannot start the server: out of memory, threads or descriptors");
+  if (has_admin)
+    listener_close(&self->admin.listener);
   remove_passing_state(self);
   listener_close(&owner->listener);
   return status;
@@ -199,6 +284,9 @@ int server_run(const server_options *options) {
   generation_release(self.latest);
   generation_release(owner->reloaded);
   generation_release(owner->rules);
+  generation_release(self.admin.reloaded);
+  generation_release(self.admin.rules);
+  tidegate_store_close(owner->counters);
   tidegate_store_close(owner->store);
   free(listen);
   free(store);

@@ -57,6 +57,7 @@ static bool read_texts(const server_options *options, server_settings *self, con
                        proxy.text);
   self->proxy = options->proxy ? options->proxy : self->proxy;
   self->listen = options->listen ? options->listen : listen.text ? listen.text : LISTEN_DEFAULT;
+  app_store_warn_of_conflict(options->path, self->store.text);
   if (!self->store.text)
     self->store = (config_text){.text = app_store_url(options->store, "")};
   return read_token(self, error);

@@ -20,7 +20,7 @@ const server_proxy *server_proxy_named(const char *name);
 /* Each is NULL where nothing is said. */
 typedef struct server_options {
   const char *path, *limit; /* one of the two */
-  const char *listen, *store;
+  const char *listen, *admin_listen, *store;
   const server_proxy *proxy;
 } server_options;
 

@@ -1,4 +1,4 @@
-/* What a running server holds.
+/* What a running server holds. With an admin address there are two, which share a store.
  *
  * One thread reads requests, talks to Redis and writes answers, and owns every field that is
  * neither atomic nor fixed at the start. A worker does an operator's calls, one more thread ends
@@ -14,7 +14,6 @@
 #include "leases.h"
 #include "listener.h"
 #include "log.h"
-#include "metrics.h"
 #include "redis_loop.h"
 #include "worker.h"
 
@@ -25,15 +24,17 @@ typedef enum server_phase {
 } server_phase;
 
 typedef struct server {
+  struct server *front; /* the one that proxies call, which may be this */
+  bool answers_operators;
   listener listener;
-  tidegate_store *store;
-  redis_loop *loop; /* NULL unless the store is Redis */
+  tidegate_store *store, *counters;
+  redis_loop *loop; /* NULL unless it is the front, and the store is Redis */
   worker *worker;
   holds *holds;
   leases *leases;
   server_log *log;
   connections connections;
-  metrics metrics;
+  _Atomic uint64_t held, reloads, failed_reloads;
   generation *rules;
   _Atomic(generation *) reloaded; /* left by the main thread, and taken up by the next request */
   _Atomic server_phase phase;

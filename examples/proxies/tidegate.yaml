@@ -1,6 +1,5 @@
 # tidegate serve --config tidegate.yaml
 listen: 127.0.0.1:8429
-store: memory://
 proxy: nginx # or caddy, traefik, envoy
 rules:
   - name: login

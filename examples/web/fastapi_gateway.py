@@ -1,4 +1,4 @@
-"""A paid API on Redis: plans, tokens that are counted as they stream, and a usage page.
+"""A paid API on Redis: plans, tokens that are counted as they stream, a warning and a usage page.
 
 redis-cli hset customer:demo-key id acme plan starter since 2026-03-15
 REDIS_URL=redis://localhost uvicorn --workers 4 fastapi_gateway:app
@@ -14,6 +14,7 @@ from fastapi import Depends, FastAPI, Header, HTTPException, Query, Request
 from fastapi.responses import StreamingResponse
 from redis.asyncio import Redis
 
+from tidegate import AcquireResult
 from tidegate.adapters.fastapi import Limiter
 
 PLANS = {
@@ -47,8 +48,18 @@ def estimate(request: Request) -> int:
     return int(request.query_params["max_tokens"])
 
 
+async def warn_once(name: str, key: Any, outcome: str, result: AcquireResult) -> None:
+    """Queues a mail when 80% of a month's tokens are gone. Only a settled cost is a true one."""
+    quota = result.limits[0]
+    if outcome != "settled" or quota.used < 0.8 * quota.limit or not quota.period_end:
+        return
+    end = round(quota.period_end)
+    if await customers.set(f"warned:{key}:{quota.limit}:{end}", 1, nx=True, exat=end):
+        await customers.rpush("mail", f"{key} has used {quota.used} of {quota.limit} {name}")
+
+
 app = FastAPI(dependencies=[Depends(authenticate)])
-limiter = Limiter(app, storage=os.environ["REDIS_URL"], key_func=customer)
+limiter = Limiter(app, storage=os.environ["REDIS_URL"], key_func=customer, on_decision=warn_once)
 
 
 async def model(prompt: str, max_tokens: int) -> AsyncIterator[str]:
@@ -84,6 +95,7 @@ async def complete(prompt: str, max_tokens: Annotated[int, Query(gt=0)]) -> Stre
 
 
 @app.get("/usage")
-async def usage(request: Request) -> dict[str, float]:
+async def usage(request: Request) -> dict[str, float | None]:
     result = await limiter.peek("tokens", customer(request), rule=tokens(request))
-    return {"used": result.limits[0].used, "limit": result.limit, "resets_at": result.reset_at}
+    quota = result.limits[0]
+    return {"used": quota.used, "limit": quota.limit, "resets_at": quota.period_end}

@@ -58,12 +58,16 @@ typedef struct tidegate_charge_options {
   bool is_by_address;    /* so it is never refunded for that reason, and guessing ends in denials */
   bool is_authorization; /* the key is that header's value: see tidegate_authorization_key */
   bool is_preflight;     /* it takes no permit, counts no strike and does not wait for a turn */
-  bool is_unlimited;     /* nothing is charged, but a block on the key still refuses the request */
-  bool waits;            /* for a turn, instead of being denied */
+  bool is_unlimited; /* nothing is charged, unless the key has an override. A block still counts */
+  bool waits;        /* for a turn, instead of being denied */
   bool has_timeout;
   int64_t timeout;
   const char *label; /* by which to show the key if it is denied. It must outlast the admission */
   void *context;     /* the caller's own */
+  /* Unless it is NULL, a block or an override on this other key counts too. It is copied. */
+  const char *alias;
+  size_t alias_length;
+  bool alias_is_unproven; /* any client could have sent it, so only a block counts */
 } tidegate_charge_options;
 
 /* The key is copied. NULL stands for the client's. The limiter must outlast the admission.
@@ -163,7 +167,7 @@ typedef enum tidegate_verdict {
 } tidegate_verdict;
 
 typedef struct tidegate_charge {
-  tidegate_item item;
+  tidegate_item item; /* its limiter may become that of the key's override */
   tidegate_outcome outcome;
   tidegate_verdict verdict;
   tidegate_status status; /* of the call that was to make it */

@@ -1,10 +1,10 @@
-/* What a store says of itself, and blocks. Include <tidegate.h> for this. */
+/* What a store says of itself, blocks and overrides. Include <tidegate.h> for this. */
 #ifndef TIDEGATE_NOTES_H
 #define TIDEGATE_NOTES_H
 
 /* A store keeps a note of each named rule in use, of who was denied by one in the last hour, and of
- * each block. Keeping the first two never fails a decision, and in a flood the counts are
- * estimates.
+ * each block and override. Keeping the first two never fails a decision, and in a flood the counts
+ * are estimates.
  */
 
 #define TIDEGATE_DIGEST_SIZE 16
@@ -33,6 +33,7 @@ typedef struct tidegate_note {
   bool name_is_generic, is_shadow;
   tidegate_showing showing;
   int ipv6_prefix;
+  const char *detail; /* an override's rule, a tidegate_block's detail, or "" */
 } tidegate_note;
 
 typedef enum tidegate_query_kind {
@@ -42,8 +43,28 @@ typedef enum tidegate_query_kind {
   TIDEGATE_UNBLOCK, /* the result's `blocked` says whether there was one on that very target */
   TIDEGATE_LIST_RULES,
   TIDEGATE_LIST_DENIALS,
-  TIDEGATE_LIST_BLOCKS
+  TIDEGATE_LIST_BLOCKS,
+  /* Gives a key `rule` in place of any other under the limiter's name, in every call. Its limits
+   * take after the limiter's own, as far as the text leaves that open, so that usage carries over.
+   * It may have a cap only if the limiter has one. */
+  TIDEGATE_OVERRIDE,
+  TIDEGATE_REMOVE_OVERRIDE, /* the result's `overridden` says whether there was one */
+  TIDEGATE_LIST_OVERRIDES
 } tidegate_query_kind;
+
+#define TIDEGATE_MAX_DETAIL 1000 /* bytes of an override's rule, or of a block's detail */
+
+/* One of many blocks on addresses that are set together. */
+typedef struct tidegate_block {
+  const char *address;
+  int64_t duration;   /* 0 lifts it */
+  const char *detail; /* which is kept in its note, or NULL */
+} tidegate_block;
+
+/* Checks an address or a range as a block would, and writes it as notes show it. */
+TIDEGATE_API tidegate_status tidegate_block_address(const char *address,
+                                                    char text[TIDEGATE_ADDRESS_SIZE],
+                                                    tidegate_error *error);
 
 typedef struct tidegate_query {
   size_t size;
@@ -57,14 +78,22 @@ typedef struct tidegate_query {
   size_t key_length;
   bool key_is_digest;
   const char *label; /* by which to show the key, or NULL */
-  int64_t duration;  /* of a block, or TIDEGATE_FOREVER */
+  int64_t duration;  /* of a block or an override, or TIDEGATE_FOREVER */
   /* Is given each note of a list, in no order and with nothing locked. */
   void (*each)(void *context, const tidegate_note *note);
   void *context;
+  const char *rule; /* of an override */
+  /* Unless it is NULL, SCREEN sets it to a limiter with the key's override, or else to NULL. That
+   * lasts as long as `limiter`, and is closed with it. */
+  tidegate_limiter **override;
+  /* For BLOCK, in place of a target. Nothing is changed unless they are all valid. */
+  const tidegate_block *blocks;
+  size_t block_count;
 } tidegate_query;
 
-/* Sets the result's `now`, and for a target `allowed`, `blocked` and `retry_after`. Only SCREEN
- * works in an outage. */
+/* Sets the result's `now`, and for a target `allowed`, `blocked` and `retry_after`. For an
+ * override it sets `overridden`, and `reset_after` to the time left. Only SCREEN works in an
+ * outage. */
 TIDEGATE_API tidegate_status tidegate_ask(const tidegate_query *query, tidegate_result *result,
                                           tidegate_error *error);
 

@@ -338,7 +338,9 @@ static PyObject *admission_summary(PyObject *object, PyObject *const *args, Py_s
   for (Py_ssize_t i = 0; policies && summary.charges; summary.charges &= summary.charges - 1) {
     PyObject *charge = PyTuple_GetItem(self->charges, __builtin_ctzll(summary.charges));
     const limiter_object *rule = (limiter_object *)PyTuple_GetItem(charge, RULE);
-    PyTuple_SetItem(policies, i++, Py_NewRef(rule->policy));
+    PyObject *in_force = policy_in_force(rule, summary.items[i].limiter, (PyObject *)self->store);
+    if (!in_force || PyTuple_SetItem(policies, i++, in_force) < 0)
+      Py_CLEAR(policies);
   }
   PyObject *result = policies ? result_from(self->store->state, &summary.result, policies,
                                             summary.figures, summary.limit_count)

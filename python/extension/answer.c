@@ -12,12 +12,13 @@ static PyStructSequence_Field figures_fields[] = {
     {"retry_after", NULL},
     {"reset_after", NULL},
     {"used", "Units, which debt can take past the limit. A cap's permits, or a ban's strikes."},
+    {"period_end", "The Unix time of a window's or a quota's next edge, or else None."},
     {0},
 };
 
 PyStructSequence_Desc figures_description = {"tidegate.LimitFigures",
                                              "One limit's own share of a result.", figures_fields,
-                                             7 /* `used` is not one of the tuple's items */};
+                                             7 /* the rest are not among the tuple's items */};
 
 static bool is_unpickled(const result_object *self) {
   return self->source && PyDict_CheckExact(self->source);
@@ -134,13 +135,22 @@ PyObject *result_problem(PyObject *object, void *Py_UNUSED(closure)) {
   return format_answer(self, &answer) ? PyBytes_FromString(answer.body) : NULL;
 }
 
+tidegate_figures figures_of(const tidegate_result *result) {
+  return (tidegate_figures){!result->allowed,    result->remaining,
+                            result->retry_after, result->reset_after,
+                            result->used,        .next_after = result->next_after};
+}
+
 static bool append_figures(PyObject *list, PyTypeObject *type, PyObject *name,
-                           const tidegate_limit *limit, const tidegate_figures *figures) {
-  PyObject *entry =
-      PyObject_CallFunction((PyObject *)type, "((OLNNLNNL))", name, (long long)limit->count,
-                            seconds_from(limit->window), PyBool_FromLong(figures->denied),
-                            (long long)figures->remaining, seconds_from(figures->retry_after),
-                            seconds_from(figures->reset_after), (long long)figures->used);
+                           const tidegate_limit *limit, const tidegate_figures *figures,
+                           const tidegate_result *result) {
+  int64_t period_end = tidegate_period_end(limit, figures, result);
+  limit = figures->limit ? figures->limit : limit;
+  PyObject *entry = PyObject_CallFunction(
+      (PyObject *)type, "((OLNNLNNLN))", name, (long long)limit->count, seconds_from(limit->window),
+      PyBool_FromLong(figures->denied), (long long)figures->remaining,
+      seconds_from(figures->retry_after), seconds_from(figures->reset_after),
+      (long long)figures->used, period_end ? seconds_from(period_end) : Py_NewRef(Py_None));
   bool appended = entry && PyList_Append(list, entry) == 0;
   Py_XDECREF(entry);
   return appended;
@@ -151,9 +161,7 @@ PyObject *result_limits(PyObject *object, void *Py_UNUSED(closure)) {
   if (is_unpickled(self))
     return unpickled(self, "limits", &PyTuple_Type);
   const module_state *state = PyType_GetModuleState(Py_TYPE(object));
-  const tidegate_figures only = {!self->value.allowed, self->value.remaining,
-                                 self->value.retry_after, self->value.reset_after,
-                                 .used = self->value.used};
+  const tidegate_figures only = figures_of(&self->value);
   const policy *policies[TIDEGATE_MAX_CALL_LIMITS];
   size_t count = list_policies(self, policies);
   PyObject *list = PyList_New(0);
@@ -161,7 +169,7 @@ PyObject *result_limits(PyObject *object, void *Py_UNUSED(closure)) {
     const tidegate_rule *rule = tidegate_limiter_rule(policies[i]->limiter);
     for (size_t j = 0; list && j < rule->count; j++)
       if (!append_figures(list, state->types[FIGURES_TYPE], policies[i]->name, &rule->limits[j],
-                          self->figures ? &self->figures[at++] : &only))
+                          self->figures ? &self->figures[at++] : &only, &self->value))
         Py_CLEAR(list);
   }
   PyObject *limits = list ? PyList_AsTuple(list) : NULL;

@@ -105,7 +105,7 @@ static bool read_operation(module_state *state, long operation, PyObject *argume
 
 static PyObject *perform_locally(module_state *state, tidegate_call call, const item_list *list) {
   tidegate_figures figures[TIDEGATE_MAX_CALL_LIMITS];
-  call.figures = list->limit_count > 1 ? figures : NULL;
+  call.figures = figures;
   tidegate_result result = {0};
   tidegate_error error;
   tidegate_status status = tidegate_perform(&call, &result, &error);

@@ -85,14 +85,30 @@ PyObject *kinds_in_rule(PyObject *Py_UNUSED(module), PyObject *args) {
              : NULL;
 }
 
+PyObject *set_spare_zone_directory(PyObject *Py_UNUSED(module), PyObject *path) {
+  const char *text = PyBytes_AsString(path);
+  if (text)
+    tidegate_set_spare_zone_directory(text);
+  return text ? Py_NewRef(Py_None) : NULL;
+}
+
 static void policy_free(policy *self) {
-  tidegate_limiter_close(self->limiter);
+  if (!self->owner)
+    tidegate_limiter_close(self->limiter);
+  Py_XDECREF(self->owner);
   Py_XDECREF(self->name);
   PyMem_Free(self);
 }
 
 static void policy_capsule_free(PyObject *capsule) {
   policy_free(PyCapsule_GetPointer(capsule, NULL));
+}
+
+static PyObject *capsule_of(policy *self) {
+  PyObject *capsule = self->name ? PyCapsule_New(self, NULL, policy_capsule_free) : NULL;
+  if (!capsule)
+    policy_free(self);
+  return capsule;
 }
 
 /* Takes over the limiter, even if it fails. */
@@ -102,11 +118,22 @@ static PyObject *policy_capsule(tidegate_limiter *limiter, const char *name) {
     tidegate_limiter_close(limiter);
     return PyErr_NoMemory();
   }
-  *self = (policy){limiter, *name ? PyUnicode_FromString(name) : Py_NewRef(Py_None)};
-  PyObject *capsule = self->name ? PyCapsule_New(self, NULL, policy_capsule_free) : NULL;
-  if (!capsule)
-    policy_free(self);
-  return capsule;
+  *self = (policy){limiter, *name ? PyUnicode_FromString(name) : Py_NewRef(Py_None), NULL};
+  return capsule_of(self);
+}
+
+PyObject *policy_in_force(const limiter_object *rule, tidegate_limiter *limiter, PyObject *store) {
+  if (limiter == rule->limiter)
+    return Py_NewRef(rule->policy);
+  policy *self = PyMem_Malloc(sizeof *self);
+  PyObject *owner = self ? PyTuple_Pack(2, rule->policy, store) : PyErr_NoMemory();
+  if (!owner) {
+    PyMem_Free(self);
+    return NULL;
+  }
+  const policy *own = PyCapsule_GetPointer(rule->policy, NULL);
+  *self = (policy){limiter, Py_NewRef(own->name), owner};
+  return capsule_of(self);
 }
 
 static int limiter_init(PyObject *object, PyObject *args, PyObject *keywords) {
@@ -170,6 +197,20 @@ bool limiter_is_open(const limiter_object *self) {
   return self->limiter != NULL;
 }
 
+/* A plain acquire gives no figures, so a peek finds the limit that an override has put in force. */
+static void find_figures(tidegate_item item, const tidegate_result *result,
+                         tidegate_figures *figures) {
+  tidegate_result peeked;
+  tidegate_call call = {.size = sizeof call,
+                        .operation = TIDEGATE_PEEK,
+                        .items = &item,
+                        .count = 1,
+                        .figures = figures};
+  const tidegate_limit *limit = tidegate_perform(&call, &peeked, NULL) ? NULL : figures->limit;
+  *figures = figures_of(result);
+  figures->limit = limit;
+}
+
 static PyObject *acquire_now(limiter_object *self, PyObject *key, PyObject *cost) {
   store_object *store = self->store;
   tidegate_item item = {.limiter = self->limiter, .cost = 1};
@@ -184,6 +225,8 @@ static PyObject *acquire_now(limiter_object *self, PyObject *key, PyObject *cost
   tidegate_status status;
   if (self->limit_count == 1) {
     status = tidegate_acquire(item.limiter, item.key, item.key_length, item.cost, &result);
+    if (status == TIDEGATE_OK && result.overridden)
+      find_figures(item, &result, figures);
   } else {
     tidegate_call call = {.size = sizeof call, .items = &item, .count = 1, .figures = figures};
     status = tidegate_perform(&call, &result, NULL);
@@ -263,6 +306,17 @@ static PyObject *limiter_kinds(PyObject *object, void *Py_UNUSED(closure)) {
   return limiter_is_open(self) ? kinds_in(tidegate_limiter_rule(self->limiter)) : NULL;
 }
 
+static PyObject *limiter_swap(PyObject *object, PyObject *other_object) {
+  if (!PyObject_TypeCheck(other_object, state_of_subclass(Py_TYPE(object))->types[LIMITER_TYPE]))
+    return PyErr_Format(PyExc_TypeError, "%R is not a limiter", other_object);
+  limiter_object *self = (limiter_object *)object, *other = (limiter_object *)other_object;
+  limiter_object kept = *self;
+  size_t start = sizeof(PyObject);
+  memcpy((char *)self + start, (char *)other + start, sizeof kept - start);
+  memcpy((char *)other + start, (char *)&kept + start, sizeof kept - start);
+  return Py_NewRef(Py_None);
+}
+
 static PyGetSetDef properties[] = {
     {"rule", limiter_rule, NULL, "The rule, as text that parses back to it.", NULL},
     {"_kinds", limiter_kinds, NULL, NULL, NULL},
@@ -274,6 +328,7 @@ static PyMethodDef methods[] = {
     {"acquire_sync", AS_METHOD(acquire_sync), METH_FASTCALL | METH_KEYWORDS,
      "acquire_sync($self, /, key, cost=1, block=False, timeout=None)\n--\n\n"
      "Take `cost` units if they fit now or, with `block`, wait up to `timeout` for a turn."},
+    {"_swap", limiter_swap, METH_O, NULL},
     {0},
 };
 

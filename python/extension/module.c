@@ -82,9 +82,11 @@ static int fill_module(PyObject *module) {
       {"IS_PREFLIGHT", IS_PREFLIGHT},
       {"BLOCK", TIDEGATE_BLOCK},
       {"UNBLOCK", TIDEGATE_UNBLOCK},
-      {"LIST_RULES", TIDEGATE_LIST_RULES},
       {"LIST_DENIALS", TIDEGATE_LIST_DENIALS},
       {"LIST_BLOCKS", TIDEGATE_LIST_BLOCKS},
+      {"OVERRIDE", TIDEGATE_OVERRIDE},
+      {"REMOVE_OVERRIDE", TIDEGATE_REMOVE_OVERRIDE},
+      {"LIST_OVERRIDES", TIDEGATE_LIST_OVERRIDES},
   };
   module_state *state = PyModule_GetState(module);
   for (int i = 0; i < TYPE_COUNT; i++) {
@@ -133,6 +135,7 @@ static PyMethodDef functions[] = {
     {"perform", AS_METHOD(perform), METH_FASTCALL, NULL},
     {"check_rule", check_rule, METH_VARARGS, NULL},
     {"kinds_in_rule", kinds_in_rule, METH_VARARGS, NULL},
+    {"set_spare_zone_directory", set_spare_zone_directory, METH_O, NULL},
     {"join_head", join_head, METH_VARARGS, NULL},
     {"check_timeout", check_timeout, METH_O, NULL},
     {"charge_options", charge_options, METH_VARARGS, NULL},

@@ -120,7 +120,8 @@ bool store_log_notices(store_object *self);
  * capsule leads to no container, so a result needs no garbage collection. */
 typedef struct policy {
   tidegate_limiter *limiter;
-  PyObject *name; /* an exact str, or None */
+  PyObject *name;  /* an exact str, or None */
+  PyObject *owner; /* NULL, unless the limiter is only borrowed and this keeps it open */
 } policy;
 
 typedef struct limiter_object {
@@ -134,6 +135,9 @@ typedef struct limiter_object {
 extern PyType_Spec limiter_spec;
 
 bool limiter_is_open(const limiter_object *self);
+/* The rule's policy or, if `limiter` is an override's, one for that. */
+PyObject *policy_in_force(const limiter_object *rule, tidegate_limiter *limiter, PyObject *store);
+PyObject *set_spare_zone_directory(PyObject *module, PyObject *path);
 PyObject *check_rule(PyObject *module, PyObject *args);
 PyObject *kinds_in_rule(PyObject *module, PyObject *args);
 
@@ -145,11 +149,14 @@ typedef struct result_object {
   /* A policy or a tuple of them. An unpickled result has a dict of what answer.c would derive from
    * them, and one made by hand has NULL. */
   PyObject *source;
-  tidegate_figures *figures; /* NULL if there is one limit */
+  tidegate_figures *figures; /* NULL if there is one limit, and no override */
 } result_object;
 
 extern PyType_Spec result_spec;
 extern PyStructSequence_Desc figures_description;
+
+/* Those of a result that has one limit. */
+tidegate_figures figures_of(const tidegate_result *result);
 
 PyObject *result_from(module_state *state, const tidegate_result *value, PyObject *policies,
                       const tidegate_figures *figures, size_t limit_count);

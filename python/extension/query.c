@@ -1,4 +1,4 @@
-/* Queries: blocks, and the lists of a store's notes. */
+/* Queries: blocks, overrides, and the lists of a store's notes. */
 #include "native.h"
 
 #include <string.h>
@@ -12,11 +12,11 @@ static void append_note(void *list, const tidegate_note *note) {
     return;
   const char *title = *note->title ? note->title : note->name;
   PyObject *row =
-      Py_BuildValue("NNNLNNN", text_of(title, strlen(title)),
+      Py_BuildValue("NNNLNNNN", text_of(title, strlen(title)),
                     note->shown ? text_of(note->text, note->text_length) : Py_NewRef(Py_None),
                     PyBytes_FromStringAndSize((const char *)note->digest, sizeof note->digest),
                     (long long)note->count, seconds_from(note->at), seconds_from(note->until),
-                    PyBool_FromLong(note->is_shadow));
+                    PyBool_FromLong(note->is_shadow), text_of(note->detail, strlen(note->detail)));
   if (row)
     PyList_Append(list, row);
   Py_XDECREF(row);
@@ -57,7 +57,7 @@ PyObject *store_ask(PyObject *object, PyObject *args) {
   list.policies = NULL;
   list.store = NULL;
   if (!store_is_open(self) ||
-      !PyArg_ParseTuple(args, "iO|Oz", &kind, &target, &duration, &query.label) ||
+      !PyArg_ParseTuple(args, "iO|Ozz", &kind, &target, &duration, &query.label, &query.rule) ||
       !read_timeout(duration, "duration", &query.duration) || !store_read_clock(self) ||
       !read_target(self->state, target, &query, &list))
     return NULL;

@@ -13,7 +13,7 @@ PyObject *result_from(module_state *state, const tidegate_result *value, PyObjec
   Py_XINCREF(policies);
   self->source = policies;
   self->figures = NULL;
-  if (limit_count > 1) {
+  if (limit_count > 1 || (limit_count && value->overridden)) {
     self->figures = PyMem_Malloc(limit_count * sizeof *figures);
     if (!self->figures) {
       Py_DECREF(self);
@@ -58,7 +58,8 @@ static const tidegate_result *value_of(PyObject *self) {
 
 static PyObject *field_tuple(PyObject *self) {
   const tidegate_result *value = value_of(self);
-  int flags = value->degraded | value->banned << 1 | value->blocked << 2 | value->unavailable << 3;
+  int flags = value->degraded | value->banned << 1 | value->blocked << 2 | value->unavailable << 3 |
+              value->overridden << 4;
   return Py_BuildValue("iiLLLLLLL", value->allowed, flags, (long long)value->limit,
                        (long long)value->remaining, (long long)value->retry_after,
                        (long long)value->reset_after, (long long)value->delay,
@@ -72,8 +73,19 @@ PyObject *restore_result(PyObject *module, PyObject *args) {
   if (!PyArg_ParseTuple(args, "(piLLLLLLL)O!", &allowed, &flags, &n[0], &n[1], &n[2], &n[3], &n[4],
                         &n[5], &n[6], &PyDict_Type, &derived))
     return NULL;
-  tidegate_result value = {allowed, flags & 1, flags & 2, flags & 4, flags & 8, n[0],
-                           n[1],    n[2],      n[3],      n[4],      n[5],      .charged_at = n[6]};
+  tidegate_result value = {.allowed = allowed,
+                           .degraded = flags & 1,
+                           .banned = flags & 2,
+                           .blocked = flags & 4,
+                           .unavailable = flags & 8,
+                           .overridden = flags & 16,
+                           .limit = n[0],
+                           .remaining = n[1],
+                           .retry_after = n[2],
+                           .reset_after = n[3],
+                           .delay = n[4],
+                           .now = n[5],
+                           .charged_at = n[6]};
   return result_from(PyModule_GetState(module), &value, derived, NULL, 0);
 }
 
@@ -173,6 +185,8 @@ static PyGetSetDef properties[] = {
      &layout.degraded},
     {"banned", get_flag, NULL, "The key is under a ban.", &layout.banned},
     {"blocked", get_flag, NULL, "An operator has blocked the client.", &layout.blocked},
+    {"overridden", get_flag, NULL, "An operator has given the key another rule.",
+     &layout.overridden},
     {"status", get_status, NULL, "The HTTP status that suits it: 200, 429, 403 or 503.", NULL},
     {"limit", get_count, NULL, "The count of the limit with the least remaining.", &layout.limit},
     {"remaining", get_count, NULL, "Requests of cost 1 that would be allowed now.",

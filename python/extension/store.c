@@ -73,12 +73,11 @@ static bool read_max_memory(PyObject *value, size_t *max_memory) {
   return true;
 }
 
-static bool read_fallback(module_state *state, PyObject *value, tidegate_store **fallback) {
-  if (value == Py_None)
-    return true;
+static bool read_store(module_state *state, PyObject *value, const char *name,
+                       tidegate_store **store) {
   if (!PyObject_TypeCheck(value, state->types[STORE_TYPE]) || !((store_object *)value)->store)
-    return wrong_type("fallback", "a storage", value);
-  *fallback = ((store_object *)value)->store;
+    return wrong_type(name, "a storage", value);
+  *store = ((store_object *)value)->store;
   return true;
 }
 
@@ -116,7 +115,7 @@ static int store_init(PyObject *object, PyObject *args, PyObject *keywords) {
                                     .isolated = isolated,
                                     .carried = true};
   if (!read_max_memory(max_memory, &options.max_memory) ||
-      !read_fallback(self->state, fallback, &options.fallback))
+      (fallback != Py_None && !read_store(self->state, fallback, "fallback", &options.fallback)))
     return -1;
   if (clock != Py_None && !PyCallable_Check(clock)) {
     wrong_type("clock", "a function that returns Unix seconds", clock);
@@ -215,6 +214,46 @@ static PyObject *store_needs_tending(PyObject *object, PyObject *is_ending) {
                          (is_ending == Py_True ? stats.unsent_notes : stats.follows_blocks));
 }
 
+/* ---- As the counters of metrics ---- */
+
+static PyObject *store_count_decision(PyObject *object, PyObject *args) {
+  const char *rule;
+  int outcome, degraded;
+  if (!PyArg_ParseTuple(args, "sip", &rule, &outcome, &degraded))
+    return NULL;
+  tidegate_metrics_count_decision(((store_object *)object)->store, rule, (tidegate_outcome)outcome,
+                                  degraded);
+  return Py_NewRef(Py_None);
+}
+
+static PyObject *store_count_result(PyObject *object, PyObject *args) {
+  store_object *self = (store_object *)object;
+  result_object *result;
+  PyObject *seconds;
+  int64_t time = -1;
+  if (!PyArg_ParseTuple(args, "O!O", self->state->types[RESULT_TYPE], &result, &seconds) ||
+      (seconds != Py_None && !read_time(seconds, "seconds", &time)))
+    return NULL;
+  tidegate_metrics_count_result(self->store, &result->value, time);
+  return Py_NewRef(Py_None);
+}
+
+static PyObject *store_format_metrics(PyObject *object, PyObject *storages) {
+  store_object *self = (store_object *)object;
+  size_t count = (size_t)PyTuple_Size(storages);
+  tidegate_store **stores = PyMem_Calloc(count + 1, sizeof(tidegate_store *));
+  bool is_read = stores != NULL;
+  for (size_t i = 0; is_read && i < count; i++)
+    is_read = read_store(self->state, PyTuple_GetItem(storages, (Py_ssize_t)i), "each", &stores[i]);
+  char *text = is_read ? tidegate_metrics_format(self->store, stores, count) : NULL;
+  PyObject *formatted = text               ? PyUnicode_FromString(text)
+                        : PyErr_Occurred() ? NULL
+                                           : PyErr_NoMemory();
+  PyMem_Free((void *)stores);
+  free(text);
+  return formatted;
+}
+
 static PyGetSetDef properties[] = {
     {"url", store_url, NULL, "The store's URL, without its password.", NULL},
     {"_tend_interval", store_tend_interval, NULL, NULL, NULL},
@@ -231,6 +270,9 @@ static PyMethodDef methods[] = {
     {"_may_block", store_may_block, METH_NOARGS, NULL},
     {"_advertise", store_advertise, METH_O, NULL},
     {"_needs_tending", store_needs_tending, METH_O, NULL},
+    {"_count_decision", store_count_decision, METH_VARARGS, NULL},
+    {"_count_result", store_count_result, METH_VARARGS, NULL},
+    {"_format_metrics", store_format_metrics, METH_O, NULL},
     {"_open_probe", store_open_probe, METH_NOARGS, NULL},
     {0},
 };

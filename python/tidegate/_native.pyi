@@ -26,9 +26,11 @@ IS_PREFLIGHT: Final[int]
 
 BLOCK: Final[int]
 UNBLOCK: Final[int]
-LIST_RULES: Final[int]
 LIST_DENIALS: Final[int]
 LIST_BLOCKS: Final[int]
+OVERRIDE: Final[int]
+REMOVE_OVERRIDE: Final[int]
+LIST_OVERRIDES: Final[int]
 
 @final
 class LimitFigures(tuple[Any, ...]):
@@ -50,6 +52,8 @@ class LimitFigures(tuple[Any, ...]):
     def reset_after(self) -> float: ...
     @property
     def used(self) -> int: ...
+    @property
+    def period_end(self) -> float | None: ...
 
 @final
 class AcquireResult:
@@ -87,6 +91,8 @@ class AcquireResult:
     @property
     def blocked(self) -> bool: ...
     @property
+    def overridden(self) -> bool: ...
+    @property
     def status(self) -> int: ...
     @property
     def charged_at(self) -> float: ...
@@ -123,6 +129,7 @@ class Store:
         target: str | tuple[Item] | list[Any],
         duration: Duration | None = None,
         label: str | None = None,
+        rule: str | None = None,
         /,
     ) -> AcquireResult | Exchange:
         """`target`: an address, a list to fill, or an item whose cost says if it has a digest."""
@@ -130,8 +137,13 @@ class Store:
     def _advertise(self, user: bytes, /) -> None: ...
     def _needs_tending(self, is_ending: bool, /) -> bool: ...
     def _open_probe(self) -> Exchange | None: ...
+    def _count_decision(self, rule: str, outcome: int, degraded: bool, /) -> None: ...
+    def _count_result(self, result: AcquireResult, seconds: float | None, /) -> None: ...
+    def _format_metrics(self, storages: tuple[Store, ...], /) -> str: ...
 
 class Limiter:
+    def _swap(self, other: Limiter, /) -> None:
+        """Each takes the other's rule and store."""
     def __init__(
         self,
         store: Store,
@@ -246,6 +258,7 @@ def charge_options(
 def run_sync(work: Coroutine[Any, Any, _T], /) -> _T:
     """Run to its end a coroutine that awaits only a SyncRunner."""
 
+def set_spare_zone_directory(path: bytes, /) -> None: ...
 def check_rule(rule: str, algorithm: str, /) -> str: ...
 def kinds_in_rule(rule: str, algorithm: str, /) -> tuple[str, ...]:
     """Each limit's algorithm, or "calendar", "concurrent" or "ban"."""

@@ -1,6 +1,5 @@
 """Testing an app's limits, even if the app was made at import. pytest loads this as a plugin."""
 
-import functools
 import os
 import sys
 from collections.abc import Iterator
@@ -8,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Self
 
 from tidegate import _native
+from tidegate.core.storage import Storage
 from tidegate.core.types import Duration
 from tidegate.limiter.default_store import open_private
 from tidegate.limiter.stores import Rules
@@ -16,8 +16,8 @@ from tidegate.limiter.stores import Rules
 class Clock:
     """A clock that stands still until the test moves it. `now` is in Unix seconds.
 
-    Inside `with Clock()`, every Limiter keeps its time and uses an empty store, in place of the one
-    that it was given. It also serves as any storage's `clock=`.
+    Inside `with Clock()`, every Limiter and algorithm keeps its time and uses an empty store, in
+    place of the one that it was given. It also serves as any storage's `clock=`.
     """
 
     def __init__(self, start: datetime | float = datetime(2030, 1, 1, tzinfo=UTC)) -> None:
@@ -30,7 +30,13 @@ class Clock:
         self.now = round(self.now + _native.check_timeout(duration), 6)
 
     def __enter__(self) -> Self:
-        self._outer = Rules.redirect(functools.cache(lambda chosen: open_private(self)))
+        stores: dict[object, Storage] = {}
+
+        def stand_in(storage: Storage) -> Storage:
+            place = storage if storage._is_private else storage.url
+            return stores.get(place) or stores.setdefault(place, open_private(self))
+
+        self._outer = Rules.redirect(stand_in)
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -45,6 +51,6 @@ if "pytest" in sys.modules:
 
     @pytest.fixture
     def tidegate_clock() -> Iterator[Clock]:
-        """A clean start for every Limiter, on a Clock that the test moves."""
+        """A clean start for every Limiter and algorithm, on a Clock that the test moves."""
         with Clock() as clock:
             yield clock

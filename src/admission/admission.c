@@ -8,7 +8,7 @@
 #include "core/exact.h"
 #include "core/sized.h"
 #include "limiter/calls.h"
-#include "store/plan.h"
+#include "local/blocks.h"
 
 tidegate_admission *tidegate_admission_open(tidegate_store *store, const tidegate_client *client,
                                             int64_t timeout, tidegate_error *error) {
@@ -56,9 +56,11 @@ static tidegate_status check_item(const tidegate_admission *self, const tidegate
   return tg_item_check_key(item, false, error);
 }
 
+/* It has room for the figures of an override. */
 static tg_charge *make_charge(const tidegate_item *item, const tidegate_charge_options *options) {
-  size_t limits = item->limiter->rule.count;
-  tg_charge *charge = malloc(sizeof *charge + limits * sizeof *charge->figures + item->key_length);
+  size_t limits = item->limiter->name_bit ? TIDEGATE_MAX_LIMITS : item->limiter->rule.count;
+  tg_charge *charge = malloc(sizeof *charge + limits * sizeof *charge->figures + item->key_length +
+                             options->alias_length);
   if (!charge)
     return NULL;
   *charge = (tg_charge){
@@ -67,20 +69,39 @@ static tg_charge *make_charge(const tidegate_item *item, const tidegate_charge_o
       .due = item->cost};
   char *key = (char *)(charge->figures + limits);
   charge->view.item.key = item->key_length ? memcpy(key, item->key, item->key_length) : key;
+  if (options->alias)
+    charge->options.alias = memcpy(key + item->key_length, options->alias, options->alias_length);
   if (options->is_authorization)
     charge->view.item.key_length =
         tidegate_authorization_key(key, item->key_length, &charge->token);
   return charge;
 }
 
+/* Any call meets the block and the override on its own key. But an unlimited key makes no call, a
+ * bare token or an alias is not its key, and it is best to know of an override beforehand. */
+static void plan_checks(tidegate_admission *self, const tg_charge *charge, uint64_t bit) {
+  tidegate_store *store = self->store;
+  tidegate_item item = charge->view.item;
+  if (!item.limiter->name_bit || item.limiter->options.is_shadow)
+    return;
+  if (charge->options.is_unlimited
+          ? store->kind->may_block(store, &item)
+          : tg_blocks_may_have(store->blocks ? store->blocks : store, &item))
+    self->must_check_key |= bit;
+  item.key = (const char *)item.key + charge->token;
+  item.key_length -= charge->token;
+  if (charge->token && store->kind->may_block(store, &item))
+    self->must_check_token |= bit;
+  item.key = charge->options.alias;
+  item.key_length = charge->options.alias_length;
+  if (item.key && store->kind->may_block(store, &item))
+    self->must_check_alias |= bit;
+}
+
 static void classify(tidegate_admission *self, const tg_charge *charge, uint64_t bit) {
   const tidegate_charge_options *options = &charge->options;
   const tidegate_limiter *limiter = charge->view.item.limiter;
   bool is_shadow = limiter->options.is_shadow;
-  /* A charge meets the block on its own key as it is made. */
-  if ((options->is_unlimited || charge->token) && !is_shadow && limiter->name_bit &&
-      self->store->kind->may_block(self->store, limiter->name_bit))
-    self->must_check_block |= bit;
   if (options->is_unlimited)
     return;
   if (options->only_failures || options->failures) {
@@ -127,8 +148,17 @@ tidegate_status tidegate_admission_add(tidegate_admission *self, tidegate_limite
     return TIDEGATE_OK;
   self->latest = (self->pending ? self->latest : 0) | bit;
   self->state.is_denied = false;
+  plan_checks(self, charge, bit);
   classify(self, charge, bit);
   return TIDEGATE_OK;
+}
+
+void tg_admission_override(tidegate_admission *self, uint64_t bit, tidegate_limiter *limiter) {
+  tg_charge *charge = tg_first_charge(self, bit);
+  charge->view.item.limiter = limiter;
+  charge->options.is_unlimited = false;
+  self->must_check_failures &= ~bit;
+  classify(self, charge, bit);
 }
 
 void tidegate_admission_set_wake(tidegate_admission *self, void (*wake)(void *context),
@@ -234,8 +264,10 @@ static void sum_up_figures(tidegate_summary *summary) {
   result->reset_after = result->next_after = 0;
   for (size_t i = 0; i < summary->count; i++) {
     const tidegate_limiter *limiter = summary->items[i].limiter;
-    for (size_t j = 0; j < limiter->rule.count; j++)
-      tg_result_include(result, limiter->limits[j].family, limiter->limits[j].count, figures++);
+    for (size_t j = 0; j < limiter->rule.count; j++, figures++) {
+      const tidegate_limit *limit = figures->limit ? figures->limit : &limiter->rule.limits[j];
+      tg_result_include(result, tg_family_of(limit->algorithm), limit->count, figures);
+    }
   }
   if (result->banned)
     result->remaining = 0;
@@ -245,11 +277,12 @@ bool tidegate_admission_summarize(const tidegate_admission *self, uint64_t charg
                                   tidegate_summary *summary) {
   summary->charges = summary->count = summary->limit_count = 0;
   summary->result = self->state.is_denied ? self->denial : (tidegate_result){.allowed = true};
+  /* A call's result covers all its charges, so it cannot stand for some of them. */
+  bool is_one_call = !charges || !(self->decided & ~charges);
   if (!charges)
     charges =
         self->state.is_denied ? self->deniers : self->charged & ~self->shadows & ~self->refunded;
   unsigned call = 0;
-  bool is_one_call = true;
   for (uint64_t left = charges & self->decided; left; left &= left - 1) {
     const tg_charge *charge = tg_first_charge(self, left);
     const tidegate_result *own = &charge->view.result;

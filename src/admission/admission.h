@@ -21,7 +21,7 @@ typedef struct tg_charge {
   tg_payment *later; /* from settling upwards, oldest first */
   size_t later_count;
   tidegate_permit permit;     /* the first charge of a batch has that of them all */
-  tidegate_figures figures[]; /* one for each limit, and then the key */
+  tidegate_figures figures[]; /* one for each limit, and then the key and its alias */
 } tg_charge;
 
 /* The charges that are in a wait queue. */
@@ -52,7 +52,8 @@ struct tidegate_admission {
   /* Deciding. */
   uint64_t latest;  /* those that were added together last */
   uint64_t pending; /* not yet sent to the store */
-  uint64_t must_check_block, must_check_failures;
+  uint64_t must_check_key, must_check_token, must_check_alias; /* for a block or an override */
+  uint64_t must_check_failures;
   uint64_t has_room_for_failures; /* their failures alone would not deny the request */
   uint64_t spared;                /* whose denial is no strike */
   uint64_t decided;               /* they have figures */
@@ -94,6 +95,8 @@ typedef struct tg_admission_step {
   uint64_t charges;
   tidegate_call call;
   tidegate_query query;
+  tidegate_limiter *override;
+  bool heeds_block;
   tidegate_permit permit;
   tidegate_item items[TIDEGATE_MAX_CHARGES];
   const char *labels[TIDEGATE_MAX_CHARGES];
@@ -112,6 +115,9 @@ static inline uint64_t tg_all_charges(const tidegate_admission *self) {
   return self->state.count == TIDEGATE_MAX_CHARGES ? UINT64_MAX
                                                    : (UINT64_C(1) << self->state.count) - 1;
 }
+
+/* Puts an override's limiter in the place of that of a charge which has yet to be made. */
+void tg_admission_override(tidegate_admission *self, uint64_t bit, tidegate_limiter *limiter);
 
 /* Sets what the charges should come to, which takes effect for those that have been or get made. */
 void tg_admission_set_due(tidegate_admission *self, uint64_t charges, int64_t due);

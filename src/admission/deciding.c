@@ -29,6 +29,8 @@ static int64_t time_left(const tidegate_admission *self, uint64_t charges) {
 static void write_block_check(tidegate_admission *self, tidegate_admission_step *step) {
   tg_admission_step *own = (tg_admission_step *)step->opaque;
   own->purpose = TG_TO_CHECK_BLOCK;
+  own->override = NULL;
+  own->heeds_block = true;
   own->query = (tidegate_query){.size = sizeof own->query, .store = self->store};
   step->action = TIDEGATE_ACTION_QUERY;
   step->call = NULL;
@@ -38,15 +40,20 @@ static void write_block_check(tidegate_admission *self, tidegate_admission_step 
     own->query.address = self->address;
     return;
   }
-  uint64_t bit = tg_lowest(self->must_check_block);
-  tg_charge *charge = tg_first_charge(self, bit);
-  own->query.limiter = charge->view.item.limiter;
-  own->query.key = (const char *)charge->view.item.key + charge->token;
-  own->query.key_length = charge->view.item.key_length - charge->token;
-  /* An unlimited key is never charged, so its whole form needs a step too. */
-  if (!charge->token || !charge->options.is_unlimited)
-    self->must_check_block &= ~bit;
-  charge->token = 0;
+  /* The first override that is found stands, so the key itself comes first. */
+  uint64_t *set = self->must_check_key     ? &self->must_check_key
+                  : self->must_check_token ? &self->must_check_token
+                                           : &self->must_check_alias;
+  own->charges = take_first(set);
+  const tg_charge *charge = tg_first_charge(self, own->charges);
+  const tidegate_item *item = &charge->view.item;
+  bool is_alias = set == &self->must_check_alias;
+  size_t start = set == &self->must_check_token ? charge->token : 0;
+  own->query.limiter = item->limiter;
+  own->query.key = is_alias ? charge->options.alias : (const char *)item->key + start;
+  own->query.key_length = is_alias ? charge->options.alias_length : item->key_length - start;
+  own->query.override = is_alias && charge->options.alias_is_unproven ? NULL : &own->override;
+  own->heeds_block = set != &self->must_check_key || charge->options.is_unlimited;
 }
 
 /* Attempts that are still under way, or that the server failed, fill the limit too. A denial is a
@@ -234,7 +241,8 @@ bool tg_deciding_next(tidegate_admission *self, tidegate_admission_step *step) {
   if (self->wait && write_wait(self, step))
     return true;
   uint64_t enforced = self->pending & ~self->shadows;
-  if (self->must_check_address || self->must_check_block) {
+  if (self->must_check_address || self->must_check_key || self->must_check_token ||
+      self->must_check_alias) {
     write_block_check(self, step);
   } else if (self->must_check_failures) {
     write_failures_check(self, step);
@@ -266,8 +274,10 @@ tidegate_status tg_deciding_report(tidegate_admission *self, tg_admission_step *
   switch (step->purpose) {
   case TG_TO_CHECK_BLOCK:
     /* This fails for a peer that is only a name, which no block can cover. */
-    if (is_ok && result->blocked)
+    if (is_ok && result->blocked && step->heeds_block)
       tg_admission_deny(self, 0, result);
+    else if (is_ok && step->override && !(step->charges & (self->must_release | self->refunded)))
+      tg_admission_override(self, step->charges, step->override);
     return TIDEGATE_OK;
   case TG_TO_CHECK_FAILURES:
     if (is_ok && result->allowed)
@@ -290,7 +300,8 @@ tidegate_status tg_deciding_report(tidegate_admission *self, tg_admission_step *
 
 void tg_deciding_stop(tidegate_admission *self) {
   self->must_check_address = false;
-  self->pending = self->must_check_block = self->must_check_failures = 0;
+  self->must_check_key = self->must_check_token = self->must_check_alias = 0;
+  self->pending = self->must_check_failures = 0;
   self->delay = 0;
   if (self->wait && !self->wait->has_given_up) {
     self->wait->has_given_up = true;

@@ -44,6 +44,7 @@ void tg_admission_take_figures(tidegate_admission *self, uint64_t charges,
   for (uint64_t left = charges; left; left &= left - 1) {
     tg_charge *charge = tg_first_charge(self, left);
     charge->view.result = *result;
+    charge->view.result.overridden |= charge->view.item.limiter->base != NULL;
     charge->call = self->call_count;
     for (size_t i = 0; i < charge->view.item.limiter->rule.count; i++)
       charge->figures[i] = *figures++;

@@ -16,7 +16,7 @@ typedef struct tg_check {
   const tg_limit *limit;
   int64_t cost;        /* or delta; summed over all the checks that reach this state */
   uint8_t item, index; /* in the call, and in the item's rule */
-  uint8_t position;    /* among all the call's limits */
+  uint8_t position;    /* of a cap, among all the limits of the caller's items */
   bool has_no_room;    /* for a cap: the store cannot keep one more holder */
   bool is_settled;     /* the store has made the change itself, and `before` shows it */
   tg_state before;     /* from the store */

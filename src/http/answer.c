@@ -91,7 +91,7 @@ static size_t list_policies(const tidegate_item *items, size_t count,
         continue;
       }
       next->name = &item->limiter->policy_name;
-      next->limit = limit;
+      next->limit = figures->limit ? figures->limit : limit;
       next->figures = *figures;
       give_ordinal(policies, next++);
     }

@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/exact.h"
+#include "local/blocks.h"
 #include "local/several.h"
 #include "redis/backend.h"
 
@@ -34,6 +35,7 @@ TG_INLINE bool is_plain(const tidegate_call *call) {
   const tidegate_limiter *limiter = item->limiter;
   return call->count == 1 && limiter->direct.acquire_batch && item->key && item->cost > 0 &&
          item->key_length <= TIDEGATE_MAX_KEY && !call->no_strike &&
+         !tg_blocks_may_have_name(limiter->store->table, limiter->name_bit) &&
          !(call->labels && *call->labels) && !limiter->store->options.one_shot &&
          (call->patience == TIDEGATE_ANY_QUEUE ||
           (call->timeout >= 0 && limiter->direct.limit.algorithm != TIDEGATE_LEAKY_BUCKET));

@@ -7,4 +7,7 @@
 /* Makes a RELEASE call with no I/O. Redis hears of it with the store's later calls. */
 void tg_release_without_waiting(const tidegate_call *call);
 
+/* A store's `open_override`. */
+tidegate_limiter *tg_override_open(tidegate_limiter *base, const char *rule);
+
 #endif

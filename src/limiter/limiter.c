@@ -183,6 +183,8 @@ tidegate_limiter *tidegate_limiter_open(tidegate_store *store, const char *rule,
 void tidegate_limiter_close(tidegate_limiter *limiter) {
   if (!limiter)
     return;
+  for (size_t i = 0; i < sizeof limiter->overrides / sizeof *limiter->overrides; i++)
+    tidegate_limiter_close(limiter->overrides[i]);
   tidegate_limiter_close(limiter->failure_counter);
   tidegate_limiter_close(limiter->fallback);
   tidegate_store_close(limiter->store);
@@ -191,4 +193,20 @@ void tidegate_limiter_close(tidegate_limiter *limiter) {
 
 const tidegate_rule *tidegate_limiter_rule(const tidegate_limiter *limiter) {
   return limiter ? &limiter->rule : NULL;
+}
+
+/* A quota's own reset_after comes first, since an earlier calendar may have laid out its period. */
+int64_t tidegate_period_end(const tidegate_limit *limit, const tidegate_figures *figures,
+                            const tidegate_result *result) {
+  limit = figures->limit ? figures->limit : limit;
+  tg_family family = tg_family_of(limit->algorithm);
+  const tg_zone *zone;
+  if (family == TG_WINDOW)
+    return result->now - result->now % limit->window + limit->window;
+  if (family != TG_QUOTA || tg_zone_find(limit->calendar.zone, &zone, NULL) != TIDEGATE_OK)
+    return 0;
+  if (figures->used && !result->unavailable)
+    return result->now + figures->reset_after;
+  tg_limit prepared = tg_limit_prepare(limit, zone);
+  return tg_calendar_period(&prepared.calendar, result->now).end;
 }

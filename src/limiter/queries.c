@@ -23,7 +23,7 @@ tidegate_status tidegate_ask(const tidegate_query *query, tidegate_result *resul
 }
 
 bool tidegate_store_may_block(tidegate_store *store) {
-  return store && store->kind->may_block(store, 0);
+  return store && store->kind->may_block(store, NULL);
 }
 
 void tidegate_key_digest(const tidegate_store *store, const void *key, size_t key_length,

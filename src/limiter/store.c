@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/sized.h"
+#include "limiter/calls.h"
 #include "limiter/fallback.h"
 #include "limiter/waiter.h"
 #include "local/local.h"
@@ -140,6 +141,7 @@ tidegate_store *tidegate_store_open_with(const char *url, const tidegate_store_o
                             .timeout = DEFAULT_TIMEOUT,
                             .permit_ttl = DEFAULT_PERMIT_TTL,
                             .released = tg_permit_released,
+                            .open_override = tg_override_open,
                             .references = 1};
   store->options.fallback = NULL;
   if (given.state_directory && !(store->options.state_directory = strdup(given.state_directory)))

@@ -17,30 +17,53 @@ static int64_t end_of(uint64_t rank, tg_time time) {
   return rank ? (int64_t)(rank & TG_UNTIL_MASK) - time.bias : 0;
 }
 
-static uint64_t rank_of_key(const tidegate_store *store, const tidegate_item *item,
-                            bool is_digest) {
-  if (!tg_blocks_may_have_name(store->table, item->limiter->name_bit))
-    return 0;
+static void subject_of(const tidegate_item *item, bool is_digest, tg_subject *subject) {
   unsigned char digest[TIDEGATE_DIGEST_SIZE];
   tg_item_digest(item, is_digest, digest);
-  tg_subject subject;
-  tg_subject_of_key(item->limiter->name, digest, &subject);
-  return rank_of(store, &subject);
+  tg_subject_of_key(item->limiter->name, digest, subject);
 }
 
-bool tg_blocks_may_have(const tidegate_store *store, const tidegate_item *item) {
-  return rank_of_key(store, item, false);
+static uint64_t rank_as(const tidegate_store *store, tg_subject *subject, unsigned char kind) {
+  subject->bytes[0] = kind;
+  return rank_of(store, subject);
+}
+
+static bool copy(tg_blob *blob, void *to) {
+  memcpy(to, blob, offsetof(tg_blob, bytes) + blob->length);
+  return false;
+}
+
+/* Points into `blob`, or is NULL. A copy of Redis's blocks has each one's subject too. */
+static const char *read_override(const tidegate_store *store, const tg_subject *subject,
+                                 bool is_copy, tg_time time, tg_blob *blob) {
+  size_t start = is_copy ? 2 + subject->length : 0;
+  tidegate_note note;
+  blob->length = 0;
+  tg_blob_change(&(tg_blobs){.table = store->table, .time = time, .is_pinned = true},
+                 tg_note_id(store, TG_BLOCK_NOTE, subject->bytes, subject->length, 0), copy, blob);
+  return blob->length > start && tg_note_unpack(blob->bytes + start, blob->length - start, &note)
+             ? note.detail
+             : NULL;
 }
 
 void tg_blocks_screen_plan(const tidegate_store *store, tg_plan *plan) {
-  for (size_t i = 0; i < plan->call.count; i++) {
-    uint64_t rank = plan->screened >> i & 1
-                        ? rank_of_key(store, &plan->call.items[i], plan->call.keys_are_digests)
-                        : 0;
-    if (rank) {
-      tg_time time = tg_table_time(store->table, &plan->clock, 0);
-      tg_plan_block(plan, i, end_of(rank, time), time.now);
-    }
+  for (uint64_t left = plan->screened | plan->sought; left; left &= left - 1) {
+    size_t i = (size_t)__builtin_ctzll(left);
+    if (!tg_blocks_may_have_name(store->table, plan->call.items[i].limiter->name_bit))
+      continue;
+    tg_subject subject;
+    subject_of(&plan->call.items[i], plan->call.keys_are_digests, &subject);
+    uint64_t block = plan->screened >> i & 1 ? rank_of(store, &subject) : 0;
+    bool has_override = plan->sought >> i & 1 && rank_as(store, &subject, TG_OF_OVERRIDE);
+    if (!block && !has_override)
+      continue;
+    tg_time time = tg_table_time(store->table, &plan->clock, 0);
+    tg_plan_block(plan, i, end_of(block, time), time.now);
+    tg_blob blob;
+    const char *rule =
+        has_override ? read_override(store, &subject, store != plan->store, time, &blob) : NULL;
+    if (rule)
+      tg_plan_override(plan, i, rule);
   }
 }
 
@@ -53,29 +76,41 @@ static tg_word *lengths_of(const tg_table *table, const tg_address *address, int
                                            : TG_SHORT_IPV6];
 }
 
-bool tg_blocks_may_have_any(const tg_table *table, uint64_t name_bit) {
-  if (name_bit)
-    return tg_blocks_may_have_name(table, name_bit);
-  const tg_word *words = table->header->notes;
-  return (uint32_t)tg_word_get(&words[TG_IPV4_AND_NAMES]) | tg_word_get(&words[TG_SHORT_IPV6]) |
-         tg_word_get(&words[TG_LONG_IPV6]);
+bool tg_blocks_may_have(const tidegate_store *store, const tidegate_item *item) {
+  const tg_word *words = store->table->header->notes;
+  if (!item)
+    return (uint32_t)tg_word_get(&words[TG_IPV4_AND_NAMES]) | tg_word_get(&words[TG_SHORT_IPV6]) |
+           tg_word_get(&words[TG_LONG_IPV6]);
+  if (!tg_blocks_may_have_name(store->table, item->limiter->name_bit))
+    return false;
+  tg_subject subject;
+  subject_of(item, false, &subject);
+  return rank_of(store, &subject) ||
+         (!item->limiter->base && rank_as(store, &subject, TG_OF_OVERRIDE));
 }
 
-int64_t tg_blocks_screen(const tidegate_store *store, const tg_question *question, tg_time time) {
-  if (!question->query.address)
-    return end_of(rank_of(store, &question->subject), time);
+void tg_blocks_screen(const tidegate_store *store, tg_question *question, tg_time time) {
+  if (!question->query.address) {
+    tg_blob blob;
+    question->until = end_of(rank_as(store, &question->subject, TG_OF_KEY), time);
+    question->subject.bytes[0] = TG_OF_OVERRIDE;
+    const char *rule =
+        read_override(store, &question->subject, store != question->query.store, time, &blob);
+    if (rule)
+      tg_question_override(question, rule);
+    return;
+  }
   const tg_address *address = &question->address;
   bool is_ipv4 = tg_address_is_ipv4(address);
-  int64_t until = 0;
+  question->until = 0;
   for (int longest = 128, first; longest >= (is_ipv4 ? 128 : 64); longest -= 64) {
     uint64_t lengths = tg_word_get(lengths_of(store->table, address, longest, &first));
     for (lengths &= is_ipv4 ? UINT32_MAX : UINT64_MAX; lengths; lengths &= lengths - 1) {
       tg_subject subject;
       tg_subject_of_range(tg_range_of(*address, first + __builtin_ctzll(lengths)), &subject);
-      until = tg_max(until, end_of(rank_of(store, &subject), time));
+      question->until = tg_max(question->until, end_of(rank_of(store, &subject), time));
     }
   }
-  return until;
 }
 
 /* A subject may come from Redis, and be anything. */
@@ -83,7 +118,8 @@ static void mark(tg_table *table, const tg_subject *subject) {
   const size_t before_name = 1 + TIDEGATE_DIGEST_SIZE;
   tg_address address;
   int first;
-  if (subject->bytes[0] == TG_OF_KEY && subject->length > before_name) {
+  if ((subject->bytes[0] == TG_OF_KEY || subject->bytes[0] == TG_OF_OVERRIDE) &&
+      subject->length > before_name) {
     table->header->notes[TG_IPV4_AND_NAMES] |=
         tg_name_bit((const char *)subject->bytes + before_name, subject->length - before_name);
   } else if (subject->length == 2 + sizeof address) {

@@ -1,4 +1,4 @@
-/* The blocks in a local store, which may be a copy of those in Redis. */
+/* The blocks and overrides in a local store, which may be a copy of those in Redis. */
 #ifndef TG_LOCAL_BLOCKS_H
 #define TG_LOCAL_BLOCKS_H
 
@@ -13,17 +13,16 @@ TG_INLINE bool tg_blocks_may_have_name(const tg_table *table, uint64_t name_bit)
   return tg_word_get(&table->header->notes[TG_IPV4_AND_NAMES]) & name_bit;
 }
 
-/* As a store's may_block. */
-bool tg_blocks_may_have_any(const tg_table *table, uint64_t name_bit);
-
-/* Whether the item's key has a block, which may have ended. `store` is the item's `blocks`. */
+/* As a store's may_block, though what it finds may have ended. `store` has the blocks of the
+ * item's. */
 bool tg_blocks_may_have(const tidegate_store *store, const tidegate_item *item);
 
-/* Sets the plan's `blocked` and `blocked_until`, by the time of its clock. */
+/* Gives the plan its blocks and overrides, by the time of its clock. */
 void tg_blocks_screen_plan(const tidegate_store *store, tg_plan *plan);
 
-/* When the last block on the question's target ends. It may be past, or 0. */
-int64_t tg_blocks_screen(const tidegate_store *store, const tg_question *question, tg_time time);
+/* Gives the question its override, and the end of the last block on its target, which may be past.
+ */
+void tg_blocks_screen(const tidegate_store *store, tg_question *question, tg_time time);
 
 /* Stores the block, whose blob may be empty, until its `until`. Sets `had` to the end of the one
  * before, or 0. Fails as tg_blob_change does. */

@@ -16,6 +16,7 @@
 #define DEFAULT_CAP ((uint64_t)256 << 20)
 
 static tidegate_status decide(tg_plan *plan, tidegate_result *result, tidegate_error *error) {
+  tidegate_status status;
   if (tg_plan_is_for_permit(plan))
     return plan->call.operation == TIDEGATE_RENEW ? tg_local_renew(plan, error)
                                                   : tg_local_release(plan, result, error);
@@ -25,10 +26,11 @@ static tidegate_status decide(tg_plan *plan, tidegate_result *result, tidegate_e
     tg_plan_deny_blocked(plan, result);
     return TIDEGATE_OK;
   }
+  if (TG_RARELY(plan->overridden) && (status = tg_plan_apply_overrides(plan, error)) != TIDEGATE_OK)
+    return status;
   tg_job job = {.decision = &plan->decision, .clock = plan->clock};
-  tidegate_status status = tg_plan_is_for_fallback(plan)
-                               ? tg_fail_plainly(error, TIDEGATE_ERR_UNAVAILABLE)
-                               : tg_local_run(plan, 0, &job, result, error);
+  status = tg_plan_is_for_fallback(plan) ? tg_fail_plainly(error, TIDEGATE_ERR_UNAVAILABLE)
+                                         : tg_local_run(plan, 0, &job, result, error);
   if (status != TIDEGATE_ERR_UNAVAILABLE)
     return status;
   plan->clock = job.clock;
@@ -114,8 +116,8 @@ static void digest(const tidegate_store *store, const void *key, size_t length,
   tg_store_word(bytes, tg_table_hash(store->table, key, length));
 }
 
-static bool may_block(tidegate_store *store, uint64_t name_bit) {
-  return tg_blocks_may_have_any(store->table, name_bit);
+static bool may_block(tidegate_store *store, const tidegate_item *item) {
+  return tg_blocks_may_have(store, item);
 }
 
 static void tend(tidegate_store *store) {

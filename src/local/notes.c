@@ -148,25 +148,32 @@ static void list(const tg_blob *blob, void *context) {
   tg_buffer_add_item(&question->listed, moved.bytes, moved.length);
 }
 
-static tidegate_status set_block(tg_question *question, tg_time time, tidegate_error *error) {
+static tidegate_status set_blocks(tg_question *question, tg_time time, tidegate_error *error) {
   const tidegate_store *store = question->query.store;
-  tidegate_note *note = &question->note;
-  tg_blob block = {
-      .until = note->until ? tg_min(tg_add_saturating(time.now, note->until), TG_BEYOND) : 0};
-  note->at = time.now;
-  note->until = block.until;
-  if (block.until)
-    tg_note_pack(TG_BLOCK_NOTE, note, &block);
-  int64_t had;
-  tidegate_status status =
-      tg_blocks_set(store, &question->subject, &block, store->scope, time, &had);
-  question->until = block.until ? block.until : had;
+  tidegate_status status = TIDEGATE_OK;
+  size_t at = 0, length;
+  for (const unsigned char *item;
+       status == TIDEGATE_OK && (item = tg_buffer_next_item(&question->changes, &at, &length));) {
+    tg_subject subject;
+    tidegate_note note;
+    tg_blob block;
+    tg_block_unpack(item, length, &subject, &note);
+    note.at = time.now;
+    note.until = block.until =
+        note.until ? tg_min(tg_add_saturating(time.now, note.until), TG_BEYOND) : 0;
+    block.length = 0;
+    if (block.until)
+      tg_note_pack(tg_block_kind(&subject), &note, &block);
+    status = tg_blocks_set(store, &subject, &block, store->scope, time, &question->until);
+    question->until = block.until ? block.until : question->until;
+  }
   if (status == TIDEGATE_ERR_UNAVAILABLE)
     return tg_local_stalled(store, TG_STILL_STALLED, error);
   if (status == TIDEGATE_OK)
     return status;
   return tg_fail(error, TIDEGATE_ERR_SYSTEM,
-                 "%.160s has no room for more blocks: raise its max_memory", store->url);
+                 "%.160s has no room for more blocks or overrides: raise its max_memory",
+                 store->url);
 }
 
 tidegate_status tg_local_ask(tg_question *question, tidegate_error *error) {
@@ -176,11 +183,11 @@ tidegate_status tg_local_ask(tg_question *question, tidegate_error *error) {
   if (!tg_instant_valid(question->now))
     return tg_fail_plainly(error, TIDEGATE_ERR_INSTANT);
   if (question->query.kind == TIDEGATE_SCREEN) {
-    question->until = tg_blocks_screen(store, question, blobs.time);
+    tg_blocks_screen(store, question, blobs.time);
     return TIDEGATE_OK;
   }
   if (!tg_question_lists(question))
-    return set_block(question, blobs.time, error);
+    return set_blocks(question, blobs.time, error);
   erase(&blobs);
   tg_lock_outcome outcome = tg_blobs_each(&blobs, list, question);
   return outcome == TG_LOCKED ? TIDEGATE_OK : tg_local_stalled(store, TG_STILL_STALLED, error);

@@ -42,7 +42,9 @@ static void find_targets(const tg_plan *plan, unsigned depth, tg_target *targets
 static uint64_t mark_of(const tg_plan *plan, const tg_target *targets) {
   uint64_t mark = 0;
   for (size_t i = 0; i < plan->decision.count; i++)
-    mark += plan->permit.caps >> plan->decision.checks[i].position & 1 ? targets[i].id : 0;
+    if (plan->decision.checks[i].limit->family == TG_CAP &&
+        plan->permit.caps >> plan->decision.checks[i].position & 1)
+      mark += targets[i].id;
   return mark;
 }
 

@@ -1,5 +1,6 @@
-/* The exchange that decides a plan. It looks for blocks if the cache of them is stale, and then
- * calls the script, with the journal's changes to the plan's keys ahead of the call.
+/* The exchange that decides a plan. It looks for blocks and overrides if the cache of them is
+ * stale, and then calls the script, with the journal's changes to the plan's keys ahead of the
+ * call.
  *
  * One call is enough unless the keys are in several cluster slots, each of which is then a part.
  * For all or nothing, every part but the last is tried first, so that an ordinary denial takes
@@ -18,7 +19,7 @@ typedef struct slot_part {
 
 typedef struct call {
   tidegate_exchange exchange;
-  bool is_denied, is_done, is_finished;
+  bool has_begun, is_denied, is_done, is_finished;
   bool is_recalled; /* its states are from an earlier reply */
   tg_notes_run blocks;
   tg_buffer changes;
@@ -191,6 +192,48 @@ static bool excuse_part(tidegate_exchange *exchange, const tidegate_reply *reply
 
 /* ---- The exchange ---- */
 
+/* What comes before the call is sent. The machine's own count of a permit ends here, even if the
+ * exchange is dropped. */
+static tidegate_status prepare(call *self, tg_redis *redis) {
+  tg_plan *plan = &self->plan;
+  if (plan->clock.read && !tg_instant_valid(tg_redis_now(redis, &plan->clock)))
+    return tg_fail_plainly(&self->fault, TIDEGATE_ERR_INSTANT);
+  tg_fallback_begin(&self->fallback);
+  if (plan->call.operation == TIDEGATE_ACQUIRE && plan->permit.caps)
+    return tg_os_random(&plan->permit.id, sizeof plan->permit.id, &self->fault);
+  if (plan->call.operation == TIDEGATE_RELEASE && plan->decision.count) {
+    tg_redis_now(redis, &plan->clock);
+    tidegate_status status = tg_local_release(plan, &(tidegate_result){0}, &self->fault);
+    self->is_finished = status != TIDEGATE_OK || plan->call.lets_lapse;
+    if (plan->call.lets_lapse) {
+      self->part_count = plan->decision.count = 0;
+      self->is_done = true;
+    }
+    if (status == TIDEGATE_OK)
+      *plan->call.permit = (tidegate_permit){0};
+    return status;
+  }
+  return tg_plan_is_for_fallback(plan) ? tg_fail_plainly(&self->fault, TIDEGATE_ERR_UNAVAILABLE)
+                                       : TIDEGATE_OK;
+}
+
+/* Once the blocks and overrides are known. */
+static void begin(call *self, tg_redis *redis) {
+  self->has_begun = true;
+  self->fault.status = tg_plan_apply_overrides(&self->plan, &self->fault);
+  tg_keys_make(&self->plan, self->keys);
+  divide(self);
+  if (self->fault.status == TIDEGATE_OK)
+    self->fault.status = prepare(self, redis);
+  self->is_done |= self->fault.status != TIDEGATE_OK || self->plan.blocked;
+  tg_denial_cache_correct(&self->next);
+  self->denial.id = 0;
+  self->is_recalled =
+      !self->is_done && self->part_count == 1 &&
+      tg_denial_cache_recall(&redis->denials, &self->denial, &self->next, &self->parts[0].now);
+  self->is_done |= self->is_recalled;
+}
+
 static const tg_step *next_step(tidegate_exchange *exchange, int64_t now) {
   static const tg_step part = {write_part, read_part, fail_part, excuse_part,
                                .unwrite = unwrite_part};
@@ -198,7 +241,9 @@ static const tg_step *next_step(tidegate_exchange *exchange, int64_t now) {
   const tg_step *search = tg_notes_run_step(&self->blocks, exchange, now);
   if (search)
     return search;
-  if ((self->is_done |= self->plan.blocked != 0))
+  if (!self->has_begun)
+    begin(self, exchange->redis);
+  if (self->is_done)
     return NULL;
   exchange->tag = self->parts[self->part].tag;
   return &part;
@@ -260,31 +305,6 @@ static void end(tidegate_exchange *exchange) {
   free(self->changes.bytes);
 }
 
-/* What comes before any message. The machine's own count of a permit ends here, even if the
- * exchange is dropped. */
-static tidegate_status prepare(call *self, tg_redis *redis) {
-  tg_plan *plan = &self->plan;
-  if (plan->clock.read && !tg_instant_valid(tg_redis_now(redis, &plan->clock)))
-    return tg_fail_plainly(&self->fault, TIDEGATE_ERR_INSTANT);
-  tg_fallback_begin(&self->fallback);
-  if (plan->call.operation == TIDEGATE_ACQUIRE && plan->permit.caps)
-    return tg_os_random(&plan->permit.id, sizeof plan->permit.id, &self->fault);
-  if (plan->call.operation == TIDEGATE_RELEASE && plan->decision.count) {
-    tg_redis_now(redis, &plan->clock);
-    tidegate_status status = tg_local_release(plan, &(tidegate_result){0}, &self->fault);
-    self->is_finished = status != TIDEGATE_OK || plan->call.lets_lapse;
-    if (plan->call.lets_lapse) {
-      self->part_count = plan->decision.count = 0;
-      self->is_done = true;
-    }
-    if (status == TIDEGATE_OK)
-      *plan->call.permit = (tidegate_permit){0};
-    return status;
-  }
-  return tg_plan_is_for_fallback(plan) ? tg_fail_plainly(&self->fault, TIDEGATE_ERR_UNAVAILABLE)
-                                       : TIDEGATE_OK;
-}
-
 tidegate_exchange *tidegate_exchange_open(const tidegate_call *given, tidegate_error *error) {
   static const tg_exchange_kind kind = {next_step, finish, .end = end};
   call *self = malloc(sizeof *self);
@@ -294,20 +314,11 @@ tidegate_exchange *tidegate_exchange_open(const tidegate_call *given, tidegate_e
   tg_plan *plan = &self->plan;
   tg_redis *redis = plan->store->backend;
   tg_exchange_start(&self->exchange, &kind, redis, false);
-  self->is_denied = self->is_finished = false;
+  self->has_begun = self->is_denied = self->is_finished = self->is_recalled = false;
   self->blocks = (tg_notes_run){.redis = redis, .plan = plan};
   self->changes = (tg_buffer){0};
   self->next = (tg_call){.plan = plan, .keys = self->keys, .summaries = self->summaries};
   self->fallback = (tg_fallback){.redis = redis, .plan = plan, .keys = self->keys};
-  tg_keys_make(plan, self->keys);
-  divide(self);
-  self->fault.status = prepare(self, redis);
-  self->is_done |= self->fault.status != TIDEGATE_OK;
-  tg_denial_cache_correct(&self->next);
-  self->denial.id = 0;
-  self->is_recalled =
-      !self->is_done && self->part_count == 1 &&
-      tg_denial_cache_recall(&redis->denials, &self->denial, &self->next, &self->parts[0].now);
-  self->is_done |= self->is_recalled;
+  next_step(&self->exchange, tg_os_steady());
   return &self->exchange;
 }

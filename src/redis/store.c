@@ -55,9 +55,9 @@ static bool keep(tidegate_store *store, tg_note_kind kind, const tidegate_note *
   return tg_outbox_keep(&((tg_redis *)store->backend)->outbox, kind, note);
 }
 
-static bool may_block(tidegate_store *store, uint64_t name_bit) {
+static bool may_block(tidegate_store *store, const tidegate_item *item) {
   return !tg_outbox_trusts_cache(&((tg_redis *)store->backend)->outbox, store, tg_os_steady()) ||
-         tg_blocks_may_have_any(store->blocks->table, name_bit);
+         tg_blocks_may_have(store->blocks, item);
 }
 
 static void tend(tidegate_store *store) {
@@ -77,6 +77,7 @@ static tidegate_status keep_renewed(const tg_plan *plan) {
 static void count(tidegate_store *store, tidegate_stats *stats) {
   tg_redis *redis = store->backend;
   stats->unsent = *redis->journal.count;
+  stats->is_down = redis->servers.outage_told;
   stats->unsent_notes = redis->outbox.count;
   stats->follows_blocks = redis->outbox.needed_at;
   stats->permits = *redis->permits.count;

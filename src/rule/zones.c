@@ -25,6 +25,12 @@ typedef struct known_zone {
 /* It only grows, so it needs no lock. */
 static _Atomic(known_zone *) known_zones;
 
+static char spare_directory[PATH_MAX / 2];
+
+void tidegate_set_spare_zone_directory(const char *path) {
+  snprintf(spare_directory, sizeof spare_directory, "%s", path);
+}
+
 /* "localtime" would mean another zone on each machine. */
 static bool is_name(const char *name) {
   static const char allowed[] =
@@ -71,6 +77,8 @@ tidegate_status tg_zone_find(const char *name, const tg_zone **zone, tidegate_er
                    "\"%s\" is not the name of a zone, such as Europe/Berlin", name);
   const char *directory = getenv("TZDIR");
   directory = directory && *directory ? directory : "/usr/share/zoneinfo";
+  if (*spare_directory && access(directory, F_OK))
+    directory = spare_directory;
   char path[PATH_MAX];
   snprintf(path, sizeof path, "%s/%s", directory, name);
   struct stat about;

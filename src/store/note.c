@@ -37,6 +37,8 @@ void tg_note_pack(tg_note_kind kind, const tidegate_note *note, tg_blob *blob) {
   *at++ = (unsigned char)(note->text_length >> 8);
   at = put(at, note->text, note->text_length);
   *at++ = '\0';
+  if (note->detail && *note->detail)
+    at = put(at, note->detail, strlen(note->detail) + 1);
   blob->length = (size_t)(at - bytes);
 }
 
@@ -54,7 +56,7 @@ static int64_t number_at(const unsigned char *bytes) {
 }
 
 tg_note_kind tg_note_unpack(const unsigned char *bytes, size_t length, tidegate_note *note) {
-  if (length < REST || length > TG_MOST_BLOB || bytes[0] > TG_BLOCK_NOTE)
+  if (length < REST || length > TG_MOST_BLOB || bytes[0] > TG_OVERRIDE_NOTE)
     return 0;
   const unsigned char *at = bytes + REST, *end = bytes + length;
   *note = (tidegate_note){.name = "",
@@ -84,10 +86,14 @@ tg_note_kind tg_note_unpack(const unsigned char *bytes, size_t length, tidegate_
     return 0;
   note->text = (const char *)at + 2;
   note->text_length = (size_t)(at[0] | at[1] << 8);
-  return note->text_length < (size_t)tg_min(end - at - 2, TIDEGATE_RULE_TEXT_SIZE) &&
-                 !note->text[note->text_length]
-             ? bytes[0]
-             : 0;
+  if (note->text_length >= (size_t)tg_min(end - at - 2, TIDEGATE_RULE_TEXT_SIZE) ||
+      note->text[note->text_length])
+    return 0;
+  at += 2 + note->text_length + 1;
+  note->detail = at < end && bytes[0] >= TG_BLOCK_NOTE && note->text_length <= TG_MOST_SHOWN
+                     ? take_string(&at, end, TIDEGATE_MAX_DETAIL)
+                     : "";
+  return note->detail ? bytes[0] : 0;
 }
 
 tidegate_note tg_note_merge(const tidegate_note *earlier, const tidegate_note *later) {
@@ -109,4 +115,27 @@ void tg_subject_of_range(tg_range range, tg_subject *subject) {
   subject->bytes[1] = (unsigned char)range.bits;
   subject->length =
       (size_t)(put(subject->bytes + 2, &range.first, sizeof range.first) - subject->bytes);
+}
+
+void tg_block_pack(const tg_subject *subject, const tidegate_note *note, tg_buffer *items) {
+  tg_blob blob;
+  unsigned char item[2 + sizeof subject->bytes + TG_MOST_BLOB];
+  tg_note_pack(tg_block_kind(subject), note, &blob);
+  item[0] = (unsigned char)subject->length;
+  item[1] = (unsigned char)(subject->length >> 8);
+  unsigned char *end = put(put(item + 2, subject->bytes, subject->length), blob.bytes, blob.length);
+  tg_buffer_add_item(items, item, (size_t)(end - item));
+}
+
+size_t tg_block_unpack(const unsigned char *bytes, size_t length, tg_subject *subject,
+                       tidegate_note *note) {
+  subject->length = length < 2 ? 0 : (size_t)(bytes[0] | bytes[1] << 8);
+  size_t start = 2 + subject->length;
+  if (!subject->length || subject->length > sizeof subject->bytes || start > length ||
+      length > TG_MOST_BLOB)
+    return 0;
+  memcpy(subject->bytes, bytes + 2, subject->length);
+  if (tg_note_unpack(bytes + start, length - start, note) != tg_block_kind(subject))
+    note->until = 0;
+  return start;
 }

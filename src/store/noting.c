@@ -48,7 +48,7 @@ static int64_t life_of(const tidegate_limiter *limiter, int64_t lasts) {
 
 void tg_note_rule(tidegate_limiter *limiter, int64_t now, int64_t lasts) {
   char text[TIDEGATE_RULE_TEXT_SIZE];
-  tidegate_note note = note_with_text(limiter, text);
+  tidegate_note note = note_with_text(limiter->base ? limiter->base : limiter, text);
   note.at = now;
   note.until = lasts < 0 ? now : now + life_of(limiter, lasts);
   bool is_kept = limiter->store->kind->keep(limiter->store, TG_RULE_NOTE, &note);

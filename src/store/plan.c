@@ -46,12 +46,24 @@ static tidegate_status check_item(const tg_plan *plan, const tidegate_item *item
   return TIDEGATE_OK;
 }
 
+static size_t cap_position(const tg_plan *plan, size_t item) {
+  size_t position = 0;
+  for (size_t i = 0; i <= item && i < plan->given_count; i++) {
+    const tidegate_limiter *limiter = plan->given_items[i].limiter;
+    for (size_t j = 0; j < limiter->rule.count; j++, position++)
+      if (i == item && limiter->limits[j].family == TG_CAP)
+        return position;
+  }
+  return 0;
+}
+
 static void add_checks(tg_plan *plan, size_t item) {
   const tidegate_limiter *limiter = plan->call.items[item].limiter;
   const tg_permit *permit = &plan->permit;
   for (size_t i = 0; i < limiter->rule.count; i++) {
-    size_t position = plan->limit_count++;
     bool is_cap = limiter->limits[i].family == TG_CAP;
+    size_t position = is_cap ? cap_position(plan, item) : 0;
+    plan->limit_count++;
     int64_t cost =
         is_cap && plan->call.no_permit ? 0 : tg_max(plan->call.items[item].cost, -INT64_MAX);
     if (tg_plan_is_for_permit(plan)) {
@@ -74,13 +86,13 @@ static void add_checks(tg_plan *plan, size_t item) {
 /* A key that is made as new has no failures either. */
 static void add_failure_counters(tg_plan *plan) {
   tidegate_call *call = &plan->call;
-  call->items = memcpy(plan->reset_items, call->items, call->count * sizeof *call->items);
+  call->items = memmove(plan->items, call->items, call->count * sizeof *call->items);
   for (size_t i = 0, count = call->count; i < count; i++) {
     tidegate_limiter *counter = call->items[i].limiter->failure_counter;
     if (!counter || plan->limit_count + counter->rule.count > TIDEGATE_MAX_CALL_LIMITS)
       continue;
-    plan->reset_items[call->count] = call->items[i];
-    plan->reset_items[call->count].limiter = counter;
+    plan->items[call->count] = call->items[i];
+    plan->items[call->count].limiter = counter;
     add_checks(plan, call->count++);
   }
 }
@@ -130,14 +142,17 @@ static tidegate_status set_patience(const tidegate_call *call, tg_decision *deci
   return TIDEGATE_OK;
 }
 
-static tidegate_status set_turn(const tg_turn *given, tg_decision *decision,
-                                tidegate_error *error) {
+/* Under a name, the rule may have changed by an override, and then the turn lapses. */
+static tidegate_status set_turn(tg_plan *plan, tidegate_error *error) {
   static const tg_booking none[TIDEGATE_MAX_CALL_LIMITS];
-  if (!given || (given->count && given->count != (int64_t)decision->count))
+  const tg_turn *given = (const tg_turn *)plan->call.turn;
+  tg_decision *decision = &plan->decision;
+  bool fits = given && given->count == (int64_t)decision->count;
+  if (!given || (given->count && !fits && !plan->sought))
     return refuse(error, "the turn is missing, or was booked under another rule");
   /* A spent turn came at time 0, so it always lapses. */
-  decision->argument = given->count ? given->comes_at : 0;
-  decision->bookings = given->count ? given->bookings : none;
+  decision->argument = fits ? given->comes_at : 0;
+  decision->bookings = fits ? given->bookings : none;
   return TIDEGATE_OK;
 }
 
@@ -164,7 +179,7 @@ static tidegate_status set_arguments(tg_plan *plan, tidegate_error *error) {
     decision->argument = call->duration;
     return TIDEGATE_OK;
   case TIDEGATE_HAND_BACK:
-    return set_turn((const tg_turn *)call->turn, decision, error);
+    return set_turn(plan, error);
   case TIDEGATE_RELEASE:
   case TIDEGATE_RENEW:
     decision->epoch = plan->permit.epoch;
@@ -180,6 +195,31 @@ static tg_permit given_permit(const tg_plan *plan) {
   return is_ours ? *given : (tg_permit){0};
 }
 
+static tidegate_status make_checks(tg_plan *plan, tidegate_error *error) {
+  const tidegate_call *call = &plan->call;
+  tg_decision *decision = &plan->decision;
+  plan->permit = given_permit(plan);
+  plan->limit_count = 0;
+  memset(decision, 0, offsetof(tg_decision, checks));
+  decision->operation = call->operation;
+  decision->timeout = TIDEGATE_FOREVER;
+  for (size_t i = 0; i < call->count; i++) {
+    const tidegate_item *item = &call->items[i];
+    tidegate_status status = check_item(plan, item, error);
+    if (status != TIDEGATE_OK)
+      return status;
+    add_checks(plan, i);
+    uint64_t bit = item->limiter->name_bit && !tg_plan_is_for_permit(plan) ? UINT64_C(1) << i : 0;
+    plan->screened |= call->operation <= TIDEGATE_PEEK && item->cost ? bit : 0;
+    plan->sought |= item->limiter->base ? 0 : bit;
+  }
+  if (call->operation == TIDEGATE_RESET)
+    add_failure_counters(plan);
+  if (call->count > 1 && call->operation != TIDEGATE_LOWER)
+    add_shared_costs(plan);
+  return set_arguments(plan, error);
+}
+
 tidegate_status tg_plan_make(const tidegate_call *call, tg_plan *plan, tidegate_error *error) {
   if (!call || !tg_sized_read(&plan->call, sizeof plan->call, call))
     return refuse(error, "the call is missing, or its size is not set");
@@ -189,30 +229,38 @@ tidegate_status tg_plan_make(const tidegate_call *call, tg_plan *plan, tidegate_
   if (call->keys_are_digests && call->operation != TIDEGATE_PEEK &&
       call->operation != TIDEGATE_RESET)
     return refuse(error, "only a peek or a reset takes digests");
-  plan->permit = given_permit(plan);
-  plan->limit_count = plan->screened = plan->blocked = 0;
+  plan->given_items = call->items;
+  plan->given_count = call->count;
+  plan->screened = plan->blocked = plan->sought = plan->overridden = 0;
   plan->blocked_until = plan->blocked_at = 0;
   plan->is_noted_elsewhere = false;
-  tg_decision *decision = &plan->decision;
-  memset(decision, 0, offsetof(tg_decision, checks));
-  decision->operation = call->operation;
-  decision->timeout = TIDEGATE_FOREVER;
-  for (size_t i = 0; i < call->count; i++) {
-    tidegate_status status = check_item(plan, &call->items[i], error);
-    if (status != TIDEGATE_OK)
-      return status;
-    add_checks(plan, i);
-    if (call->operation <= TIDEGATE_PEEK && call->items[i].limiter->name_bit && call->items[i].cost)
-      plan->screened |= UINT64_C(1) << i;
+  tidegate_status status = make_checks(plan, error);
+  if (status == TIDEGATE_OK) {
+    plan->store = call->items->limiter->store;
+    plan->clock = tg_store_clock(plan->store);
   }
-  plan->figure_count = tg_plan_is_for_permit(plan) ? 0 : decision->count;
-  if (call->operation == TIDEGATE_RESET)
-    add_failure_counters(plan);
-  plan->store = call->items->limiter->store;
-  plan->clock = tg_store_clock(plan->store);
-  if (call->count > 1 && call->operation != TIDEGATE_LOWER)
-    add_shared_costs(plan);
-  return set_arguments(plan, error);
+  return status;
+}
+
+void tg_plan_override(tg_plan *plan, size_t item, const char *rule) {
+  if ((plan->overrides[item] = plan->store->open_override(plan->given_items[item].limiter, rule)))
+    plan->overridden |= UINT64_C(1) << item;
+}
+
+/* A reset is for both rules, or the key would be spent again when the override ends. */
+tidegate_status tg_plan_apply_overrides(tg_plan *plan, tidegate_error *error) {
+  if (!plan->overridden)
+    return TIDEGATE_OK;
+  tidegate_call *call = &plan->call;
+  call->count = plan->given_count;
+  call->items = memcpy(plan->items, plan->given_items, call->count * sizeof *call->items);
+  for (uint64_t left = plan->overridden; left; left &= left - 1) {
+    int item = __builtin_ctzll(left);
+    if (call->operation == TIDEGATE_RESET && call->count < TIDEGATE_MAX_CALL_LIMITS)
+      plan->items[call->count++] = plan->items[item];
+    plan->items[item].limiter = plan->overrides[item];
+  }
+  return make_checks(plan, error);
 }
 
 void tg_plan_block(tg_plan *plan, size_t item, int64_t until, int64_t now) {
@@ -284,6 +332,53 @@ static void write_permit(const tg_plan *plan, const tidegate_result *result, tg_
   }
 }
 
+static bool is_tighter(const tidegate_figures *a, const tidegate_figures *b) {
+  return a->denied != b->denied ? a->denied : a->remaining < b->remaining;
+}
+
+/* The caller has room for the figures of its own rule. A cap and a ban get the override's, and the
+ * rate limits get its tightest, which then stand in the order of their rule. */
+static void write_override_figures(const tidegate_limiter *own, const tidegate_limiter *override,
+                                   const tg_check *checks, tidegate_figures *figures) {
+  size_t room = 0;
+  unsigned chosen = 0;
+  for (size_t i = 0; i < own->rule.count; i++)
+    room += tg_is_rate(own->limits[i].family);
+  for (size_t i = 0; i < override->rule.count; i++) {
+    size_t tighter = 0;
+    for (size_t j = 0; j < override->rule.count; j++)
+      tighter += tg_is_rate(checks[j].limit->family) &&
+                 (j < i ? !is_tighter(&checks[i].figures, &checks[j].figures)
+                        : is_tighter(&checks[j].figures, &checks[i].figures));
+    chosen |= (unsigned)(tg_is_rate(checks[i].limit->family) && tighter < room) << i;
+  }
+  for (size_t i = 0; i < own->rule.count; i++) {
+    tg_family family = own->limits[i].family;
+    figures[i] = (tidegate_figures){.remaining = own->limits[i].count};
+    for (size_t j = 0; j < override->rule.count; j++) {
+      if (tg_is_rate(family) ? !(chosen >> j & 1) : checks[j].limit->family != family)
+        continue;
+      figures[i] = checks[j].figures;
+      figures[i].limit = &override->rule.limits[j];
+      chosen &= chosen >> j > 1 ? ~(1U << j) : ~0U; /* the last is repeated in any spare room */
+      break;
+    }
+  }
+}
+
+static void write_figures(const tg_plan *plan, tidegate_figures *figures) {
+  const tg_check *checks = plan->decision.checks;
+  for (size_t i = 0; i < plan->given_count; i++) {
+    const tidegate_limiter *own = plan->given_items[i].limiter, *used = plan->call.items[i].limiter;
+    if (used != own)
+      write_override_figures(own, used, checks, figures);
+    for (size_t j = 0; used == own && j < own->rule.count; j++)
+      figures[j] = checks[j].figures;
+    figures += own->rule.count;
+    checks += used->rule.count;
+  }
+}
+
 tidegate_status tg_plan_finish(const tg_plan *plan, tidegate_status status,
                                tidegate_result *result) {
   const tidegate_call *call = &plan->call;
@@ -296,8 +391,9 @@ tidegate_status tg_plan_finish(const tg_plan *plan, tidegate_status status,
     write_turn(decision, result, (tg_turn *)call->turn);
   if (call->permit)
     write_permit(plan, result, (tg_permit *)call->permit);
-  for (size_t i = 0; call->figures && i < plan->figure_count; i++)
-    call->figures[i] = decision->checks[i].figures;
+  if (call->figures && !tg_plan_is_for_permit(plan))
+    write_figures(plan, call->figures);
+  result->overridden = plan->overridden;
   if (call->operation != TIDEGATE_PEEK && !tg_plan_is_for_permit(plan) && !plan->is_noted_elsewhere)
     leave_notes(plan, result);
   if (call->operation == TIDEGATE_RELEASE && decision->count)

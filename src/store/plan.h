@@ -41,14 +41,17 @@ struct tg_plan {
   tg_clock clock;
   tg_permit permit; /* for an ACQUIRE, the one to be taken, which has caps only if there is one */
   size_t limit_count;
-  uint64_t screened; /* a bit for each item on whose key a block would deny the call */
-  uint64_t blocked;  /* and for each that has one */
+  /* Each of these has a bit for each item. */
+  uint64_t screened, blocked;  /* a block on its key would deny the call, and it has one */
+  uint64_t sought, overridden; /* an override on its key would apply, and it has one */
   int64_t blocked_until, blocked_at;
   bool is_noted_elsewhere;
   tg_decision decision;
-  /* A RESET's items, followed by their failure counters. `call` then points here. */
-  tidegate_item reset_items[TIDEGATE_MAX_CALL_LIMITS];
-  size_t figure_count; /* that the caller has room for */
+  const tidegate_item *given_items; /* the caller's, to which figures and permits keep */
+  size_t given_count;
+  tidegate_limiter *overrides[TIDEGATE_MAX_CALL_LIMITS];
+  /* `call` points here if overrides have changed its items, or a RESET has added to them. */
+  tidegate_item items[TIDEGATE_MAX_CALL_LIMITS];
 };
 
 /* Checks the call. */
@@ -66,6 +69,11 @@ tidegate_status tg_item_check_key(const tidegate_item *item, bool is_digest, tid
 /* Takes the end of a block on an item, which may be past. */
 void tg_plan_block(tg_plan *plan, size_t item, int64_t until, int64_t now);
 
+/* Takes the rule of an override on an item. Once all are known, apply them, which makes the checks
+ * again. */
+void tg_plan_override(tg_plan *plan, size_t item, const char *rule);
+tidegate_status tg_plan_apply_overrides(tg_plan *plan, tidegate_error *error);
+
 /* In place of the store's decision, if the plan is `blocked`. */
 void tg_plan_deny_blocked(tg_plan *plan, tidegate_result *result);
 
@@ -81,7 +89,8 @@ static inline bool tg_plan_is_for_permit(const tg_plan *plan) {
 /* Whether it hands back a turn that the outage policy granted, and the store never saw. */
 static inline bool tg_plan_is_for_fallback(const tg_plan *plan) {
   const tg_turn *turn = (const tg_turn *)plan->call.turn;
-  return plan->call.operation == TIDEGATE_HAND_BACK && turn->count && turn->degraded;
+  return plan->call.operation == TIDEGATE_HAND_BACK &&
+         turn->count == (int64_t)plan->decision.count && turn->degraded;
 }
 
 #endif

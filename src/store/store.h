@@ -24,8 +24,9 @@ typedef struct tg_store_kind {
   /* Keeps the note of a rule or a denial, without waiting. False if it should be offered again. */
   bool (*keep)(tidegate_store *store, tg_note_kind kind, const tidegate_note *note);
   tidegate_status (*ask)(tg_question *question, tidegate_error *error);
-  /* False if it is known that nothing is blocked under that name, or with 0, no address. */
-  bool (*may_block)(tidegate_store *store, uint64_t name_bit);
+  /* False if it is known that the item's key has no block or override, or with NULL, that no
+   * address is blocked. */
+  bool (*may_block)(tidegate_store *store, const tidegate_item *item);
   void (*tend)(tidegate_store *store);
   /* Takes over the renewals of the plan's permit. NULL if permits need none. */
   tidegate_status (*keep_renewed)(const tg_plan *plan);
@@ -71,6 +72,8 @@ struct tidegate_store {
   /* Lets those who wait for a permit know that one is free. */
   void (*released)(const tidegate_item *items, size_t count, bool was_waited_for,
                    int64_t remaining);
+  /* The limiter that stands for another under an override's rule. NULL if that cannot be had. */
+  tidegate_limiter *(*open_override)(tidegate_limiter *base, const char *rule);
   atomic_size_t references;
   _Atomic uint64_t degraded;
 };
@@ -109,6 +112,11 @@ struct tidegate_limiter {
   bool is_failure_counter;
   tidegate_limiter_options options; /* its strings are the limiter's own, and none is NULL */
   uint64_t rule_id;
+  tidegate_limiter *base; /* NULL unless it stands for that one, under an override */
+  /* Those that stand for a limiter are a tree below it, by the hashes of their texts. */
+  _Atomic(tidegate_limiter *) overrides[4];
+  uint64_t override_hash;
+  atomic_bool has_warned_of_override;
   char name[]; /* followed by the other strings */
 };
 

@@ -20,6 +20,8 @@ COMMANDS = [
     "block",
     "unblock",
     "blocks",
+    "override",
+    "overrides",
     "stats",
     "replay",
     "serve",

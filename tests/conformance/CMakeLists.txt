@@ -1,5 +1,5 @@
 tidegate_test_program(conformance main.c admissions.c differential.c examples.c faults.c limits.c
-                      model.c model_rolling.c properties.c vectors.c
+                      model.c model_rolling.c overrides.c properties.c vectors.c
                       ../support/crowd.c ../support/stage.c)
 
 add_test(NAME conformance_memory COMMAND conformance memory://)

@@ -10,7 +10,7 @@ int main(int argc, char **argv) {
     return 2;
   }
   stage_url = argv[1];
-  return run_vectors() + run_examples() + run_limits() + run_admissions() + run_faults() +
-             run_properties() + run_differential() !=
+  return run_vectors() + run_examples() + run_limits() + run_admissions() + run_overrides() +
+             run_faults() + run_properties() + run_differential() !=
          0;
 }

@@ -6,6 +6,7 @@ int run_vectors(void);
 int run_examples(void);
 int run_limits(void);
 int run_admissions(void);
+int run_overrides(void);
 int run_faults(void);
 int run_properties(void);
 int run_differential(void);

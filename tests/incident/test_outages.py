@@ -89,11 +89,7 @@ def first(tidegate, serve, url, own_files):
 
 
 def start_hours_later(redis, hours):
-    [library] = Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("LD_PRELOAD", f"{library} libc.so.6")  # with jemalloc's malloc it deadlocks
-        patch.setenv("FAKETIME", f"+{hours}h")
-        patch.setenv("DONT_FAKE_MONOTONIC", "1")
+    with redis_servers.faking_time(FAKETIME=f"+{hours}h"):
         redis.start()
     assert int(redis.call("TIME")[0]) > time.time() + hours * 3600 - 60
 

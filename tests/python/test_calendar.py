@@ -74,3 +74,10 @@ def test_the_process_zone_plays_no_part(clock, monkeypatch):
 def test_an_unknown_zone_is_named():
     with pytest.raises(ValueError, match="Europe/Atlantis"):
         Rule("memory://", "1/day in Europe/Atlantis")
+
+
+def test_pypis_zones_serve_where_the_system_has_none(tmp_path, monkeypatch):
+    monkeypatch.setenv("TZDIR", str(tmp_path / "absent"))
+    midsummer = 1_782_000_000  # 2026-06-21T00:00Z, which is 02:00 in Berlin
+    rule = Rule(MemoryStorage(clock=lambda: midsummer), "1/day in Europe/Berlin")
+    assert rule.acquire_sync("k").reset_after == 22 * 3600

@@ -1,5 +1,6 @@
 """The JSON endpoints, and their OpenAPI description."""
 
+import json
 import re
 import time
 
@@ -30,7 +31,10 @@ def server(serve):
 def test_acquire_and_peek(server):
     first = server.call("acquire", rule="api", key="k", cost=4, token=None).json
     assert first.pop("charged_at") == pytest.approx(time.time(), abs=60)
+    assert first.pop("headers")["RateLimit"] == '"api";r=6;t=34560'
     assert first == {
+        "status": 200,
+        "body": "",
         "allowed": True,
         "limit": 10,
         "remaining": 6,
@@ -91,6 +95,28 @@ def test_pause(server):
     assert 540 < server.call("acquire", rule="api", key="k").json["retry_after"] <= 600.5
 
 
+def test_items_are_all_or_nothing(server):
+    def acquire(*costs):
+        items = [
+            {"rule": "api", "key": key, "cost": cost} for key, cost in zip("ab", costs, strict=True)
+        ]
+        return server.call("acquire", items=items, token=None).json
+
+    allowed, denied = acquire(1, 8), acquire(1, 8)
+    assert (allowed["status"], allowed["headers"]["X-RateLimit-Remaining"]) == (200, "2")
+    assert (denied["allowed"], denied["status"], json.loads(denied["body"])["status"]) == (
+        False,
+        429,
+        429,
+    )
+    assert int(denied["headers"]["Retry-After"]) == pytest.approx(6 * 8640, abs=60)
+    item = {"rule": "api", "key": "a"}
+    for items in [], [1], [item, {"rule": "nope"}], [item, item | {"cost": -1}], [item] * 65:
+        assert server.call("acquire", items=items).status in (400, 404)
+    assert server.call("acquire", items=[item], cost=2).status == 400
+    assert server.call("peek", **item).json["remaining"] == 9
+
+
 def test_bad_input_is_named_and_charges_nothing(server):
     item = {"rule": "api", "key": "k"}
     cases = [
@@ -149,7 +175,8 @@ def test_the_server_does_what_its_description_says(server, root):
         validate(server.call(name, nonsense=1).json, components["schemas"]["Problem"])
     assert server.allowed(3, "/a") == 2
     server.call("block", key="192.0.2.0/24", duration=9)
-    for name in "top", "rules", "blocks":
+    server.call("override", rule="api", key="k", limit="5/day", duration="forever")
+    for name in "top", "rules", "blocks", "overrides":
         validate(server.call(name).json, components["schemas"]["List"])
     validate(server.call("peek", key="203.0.113.7").json, components["schemas"]["Client"])
     validate(server.check("/a").json, components["schemas"]["Problem"])

@@ -84,7 +84,7 @@ def test_a_reload_keeps_usage_and_counts(serve):
         assert server.allowed(1, f"/{name}") == 1
     server.reload(rules(new="1/day", changed="5/day", same="3/day"))
     allowed = [server.allowed(5, f"/{name}") for name in ["same", "changed", "gone", "new"]]
-    assert allowed == [2, 2, 5, 1]
+    assert allowed == [2, 4, 5, 1]
     assert server.metric("decisions_total", rule="same", outcome="allowed") == 3
     assert b"gone" not in server.request("/metrics").body
 

@@ -15,6 +15,7 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 HOST = "127.0.0.1"
 SLOTS = 16384
@@ -67,6 +68,15 @@ def read_reply(stream):
     if kind == b"$":
         return stream.read(int(rest) + 2)[:-2]
     return [read_reply(stream) for _ in range(int(rest))]
+
+
+@contextlib.contextmanager
+def faking_time(**settings):
+    """Servers that start inside this run under libfaketime, with these of its variables."""
+    [library] = Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1")
+    preloaded = f"{library} libc.so.6"  # with jemalloc's malloc it deadlocks
+    with mock.patch.dict(os.environ, LD_PRELOAD=preloaded, DONT_FAKE_MONOTONIC="1", **settings):
+        yield
 
 
 class Certificates:

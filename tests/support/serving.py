@@ -74,6 +74,18 @@ class Client:
             return True
         return False
 
+    def metric(self, name, **labels):
+        """The sum of the samples that have those labels."""
+        families = text_string_to_metric_families(self.request("/metrics").body.decode())
+        values = [
+            sample.value
+            for family in families
+            for sample in family.samples
+            if sample.name == f"tidegate_{name}" and labels.items() <= sample.labels.items()
+        ]
+        assert values, f"there is no {name} with {labels}"
+        return sum(values)
+
 
 def forwarded(target="/", headers=(), *, client="203.0.113.7", method="GET", host="example.com"):
     """The headers with which a proxy asks about a request."""
@@ -153,15 +165,3 @@ class Serve(Client):
             headers["Authorization"] = f"Bearer {token}"
         body = json.dumps(fields).encode()
         return self.request(f"/v1/{operation}", headers, method="POST", body=body)
-
-    def metric(self, name, **labels):
-        """The sum of the samples that have those labels."""
-        families = text_string_to_metric_families(self.request("/metrics").body.decode())
-        values = [
-            sample.value
-            for family in families
-            for sample in family.samples
-            if sample.name == f"tidegate_{name}" and labels.items() <= sample.labels.items()
-        ]
-        assert values, f"there is no {name} with {labels}"
-        return sum(values)

@@ -182,7 +182,7 @@ TEST(an_offender_stays_on_top_through_a_flood) {
 TEST(a_block_covers_its_range_for_its_time) {
   stage_open("");
   assert_false(tidegate_store_may_block(stage.store));
-  block("198.51.100.77/24", HOUR);
+  block("198.51.100.0/24", HOUR);
   block("198.51.100.9", TIDEGATE_FOREVER);
   block("2001:db8::/32", DAY);
   block("::/1", MINUTE);
@@ -202,7 +202,8 @@ TEST(a_block_covers_its_range_for_its_time) {
   assert_int_equal(list(TIDEGATE_LIST_BLOCKS), 1);
   assert_string_equal(found.text, "2001:db8::/32");
 
-  const char *const bad[] = {"203.0.113.777", "10.0.0.0/33", "0.0.0.0/0", "::/0", "alice", ""};
+  const char *const bad[] = {"203.0.113.777", "10.0.0.0/33", "0.0.0.0/0", "::/0", "alice", "",
+                             "198.51.100.7/2"};
   for (size_t i = 0; i < COUNT_OF(bad); i++)
     assert_int_equal(
         try_asking((tidegate_query){.kind = TIDEGATE_BLOCK, .address = bad[i], .duration = HOUR},
@@ -254,7 +255,7 @@ TEST(blocks_and_lists_of_ranges_agree_with_a_plain_search) {
     int bits = 22 + (int)random_below(&seed, 11);
     firsts[i] = (uint32_t)random_below(&seed, 1 << 17);
     masks[i] = UINT32_MAX << (32 - bits);
-    format_address(texts[i], firsts[i], bits);
+    format_address(texts[i], firsts[i] & masks[i], bits);
     block(ranges[i] = texts[i], HOUR);
   }
   tidegate_networks *networks = tidegate_networks_open(ranges, RANGES, NULL);

@@ -115,6 +115,7 @@ def test_the_gateway(root, tmp_path):
             (answer := begin(words, most)).read()
             return answer.status_code
 
+        unused = client.get("/usage").json()
         assert client.post("/complete?max_tokens=900").status_code == 422
         assert complete(1, -1) == 422
         redis.call("SET", "model:down", 1)
@@ -123,6 +124,8 @@ def test_the_gateway(root, tmp_path):
         assert [complete(3, 900), complete(4, 900), complete(1, 994)] == [200, 200, 429]
         usage = client.get("/usage").json()
         assert (usage["used"], usage["limit"]) == (7, 1000)
+        assert unused == usage | {"used": 0}
+        assert redis.call("LLEN", "mail") == 0
         next_month = datetime.fromtimestamp(usage["resets_at"], UTC).date()
         assert 28 <= (next_month - since).days <= 31 and next_month.day in (since.day, 28, 29, 30)
 
@@ -133,6 +136,10 @@ def test_the_gateway(root, tmp_path):
             stream.close()  # which leaves the estimate charged
         eventually(lambda: complete(1, 1) == 200)
 
+        assert complete(1, 1) == 200
+        eventually(lambda: client.get("/usage").json()["used"] == 809)
+        assert redis.call("LRANGE", "mail", 0, -1) == [b"acme has used 808 of 1000 tokens"]
+
         redis.call("HSET", "customer:key", "plan", "pro")
         assert complete(2, 5000) == 200
-        assert client.get("/usage").json() == usage | {"used": 810, "limit": 1_000_000}
+        assert client.get("/usage").json() == usage | {"used": 811, "limit": 1_000_000}

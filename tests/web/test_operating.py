@@ -4,9 +4,11 @@ import asyncio
 import functools
 import logging
 import math
+import pickle
 import subprocess
 import sys
 import time
+from datetime import UTC, datetime
 
 import pytest
 from opentelemetry.sdk.metrics import MeterProvider
@@ -37,7 +39,7 @@ def test_blocks_and_deny_addresses_cover_every_route(make, clock):
     kit = make(deny_addresses=["192.0.2.0/24"], exempt_addresses=[CLIENT])
     kit.route("/free", kit.limiter.exempt)
     assert (kit.call("/free").status_code, kit.call("/free", "192.0.2.5").status_code) == (200, 403)
-    kit.limiter.block_sync(f"{CLIENT}/28", 60)
+    kit.limiter.block_sync("203.0.113.0/28", 60)
     for path in "/free", "/none":
         answer = kit.call(path)
         assert (answer.status_code, answer.headers["Retry-After"], answer.json()["status"]) == (
@@ -121,12 +123,110 @@ def test_both_kinds_of_metrics():
     }
     assert counted == {"allowed": 2, "denied": 1}
     assert registry.get_sample_value("tidegate_decision_seconds_count") == 3
-    decisions, seconds = reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics
-    assert (decisions.name, seconds.name) == (
-        "tidegate_decisions_total",
-        "tidegate_decision_seconds",
+    assert registry.get_sample_value("tidegate_requests_total", {"outcome": "denied"}) == 1
+    points = points_of(reader)
+    assert points["tidegate_decision_seconds"][0].count == 3
+    assert {p.attributes["outcome"]: p.value for p in points["tidegate_decisions_total"]} == counted
+
+
+def points_of(reader):
+    found = reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics
+    return {each.name: each.data.data_points for each in found}
+
+
+def test_both_kinds_of_metrics_show_an_outage(redis):
+    limiter, registry, reader = (
+        Limiter(storage=redis.url),
+        CollectorRegistry(),
+        InMemoryMetricReader(),
     )
-    assert {p.attributes["outcome"]: p.value for p in decisions.data.data_points} == counted
+    metrics.prometheus(limiter, registry=registry)
+    metrics.opentelemetry(limiter, meter_provider=MeterProvider([reader]))
+    work = limiter.limit("100/day", name="work")(lambda: None)
+
+    def shown():
+        names = ["tidegate_store_up", "tidegate_journal_entries", "tidegate_store_evictions_total"]
+        points = points_of(reader)
+        return [registry.get_sample_value(name) for name in names], [
+            points[name][0].value for name in names
+        ]
+
+    work()
+    assert shown() == ([1, 0, 0],) * 2
+    redis.stop()
+    work(), work()
+    assert shown() == ([0, 1, 0],) * 2
+    redis.start()
+    redis_servers.wait_until(lambda: shown() == ([1, 0, 0],) * 2, "the recovery")
+
+
+def test_an_override_decides_and_shows_in_the_headers(make, clock):
+    kit = make()
+    kit.route("/a", kit.limiter.limit("2/hour", name="api", key_func=user))
+
+    def call(who):
+        return kit.call("/a", headers={"X-User": who})
+
+    assert [call("acme").status_code for _ in range(3)] == [200, 200, 429]
+    kit.limiter.override_sync("acme", "10/hour; 50/day", 60, name="api")
+    answer = call("acme")
+    assert (answer.headers["X-RateLimit-Limit"], answer.headers["X-RateLimit-Remaining"]) == (
+        "10",
+        "7",
+    )
+    assert call("other").headers["X-RateLimit-Limit"] == "2"
+    (listed,) = kit.limiter.overrides_sync()
+    assert (listed.rule, listed.until - listed.made_at) == ("api", 60)
+    assert kit.limiter.peek_sync("api", "acme").limits[0][:3] == ("api", 10, 3600)
+    kit.limiter.remove_override_sync(listed)
+    assert call("acme").headers["X-RateLimit-Limit"] == "2"
+    with pytest.raises(ValueError, match="no override"):
+        kit.limiter.remove_override_sync("acme", name="api")
+
+
+def test_an_override_reaches_a_plain_rule_and_a_wait(storage, clock):
+    limiter = Limiter(storage=storage)
+    limiter.limit("2/hour", name="api", key_func=lambda key: key)(lambda key: key)
+    rule = Rule(limiter.storage, "2/hour", name="api")
+    asyncio.run(limiter.override("acme", "5/minute", 60, name="api"))
+    for remaining, block in (4, False), (3, True):
+        result = pickle.loads(pickle.dumps(rule.acquire_sync("acme", block=block)))
+        assert (result.overridden, result.remaining) == (True, remaining)
+        assert result.limits[0][:3] == ("api", 5, 60)
+        assert result.headers["RateLimit-Policy"] == '"api";q=5;w=60'
+    with pytest.raises(ValueError, match="cap"):
+        limiter.override_sync("acme", "2 concurrent", 60, name="api")
+    with pytest.raises(ValueError, match="fortnight"):
+        limiter.override_sync("acme", "2/fortnight", 60, name="api")
+    with pytest.raises(TypeError, match="name="):
+        limiter.override_sync("acme", "2/day", 60)
+    clock.now += 60
+    assert not rule.acquire_sync("acme").overridden
+
+
+def test_settle_gives_its_result_and_tells_of_it(tidegate_clock):
+    told = []
+    limiter = Limiter(on_decision=lambda *given: told.append(given))
+
+    @limiter.limit("9/minute fixed_window; 5/hour")
+    @limiter.limit("1000/month from 2026-03-15", name="tokens", cost=900)
+    def work(used):
+        return limiter.settle_sync(used)
+
+    (quota,) = (result := work(30)).limits
+    assert (quota.used, quota.period_end) == (30, datetime(2030, 1, 15, tzinfo=UTC).timestamp())
+    assert told[-1] == ("tokens", "", "settled", result)
+    assert {each.period_end for each in told[0][-1].limits} == {
+        tidegate_clock.now + 60,
+        None,
+        quota.period_end,
+    }
+    as_estimated = work(900)
+    assert (as_estimated.limit, as_estimated.remaining, as_estimated.limits[0].used) == (
+        1000,
+        70,
+        930,
+    )
 
 
 def test_on_redis_a_block_reaches_an_idle_process_and_outlasts_an_outage(redis):

@@ -1,6 +1,7 @@
 """tidegate.testing, on an app that was made at import."""
 
 import asyncio
+import gc
 import unittest
 from datetime import UTC, datetime, timedelta
 
@@ -9,7 +10,7 @@ from fastapi import FastAPI
 from fastapi.testclient import TestClient
 
 from support.redis_servers import HOST, free_port
-from tidegate import Limiter, MemoryStorage, RateLimitExceeded
+from tidegate import Limiter, MemoryStorage, RateLimitExceeded, Rule
 from tidegate.adapters import fastapi
 from tidegate.testing import Clock
 
@@ -17,6 +18,7 @@ app = FastAPI()
 limiter = fastapi.Limiter(app, storage=f"redis://{HOST}:{free_port()}?on_failure=deny")
 app.get("/a")(limiter.limit("2/hour")(lambda: None))
 client = TestClient(app)
+rule = Rule(f"redis://{HOST}:{free_port()}?on_failure=deny", "1/minute; 2 concurrent")
 
 
 def statuses(count):
@@ -30,6 +32,27 @@ def test_each_test_starts_clean_on_a_clock_that_it_moves(tidegate_clock, again):
     assert statuses(1) == [429]
     tidegate_clock.advance(timedelta(microseconds=1))
     assert statuses(2) == [200, 429]
+
+
+@pytest.mark.parametrize("again", range(2))
+def test_a_rule_made_at_import_starts_clean_too(tidegate_clock, again):
+    with rule.hold_sync("k"):
+        tidegate_clock.advance(45)
+    assert rule.peek_sync("k").retry_after == 15
+
+
+def test_a_rule_goes_back_to_its_own_store_even_with_a_permit_out():
+    storage = MemoryStorage()
+    before = Rule(storage, "2/day")
+    before.acquire_sync("k")
+    with Clock():
+        within = Rule(storage, "2/day")
+        assert [each.acquire_sync("k").remaining for each in (before, within)] == [1, 0]
+        (held := rule.hold_sync("k")).__enter__()
+    gc.collect()
+    held.__exit__(None, None, None)
+    assert [each.peek_sync("k").remaining for each in (before, within)] == [1, 1]
+    assert rule.peek_sync("k").degraded
 
 
 class WithUnittest(unittest.TestCase):

@@ -1,6 +1,9 @@
 """The calls that every algorithm and rule answers."""
 
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from typing import Any, ClassVar, TypeAlias
+from weakref import WeakSet
 
 from tidegate import _native
 from tidegate._native import AcquireResult
@@ -11,6 +14,9 @@ from tidegate.core.types import Description, Duration, Key
 
 __all__ = ["AcquireResult", "Algorithm", "Storage"]
 
+StandIn: TypeAlias = Callable[[Storage], Storage] | None
+"""Gives the storage that a test uses in place of a real one."""
+
 
 class Algorithm(_native.Limiter):
     """A rule joined to a storage. State belongs to (name, limit, key), not to this object.
@@ -18,6 +24,9 @@ class Algorithm(_native.Limiter):
     Each call has a `_sync` form for code without an event loop. An object may be used from any
     number of threads and event loops.
     """
+
+    _all: ClassVar[WeakSet["Algorithm"]] = WeakSet()
+    _stand_in: ClassVar[StandIn] = None
 
     def __init__(
         self,
@@ -28,13 +37,37 @@ class Algorithm(_native.Limiter):
         generic: bool = False,
         description: Description | None = None,
     ) -> None:
-        self._storage = as_storage(storage)
+        self._storage = self._own_storage = as_storage(storage)
         self._name = name or None
         self._remote = self._storage.remote
-        super().__init__(
-            self._storage, rule, algorithm, name, generic, description or Description()
-        )
+        self._terms = rule, algorithm, name, generic, description or Description()
+        super().__init__(self._storage, *self._terms)
         self._has_cap = "concurrent" in self._kinds
+        if not self._storage._has_clock:
+            Algorithm._all.add(self)
+            self._follow_stand_in()
+
+    @staticmethod
+    def _redirect(stand_in: StandIn) -> StandIn:
+        """Move every algorithm to the stand-in for its storage. Returns the one before."""
+        before, Algorithm._stand_in = Algorithm._stand_in, stand_in
+        for algorithm in list(Algorithm._all):
+            algorithm._follow_stand_in()
+        return before
+
+    def _follow_stand_in(self) -> None:
+        stand_in = Algorithm._stand_in
+        storage = stand_in(self._own_storage) if stand_in else self._own_storage
+        if storage is self._storage:
+            return
+        # A call in progress may yet use the old limiter, which the old storage therefore keeps.
+        other = storage._kept.pop(self, None) or _native.Limiter(storage, *self._terms)
+        self._swap(other)
+        self._storage._kept[self] = other
+        self._storage, self._remote = storage, storage.remote
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (type(self), self._own_storage, self._terms)
 
     @property
     def storage(self) -> Storage:
@@ -119,3 +152,9 @@ class Algorithm(_native.Limiter):
 
     def pause_sync(self, key: Key, duration: Duration) -> AcquireResult:
         return perform_sync(_native.PAUSE, ((self, key, 0),), duration)
+
+
+def _restore(kind: type[Algorithm], storage: Storage, terms: tuple[Any, ...]) -> Algorithm:
+    algorithm = kind.__new__(kind)
+    Algorithm.__init__(algorithm, storage, *terms)
+    return algorithm

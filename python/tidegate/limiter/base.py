@@ -97,18 +97,19 @@ class BaseLimiter(Blocking):
         """
         return self._decorator(self._terms(rule, options))
 
-    async def settle(self, cost: int, name: str | None = None) -> None:
+    async def settle(self, cost: int, name: str | None = None) -> AcquireResult | None:
         """Give the present call's true cost, so that the difference is charged or refunded.
 
         It is for the limits of that `name`, or else for those that were given a `cost`, or else
-        for all but the default limits. It also works from inside a streamed response.
+        for all but the default limits. It also works from inside a streamed response. The result
+        has those limits as they now stand, and is None if none of them charged the call.
         """
-        await self._settle(cost, name, ASYNC)
+        return await self._settle(cost, name, ASYNC)
 
-    def settle_sync(self, cost: int, name: str | None = None) -> None:
-        run_sync(self._settle(cost, name, SYNC))
+    def settle_sync(self, cost: int, name: str | None = None) -> AcquireResult | None:
+        return run_sync(self._settle(cost, name, SYNC))
 
-    async def _settle(self, cost: int, name: str | None, runner: Runner) -> None:
+    async def _settle(self, cost: int, name: str | None, runner: Runner) -> AcquireResult | None:
         call: Charges | None = self._present_call("settle")
         while call and name is not None and all(each.terms.name != name for each in call.limits):
             call = call.outer
@@ -119,7 +120,7 @@ class BaseLimiter(Blocking):
             limits = [limit for limit in own if limit.terms.has_cost] or own
         else:
             limits = [limit for limit in call.limits if limit.terms.name == name]
-        await call.set_cost(limits, cost, runner)
+        return await call.set_cost(limits, cost, runner)
 
     def succeeded(self) -> None:
         """Say that the present attempt was a success, whatever its outcome looks like."""

@@ -32,6 +32,10 @@ def fitted(key: Key) -> Key:
     return key
 
 
+def _mask(numbered: Sequence[tuple[int, Charge]]) -> int:
+    return sum(1 << number for number, _ in numbered)
+
+
 class Charges(Admission):
     # Defaults live on the class, which keeps these cheap to make.
     rules: Rules
@@ -175,19 +179,29 @@ class Charges(Admission):
     async def _tell(
         self, made: list[tuple[int, Charge]], seconds: float | None, runner: Runner, target: Charges
     ) -> None:
-        result = target.summary(sum(1 << number for number, _ in made)) if made else None
+        result = target.summary(_mask(made)) if made else None
         if result is not None and self.rules.observers.any:
-            outcomes = [
-                (limit.name, self.default_key() if key is None else key, target.outcome(number)[0])
-                for number, (_, key, _, _, limit) in made
-            ]
-            await self.rules.observers.tell(Decision(outcomes, result, seconds), runner)
+            outcomes = [(*self._subject(each), target.outcome(number)[0]) for number, each in made]
+            decision = Decision(outcomes, result, seconds, made[0][1][-1].terms.shadow)
+            await self.rules.observers.tell(decision, runner)
 
-    async def set_cost(self, limits: Collection[Limit], cost: int, runner: Runner) -> None:
-        self.settle(
-            sum(1 << at for at, each in enumerate(self.charges) if each[-1] in limits), cost
-        )
+    def _subject(self, charge: Charge) -> tuple[str, Key]:
+        _, key, _, _, limit = charge
+        return limit.name, self.default_key() if key is None else key
+
+    async def set_cost(
+        self, limits: Collection[Limit], cost: int, runner: Runner
+    ) -> AcquireResult | None:
+        made = [each for each in enumerate(self.charges) if each[1][-1] in limits]
+        self.settle(_mask(made), cost)
         await self.take_steps(runner)
+        result = self.summary(_mask(made)) if made else None
+        if result is not None:
+            for _, charge in made:
+                await self.rules.observers.call_back(
+                    *self._subject(charge), "settled", result, runner
+                )
+        return result
 
     async def take_verdicts(
         self, has_failed: bool | None, outcome: Sequence[Any], runner: Runner

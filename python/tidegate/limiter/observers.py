@@ -8,7 +8,7 @@ from tidegate.core.abstracts import AcquireResult
 from tidegate.core.runners import Runner
 from tidegate.core.types import Key
 
-Outcome: TypeAlias = Literal["allowed", "denied", "shadow_denied", "uncharged"]
+Outcome: TypeAlias = Literal["allowed", "denied", "shadow_denied", "uncharged", "settled"]
 OnDecision: TypeAlias = Callable[[str, Key, Outcome, AcquireResult], Any]
 
 
@@ -18,6 +18,7 @@ class Decision(NamedTuple):
     outcomes: Sequence[tuple[str, Key, Outcome]]
     result: AcquireResult
     seconds: float | None
+    is_shadow: bool
 
 
 def _shown(key: Key) -> Key:
@@ -37,13 +38,17 @@ class Observers:
         self.any = True
 
     async def tell(self, decision: Decision, runner: Runner) -> None:
+        for meter in self._meters:
+            meter(decision)
+        for name, key, outcome in decision.outcomes if self._on_decision else ():
+            await self.call_back(name, key, outcome, decision.result, runner)
+
+    async def call_back(
+        self, name: str, key: Key, outcome: Outcome, result: AcquireResult, runner: Runner
+    ) -> None:
         try:
-            for meter in self._meters:
-                meter(decision)
             if self._on_decision:
-                for name, key, outcome in decision.outcomes:
-                    told = name, _shown(key), outcome, decision.result
-                    await runner.call(self._on_decision, told, {})
+                await runner.call(self._on_decision, (name, _shown(key), outcome, result), {})
         except Exception:
             logging.getLogger("tidegate").exception(
                 "on_decision has failed, and the decision stands"

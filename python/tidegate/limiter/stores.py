@@ -6,12 +6,11 @@ import functools
 import logging
 import os
 import threading
-from collections.abc import Callable
-from typing import ClassVar, TypeAlias
+from typing import ClassVar
 from weakref import WeakSet
 
 from tidegate._native import BY_ADDRESS
-from tidegate.core.abstracts import Algorithm
+from tidegate.core.abstracts import Algorithm, StandIn
 from tidegate.core.errors import SetupError
 from tidegate.core.storage import Storage, as_storage
 from tidegate.core.types import Charge, Description
@@ -28,8 +27,6 @@ from tidegate.limiter.terms import Limit
 _CACHED_RULES = 4096
 _LOGGERS = ("tidegate", "uvicorn.error", "gunicorn.error", "hypercorn.error")
 
-_StandIn: TypeAlias = Callable[[object], Storage] | None
-
 
 def choose_store(storage: Storage | str | None) -> Storage | str | None:
     """None stands for the default store."""
@@ -45,7 +42,7 @@ def check_store_lasts(rule: object, kinds: tuple[str, ...]) -> None:
 
 
 def refuse_default_store(reason: str) -> None:
-    if not (Rules._stand_in or is_under_test()):
+    if not (Algorithm._stand_in or is_under_test()):
         raise SetupError(
             f"{reason} from the default store: name a store with storage= or TIDEGATE_STORE, "
             "such as shared:///var/lib/app/limits or redis://localhost"
@@ -56,7 +53,6 @@ class Rules:
     """One app's store, and the rules that have been opened on it."""
 
     _all: ClassVar[WeakSet[Rules]] = WeakSet()
-    _stand_in: ClassVar[_StandIn] = None
 
     def __init__(self, chosen: Storage | str | None, app: App, observers: Observers) -> None:
         self.chosen, self.app, self.observers = chosen, app, observers
@@ -73,18 +69,17 @@ class Rules:
         logger.info("tidegate keeps its limits in %s", covered)
 
     @staticmethod
-    def redirect(stand_in: _StandIn) -> _StandIn:
-        """Give every app the store that `stand_in` has for its own. Returns the one before."""
-        before, Rules._stand_in = Rules._stand_in, stand_in
+    def redirect(stand_in: StandIn) -> StandIn:
+        """Move every app and algorithm to the stand-in for its store. Returns the one before."""
         for rules in list(Rules._all):
             rules._opened.cache_clear()
             rules.constant_charges.cache_clear()
-        return before
+        return Algorithm._redirect(stand_in)
 
     @property
     def storage(self) -> Storage:
-        if Rules._stand_in:
-            return Rules._stand_in(self.chosen or self)
+        if stand_in := Algorithm._stand_in:
+            return stand_in(self._storage)
         if self._used:
             return self._storage
         with self._lock:
@@ -117,7 +112,7 @@ class Rules:
         return tuple(charges)
 
     def clear(self) -> None:
-        if self.chosen and not Rules._stand_in and not _is_memory(self.storage):
+        if self.chosen and not Algorithm._stand_in and not _is_memory(self.storage):
             raise ValueError(
                 f"reset_all empties only a default or memory store, not {self.storage.url}"
             )

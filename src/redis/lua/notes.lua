@@ -5,7 +5,7 @@
 local FIND, FOLLOW, KEEP, RESTORE, LIST_RULES, LIST_DENIALS, LIST_BLOCKS = 1, 2, 3, 4, 5, 6, 7
 local LOST, REPLACED = 2, 3
 local UNSAVED, FROM_FILE = 0, 2 -- as tg_place_source
-local RULE, DENIAL = 1, 2
+local RULE, DENIAL, OVERRIDE = 1, 2, 4
 local call, pack, unpack = redis.call, struct.pack, table.unpack or unpack
 local RULES, RULE_ENDS, DENIALS, DENIAL_ENDS, DENIAL_CLAIMS, BLOCKS, BLOCK_ENDS, BLOCK_LOG, BLOCK_PLACE = unpack(KEYS)
 local MOST_RULES, MOST_DENIALS, MOST_BLOCKS, WAYS, PAGE = 10000, 1024, 250000, 33, 500
@@ -83,9 +83,10 @@ local function keep_denial(subject, note)
   call('ZADD', DENIAL_CLAIMS, at + doublings * 5 * MINUTE, subject)
 end
 
--- The log has each block once, by when it last changed. One that has ended stays for an hour, so
+-- An override is kept as a block is. The log has each once, by when it last changed. One that has ended stays for an hour, so
 -- that those who follow the log learn of it. An outcome of -1 says that there is no room.
 local function keep_block(subject, note, ends)
+  if outcome < 0 then return end
   local found = call('HMGET', BLOCKS, subject)[1]
   outcome = found and select(2, numbers(found)) or 0
   if ends <= now and outcome <= now then return end
@@ -160,7 +161,7 @@ end
 
 if operation == FIND then
   for _, note in ipairs(call('HMGET', BLOCKS, unpack(ARGV, 2))) do
-    give(pack('<i8', note and select(2, numbers(note)) or 0))
+    give(pack('<i8', note and select(2, numbers(note)) or 0) .. (note and note:byte() == OVERRIDE and note or ''))
   end
   outcome = epoch ~= 0 and select(3, find_log()) or 0
 else

@@ -64,19 +64,6 @@ static bool leave(const tidegate_store *store, progress known) {
   return true;
 }
 
-bool tg_block_unpack(const unsigned char *bytes, size_t length, tg_subject *subject,
-                     tidegate_note *note) {
-  subject->length = length < 2 ? 0 : (size_t)(bytes[0] | bytes[1] << 8);
-  size_t start = 2 + subject->length;
-  if (!subject->length || subject->length > sizeof subject->bytes || start > length ||
-      length > TG_MOST_BLOB)
-    return false;
-  memcpy(subject->bytes, bytes + 2, subject->length);
-  if (tg_note_unpack(bytes + start, length - start, note) != TG_BLOCK_NOTE)
-    note->until = 0;
-  return true;
-}
-
 /* With no `reading`, the block is lifted. False if the item is none, or there is no room. */
 static bool set(const tidegate_store *store, const unsigned char *item, size_t length,
                 const uint64_t *reading, int64_t now) {

@@ -22,11 +22,6 @@ void tg_block_cache_open(const tidegate_store *store);
  */
 void tg_block_cache_import(const tidegate_store *store);
 
-/* A block as the script gives it: the subject's length in two bytes, the subject, and the note.
- * With no note, `until` is 0. False if the bytes are not that. */
-bool tg_block_unpack(const unsigned char *bytes, size_t length, tg_subject *subject,
-                     tidegate_note *note);
-
 /* These are the script's too. A cache is TG_FROM_FILE until some process that still has it open has
  * used it, and until then a Redis that knows nothing of it is a new one. */
 typedef enum tg_place_source { TG_UNSAVED, TG_SAVED, TG_FROM_FILE } tg_place_source;
@@ -116,8 +111,9 @@ typedef struct tg_notes_run {
   tg_question *question;
   tg_notes_step step; /* the next */
   tg_log_place place;
-  tg_buffer taken;            /* to be sent. The owner frees its bytes */
-  size_t restored, restoring; /* how much of that Redis has, and will have after this run */
+  tg_buffer taken;      /* to be sent. The owner frees its bytes */
+  size_t sent, sending; /* how much of that, or of a question's changes, Redis has, and will have
+                           after this run */
   int64_t began;
   tidegate_error fault; /* of a question */
 } tg_notes_run;

@@ -8,7 +8,7 @@
 enum { WORD = 8, NOW = 0, EPOCH, CURSOR, RUN, OUTCOME, HEAD_WORDS };
 /* Outcomes of following the log. Finding has the last two too. */
 enum { AT_END, HAS_MORE, LOST, REPLACED };
-enum { RESTORED_AT_ONCE = 500 };
+enum { BLOCKS_AT_ONCE = 500 };
 
 static void find_in_cache(tg_notes_run *self) {
   const tidegate_store *cache = self->redis->store->blocks;
@@ -16,7 +16,7 @@ static void find_in_cache(tg_notes_run *self) {
   tg_question *question = self->question;
   if (question) {
     question->now = tg_redis_now(self->redis, &own);
-    question->until = tg_blocks_screen(cache, question, tg_block_cache_time(question->now));
+    tg_blocks_screen(cache, question, tg_block_cache_time(question->now));
   } else if (tg_blocks_may_have_name(cache->table, TG_NAME_BITS)) {
     /* The plan's clock counts from the fallback's steady time, which is not the cache's. */
     int64_t now = tg_redis_now(self->redis, &self->plan->clock);
@@ -44,8 +44,8 @@ static void begin(tg_notes_run *self, int64_t steady) {
   self->began = tg_os_steady();
   if (question && question->query.kind != TIDEGATE_SCREEN) {
     tg_note_kind kind = tg_question_lists(question);
-    self->step = kind ? TG_LIST + (kind - TG_RULE_NOTE) : TG_KEEP;
-  } else if (question || (self->plan && self->plan->screened)) {
+    self->step = kind ? TG_LIST + (tg_min(kind, TG_BLOCK_NOTE) - TG_RULE_NOTE) : TG_KEEP;
+  } else if (question || (self->plan && self->plan->screened | self->plan->sought)) {
     if (tg_outbox_trusts_cache(outbox, self->redis->store, steady))
       find_in_cache(self);
     else
@@ -66,11 +66,11 @@ static void add_subject(tg_buffer *words, const tg_subject *subject) {
   tg_script_add_word(words, subject->bytes, subject->length);
 }
 
-static void add_block(tg_buffer *words, const tg_subject *subject, const tidegate_note *note) {
-  tg_blob blob;
-  tg_note_pack(TG_BLOCK_NOTE, note, &blob);
-  add_subject(words, subject);
-  tg_script_add_word(words, blob.bytes, blob.length);
+static void add_sought_key(tg_buffer *words, tg_subject subject) {
+  subject.bytes[0] = TG_OF_KEY;
+  add_subject(words, &subject);
+  subject.bytes[0] = TG_OF_OVERRIDE;
+  add_subject(words, &subject);
 }
 
 static void add_sought(const tg_notes_run *self, tg_buffer *words) {
@@ -78,18 +78,18 @@ static void add_sought(const tg_notes_run *self, tg_buffer *words) {
   const tg_question *question = self->question;
   const tg_address *address = question && question->query.address ? &question->address : NULL;
   if (question && !address)
-    add_subject(words, &question->subject);
+    add_sought_key(words, question->subject);
   for (int bits = 128; address && bits > (tg_address_is_ipv4(address) ? TG_MAPPED_BITS : 0);
        bits--) {
     tg_subject_of_range(tg_range_of(*address, bits), &subject);
     add_subject(words, &subject);
   }
-  for (size_t i = 0; self->plan && i < self->plan->call.count; i++) {
+  for (size_t i = 0; self->plan && i < self->plan->given_count; i++) {
     const tidegate_item *item = &self->plan->call.items[i];
     unsigned char digest[TIDEGATE_DIGEST_SIZE];
     tg_item_digest(item, self->plan->call.keys_are_digests, digest);
     tg_subject_of_key(item->limiter->name, digest, &subject);
-    add_subject(words, &subject);
+    add_sought_key(words, subject);
   }
 }
 
@@ -106,18 +106,19 @@ static void add_notes(tg_notes_run *self, tg_buffer *words) {
     add_subject(words, &subject);
     tg_script_add_word(words, bytes, length);
   }
-  if (self->question && self->step == TG_KEEP)
-    add_block(words, &self->question->subject, &self->question->note);
 }
 
-static void add_lost(tg_notes_run *self, tg_buffer *words) {
-  self->restoring = self->restored;
-  for (size_t i = 0, length; i < RESTORED_AT_ONCE; i++) {
-    const unsigned char *item = tg_buffer_next_item(&self->taken, &self->restoring, &length);
+static void add_blocks(tg_notes_run *self, const tg_buffer *blocks, tg_buffer *words) {
+  self->sending = self->sent;
+  for (size_t i = 0, length, start; i < BLOCKS_AT_ONCE; i++) {
+    const unsigned char *item = tg_buffer_next_item(blocks, &self->sending, &length);
     tg_subject subject;
     tidegate_note note;
-    if (item && tg_block_unpack(item, length, &subject, &note) && note.until)
-      add_block(words, &subject, &note);
+    if (item && (start = tg_block_unpack(item, length, &subject, &note)) &&
+        (note.until || self->question)) {
+      add_subject(words, &subject);
+      tg_script_add_word(words, item + start, length - start);
+    }
   }
 }
 
@@ -154,7 +155,9 @@ static void write_run(tidegate_exchange *exchange) {
   if (self->step == TG_FIND)
     add_sought(self, &script->calls);
   else if (self->step == TG_RESTORE)
-    add_lost(self, &script->calls);
+    add_blocks(self, &self->taken, &script->calls);
+  else if (self->step == TG_KEEP && self->question)
+    add_blocks(self, &self->question->changes, &script->calls);
   else
     add_notes(self, &script->calls);
 }
@@ -197,8 +200,8 @@ static void follow(tg_notes_run *self, tg_script_reply *reply, tg_log_place next
 static void restore(tg_notes_run *self, bool is_first, int64_t now) {
   if (is_first)
     tg_block_cache_list(self->redis->store, now, &self->taken);
-  self->restored = is_first ? 0 : self->restoring;
-  if (self->restored < self->taken.length) {
+  self->sent = is_first ? 0 : self->sending;
+  if (self->sent < self->taken.length) {
     self->step = TG_RESTORE;
   } else if (!self->taken.out_of_memory) {
     self->taken.length = 0;
@@ -207,14 +210,28 @@ static void restore(tg_notes_run *self, bool is_first, int64_t now) {
   }
 }
 
+/* A key has two items, of which the second is its override's. */
 static void take_found(tg_notes_run *self, tg_script_reply *reply, int64_t now) {
   tg_script_reply item;
+  tidegate_note note;
   int64_t until;
-  for (size_t i = 0; take_item(reply, &item) && take_number(&item, &until); i++)
-    if (self->question)
+  tg_plan *plan = self->plan;
+  for (size_t i = 0; take_item(reply, &item) && take_number(&item, &until); i++) {
+    bool is_override = i % 2 && (plan || !self->question->query.address);
+    if (until <= now || (plan && (i / 2 >= plan->given_count ||
+                                  !((is_override ? plan->sought : plan->screened) >> i / 2 & 1))))
+      continue;
+    if (!is_override && plan)
+      tg_plan_block(plan, i / 2, until, now);
+    else if (!is_override)
       self->question->until = tg_max(self->question->until, until);
-    else if (i < self->plan->call.count && self->plan->screened >> i & 1)
-      tg_plan_block(self->plan, i, until, now);
+    else if (!tg_note_unpack((const unsigned char *)item.bytes, item.length, &note))
+      continue;
+    else if (plan)
+      tg_plan_override(plan, i / 2, note.detail);
+    else
+      tg_question_override(self->question, note.detail);
+  }
 }
 
 static tg_reading read_run(tidegate_exchange *exchange, const tidegate_reply *given) {
@@ -254,9 +271,11 @@ static tg_reading read_run(tidegate_exchange *exchange, const tidegate_reply *gi
   } else if (question && step == TG_KEEP) {
     tg_block_cache_note_change(self->redis->store);
     question->until = head[OUTCOME];
+    if ((self->sent = self->sending) < question->changes.length && head[OUTCOME] >= 0)
+      self->step = step;
     if (head[OUTCOME] < 0)
       tg_error_set(&self->fault, TIDEGATE_ERR_SYSTEM,
-                   "Redis holds 250,000 blocks, which is the most");
+                   "Redis holds 250,000 blocks and overrides, which is the most");
   } else if (question) {
     take_items(reply, &question->listed);
     if (head[OUTCOME] && head[CURSOR] > self->place.cursor)
@@ -330,15 +349,15 @@ static tidegate_status finish(tidegate_exchange *exchange, tidegate_result *resu
 
 static void end(tidegate_exchange *exchange) {
   free(((admin_call *)exchange)->run.taken.bytes);
-  free(((admin_call *)exchange)->question.listed.bytes);
+  tg_question_free(&((admin_call *)exchange)->question);
 }
 
 tidegate_exchange *tidegate_exchange_open_query(const tidegate_query *query,
                                                 tidegate_error *error) {
   static const tg_exchange_kind kind = {next, finish, .end = end};
   admin_call *self = malloc(sizeof *self);
-  if (!self || tg_question_make(query, &self->question, error) != TIDEGATE_OK ||
-      !tg_redis_require(query->store, error))
+  if (!self || (query && query->store && !tg_redis_require(query->store, error)) ||
+      tg_question_make(query, &self->question, error) != TIDEGATE_OK)
     return tg_exchange_discard(self, error);
   self->run = (tg_notes_run){query->store->backend, .question = &self->question};
   tg_exchange_start(&self->exchange, &kind, self->run.redis, query->kind != TIDEGATE_SCREEN);

@@ -71,7 +71,8 @@ typedef struct tg_servers {
   size_t failing; /* nodes with a fault */
   size_t seed;    /* the last that answered a look-up, or the next after one that did not */
   tg_health lost; /* why some slots have no owner. OK until a look-up has been tried */
-  bool map_is_stale, outage_told;
+  bool map_is_stale;
+  atomic_bool outage_told;
   int64_t looked_up_at;
   unsigned probing_process;
   /* The store sets these three. One probe is open at a time. */

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 from contextlib import closing
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from tidegate import _native
@@ -60,6 +60,14 @@ class RedisStorage(Storage):
         self._has_fallback = fallback is not None
         self._accesses = client or describe_endpoint(self._endpoint)
         self._carriers = self._new_carriers()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._opened_with[1]:
+            raise TypeError(f"cannot pickle {self!r}, since it was made from a client: use a URL")
+        return super().__reduce__()
+
+    def _open_again(self, url: str, max_memory: int | None, fallback: Storage | None) -> None:
+        self._open(url, None, None, fallback, False)
 
     def _new_carriers(self) -> Carriers:
         try:
