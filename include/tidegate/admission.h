@@ -68,6 +68,7 @@ typedef struct tidegate_charge_options {
   const char *alias;
   size_t alias_length;
   bool alias_is_unproven; /* any client could have sent it, so only a block counts */
+  int priority;           /* if it waits: see tidegate_waiter_options */
 } tidegate_charge_options;
 
 /* The key is copied. NULL stands for the client's. The limiter must outlast the admission.

@@ -18,6 +18,7 @@ typedef struct tidegate_waiter_options {
   const void *loop;
   tidegate_figures *figures; /* as in tidegate_call, for the final result */
   tidegate_permit *permit;   /* for rules with a cap. It is held if the final result is allowed */
+  int priority;              /* it goes ahead of the process's waiters that have a lower one */
 } tidegate_waiter_options;
 
 typedef enum tidegate_step_kind {

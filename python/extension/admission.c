@@ -28,10 +28,10 @@ typedef struct packed_options {
 PyObject *charge_options(PyObject *Py_UNUSED(module), PyObject *args) {
   PyObject *timeout;
   const char *failures = NULL;
-  int flags;
+  int flags, priority = 0;
   packed_options made = {0};
   tidegate_error error;
-  if (!PyArg_ParseTuple(args, "iO|z", &flags, &timeout, &failures) ||
+  if (!PyArg_ParseTuple(args, "iO|zi", &flags, &timeout, &failures, &priority) ||
       !read_timeout(timeout, "timeout", &made.options.timeout))
     return NULL;
   if (failures && tidegate_statuses_add(&made.failures, failures, &error) != TIDEGATE_OK)
@@ -45,7 +45,8 @@ PyObject *charge_options(PyObject *Py_UNUSED(module), PyObject *args) {
                                            .is_preflight = flags & IS_PREFLIGHT,
                                            .waits = flags & WAITS,
                                            .has_timeout = timeout != Py_None,
-                                           .timeout = made.options.timeout};
+                                           .timeout = made.options.timeout,
+                                           .priority = priority};
   return PyBytes_FromStringAndSize((const char *)&made, sizeof made);
 }
 

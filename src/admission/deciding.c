@@ -196,7 +196,8 @@ static bool begin_wait(tidegate_admission *self, tidegate_admission_step *step, 
                                      .context = self->wake_context,
                                      .loop = self->loop,
                                      .figures = wait->figures,
-                                     .permit = &wait->permit};
+                                     .permit = &wait->permit,
+                                     .priority = tg_first_charge(self, charges)->options.priority};
   wait->waiter = tidegate_waiter_open(call->items, call->count, &options, wait->began, NULL);
   if (!wait->waiter) {
     free(wait);

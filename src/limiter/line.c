@@ -87,6 +87,23 @@ tg_member *tg_line_first(uint64_t id) {
   return line ? line->first : NULL;
 }
 
+static void link_behind(tg_member *member, tg_member *previous) {
+  tg_line *line = member->line;
+  tg_member **link = previous ? &previous->next : &line->first;
+  member->previous = previous;
+  member->next = *link;
+  *(*link ? &(*link)->previous : &line->last) = member;
+  *link = member;
+}
+
+static void take_out(const tg_member *member) {
+  tg_line *line = member->line;
+  if (!member->previous)
+    line->overdue_since = TIDEGATE_NEVER;
+  *(member->previous ? &member->previous->next : &line->first) = member->next;
+  *(member->next ? &member->next->previous : &line->last) = member->previous;
+}
+
 bool tg_line_join(tg_member *member) {
   tg_line **link = find(member->line_id);
   if (!*link) {
@@ -95,19 +112,19 @@ bool tg_line_join(tg_member *member) {
       return false;
     **link = (tg_line){.id = member->line_id, .overdue_since = TIDEGATE_NEVER};
   }
-  tg_line *line = member->line = *link;
-  member->previous = line->last;
-  *(line->last ? &line->last->next : &line->first) = member;
-  line->last = member;
+  member->line = *link;
+  link_behind(member, member->line->last);
   return true;
+}
+
+void tg_line_move(tg_member *member, tg_member *previous) {
+  take_out(member);
+  link_behind(member, previous);
 }
 
 void tg_line_leave(tg_member *member) {
   tg_line *line = member->line;
-  if (!member->previous)
-    line->overdue_since = TIDEGATE_NEVER;
-  *(member->previous ? &member->previous->next : &line->first) = member->next;
-  *(member->next ? &member->next->previous : &line->last) = member->previous;
+  take_out(member);
   member->line = NULL;
   member->previous = member->next = NULL;
   if (!line->first) {

@@ -1,4 +1,4 @@
-/* The first-in first-out lines in which a process's waiters stand, one for each set of
+/* The lines in which a process's waiters stand, one for each set of
  * (rule, key) that anyone is waiting on. */
 #ifndef TG_LIMITER_LINE_H
 #define TG_LIMITER_LINE_H
@@ -36,6 +36,8 @@ void tg_line_unlock(const tg_member *member);
 /* These need the lock. Joining fails only for lack of memory. */
 tg_member *tg_line_first(uint64_t id);
 bool tg_line_join(tg_member *member);
+/* Puts a member just behind another of its line, or first if that is NULL. */
+void tg_line_move(tg_member *member, tg_member *previous);
 void tg_line_leave(tg_member *member);
 
 #endif

@@ -17,6 +17,24 @@ static void lock(tidegate_waiter *self) {
   self->under_way = NO_CALL;
 }
 
+static bool has_nothing_yet(const tidegate_waiter *self) {
+  return !self->held && !self->spare && !self->permit.id &&
+         (self->under_way == NO_CALL || self->under_way == PROBE);
+}
+
+static bool join(tidegate_waiter *self) {
+  tg_member *member = &self->member;
+  if (!tg_line_join(member))
+    return false;
+  tg_member *ahead = member->previous;
+  while (outranks(member, ahead) && has_nothing_yet(waiter_of(ahead)))
+    ahead = ahead->previous;
+  tg_line_move(member, ahead);
+  if (outranks(member, ahead))
+    wake(ahead);
+  return true;
+}
+
 static void withdraw_stand_in(tidegate_waiter *self) {
   if (!self->stand_in)
     return;
@@ -55,12 +73,13 @@ static void place_stand_in(tidegate_waiter *self) {
       return;
     stand_in->member.line_id = line_id;
     stand_in->options.loop = self->options.loop;
+    stand_in->options.priority = self->options.priority;
     stand_in->leaving = true; /* so that it inherits nothing */
   }
   lock(stand_in);
   stand_in->retry_at = stand_in->expected_at = self->retry_at;
   if (!stand_in->member.line)
-    tg_line_join(&stand_in->member);
+    join(stand_in);
   tg_line_unlock(&stand_in->member);
 }
 
@@ -139,7 +158,7 @@ tidegate_waiter *tidegate_waiter_open(const tidegate_item *items, size_t count,
     self->retry_at = self->look_ahead_at = INT64_MIN;
     self->expected_at = now;
     lock(self);
-    joined = self->unqueued || tg_line_join(&self->member);
+    joined = self->unqueued || join(self);
     tg_line_unlock(&self->member);
   }
   if (joined) {
@@ -159,7 +178,7 @@ tidegate_step tidegate_waiter_next(tidegate_waiter *waiter, int64_t now) {
   lock(waiter);
   /* If there is no memory to join again, it goes on alone: the store still keeps the limit. */
   if (!waiter->member.line && !waiter->unqueued && !waiter->leaving)
-    tg_line_join(&waiter->member);
+    join(waiter);
   if (waiter->member.line && !waiter->member.previous)
     waiter->member.line->overdue_since = TIDEGATE_NEVER;
   tidegate_step step = tg_waiter_step(waiter, now);

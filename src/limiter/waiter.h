@@ -5,6 +5,9 @@
  * bounds what a stalled process can release at once. A waiter that leaves passes its booking down
  * the line, so the booking that is handed back is always the latest, which the store can undo.
  *
+ * A newcomer passes those of lower priority who have nothing yet. One who has a far turn gives way
+ * by itself: it gives up what it holds as if it were leaving, and steps behind the newcomer.
+ *
  * A permit is taken with a waiter's first booking, and is the waiter's from then on.
  *
  * A call with several keys cannot book, since one user's far turn would hold a global limit for
@@ -56,6 +59,7 @@ struct tidegate_waiter {
   call_kind under_way;
   bool probed;
   bool leaving;
+  bool giving_way;
   int64_t retry_at;      /* when to ask again as first in line */
   int64_t look_ahead_at; /* when to ask again from behind */
   int64_t expected_at;   /* when its owner should next ask for a step */
@@ -90,6 +94,15 @@ static inline tidegate_waiter *waiter_of(tg_member *member) {
 
 static inline tidegate_waiter *first_in_line(tidegate_waiter *self) {
   return self->member.line ? waiter_of(self->member.line->first) : self;
+}
+
+/* Either may be NULL. */
+static inline bool outranks(tg_member *one, tg_member *other) {
+  return one && other && waiter_of(one)->options.priority > waiter_of(other)->options.priority;
+}
+
+static inline bool is_letting_go(const tidegate_waiter *waiter) {
+  return waiter->leaving || waiter->giving_way;
 }
 
 static inline bool covers(const booking *offer, const tidegate_waiter *waiter) {

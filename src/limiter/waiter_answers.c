@@ -4,13 +4,16 @@
 
 static bool would_take(const tidegate_waiter *self, const tidegate_waiter *heir,
                        const booking *offer) {
+  /* One who gives way will stand ahead of all but the next, so the others must not get its turn. */
+  if (self->giving_way && !self->leaving && &heir->member != self->member.next)
+    return false;
   if (heir->shape != self->shape || heir->under_way == REFRESH ||
       (heir->held && offer->due > heir->held->due))
     return false;
   /* One who is leaving too still swaps, so that the later booking goes back first. */
   if (heir->leaving)
     return heir->held != NULL;
-  bool spares_permit = self->leaving && self->permit.id && self->under_way == NO_CALL;
+  bool spares_permit = is_letting_go(self) && self->permit.id && self->under_way == NO_CALL;
   if (lacks_permit(heir) &&
       !(spares_permit && (heir->under_way == NO_CALL || heir->under_way == PROBE)))
     return false;

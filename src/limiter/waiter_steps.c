@@ -126,6 +126,8 @@ static tidegate_step seek_turn(tidegate_waiter *self, int64_t now) {
    * room. Merely standing behind another thread's call must not be a denial. */
   if (left == 0)
     return ask_for_rest(self, first_in_line(self)->retry_at > now ? PROBE : BOOK_AHEAD, 0, now);
+  if (outranks(&self->member, self->member.previous)) /* who is about to start, or to give way */
+    return sleep_until(self, self->deadline, now);
   if (may_look_ahead(self, now))
     return now < self->look_ahead_at
                ? sleep_until(self, tg_min(self->look_ahead_at, self->deadline), now)
@@ -135,20 +137,34 @@ static tidegate_step seek_turn(tidegate_waiter *self, int64_t now) {
   return sleep_until(self, self->deadline, now);
 }
 
+static void step_back(tidegate_waiter *self) {
+  tg_member *member = &self->member;
+  wake(member->previous); /* who may have to give way next */
+  wake(member->next);
+  while (outranks(member->next, member))
+    tg_line_move(member, member->next);
+  self->giving_way = false;
+  self->retry_at = self->look_ahead_at = INT64_MIN;
+}
+
 tidegate_step tg_waiter_step(tidegate_waiter *self, int64_t now) {
   if (self->under_way != NO_CALL)
     return (tidegate_step){.kind = TIDEGATE_STEP_CALL, .call = &self->call};
-  if (self->leaving && self->held && !self->spare) {
+  self->giving_way |= outranks(self->member.next, &self->member) &&
+                      !(is_covered(self) && self->held->due <= now + LOOKAHEAD);
+  if (is_letting_go(self) && self->held && !self->spare) {
     booking *held = self->held;
     self->held = NULL;
     tg_waiter_give_away(self, held, now);
   }
   if (self->spare)
     return ask(self, HAND_BACK, 0);
-  if (self->permit.id && (self->leaving || now >= self->renew_at))
-    return ask(self, self->leaving ? RELEASE : RENEW, 0);
+  if (self->permit.id && (is_letting_go(self) || now >= self->renew_at))
+    return ask(self, is_letting_go(self) ? RELEASE : RENEW, 0);
   if (self->leaving)
     return finish(self);
+  if (self->giving_way)
+    step_back(self);
   if (must_watch(self))
     pass_stalled_loop(self, now);
   return is_covered(self) ? await_turn(self, now) : seek_turn(self, now);

@@ -49,7 +49,8 @@ class Rolling:
 class Provider(ThreadingHTTPServer):
     """A call uses a token for each four letters of its prompt, and `reply_tokens`.
 
-    `script` holds the (status, headers, body) of replies to give ahead of the usual ones.
+    `script` holds the (status, headers, body) of replies to give ahead of the usual ones. Or
+    `respond` is a function of a request's handler and JSON that gives every reply.
     """
 
     request_queue_size = 256
@@ -62,7 +63,7 @@ class Provider(ThreadingHTTPServer):
         self.limits, self.script, self.arrivals, self.served = {}, [], [], []
         self.cap, self.latency, self.reply_tokens = math.inf, 0, 10
         self.running = self.refusals = 0
-        self.compresses = False
+        self.compresses, self.respond = False, None
 
     def handle_error(self, *_):
         pass
@@ -120,11 +121,15 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         server = self.server
-        if "Content-Length" in self.headers:
-            asked = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        else:
+        if "Transfer-Encoding" in self.headers:
             asked = list(iter(self.rfile.readline, b"0\r\n")), self.rfile.readline()
+        else:
+            asked = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "{}")
         server.arrivals.append(time.monotonic())
+        if server.respond:
+            status, headers, body = server.respond(self, asked)
+            body = body if isinstance(body, bytes) else json.dumps(body).encode()
+            return self.answer(status, {"content-type": "application/json"} | headers, [body])
         with contextlib.suppress(IndexError):
             status, headers, body = server.script.pop(0)
             return self.answer(status, headers, [body])
@@ -143,6 +148,8 @@ class Handler(BaseHTTPRequestHandler):
         parts = parts if asked.get("stream") else [json.dumps(whole).encode()]
         return self.answer(200, headers | {"content-type": kind}, parts)
 
+    do_GET = do_POST
+
     def answer(self, status, headers, parts):
         if self.server.compresses:
             headers, parts = (
@@ -150,10 +157,12 @@ class Handler(BaseHTTPRequestHandler):
                 [gzip.compress(b"".join(parts))],
             )
         self.send_response(status)
-        for name, value in (headers | {"transfer-encoding": "chunked"}).items():
+        for name, value in (
+            headers | {"transfer-encoding": "chunked"} if status != 304 else headers
+        ).items():
             self.send_header(name, str(value))
         self.end_headers()
-        for part in [*parts, b""]:
+        for part in [] if status == 304 else [*parts, b""]:
             self.wfile.write(b"%x\r\n%s\r\n" % (len(part), part))
             self.server.gate.wait(30)
 

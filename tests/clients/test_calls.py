@@ -1,19 +1,26 @@
 import asyncio
 import contextlib
 import email.utils
+import functools
 import importlib
+import itertools
 import json
+import math
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
+import aiohttp
 import httpx2
 import openai
 import pytest
 import requests
 
 from support.redis_servers import Server, free_port, wait_until
+from support.transcripts import blocks
 from tidegate import MemoryStorage, RateLimitExceeded
+from tidegate.clients.aiohttp import PacedMiddleware
 from tidegate.clients.httpx2 import AsyncPacedTransport, PacedTransport
 from tidegate.clients.requests import PacedAdapter
 
@@ -21,7 +28,21 @@ ASKED = {"model": "m", "max_tokens": 500, "messages": [{"content": "word" * 90}]
 REFUSAL = b'{"error": {"type": "rate_limit_error"}}'
 
 
-@pytest.fixture(params=["httpx2", "httpx2 async", "httpx", "httpx async", "requests"])
+class AiohttpClient:
+    def __init__(self, middleware):
+        self.middleware = middleware
+
+    async def post(self, url, **options):
+        async with (
+            aiohttp.ClientSession(middlewares=[self.middleware]) as session,
+            session.post(url, **options) as reply,
+        ):
+            return SimpleNamespace(status_code=reply.status, content=await reply.read())
+
+
+@pytest.fixture(
+    params=["httpx2", "httpx2 async", "httpx", "httpx async", "requests", "aiohttp async"]
+)
 def connect(request, provider):
     """Gives a function that posts through a paced client of each library."""
     name, _, is_async = request.param.partition(" ")
@@ -32,6 +53,8 @@ def connect(request, provider):
         if name == "requests":
             client = stack.enter_context(requests.Session())
             client.mount("http://", paced.PacedAdapter(*rule, **options))
+        elif name == "aiohttp":
+            client = AiohttpClient(paced.PacedMiddleware(*rule, **options))
         elif is_async:
             client = library.AsyncClient(transport=paced.AsyncPacedTransport(*rule, **options))
             stack.callback(lambda: runner.run(client.aclose()))
@@ -96,10 +119,46 @@ def test_functions_of_ones_own(connect):
     assert calls_that_fit(connect(tokens="1000/day", timeout=0, **options)) == 4
 
 
-def test_an_estimate_that_can_never_fit(connect, provider):
-    with pytest.raises(ValueError, match=r"6\d\d tokens can never fit '600/"):
-        connect("9/second", tokens="600/minute")()
-    assert not provider.arrivals
+def test_an_estimate_past_the_limit_waits_for_the_whole_allowance(connect, provider):
+    post = connect("9/second", tokens="600/hour", timeout=0)
+    assert post().status_code == 200
+    with pytest.raises(RateLimitExceeded) as denial:
+        post()
+    assert denial.value.retry_after == pytest.approx(100 * 6, abs=10)  # for the 100 that were used
+
+
+def test_input_and_output_are_counted_apart(connect):
+    # Each call is estimated at some 100 and 500, and uses 90 and 10.
+    assert calls_that_fit(connect(input_tokens="1000/day", timeout=0)) == 10
+    assert calls_that_fit(connect(output_tokens="600/day", timeout=0)) == 11
+    options = {"estimate": lambda _: (1, 50), "usage": lambda _: (1, 20), "timeout": 0}
+    assert calls_that_fit(connect(input_tokens="9/day", output_tokens="100/day", **options)) == 3
+
+
+def test_every_way_to_read_an_aiohttp_response(provider):
+    body = b"one\ntwo\nthree\n"
+    ways = [
+        lambda content: content,
+        lambda content: content.iter_any(),
+        lambda content: content.iter_chunked(3),
+        lambda content: (chunk async for chunk, _ in content.iter_chunks()),
+    ]
+
+    async def main():
+        middleware = PacedMiddleware("1 concurrent", retries=0, timeout=5)
+        async with aiohttp.ClientSession(provider.url, middlewares=[middleware]) as session:
+            for status, way in itertools.product([200, 429], ways):
+                provider.script = [(status, {"retry-after": 0}, body)] * 2
+                reply = await session.get("/")
+                assert (
+                    await reply.content.readexactly(2)
+                    + b"".join([each async for each in way(reply.content)])
+                    == body
+                )
+                async with session.get("/"):
+                    pass
+
+    asyncio.run(main())
 
 
 def test_a_refusal_is_sent_again_and_costs_nothing(connect, provider):
@@ -256,6 +315,14 @@ def said(remaining, limit=None, reset=None, unit="requests"):
         (said(-1, 20, "51m"), 19),
         (said(3, 2, "51m"), 19),
         (said(0, 0, "soon"), 19),
+        (said("3.0", "20.0", "51m"), 3),
+        (said("3, 3", "20, 20;w=3600", "51m"), 3),
+        ({"X-Rate-Limit-Remaining": 3, "X-Rate-Limit-Limit": 20}, 3),
+        ({"x-ratelimit-remaining-req-hour": 3}, 3),
+        ({"x-ratelimit-requests-remaining-minute": 3}, 19),
+        ({"ratelimit": "limit=20, remaining=3, reset=3000"}, 3),
+        ({"ratelimit": '"a";a=3;w=9', "ratelimit-policy": '"a";q=20;w=3600'}, 3),
+        ({"anthropic-ratelimit-unified-remaining": 3}, 19),
     ],
 )
 def test_which_headers_are_believed(paced, provider, headers, left):
@@ -296,10 +363,46 @@ def test_usage_is_found_wherever_the_chunks_fall():
     assert calls_that_fit(lambda: client.post("http://a.example", json=ASKED)) == 94
 
 
-def test_the_environments_proxy_is_used(provider, monkeypatch):
+@pytest.mark.parametrize(
+    "no_proxy", ["", "http://127.0.0.1", "127.0.0.1", "https://127.0.0.1", "*"]
+)
+def test_the_environments_proxy_is_used_as_httpx_would(provider, monkeypatch, no_proxy):
     monkeypatch.setenv("http_proxy", provider.url)
-    client = httpx2.Client(transport=PacedTransport("1/second"))
-    assert client.post("http://api.example/", json=ASKED).status_code == 200
+    monkeypatch.setenv("no_proxy", no_proxy)
+    provider.respond = lambda request, _: (200, {}, request.path)  # which is a URL for a proxy
+    client = httpx2.Client(transport=PacedTransport("1/hour", timeout=0))
+    assert client.get(provider.url).json() == httpx2.get(provider.url).json()
+    with pytest.raises(RateLimitExceeded):
+        client.get(provider.url)
+
+
+def test_the_manuals_way_to_set_a_proxy(root, provider):
+    (code,) = [
+        each for each in blocks((root / "docs/pacing.md").read_text(), "python") if "proxy=" in each
+    ]
+    made = {"httpx2": httpx2, "PacedTransport": PacedTransport}
+    exec(code.replace("http://proxy:3128", provider.url).replace("500/minute", "2/hour"), made)
+    provider.respond = lambda request, _: (200, {}, request.path)
+    get = functools.partial(made["client"].get, f"{provider.url}/a", timeout=1)
+    assert (get().json(), calls_that_fit(get)) == (f"{provider.url}/a", 1)
+
+
+def test_a_wait_ends_with_the_requests_own_timeout(provider):
+    session = requests.Session()
+    session.mount("http://", PacedAdapter("1/7s"))
+    for client in httpx2.Client(transport=PacedTransport("1/7s")), session:
+        client.post(provider.url, json=ASKED)
+        with pytest.raises(RateLimitExceeded):
+            client.post(provider.url, json=ASKED, timeout=3)
+
+
+def test_a_wait_outlasts_a_timeout_that_is_only_a_default_or_is_waived(provider):
+    def twice(transport, **timeout):
+        client = httpx2.Client(transport=transport, **timeout)
+        return [client.post(provider.url, json=ASKED).status_code for _ in range(2)]
+
+    assert twice(PacedTransport("1/5200ms")) == [200, 200]
+    assert twice(PacedTransport("1/1200ms", timeout=math.inf), timeout=1) == [200, 200]
 
 
 @pytest.mark.parametrize(

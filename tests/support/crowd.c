@@ -8,8 +8,8 @@ static void wake(void *who) {
   ((person *)who)->wake_at = 0;
 }
 
-person *crowd_join(const tidegate_item *items, size_t item_count, int64_t timeout,
-                   const void *loop) {
+static person *join(const tidegate_item *items, size_t item_count, int64_t timeout,
+                    const void *loop, int priority) {
   require(count < COUNT_OF(people), "too many waiters");
   person *who = &people[count++];
   *who = (person){0};
@@ -18,10 +18,16 @@ person *crowd_join(const tidegate_item *items, size_t item_count, int64_t timeou
                                      .wake = wake,
                                      .context = who,
                                      .loop = loop,
-                                     .permit = &who->permit};
+                                     .permit = &who->permit,
+                                     .priority = priority};
   who->waiter = tidegate_waiter_open(items, item_count, &options, stage.now, NULL);
   assert_non_null(who->waiter);
   return who;
+}
+
+person *crowd_join(const tidegate_item *items, size_t item_count, int64_t timeout,
+                   const void *loop) {
+  return join(items, item_count, timeout, loop, 0);
 }
 
 static void run_one(person *who) {
@@ -62,7 +68,11 @@ void crowd_run(int64_t end, int64_t tick) {
 }
 
 person *crowd_wait(tidegate_limiter *limiter, int64_t cost, int64_t timeout) {
-  person *who = crowd_join(&(tidegate_item){limiter, "k", 1, cost}, 1, timeout, NULL);
+  return crowd_wait_ahead(limiter, cost, timeout, 0);
+}
+
+person *crowd_wait_ahead(tidegate_limiter *limiter, int64_t cost, int64_t timeout, int priority) {
+  person *who = join(&(tidegate_item){limiter, "k", 1, cost}, 1, timeout, NULL, priority);
   crowd_run(stage.now, 1);
   return who;
 }

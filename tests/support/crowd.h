@@ -20,6 +20,8 @@ typedef struct person {
 person *crowd_join(const tidegate_item *items, size_t count, int64_t timeout, const void *loop);
 /* Joins on the key "k", and runs everyone who is ready. */
 person *crowd_wait(tidegate_limiter *limiter, int64_t cost, int64_t timeout);
+/* The same, ahead of those with a lower priority. */
+person *crowd_wait_ahead(tidegate_limiter *limiter, int64_t cost, int64_t timeout, int priority);
 void crowd_give_up(person *who);
 
 /* Advances the clock to `end`. Timers fire on multiples of `tick`. */

@@ -52,6 +52,66 @@ TEST(a_waiter_is_denied_at_once_if_that_shows_and_else_by_its_timeout) {
   expect_start(third, 3 * SECOND);
 }
 
+TEST(a_higher_priority_takes_the_next_turn_and_the_rest_keep_their_order) {
+  const char *rules[] = {"1/second", "1/second rolling_window", "1/second; 9 concurrent"};
+  for (size_t run = 0; run < COUNT_OF(rules); run++) {
+    tidegate_limiter *limiter = fresh(rules[run]);
+    expect_start(crowd_wait(limiter, 1, FOREVER), 0);
+    const person *idle = crowd_wait_ahead(limiter, 1, FOREVER, -1);
+    const person *first = crowd_wait(limiter, 1, FOREVER);
+    const person *second = crowd_wait(limiter, 1, FOREVER);
+    const person *urgent = crowd_wait_ahead(limiter, 1, SECOND, 5);
+    const person *hopeless = crowd_wait_ahead(limiter, 1, SECOND / 2, 9);
+    const person *also_urgent = crowd_wait_ahead(limiter, 1, FOREVER, 5);
+    crowd_run(NOON + MINUTE, 1);
+    assert_false(hopeless->result.allowed);
+    const person *order[] = {urgent, also_urgent, first, second, idle};
+    for (size_t i = 0; i < COUNT_OF(order); i++)
+      expect_start(order[i], (int64_t)(i + 1) * SECOND);
+    crowd_close(NULL);
+  }
+}
+
+TEST(a_small_urgent_call_does_not_wait_out_a_large_turn) {
+  tidegate_limiter *limiter = emptied("10/10s");
+  const person *large = crowd_wait(limiter, 10, FOREVER);
+  const person *urgent = crowd_wait_ahead(limiter, 1, 2 * SECOND, 1);
+  crowd_run(NOON + MINUTE, 1);
+  expect_start(urgent, SECOND);
+  expect_start(large, 11 * SECOND);
+}
+
+TEST(no_mix_of_priorities_strands_anyone_or_beats_the_rule) {
+  for (uint64_t seed = 1; seed <= 200; seed++) {
+    uint64_t state = seed;
+    const char *rule = seed % 2 ? "4/20ms" : "4/second";
+    tidegate_limiter *limiter = fresh(rule);
+    person *all[30];
+    int64_t costs[COUNT_OF(all)], interval = seed % 2 ? 5000 : SECOND / 4;
+    for (size_t i = 0; i < COUNT_OF(all); i++) {
+      state = state * 6364136223846793005U + 1442695040888963407U;
+      costs[i] = (int64_t)(state >> 60) % 3 + 1;
+      all[i] = crowd_wait_ahead(limiter, costs[i], FOREVER, (int)(state >> 50 & 3));
+      if ((state >> 40) % 8 == 0)
+        crowd_give_up(all[(state >> 30) % (i + 1)]);
+      crowd_run(stage.now + (int64_t)(state >> 20 & 3) * interval / 3, 1);
+    }
+    crowd_run(NOON + HOUR, 1);
+    for (size_t i = 0; i < COUNT_OF(all); i++) {
+      assert_null(all[i]->waiter);
+      assert_true(all[i]->result.allowed || all[i]->gave_up);
+      for (size_t j = 0; j < COUNT_OF(all); j++) {
+        int64_t units = 0, from = all[i]->done_at, to = all[j]->done_at;
+        for (size_t k = 0; k < COUNT_OF(all); k++)
+          if (all[k]->result.allowed && all[k]->done_at >= from && all[k]->done_at <= to)
+            units += costs[k];
+        assert_true(to < from || units <= 4 + (to - from) / interval);
+      }
+    }
+    crowd_close(NULL);
+  }
+}
+
 TEST(standing_behind_a_call_is_not_a_denial) {
   tidegate_item item = {fresh("10/second"), "k", 1, 1};
   crowd_join(&item, 1, 0, NULL)->frozen = true;
@@ -268,6 +328,9 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       WAITER_TEST(waiters_go_in_order_whatever_their_costs),
       WAITER_TEST(a_waiter_is_denied_at_once_if_that_shows_and_else_by_its_timeout),
+      WAITER_TEST(a_higher_priority_takes_the_next_turn_and_the_rest_keep_their_order),
+      WAITER_TEST(a_small_urgent_call_does_not_wait_out_a_large_turn),
+      WAITER_TEST(no_mix_of_priorities_strands_anyone_or_beats_the_rule),
       WAITER_TEST(standing_behind_a_call_is_not_a_denial),
       WAITER_TEST(the_result_describes_the_present),
       WAITER_TEST(a_cancelled_turn_passes_on_and_is_used_once),

@@ -2,47 +2,62 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tidegate._native import LOWER, PAUSE, PEEK
 from tidegate.clients.account import Account
 from tidegate.clients.headers import Report
 from tidegate.clients.limits import Limit, find_limit
-from tidegate.clients.tokens import Meter
+from tidegate.clients.tokens import NO_TOKENS, Meter
 from tidegate.core.holding import Held
 from tidegate.core.runners import Runner
 from tidegate.core.types import Key
+
+NOTHING = {"requests": 0, **NO_TOKENS}
 
 _NO_WAIT = 0.01
 
 
 class Call:
-    """`tokens` is its estimate. Once it has been admitted, it must be finished."""
+    """`costs` has its estimate in each unit. Once it has been admitted, it must be finished."""
 
     meter: Meter | None = None
+    refunds = True
+    """The provider gives back the tokens that a call did not use."""
     sent_at = 0.0
+    is_released = False
+    unread_since = math.inf
+    """Since when the response has been waiting for its reader."""
 
     def __init__(
-        self, limits: Sequence[Limit], account: Account, key: Key, tokens: int, runner: Runner
+        self,
+        limits: Sequence[Limit],
+        account: Account,
+        key: Key,
+        costs: Mapping[str, int],
+        runner: Runner,
     ) -> None:
         self._limits, self._account, self._key, self._runner = limits, account, key, runner
         self._counts = [account.count(limit) for limit in limits]
+        # An estimate may be wrong, so one that is too large only waits for the whole allowance.
         self._costs = [
-            1 if limit.unit == "requests" else min(tokens, limit.capacity(count))
+            min(costs[limit.unit], limit.capacity(count) or 1)
             for limit, count in zip(limits, self._counts, strict=True)
         ]
         self._rules = [limit.rule(count) for limit, count in zip(limits, self._counts, strict=True)]
         self._held = Held()
         self._reserves: dict[int, int] = {}
-        self._said: dict[int, int] = {}
+        self._spare: dict[int, int] = {}
+        """How much more the provider had remaining than the store, after this call."""
         self.has_waited = False
 
-    async def admit(self, timeout: float | None) -> None:
+    async def admit(self, timeout: float | None, priority: int) -> None:
         began = time.monotonic()
         items = [
             (rule, self._key, cost) for rule, cost in zip(self._rules, self._costs, strict=True)
         ]
-        await self._held._admit(items, True, timeout, self._runner)
+        await self._held._admit(items, True, timeout, self._runner, priority)
+        self._account.unanswered[id(self)] = dict(zip(self._limits, self._costs, strict=True))
         self.has_waited = time.monotonic() - began > _NO_WAIT
         self._account.has_waited |= self.has_waited
 
@@ -70,8 +85,8 @@ class Call:
         self._account.note_sending()
         self.sent_at = time.monotonic()
 
-    async def learn(self, reports: Sequence[Report]) -> None:
-        """Call this when the reply's headers have come."""
+    async def learn(self, reports: Sequence[Report], max_pause: float) -> list[Report]:
+        """Call this when the reply's headers have come. Gives the reports that fit no limit."""
         elapsed = time.monotonic() - self.sent_at
         self._account.note_reply()
         for at, reserve in self._reserves.items():
@@ -79,29 +94,30 @@ class Call:
             self._reserves[at] = min(reserve, needed)
         if self._reserves:
             await self._charge(self._costs)
+        others = []
         for report in reports:
-            if limit := find_limit(self._limits, report):
-                if report.limit:
-                    self._account.counts[limit] = report.limit
-                if report.reset is None or report.reset >= elapsed:
-                    await self._believe(self._limits.index(limit), report.remaining)
+            if not (limit := find_limit(self._limits, report)):
+                others.append(report)
+                continue
+            is_for_store = self._account.note_report(limit, report, self.sent_at, max_pause)
+            if report.reset is None or report.reset >= elapsed:
+                at = self._limits.index(limit)
+                self._spare[at] = report.remaining - self._held.result.limits[at].remaining
+                if is_for_store and self._spare[at] < 0:
+                    await self._believe(at, report.remaining)
+        self._account.unanswered.pop(id(self), None)
+        return others
 
     async def _believe(self, at: int, remaining: int) -> None:
         """The figure is as old as the request, so what has come back since then is added."""
-        believed = self._held.result.limits[at].remaining
-        if remaining < believed:
-            limit = self._limits[at]
-            item = limit.rule(self._account.count(limit)), self._key, 0
-            now = await self._runner.perform(PEEK, [item])
-            remaining += max(now.remaining - believed, 0)
-            await self._lower(at, remaining)
-            if remaining < believed - self._costs[at]:
-                self._said[at] = remaining
-
-    async def _lower(self, at: int, remaining: int) -> None:
         limit = self._limits[at]
+        remaining += max(await self._remaining(limit) - self._held.result.limits[at].remaining, 0)
         rule = limit.rule(self._account.count(limit))
         await self._runner.perform(LOWER, [(rule, self._key, remaining)])
+
+    async def _remaining(self, limit: Limit) -> int:
+        item = limit.rule(self._account.count(limit)), self._key, 0
+        return (await self._runner.perform(PEEK, [item])).remaining
 
     async def pause(self, seconds: float) -> None:
         """Quick buckets resume with no burst. A slow one would lose much of its allowance."""
@@ -119,33 +135,60 @@ class Call:
         totals = {at: cost + self._reserves.get(at, 0) for at, cost in enumerate(costs)}
         await self._held._correct(totals, self._runner)
 
-    async def settle(self, requests: int, tokens: int) -> None:
-        if not requests:
+    async def _settled(self, at: int, used: int) -> int:
+        """No refund lifts what remains above what the provider's headers have said."""
+        limit, refund = self._limits[at], self._costs[at] - used
+        if refund > 0 and at in self._spare and (refund := max(min(refund, self._spare[at]), 0)):
+            room = self._account.most_remaining(limit) - await self._remaining(limit)
+            room -= sum(costs[limit] for costs in list(self._account.unanswered.values()))
+            refund = max(min(refund, int(room)), 0)
+        return self._costs[at] - refund
+
+    async def settle(self, used: Mapping[str, int]) -> None:
+        """The estimate stands for a unit that is left out."""
+        if used.get("requests") == 0:
             self._reserves.clear()
-        await self._charge([tokens if each.unit == "tokens" else requests for each in self._limits])
-        # A refund must not undo what the provider said a moment ago.
-        for at, remaining in self._said.items():
-            if time.monotonic() - self.sent_at < self._limits[at].window / 20:
-                await self._lower(at, remaining)
+        units = [
+            used.get(each.unit, cost) for each, cost in zip(self._limits, self._costs, strict=True)
+        ]
+        await self._charge([await self._settled(at, each) for at, each in enumerate(units)])
+
+    async def settle_if_free(self) -> None:
+        """Refunds the limits for which the headers show that the call has cost nothing."""
+        costs = enumerate(self._costs)
+        await self._charge(
+            [
+                0 if self._spare.get(at, 0) > 0 or self._limits[at].unit != "requests" else cost
+                for at, cost in costs
+            ]
+        )
 
     async def hand_back(self) -> None:
         """For a call that the provider has not counted."""
         try:
-            await self.settle(0, 0)
+            await self.settle(NOTHING)
         finally:
             await self.finish()
 
     def feed(self, chunk: bytes) -> None:
+        self.unread_since = time.monotonic()
         if self.meter:
             self.meter.feed(chunk)
+
+    async def release(self) -> None:
+        self.is_released = True
+        self._account.unanswered.pop(id(self), None)
+        await self._held._release(self._runner)
 
     async def finish(self) -> None:
         """With no usage, the estimate stands. Finishing again does nothing."""
         meter, self.meter = self.meter, None
         try:
-            if meter and (used := meter.total()) is not None:
-                if type(used) is not int or used < 0:
-                    raise ValueError(f"usage= must give an int of 0 or more, or None, not {used!r}")
-                await self.settle(1, used)
+            if meter and (used := meter.total()):
+                await self.settle(used if self.refunds else self._no_less_than_estimate(used))
         finally:
-            await self._held._release(self._runner)
+            await self.release()
+
+    def _no_less_than_estimate(self, used: Mapping[str, int]) -> dict[str, int]:
+        pairs = zip(self._limits, self._costs, strict=True)
+        return {each.unit: max(used.get(each.unit, 0), cost) for each, cost in pairs}

@@ -18,10 +18,12 @@ class _AsyncStream(transports.AsyncStream, httpx.AsyncByteStream):
 class PacedTransport(transports.Paced, httpx.BaseTransport):
     """For `httpx.Client(transport=...)`. Its own `transport` does the sending."""
 
-    _library, _stream, _plain = httpx, _SyncStream, httpx.HTTPTransport
+    _library, _stream = httpx, _SyncStream
+    _client, _plain = httpx.Client, httpx.HTTPTransport
 
 
 class AsyncPacedTransport(transports.AsyncPaced, httpx.AsyncBaseTransport):
     """For `httpx.AsyncClient(transport=...)`. Its own `transport` does the sending."""
 
-    _library, _stream, _plain = httpx, _AsyncStream, httpx.AsyncHTTPTransport
+    _library, _stream = httpx, _AsyncStream
+    _client, _plain = httpx.AsyncClient, httpx.AsyncHTTPTransport

@@ -18,10 +18,12 @@ class _AsyncStream(transports.AsyncStream, httpx2.AsyncByteStream):
 class PacedTransport(transports.Paced, httpx2.BaseTransport):
     """For `httpx2.Client(transport=...)`. Its own `transport` does the sending."""
 
-    _library, _stream, _plain = httpx2, _SyncStream, httpx2.HTTPTransport
+    _library, _stream = httpx2, _SyncStream
+    _client, _plain = httpx2.Client, httpx2.HTTPTransport
 
 
 class AsyncPacedTransport(transports.AsyncPaced, httpx2.AsyncBaseTransport):
     """For `httpx2.AsyncClient(transport=...)`. Its own `transport` does the sending."""
 
-    _library, _stream, _plain = httpx2, _AsyncStream, httpx2.AsyncHTTPTransport
+    _library, _stream = httpx2, _AsyncStream
+    _client, _plain = httpx2.AsyncClient, httpx2.AsyncHTTPTransport

@@ -71,7 +71,7 @@ def open_limits(storage: Storage, rule: str, unit: str, name: str) -> list[Limit
     if not isinstance(rule, str):
         raise TypeError(f"the limit on {unit} must be text such as '500/minute', not {rule!r}")
     kinds = Rule(storage, rule)._kinds
-    if "ban" in kinds or (unit == "tokens" and "concurrent" in kinds):
+    if "ban" in kinds or (unit != "requests" and "concurrent" in kinds):
         raise ValueError(f"{rule!r}: a client's rule takes no ban, and only that of requests a cap")
     return [Limit(storage, text.strip(), unit, name) for text in check_rule(rule).split(";")]
 
@@ -80,7 +80,7 @@ def find_limit(limits: Sequence[Limit], report: Report) -> Limit | None:
     """The one of the report's unit and window, if any."""
     rates = [each for each in limits if each.unit == report.unit and not each.is_cap]
     if report.window:
-        return next((each for each in rates if each.window == report.window), None)
+        return next((each for each in rates if 0.9 < each.window / report.window < 1.1), None)
     fitting = [each for each in rates if (report.reset or 0) <= 1.05 * each.window + 1]
     same = [each for each in fitting if each.count == report.limit]
     if not same and report.reset is None and len(rates) > 1:

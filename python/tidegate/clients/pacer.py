@@ -1,18 +1,19 @@
 """Sends a request within a provider's limits, whichever library carries it."""
 
 import functools
-import hashlib
-import re
+import math
 import time
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol, TypedDict, Unpack
-from urllib.parse import parse_qs, urlsplit
+from typing import Any, NamedTuple, Protocol, TypedDict, Unpack
 
 from tidegate._native import PAUSE, PEEK, check_timeout
-from tidegate.clients import headers, tokens
-from tidegate.clients.account import Account
-from tidegate.clients.call import Call
+from tidegate.clients import _priority, headers, refusals, tokens
+from tidegate.clients.abandoned import collector
+from tidegate.clients.account import Account, Allowance, route_of
+from tidegate.clients.call import NOTHING, Call
+from tidegate.clients.headers import Report
 from tidegate.clients.limits import open_limits
+from tidegate.clients.providers import Target, find_target, usual_key
 from tidegate.core.algorithms import Rule
 from tidegate.core.errors import RateLimitExceeded
 from tidegate.core.runners import Runner
@@ -23,8 +24,6 @@ from tidegate.limiter.stores import check_store_lasts, choose_store
 
 LONGEST_REFUSAL = 64 << 10
 
-_CREDENTIALS = ("authorization", "x-api-key", "api-key", "x-goog-api-key", "openai-project")
-_NO_CREDIT = re.compile(rb"insufficient_quota|billing_|credit.balance|spend.limit", re.IGNORECASE)
 _MOST_ACCOUNTS = 4096
 
 
@@ -32,9 +31,11 @@ class Options(TypedDict, total=False):
     """What every transport and adapter takes beside its rule. docs/pacing.md describes them."""
 
     tokens: str | None
+    input_tokens: str | None
+    output_tokens: str | None
     storage: Storage | str | None
     key: Callable[[Any], Key] | None
-    estimate: Callable[[Any], int] | None
+    estimate: Callable[[Any], tokens.Count] | None
     usage: tokens.Usage | None
     timeout: Duration | None
     retries: int
@@ -48,6 +49,10 @@ class Sending(Protocol):
     request: Any
     body: bytes | str | None
     """None if it is a stream, which can be neither read nor sent again."""
+    timeout: float | None
+    """The request's own, if its user has set one."""
+    is_final: bool
+    """Set if the response is a refusal that no wait will cure."""
 
     async def send(self) -> tuple[int, Mapping[str, str]]:
         """The response's status and headers."""
@@ -76,13 +81,13 @@ def _open_store(chosen: Storage | str | None) -> Storage:
     return storage or _common_store()
 
 
-def _usual_key(request: Any, body: dict[str, Any]) -> str:
-    url = urlsplit(str(request.url))
-    secrets = [request.headers.get(name) for name in _CREDENTIALS]
-    secrets += [parse_qs(url.query).get(name) for name in ("key", "api_key")]
-    in_path = re.search(r"/(?:models|deployments)/([^/:]+)", url.path)
-    model = body.get("model") or (in_path and in_path[1])
-    return hashlib.sha256(ascii((url.hostname, url.port, secrets, model)).encode()).hexdigest()
+class _Request(NamedTuple):
+    sending: Sending
+    target: Target
+    key: Key
+    account: Account
+    costs: Mapping[str, int]
+    runner: Runner
 
 
 class Pacer:
@@ -97,7 +102,9 @@ class Pacer:
         self._max_pause = min(check_timeout(options.get("max_pause", 300)), 86400)
         chosen, name = choose_store(options.get("storage")), options.get("name", "provider")
         storage = _open_store(chosen)
-        rules = {"requests": rule, "tokens": options.get("tokens")}
+        rules: dict[str, Any] = {"requests": rule} | {
+            unit: options.get(unit) for unit in tokens.UNITS
+        }
         self._limits = [
             limit
             for unit, text in rules.items()
@@ -105,24 +112,29 @@ class Pacer:
             for limit in open_limits(storage, text, unit, name)
         ]
         if not self._limits:
-            raise ValueError("give a rule for requests, or tokens=, or both")
+            raise ValueError("give a rule for requests, or for tokens, or both")
         for limit in self._limits if chosen is None else ():
             check_store_lasts(limit.text, (limit.kind,))
-        self._token_limits = [limit for limit in self._limits if limit.unit == "tokens"]
+        self._has_cap = any(limit.is_cap for limit in self._limits)
+        self._counts_tokens = any(limit.unit != "requests" for limit in self._limits)
+        replies = [each for each in self._limits if each.unit in ("tokens", "output_tokens")]
+        self._usual_reply = min([1024, *(each.capacity(each.count) // 10 for each in replies)])
         # It is never charged, only paused, since not every kind of limit can be.
         self._gate = Rule(storage, "1000000/second gcra", name=f"{name}-pause")
         self._account = functools.lru_cache(_MOST_ACCOUNTS)(lambda key: Account())
 
     async def send(self, sending: Sending, runner: Runner) -> Call:
         """The call must be fed the response's bytes, and finished when that is closed."""
-        body = tokens.parse(sending.body)
-        choose_key = self._options.get("key")
-        key = choose_key(sending.request) if choose_key else _usual_key(sending.request, body)
-        estimate = self._estimate(sending.request, body)
-        patience, retries = self._timeout, 0 if sending.body is None else self._retries
+        request = self._describe(sending, runner)
+        patience = self._timeout
+        if sending.timeout is not None and patience != math.inf:
+            patience = sending.timeout if patience is None else min(patience, sending.timeout)
+        # A signature with a nonce is good for one sending.
+        is_spent = "oauth_nonce=" in sending.request.headers.get("authorization", "")
+        retries = 0 if sending.body is None or is_spent else self._retries
         while True:
             began = time.monotonic()
-            call = await self._admit(key, estimate, patience, runner)
+            call = await self._admit(request, patience)
             patience = _left(patience, began)
             try:
                 status, fields = await sending.send()
@@ -130,9 +142,11 @@ class Pacer:
                 await (call.hand_back() if sending.was_unsent(error) else call.finish())
                 raise
             try:
-                pause = await self._take_reply(call, key, sending, status, fields, runner)
+                pause = await self._take_reply(request, call, status, fields)
                 longest = self._max_pause if patience is None else min(patience, self._max_pause)
                 if pause is None or pause > longest or not retries:
+                    if self._has_cap:
+                        collector().watch(call)
                     return call
             except BaseException:
                 await _drop(sending, call)
@@ -140,41 +154,42 @@ class Pacer:
             await _drop(sending, call)
             retries -= 1
 
-    def _estimate(self, request: Any, body: dict[str, Any]) -> int:
-        if not self._token_limits:
-            return 0
-        limit = min(self._token_limits, key=lambda each: each.capacity(each.count))
-        most = limit.capacity(limit.count)
-        if given := self._options.get("estimate"):
-            estimate = given(request)
-        else:
-            estimate = tokens.estimate(urlsplit(str(request.url)).path, body, min(1024, most // 10))
-        if type(estimate) is not int or estimate < 0:
-            raise ValueError(f"estimate= must give an int of 0 or more, not {estimate!r}")
-        if estimate > most:
-            raise ValueError(
-                f"this call's estimate of {estimate:,} tokens can never fit {limit.text!r}, which "
-                f"takes {most:,} at once: shorten the prompt, lower max_tokens or give estimate="
-            )
-        return estimate
+    def _describe(self, sending: Sending, runner: Runner) -> _Request:
+        request, options = sending.request, self._options
+        target = find_target(str(request.url), request.headers.get("user-agent", ""))
+        choose_key = options.get("key")
+        body = tokens.parse(sending.body) if self._counts_tokens or not choose_key else {}
+        key = choose_key(request) if choose_key else usual_key(target, request.headers, body)
+        costs = {"requests": 1}
+        if self._counts_tokens:
+            costs |= tokens.estimate(target, body, self._usual_reply)
+            if estimate := options.get("estimate"):
+                costs |= tokens.by_unit(estimate(request), "estimate")
+        return _Request(sending, target, key, self._account(key), costs, runner)
 
-    async def _admit(self, key: Key, estimate: int, patience: float | None, runner: Runner) -> Call:
+    async def _admit(self, request: _Request, patience: float | None) -> Call:
         """A turn that was booked before a pause, or a lower limit, is handed back."""
-        began, account = time.monotonic(), self._account(key)
+        began, account, runner = time.monotonic(), request.account, request.runner
         while True:
-            while not (gate := await runner.perform(PEEK, [(self._gate, key, 1)])):
+            while denial := await self._hindrance(request):
                 left = _left(patience, began)
-                if gate.status != 429 or (left is not None and gate.retry_after > left):
-                    raise RateLimitExceeded(gate)
-                await runner.sleep(gate.retry_after)
-            call = Call(self._limits, account, key, estimate, runner)
-            await call.admit(_left(patience, began))
+                if denial.result.status != 429 or (left is not None and denial.retry_after > left):
+                    raise denial
+                await runner.sleep(denial.retry_after)
+            call = Call(self._limits, account, request.key, request.costs, runner)
+            waiters = collector().waiters if self._has_cap else set()
+            waiters.add(call)
+            try:
+                await call.admit(_left(patience, began), _priority.get())
+            finally:
+                waiters.discard(call)
             try:
                 left = _left(patience, began)
                 wait = max(map(account.cold_wait, self._limits))
                 wait = 0 if left is not None and wait >= left else wait
-                is_due = not wait and not call.is_outdated()
-                if is_due and await runner.perform(PEEK, [(self._gate, key, 1)]):
+                if not wait and not call.is_outdated() and not await self._hindrance(request):
+                    for allowance in _allowances(request):
+                        allowance.take()
                     await call.start(left)
                     return call
             except BaseException:
@@ -183,32 +198,67 @@ class Pacer:
             await call.hand_back()
             await runner.sleep(wait)
 
+    async def _hindrance(self, request: _Request) -> RateLimitExceeded | None:
+        """A pause, or an allowance that the provider says is spent."""
+        if not (gate := await request.runner.perform(PEEK, [(self._gate, request.key, 1)])):
+            return RateLimitExceeded(gate)
+        if wait := max((each.wait() for each in _allowances(request)), default=0):
+            message = f"the provider says that no calls are left: retry after {wait:g} s"
+            return RateLimitExceeded(message, wait)
+        return None
+
+    async def _pause(self, request: _Request, seconds: float) -> None:
+        items = [(self._gate, request.key, 0)]
+        await request.runner.perform(PAUSE, items, min(seconds, self._max_pause))
+
     async def _take_reply(
-        self,
-        call: Call,
-        key: Key,
-        sending: Sending,
-        status: int,
-        fields: Mapping[str, str],
-        runner: Runner,
+        self, request: _Request, call: Call, status: int, fields: Mapping[str, str]
     ) -> float | None:
         """Gives the pause after which the request may be sent again, if it was refused."""
-        account, pause = self._account(key), None
-        is_refused = headers.is_refusal(status, fields)
-        if is_refused and not _NO_CREDIT.search(await sending.preview()):
-            backoff, asked = account.note_refusal(call.sent_at), headers.retry_after(fields)
-            pause = backoff if asked is None else asked
-            await runner.perform(PAUSE, [(self._gate, key, 0)], min(pause, self._max_pause))
-            await call.pause(min(pause, self._max_pause))
-        await call.learn(headers.reports(fields))
-        if status >= 300:
-            await call.settle(0 if is_refused else 1, 0)
-            return None if fields.get("x-should-retry") == "false" else pause
-        account.note_success()
-        if self._token_limits:
-            kind = fields.get("content-type", "")
-            call.meter = tokens.Meter(kind, self._options.get("usage"), sending.decoder())
-        return None
+        sending, target, account = request.sending, request.target, request.account
+        reports = headers.reports(fields, target.provider.request_window)
+        refusal = pause = None
+        if status in refusals.STATUSES:
+            body = (await sending.preview()).decode(errors="replace")
+            refusal = refusals.read(status, fields, body, reports, request.costs)
+        scope = headers.scope(fields, target.path)
+        is_for_scope = bool(scope and refusal and refusal.is_for_scope)
+        if refusal and not refusal.is_final:
+            backoff = 1.0 if is_for_scope else account.note_refusal(call.sent_at)
+            pause = backoff if refusal.wait is None else refusal.wait
+            if is_for_scope:
+                reports = [Report("requests", 0, reports[0].limit if reports else None, pause)]
+            else:
+                await self._pause(request, pause)
+                await call.pause(min(pause, self._max_pause))
+        if scope:
+            allowance = account.allowance_named(
+                scope, route_of(sending.request.method, target.path)
+            )
+            for report in reports[:1]:
+                allowance.learn(report, call.sent_at, self._max_pause)
+        for report in await call.learn([] if scope else reports, self._max_pause):
+            if not report.remaining and not refusal:  # a limit that the user has no rule for
+                await self._pause(
+                    request, min(report.window or 0, 60) if report.reset is None else report.reset
+                )
+
+        call.refunds = target.provider.refunds
+        if status == 304:
+            await call.settle_if_free()
+        elif status >= 300:
+            sending.is_final = bool(refusal and refusal.is_final)
+            await call.settle(NOTHING if refusal else tokens.NO_TOKENS)
+        else:
+            account.note_success()
+            if self._counts_tokens:
+                kind = fields.get("content-type", "")
+                call.meter = tokens.Meter(kind, self._options.get("usage"), sending.decoder())
+        return None if fields.get("x-should-retry") == "false" else pause
+
+
+def _allowances(request: _Request) -> list[Allowance]:
+    return request.account.allowances(request.sending.request.method, request.target.path)
 
 
 def _left(patience: float | None, since: float) -> float | None:

@@ -18,8 +18,13 @@ __all__ = ["PacedAdapter"]
 class _Sending:
     response: requests.Response
     previewed: bytes
+    is_final = False
 
-    def __init__(self, request: requests.PreparedRequest, send: Callable[[], Any]) -> None:
+    def __init__(
+        self, request: requests.PreparedRequest, send: Callable[[], Any], timeout: object
+    ) -> None:
+        parts = timeout if isinstance(timeout, tuple) else (timeout,)  # to connect, and to read
+        self.timeout = max(parts) if all(isinstance(each, int | float) for each in parts) else None
         self.request: Any = request
         self._send = send
         body = request.body or b""
@@ -112,7 +117,9 @@ class PacedAdapter(BaseAdapter):
     def send(
         self, request: requests.PreparedRequest, *args: Any, **kwargs: Any
     ) -> requests.Response:
-        sending = _Sending(request, partial(self._adapter.send, request, *args, **kwargs))
+        sending = _Sending(
+            request, partial(self._adapter.send, request, *args, **kwargs), kwargs.get("timeout")
+        )
         call = run_sync(self._pacer.send(sending, SYNC))
         response: Any = sending.response
         response.raw, response.connection = _Raw(response.raw, sending.previewed, call), self

@@ -1,20 +1,62 @@
 """The transports of httpx and httpx2, which have the same interface."""
 
+import functools
+import math
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from typing import Any, Unpack
-from urllib.request import getproxies, proxy_bypass
+from typing import Any, NoReturn, Unpack
+from urllib.request import getproxies
 
 from tidegate.clients.call import Call
 from tidegate.clients.pacer import LONGEST_REFUSAL, Options, Pacer
+from tidegate.core.errors import BackendFailure, RateLimitExceeded
 from tidegate.core.runners import ASYNC, SYNC, run_sync
+
+_OWN_ERRORS = (RateLimitExceeded, BackendFailure, ValueError, TypeError)
+
+
+def _is_from_sdk(request: Any) -> bool:
+    """Those of OpenAI, Anthropic, Groq and others come from one generator, and behave alike."""
+    return "x-stainless-lang" in request.headers
+
+
+def _own_timeout(request: Any) -> float | None:
+    """None if it is the default of httpx or of an SDK, which nobody chose with a queue in mind."""
+    timeouts = request.extensions.get("timeout", {})
+    defaults = (5, 60, 600) if _is_from_sdk(request) else (5,)
+    pool: float | None = timeouts.get("pool")
+    return None if timeouts.get("connect") == 5 and pool in defaults else pool
+
+
+@functools.cache
+def _raising_response(library: Any) -> Any:
+    """An SDK would retry an error from its transport, and then call it a connection error.
+
+    So it gets a response that it may not retry, which raises the error when the SDK examines it.
+    """
+
+    class RaisingResponse(library.Response):  # type: ignore[misc]
+        def __init__(self, error: Exception) -> None:
+            status = error.result.status if isinstance(error, RateLimitExceeded) else 400
+            body = {"error": {"message": f"tidegate: {error}"}}
+            super().__init__(status, headers={"x-should-retry": "false"}, json=body)
+            self._error = error
+
+        def raise_for_status(self) -> NoReturn:
+            raise self._error
+
+        text = property(raise_for_status)
+
+    return RaisingResponse
 
 
 class _Sending:
     response: Any
     call: Call
+    is_final = False
 
-    def __init__(self, library: Any, transport: Any, request: Any) -> None:
-        self._library, self._transport, self.request = library, transport, request
+    def __init__(self, library: Any, send: Callable[[Any], Any], request: Any) -> None:
+        self._library, self._send, self.request = library, send, request
+        self.timeout = _own_timeout(request)
         self.body: bytes | str | None = None
         if isinstance(request.stream, library.ByteStream):
             self.body = request.read()
@@ -44,6 +86,8 @@ class _Sending:
     def answer(self) -> Any:
         """The response, with this for its stream."""
         response = self.response
+        if self.is_final and _is_from_sdk(self.request):
+            response.headers["x-should-retry"] = "false"
         return self._library.Response(
             response.status_code,
             headers=response.headers,
@@ -59,9 +103,10 @@ class SyncStream(_Sending):
         for chunk in self._chunks:
             self.call.feed(chunk)
             yield chunk
+            self.call.unread_since = math.inf
 
     async def send(self) -> tuple[int, Mapping[str, str]]:
-        response = self._transport.handle_request(self.request)
+        response = self._send(self.request)
         self._chunks = iter(response.stream)
         return self._take(response)
 
@@ -90,9 +135,10 @@ class AsyncStream(_Sending):
         async for chunk in self._chunks:
             self.call.feed(chunk)
             yield chunk
+            self.call.unread_since = math.inf
 
     async def send(self) -> tuple[int, Mapping[str, str]]:
-        response = await self._transport.handle_async_request(self.request)
+        response = await self._send(self.request)
         self._chunks = aiter(response.stream)
         return self._take(response)
 
@@ -117,48 +163,55 @@ class AsyncStream(_Sending):
 class _Paced:
     _library: Any
     _stream: Any
+    _client: Any
     _plain: Any
+    _handle: str
 
     def __init__(
         self, rule: str | None = None, *, transport: Any = None, **options: Unpack[Options]
     ) -> None:
         self._pacer = Pacer(rule, **options)
-        # A client that is given a transport ignores the environment's proxies.
-        self._proxies = {} if transport else getproxies()
-        self._transports = {None: transport or self._open(None)}
-
-    def _open(self, proxy: str | None) -> Any:
         # A call that waited for a connection would go after its turn.
         limits = self._library.Limits(max_connections=None, max_keepalive_connections=100)
-        return self._plain(
-            limits=limits, proxy=proxy if not proxy or "://" in proxy else f"http://{proxy}"
-        )
+        # A client that is given a transport ignores the environment's proxies, so another is used.
+        if transport is None and getproxies().keys() & {"http", "https", "all"}:
+            self._inner = self._client(limits=limits)
+            self._send = functools.partial(self._inner.send, stream=True, auth=self._library.Auth())
+        else:
+            self._inner = transport or self._plain(limits=limits)
+            self._send = getattr(self._inner, self._handle)
 
-    def _begin(self, request: Any) -> Any:
-        proxy: Any = self._proxies.get(request.url.scheme) or self._proxies.get("all")
-        proxy = None if not proxy or proxy_bypass(request.url.netloc.decode()) else proxy
-        if proxy not in self._transports:
-            self._transports.setdefault(proxy, self._open(proxy))
-        return self._stream(self._library, self._transports[proxy], request)
+    def _fail(self, request: Any, error: Exception) -> Any:
+        if not _is_from_sdk(request):
+            raise error
+        return _raising_response(self._library)(error)
 
 
 class Paced(_Paced):
+    _handle = "handle_request"
+
     def handle_request(self, request: Any) -> Any:
-        sending = self._begin(request)
-        sending.call = run_sync(self._pacer.send(sending, SYNC))
+        sending = self._stream(self._library, self._send, request)
+        try:
+            sending.call = run_sync(self._pacer.send(sending, SYNC))
+        except _OWN_ERRORS as error:
+            return self._fail(request, error)
         return sending.answer()
 
     def close(self) -> None:
-        for transport in list(self._transports.values()):
-            transport.close()
+        self._inner.close()
 
 
 class AsyncPaced(_Paced):
+    _handle = "handle_async_request"
+
     async def handle_async_request(self, request: Any) -> Any:
-        sending = self._begin(request)
-        sending.call = await self._pacer.send(sending, ASYNC)
+        sending = self._stream(self._library, self._send, request)
+        try:
+            sending.call = await self._pacer.send(sending, ASYNC)
+        except _OWN_ERRORS as error:
+            return self._fail(request, error)
         return sending.answer()
 
     async def aclose(self) -> None:
-        for transport in list(self._transports.values()):
-            await transport.aclose()
+        await self._inner.aclose()

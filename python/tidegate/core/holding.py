@@ -77,10 +77,17 @@ class Held:
         return await runner.perform(PEEK, [(charges[at][0], charges[at][1], 0) for at in chosen])
 
     async def _admit(
-        self, items: Sequence[Item], block: bool, timeout: Duration | None, runner: Runner
+        self,
+        items: Sequence[Item],
+        block: bool,
+        timeout: Duration | None,
+        runner: Runner,
+        priority: int = 0,
     ) -> None:
         admission = self._admission
-        admission.add(tuple(items), None, charge_options(WAITS if block else 0, timeout))
+        admission.add(
+            tuple(items), None, charge_options(WAITS if block else 0, timeout, None, priority)
+        )
         if block:
             admission.expect_wait(runner)
         await admission.decide(runner)
