@@ -62,6 +62,9 @@ static void refuse_reload(process *self, const char *cause) {
 static void take_up(process *self, generation *rules) {
   if (self->latest)
     policy_announce(self->latest->policy, false);
+  for (size_t i = 0; self->latest && i < self->latest->settings->rule_count; i++)
+    if (!config_find_rule(rules->settings, self->latest->settings->rules[i].name))
+      tidegate_metrics_forget(self->server.counters, self->latest->settings->rules[i].name);
   generation_release(self->latest);
   self->latest = generation_retain(rules);
   policy_announce(rules->policy, true);

@@ -19,6 +19,9 @@ typedef enum tidegate_request_outcome {
 /* Gives the rule its counts, as zeros, so that its first denial shows as a rise. */
 TIDEGATE_API void tidegate_metrics_declare(tidegate_store *counters, const char *rule);
 
+/* Drops the counts of a rule that is gone. */
+TIDEGATE_API void tidegate_metrics_forget(tidegate_store *counters, const char *rule);
+
 /* Counts one rule's part in a request. */
 TIDEGATE_API void tidegate_metrics_count_decision(tidegate_store *counters, const char *rule,
                                                   tidegate_outcome outcome, bool degraded);

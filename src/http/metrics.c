@@ -47,10 +47,16 @@ typedef struct decision {
   tidegate_outcome outcome;
   bool degraded;
   uint64_t count;
+  bool is_gone;
 } decision;
 
 static bool add_decision(tg_blob *blob, void *context) {
   const decision *made = context;
+  if (made->is_gone) {
+    blob->length = 0;
+    blob->until = 0;
+    return true;
+  }
   size_t length = strnlen(made->rule, TIDEGATE_MAX_NAME);
   rule_counts *counts = counts_in(blob, offsetof(rule_counts, name) + length + 1);
   memcpy(counts->name, made->rule, length);
@@ -70,9 +76,13 @@ void tidegate_metrics_declare(tidegate_store *counters, const char *rule) {
   count_decision(counters, (decision){.rule = rule});
 }
 
+void tidegate_metrics_forget(tidegate_store *counters, const char *rule) {
+  count_decision(counters, (decision){.rule = rule, .is_gone = true});
+}
+
 void tidegate_metrics_count_decision(tidegate_store *counters, const char *rule,
                                      tidegate_outcome outcome, bool degraded) {
-  count_decision(counters, (decision){rule, outcome, degraded, 1});
+  count_decision(counters, (decision){rule, outcome, degraded, 1, false});
 }
 
 typedef struct request {

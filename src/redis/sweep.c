@@ -13,11 +13,10 @@ typedef struct sweep {
 /* The prefix's random part picks the keys out alone, and the user's part could hold wildcards. */
 static void write_page(tidegate_exchange *exchange) {
   const tg_redis *redis = exchange->redis;
-  tg_commands_add(&exchange->commands, "EVAL",
-                  "local page = redis.call('SCAN', ARGV[1], 'MATCH', '*' .. ARGV[2] .. '*', "
-                  "'COUNT', 1000) for _, key in ipairs(page[2]) do redis.call('DEL', key) end "
-                  "return page[1]",
-                  "0", ((sweep *)exchange)->cursor,
+  const char *script =
+      "local page = redis.call('SCAN', ARGV[1], 'MATCH', '*' .. ARGV[2] .. '*', 'COUNT', 1000) for "
+      "_, key in ipairs(page[2]) do redis.call('DEL', key) end return page[1]";
+  tg_commands_add(&exchange->commands, "EVAL", script, "0", ((sweep *)exchange)->cursor,
                   redis->prefix + redis->prefix_length - TG_ISOLATION_LENGTH);
   *((sweep *)exchange)->cursor = '\0';
 }

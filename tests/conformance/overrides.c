@@ -189,7 +189,7 @@ TEST(blocks_are_set_together_or_not_at_all_and_listed_apart_from_overrides) {
   override(plan("1/day"), "acme", "5/day");
   enum { COUNT = 1200 };
   static char addresses[COUNT][24];
-  static tidegate_block blocks[COUNT + 1] = {[COUNT] = {"198.51.100.7/2", HOUR}};
+  static tidegate_block blocks[COUNT + 1] = {[COUNT] = {"198.51.100.7/2", HOUR, NULL}};
   for (int i = 0; i < COUNT; i++) {
     snprintf(addresses[i], sizeof *addresses, "10.%d.%d.0/24", i / 256, i % 256);
     blocks[i] = (tidegate_block){addresses[i], HOUR, "list"};

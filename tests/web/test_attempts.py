@@ -153,7 +153,7 @@ def test_who_pays_for_what_a_view_refuses(make, beneath, status, cost):
 
 def test_a_settled_cost_stands_whatever_the_response(make):
     kit = make()
-    kit.respond = lambda *given: kit.limiter.settle_sync(7) or type(kit).respond(kit, *given)
+    kit.respond = lambda *given: kit.limiter.settle_sync(7) and type(kit).respond(kit, *given)
     kit.route("/", kit.limiter.limit("99/hour", name="work", key_func=lambda r: "acme", cost=40))
     kit.call("/", headers={"X-Status": "502"})
     assert used(kit.limiter, "work", "acme") == 7

@@ -195,11 +195,13 @@ class Charges(Admission):
         made = [each for each in enumerate(self.charges) if each[1][-1] in limits]
         self.settle(_mask(made), cost)
         await self.take_steps(runner)
-        result = self.summary(_mask(made)) if made else None
+        result, request = self.summary(_mask(made)) if made else None, self
+        while request.outer:
+            request = request.outer
         if result is not None:
             for _, charge in made:
-                await self.rules.observers.call_back(
-                    *self._subject(charge), "settled", result, runner
+                await request.rules.observers.call_back(
+                    *request._subject(charge), "settled", result, runner
                 )
         return result
 

@@ -44,7 +44,8 @@ static void begin(tg_notes_run *self, int64_t steady) {
   self->began = tg_os_steady();
   if (question && question->query.kind != TIDEGATE_SCREEN) {
     tg_note_kind kind = tg_question_lists(question);
-    self->step = kind ? TG_LIST + (tg_min(kind, TG_BLOCK_NOTE) - TG_RULE_NOTE) : TG_KEEP;
+    self->step =
+        kind ? (tg_notes_step)(TG_LIST + tg_min(kind, TG_BLOCK_NOTE) - TG_RULE_NOTE) : TG_KEEP;
   } else if (question || (self->plan && self->plan->screened | self->plan->sought)) {
     if (tg_outbox_trusts_cache(outbox, self->redis->store, steady))
       find_in_cache(self);
@@ -359,7 +360,8 @@ tidegate_exchange *tidegate_exchange_open_query(const tidegate_query *query,
   if (!self || (query && query->store && !tg_redis_require(query->store, error)) ||
       tg_question_make(query, &self->question, error) != TIDEGATE_OK)
     return tg_exchange_discard(self, error);
-  self->run = (tg_notes_run){query->store->backend, .question = &self->question};
-  tg_exchange_start(&self->exchange, &kind, self->run.redis, query->kind != TIDEGATE_SCREEN);
+  self->run = (tg_notes_run){self->question.query.store->backend, .question = &self->question};
+  tg_exchange_start(&self->exchange, &kind, self->run.redis,
+                    self->question.query.kind != TIDEGATE_SCREEN);
   return &self->exchange;
 }

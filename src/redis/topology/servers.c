@@ -26,11 +26,17 @@ static size_t most_nodes(const tg_settings *settings) {
   return settings->seed_count + (settings->layout == TG_CLUSTER ? MOST_PRIMARIES : 2);
 }
 
-static node *find(const tg_servers *servers, const tg_location *address) {
+/* The index of the address's node, or NOBODY. */
+static uint16_t index_of(const tg_servers *servers, const tg_location *address) {
   for (size_t i = 0; i < servers->node_count; i++)
     if (tg_location_is(&servers->nodes[i].address, address->host, address->port))
-      return &servers->nodes[i];
-  return NULL;
+      return (uint16_t)i;
+  return NOBODY;
+}
+
+static node *find(const tg_servers *servers, const tg_location *address) {
+  uint16_t index = index_of(servers, address);
+  return index == NOBODY ? NULL : &servers->nodes[index];
 }
 
 static bool is_spare(const tg_servers *servers, size_t index) {
@@ -39,10 +45,10 @@ static bool is_spare(const tg_servers *servers, size_t index) {
 
 /* The index of the address's node, or NOBODY if there is no room for one. */
 static uint16_t enrol(tg_servers *servers, const tg_location *address) {
-  const node *known = find(servers, address);
-  if (known)
-    return (uint16_t)(known - servers->nodes);
-  size_t index = 0;
+  size_t index = index_of(servers, address);
+  if (index != NOBODY)
+    return (uint16_t)index;
+  index = 0;
   while (index < servers->node_count && !is_spare(servers, index))
     index++;
   if (index == most_nodes(servers->settings))
