@@ -49,7 +49,7 @@ test: environment
 lint: environment
 	scripts/lint.sh
 
-test-asan: COMMAND_TESTS := tests/cli tests/replay tests/server tests/nginx tests/incident/test_commands.py \
+test-asan: COMMAND_TESTS := tests/cli tests/replay tests/server tests/envoy_service tests/nginx tests/incident/test_commands.py \
 	tests/outage/test_faults.py tests/redis/test_outages.py tests/redis/test_connecting.py \
 	--ignore tests/server/test_proxies.py --ignore tests/replay/test_page.py
 test-tsan: WITHOUT := --exclude-regex '^(table|failure)$$'

@@ -7,6 +7,7 @@ add_compile_definitions(_XOPEN_SOURCE=700)
 add_subdirectory(common)
 add_subdirectory(admin)
 add_subdirectory(policy)
+add_subdirectory(envoy)
 add_subdirectory(replay)
 add_subdirectory(server)
 
@@ -18,7 +19,8 @@ target_link_libraries(tidegate_shell PUBLIC tidegate_common)
 
 add_executable(tidegate_full
                cli/full.c cli/address_list.c cli/answers.c cli/configured.c cli/table.c
-               cli/block.c cli/check_config.c cli/client.c cli/lists.c cli/replay.c cli/serve.c)
+               cli/block.c cli/check_config.c cli/check_envoy.c
+               cli/client.c cli/lists.c cli/replay.c cli/serve.c)
 target_link_libraries(tidegate_full PRIVATE tidegate_shell tidegate_server tidegate_replay
                       tidegate_admin tidegate_policy tidegate_common tidegate_static)
 target_compile_definitions(tidegate_full PRIVATE _DEFAULT_SOURCE _DARWIN_C_SOURCE)

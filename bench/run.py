@@ -21,6 +21,7 @@ SCRIPTS = {
     "redis": "redis_calls.py",
     "serve": "serve.py",
     "nginx": "nginx.py",
+    "envoy": "envoy_service.py",
     "replay": "replay.py",
     "startup": "startup.py",
 }

@@ -55,6 +55,10 @@ TARGETS = {
         "nginx with the module", "at least", 0.95, "x `limit_req` with the same headers"
     ),
     "serve": Target("`serve`, asked directly", "at least", 0.8, "x nginx `limit_req`"),
+    "envoy-local": Target("Envoy's service", "at least", 0.6, "x a server of fixed bytes"),
+    "envoy-redis": Target(
+        "Envoy's service on Redis", "at least", 0.35, "x a server of fixed bytes"
+    ),
     "replay-rate": Target("`replay`, a Combined log", "at least", 3, "million lines a second"),
     "replay-lines": Target("`replay`, other lines", "at least", 1.5, "million lines a second"),
     "replay-json": Target("`replay`, JSON", "at least", 0.5, "million lines a second"),

@@ -102,7 +102,7 @@ static json_t *apply(import *self, const admin_notes *blocks, tidegate_error *er
   if (!self->changes || !find_changes(self, blocks, &entries))
     return admin_answer(NULL, error);
   if (!self->count)
-    return admin_fail(error, TIDEGATE_ERR_MISSING, "there is no list named '%s'", request->list);
+    return app_fail(error, TIDEGATE_ERR_MISSING, "there is no list named '%s'", request->list);
   tidegate_query query = {.size = sizeof query,
                           .kind = TIDEGATE_BLOCK,
                           .store = request->store,
@@ -120,10 +120,10 @@ static json_t *apply(import *self, const admin_notes *blocks, tidegate_error *er
 json_t *admin_set_list(const admin_request *request, tidegate_error *error) {
   size_t length = strspn(request->list, NAME_CHARACTERS);
   if (!length || length > MOST_NAME || request->list[length])
-    return admin_fail(error, TIDEGATE_ERR_ARGUMENT,
-                      "a list's name is up to %d letters, digits, '.', '_' or '-'", MOST_NAME);
+    return app_fail(error, TIDEGATE_ERR_ARGUMENT,
+                    "a list's name is up to %d letters, digits, '.', '_' or '-'", MOST_NAME);
   if (request->address_count && request->duration <= 0)
-    return admin_fail(error, TIDEGATE_ERR_DURATION, "it must last more than 0 s");
+    return app_fail(error, TIDEGATE_ERR_DURATION, "it must last more than 0 s");
 import self = {.request = request };
   admin_notes blocks = {0};
   json_t *answer = admin_notes_read(request->store, TIDEGATE_LIST_BLOCKS, &blocks, error)

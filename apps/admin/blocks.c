@@ -29,8 +29,8 @@ static json_t *describe(const tidegate_result *result, tidegate_query_kind kind,
 static bool ask_about_address(const admin_request *request, tidegate_query_kind kind,
                               tidegate_result *result, tidegate_error *error) {
   if (!request->key || request->id) {
-    admin_fail(error, TIDEGATE_ERR_ARGUMENT,
-               "a key or an id is blocked under one rule, so name that");
+    app_fail(error, TIDEGATE_ERR_ARGUMENT,
+             "a key or an id is blocked under one rule, so name that");
     return false;
   }
   tidegate_query query = query_for(request, kind);
@@ -68,7 +68,7 @@ static const admin_key *choose(const admin_case *self, const tidegate_note *rule
                           ? NULL
                           : app_key_fault(rule->key_kind, rule->ipv6_prefix, false, request->key);
   if (fault)
-    admin_fail(self->error, TIDEGATE_ERR_KEY, "%s", fault);
+    app_fail(self->error, TIDEGATE_ERR_KEY, "%s", fault);
   *is_known = count && keys->note;
   return fault ? NULL : keys;
 }
@@ -92,9 +92,9 @@ static json_t *set_on_key(const admin_case *self, tidegate_query_kind kind, admi
   bool is_global = !strcmp(rule->key_kind, "global"), is_known;
   if (kind == TIDEGATE_BLOCK ? rule->is_shadow || is_global
                              : is_global && (!request->key || *request->key))
-    return admin_fail(self->error, TIDEGATE_ERR_ARGUMENT, "the rule '%.60s' %s", request->name,
-                      is_global ? "has one key for everyone, which is ''"
-                                : "is a shadow, and denies nobody");
+    return app_fail(self->error, TIDEGATE_ERR_ARGUMENT, "the rule '%.60s' %s", request->name,
+                    is_global ? "has one key for everyone, which is ''"
+                              : "is a shadow, and denies nobody");
   admin_key keys[ADMIN_MOST_KEYS];
   const admin_key *key = choose(self, rule, keys, admin_find_keys(self, rule, keys), &is_known);
   tidegate_limiter *limiter =
@@ -151,9 +151,8 @@ static json_t *lift_from_key(const admin_case *self, tidegate_query_kind kind,
     }
   }
   if (!result.blocked && !result.overridden && !spared)
-    return admin_fail(self->error, TIDEGATE_ERR_MISSING,
-                      "there is no such %s under the rule '%.60s'",
-                      kind == TIDEGATE_UNBLOCK ? "block" : "override", request->name);
+    return app_fail(self->error, TIDEGATE_ERR_MISSING, "there is no such %s under the rule '%.60s'",
+                    kind == TIDEGATE_UNBLOCK ? "block" : "override", request->name);
   return describe(&(tidegate_result){.now = result.now}, kind, self->error);
 }
 
@@ -189,8 +188,8 @@ json_t *admin_block(const admin_request *request, tidegate_error *error) {
 /* An earlier one may be under another spelling of the key, such as its label. */
 json_t *admin_override(const admin_request *request, tidegate_error *error) {
   if (!request->name || !request->limit)
-    return admin_fail(error, TIDEGATE_ERR_ARGUMENT,
-                      "an override needs the name of a rule, and a limit");
+    return app_fail(error, TIDEGATE_ERR_ARGUMENT,
+                    "an override needs the name of a rule, and a limit");
   admin_key chosen;
   json_t *answer = set(request, TIDEGATE_OVERRIDE, &chosen, error);
   if (answer)
@@ -200,8 +199,8 @@ json_t *admin_override(const admin_request *request, tidegate_error *error) {
 
 json_t *admin_remove_override(const admin_request *request, tidegate_error *error) {
   return request->name ? lift(request, TIDEGATE_REMOVE_OVERRIDE, NULL, error)
-                       : admin_fail(error, TIDEGATE_ERR_ARGUMENT,
-                                    "an override is under one rule, so name that");
+                       : app_fail(error, TIDEGATE_ERR_ARGUMENT,
+                                  "an override is under one rule, so name that");
 }
 
 static json_t *unblock_address(const admin_request *request, tidegate_error *error) {
@@ -215,7 +214,7 @@ static json_t *unblock_address(const admin_request *request, tidegate_error *err
   if (tidegate_ask(&query, &rest, error) != TIDEGATE_OK)
     return NULL;
   if (!result.blocked)
-    return admin_fail(
+    return app_fail(
         error, TIDEGATE_ERR_MISSING, "there is no block on %.80s%s", request->key,
         rest.blocked ? " itself, but one on another range covers it: see the list of blocks" : "");
   return describe(&rest, TIDEGATE_UNBLOCK, error);

@@ -86,8 +86,8 @@ static bool visit_rules(visit *self) {
         return false;
   }
   return self->has_keys ||
-         admin_fail(self->of.error, TIDEGATE_ERR_MISSING,
-                    "no client with the id %s was denied in the last hour", request->id);
+         app_fail(self->of.error, TIDEGATE_ERR_MISSING,
+                  "no client with the id %s was denied in the last hour", request->id);
 }
 
 static bool screen(const admin_request *request, tidegate_result *result, tidegate_error *error) {
@@ -113,9 +113,9 @@ static json_t *visit_client(const admin_request *request, bool resets, tidegate_
                           error);
   if (answer && resets && !json_array_size(self.rows) && !json_array_size(self.incomplete)) {
     json_decref(answer);
-    answer = admin_fail(error, TIDEGATE_ERR_MISSING,
-                        "nothing to reset: no rule holds anything against this client%s",
-                        block.blocked ? ", but its address is blocked, which unblock undoes" : "");
+    answer = app_fail(error, TIDEGATE_ERR_MISSING,
+                      "nothing to reset: no rule holds anything against this client%s",
+                      block.blocked ? ", but its address is blocked, which unblock undoes" : "");
   }
   json_decref(self.rows);
   json_decref(self.incomplete);

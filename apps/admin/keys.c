@@ -21,20 +21,20 @@ static bool check_rules(const admin_case *self) {
              admin_title(&self->rules.items[i]));
   }
   if (*names)
-    return admin_fail(self->error, TIDEGATE_ERR_MISSING, "no rule is named '%.60s'; there are: %s",
-                      request->name, names);
-  return admin_fail(self->error, TIDEGATE_ERR_MISSING, "no named rule has used %.200s",
-                    tidegate_store_url(request->store));
+    return app_fail(self->error, TIDEGATE_ERR_MISSING, "no rule is named '%.60s'; there are: %s",
+                    request->name, names);
+  return app_fail(self->error, TIDEGATE_ERR_MISSING, "no named rule has used %.200s",
+                  tidegate_store_url(request->store));
 }
 
 bool admin_open_case(admin_case *self, tidegate_query_kind kind) {
   const admin_request *request = self->request;
   if (!request->key == !request->id)
-    return admin_fail(self->error, TIDEGATE_ERR_ARGUMENT, "give either a key or an id");
+    return app_fail(self->error, TIDEGATE_ERR_ARGUMENT, "give either a key or an id");
   if (request->id &&
       (strspn(request->id, "0123456789abcdefABCDEF") != ID_DIGITS || request->id[ID_DIGITS]))
-    return admin_fail(self->error, TIDEGATE_ERR_ARGUMENT,
-                      "an id is the 16 hex digits that top shows");
+    return app_fail(self->error, TIDEGATE_ERR_ARGUMENT,
+                    "an id is the 16 hex digits that top shows");
   if (kind != TIDEGATE_LIST_RULES)
     return admin_notes_read(request->store, kind, &self->blocks, self->error);
   return admin_notes_read(request->store, TIDEGATE_LIST_RULES, &self->rules, self->error) &&

@@ -1,7 +1,6 @@
 #include "admin/notes.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -112,15 +111,6 @@ json_t *admin_row(const tidegate_note *note) {
                    *title ? json_sprintf("%016" PRIx64, note->id) : json_null());
 }
 
-json_t *admin_fail(tidegate_error *error, tidegate_status status, const char *format, ...) {
-  va_list arguments;
-  va_start(arguments, format);
-  vsnprintf(error->message, sizeof error->message, format, arguments);
-  va_end(arguments);
-  error->status = status;
-  return NULL;
-}
-
 json_t *admin_answer(json_t *answer, tidegate_error *error) {
-  return answer ? answer : admin_fail(error, TIDEGATE_ERR_MEMORY, "out of memory");
+  return answer ? answer : app_fail(error, TIDEGATE_ERR_MEMORY, "out of memory");
 }

@@ -3,6 +3,7 @@
 #define ADMIN_NOTES_H
 
 #include "admin/admin.h"
+#include "common/message.h"
 
 /* All zeros is none. Rules are in order of name, and then the last in use comes first. */
 typedef struct admin_notes {
@@ -43,9 +44,6 @@ json_t *admin_seconds(int64_t microseconds);
 /* An object with the note's rule and client. */
 json_t *admin_row(const tidegate_note *note);
 
-/* Returns NULL. */
-__attribute__((format(printf, 3, 4))) json_t *
-admin_fail(tidegate_error *error, tidegate_status status, const char *format, ...);
 /* Passes an answer on, or fails if memory ran out. */
 json_t *admin_answer(json_t *answer, tidegate_error *error);
 

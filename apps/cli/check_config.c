@@ -9,10 +9,17 @@
 
 static const char help[] =
     "Usage: tidegate check-config FILE\n"
+    "       tidegate check-config --envoy-config PATH [DOMAIN KEY=VALUE...]\n"
     "\n"
     "Checks a configuration as 'tidegate serve' would, and lists its rules. A fault is reported\n"
     "with its line, and the exit status is then 2. The store is not contacted. For the nginx\n"
     "module, use 'nginx -t'.\n"
+    "\n"
+    "Options:\n"
+    "  --envoy-config FILE\n"
+    "                 check envoyproxy/ratelimit's YAML, in a file or a folder. Given a "
+    "descriptor,\n"
+    "                 say which limit it meets, or why it meets none and exit with 1\n"
     "\n"
     "Examples:\n"
     "  tidegate check-config /etc/tidegate/tidegate.yaml && systemctl reload tidegate\n";
@@ -54,8 +61,12 @@ static void print_rule(const config_rule *rule) {
 
 int cli_check_config(int argc, char **argv) {
   app_operands operands;
-  if (!app_parse(argc, argv, (app_option[]){{0}}, help, &operands))
+  const char *envoy_path = NULL;
+  if (!app_parse(argc, argv, (app_option[]){{"envoy-config", .value = &envoy_path}, {0}}, help,
+                 &operands))
     return operands.status;
+  if (envoy_path)
+    return cli_check_envoy(envoy_path, operands.items, (size_t)operands.count);
   if (operands.count != 1)
     return app_usage_error("name one configuration file");
   config_error error;
@@ -65,6 +76,6 @@ int cli_check_config(int argc, char **argv) {
   bool valid = !settings.store.line || server_check_store(&settings, &error);
   for (size_t i = 0; valid && i < settings.policy->rule_count; i++)
     print_rule(&settings.policy->rules[i]);
-  config_free(settings.policy);
+  server_settings_free(&settings);
   return valid ? APP_DONE : app_error("%s", error.message);
 }

@@ -3,6 +3,8 @@
 #ifndef CLI_COMMANDS_H
 #define CLI_COMMANDS_H
 
+#include <stddef.h>
+
 int cli_acquire(int argc, char **argv);
 int cli_peek(int argc, char **argv);
 int cli_reset(int argc, char **argv);
@@ -21,5 +23,8 @@ int cli_pace(int argc, char **argv);
 int cli_replay(int argc, char **argv);
 int cli_serve(int argc, char **argv);
 int cli_check_config(int argc, char **argv);
+
+/* Part of check-config. `words` are a domain and its entries, if there are any. */
+int cli_check_envoy(const char *path, char *const *words, size_t count);
 
 #endif

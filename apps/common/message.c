@@ -20,3 +20,12 @@ void app_say(const char *format, ...) {
   app_safe_text(safe, sizeof safe, message, strlen(message));
   fprintf(stderr, "tidegate: %s\n", safe);
 }
+
+void *app_fail(tidegate_error *error, tidegate_status status, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(error->message, sizeof error->message, format, arguments);
+  va_end(arguments);
+  error->status = status;
+  return NULL;
+}

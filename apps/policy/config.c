@@ -257,6 +257,11 @@ config *config_from_line(const config_line *line, const char *name, config_error
   return finish(&in, rule && read_line(&in, line, rule));
 }
 
+config *config_empty(const char *name, config_error *error) {
+  reader in = {.name = name, .error = error};
+  return finish(&in, start(&in));
+}
+
 void config_free(config *settings) {
   if (!settings)
     return;

@@ -132,6 +132,9 @@ typedef struct config_line {
 
 config *config_from_line(const config_line *line, const char *name, config_error *error);
 
+/* One with no rules. */
+config *config_empty(const char *name, config_error *error);
+
 /* NULL is allowed. */
 void config_free(config *settings);
 

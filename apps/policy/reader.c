@@ -8,6 +8,7 @@
 /* libyaml's time grows with the square of depth and of anchors, and aliases multiply content. */
 #define MAX_DEPTH 16
 #define MAX_ANCHORS 1024
+#define MAX_FIELDS 32
 #define MAX_ALLOCATED (64 << 20)
 
 struct config_block {
@@ -125,8 +126,8 @@ static bool check_shape(reader *in, yaml_parser_t *parser) {
     depth += opens;
     depth -= type == YAML_SEQUENCE_END_EVENT || type == YAML_MAPPING_END_EVENT;
     documents += type == YAML_DOCUMENT_START_EVENT;
-    if (depth > MAX_DEPTH)
-      return reader_fail(in, line, "nested more than %d deep", MAX_DEPTH);
+    if (depth > MAX_DEPTH + in->more_depth)
+      return reader_fail(in, line, "nested more than %zu deep", MAX_DEPTH + in->more_depth);
     if (anchors > MAX_ANCHORS)
       return reader_fail(in, line, "more than %d anchors", MAX_ANCHORS);
     if (documents > 1 && content)
@@ -256,6 +257,21 @@ const yaml_node_t *reader_value(reader *in, const yaml_node_t *mapping, size_t i
   return yaml_document_get_node(&in->document, mapping->data.mapping.pairs.start[index].value);
 }
 
+static bool merge_fields(reader *in, const yaml_node_t *list, const char *what,
+                         const char *const *names, const yaml_node_t **values) {
+  if (++in->merges > MAX_DEPTH)
+    return reader_fail(in, reader_line(list), "\"<<\" is nested more than %d deep", MAX_DEPTH);
+  for (size_t i = 0; i < reader_count(list); i++) {
+    const yaml_node_t *found[MAX_FIELDS] = {0};
+    if (!reader_fields(in, reader_item(in, list, i), what, names, found))
+      return false;
+    for (size_t slot = 0; names[slot]; slot++)
+      values[slot] = values[slot] ? values[slot] : found[slot];
+  }
+  in->merges--;
+  return true;
+}
+
 bool reader_fields(reader *in, const yaml_node_t *mapping, const char *what,
                    const char *const *names, const yaml_node_t **values) {
   char known[256] = "";
@@ -264,11 +280,16 @@ bool reader_fields(reader *in, const yaml_node_t *mapping, const char *what,
   if (mapping->type != YAML_MAPPING_NODE)
     return reader_fail(in, reader_line(mapping), "%s must hold \"field: value\" pairs, among %s",
                        what, known);
+  const yaml_node_t *merged = NULL;
   for (size_t i = 0; i < reader_pair_count(mapping); i++) {
     const yaml_node_t *key = reader_key(in, mapping, i);
     const char *name = reader_text(in, key, "a field's name");
     if (!name)
       return false;
+    if (!merged && strcmp(name, "<<") == 0) {
+      merged = reader_value(in, mapping, i);
+      continue;
+    }
     size_t slot = 0;
     while (names[slot] && strcmp(names[slot], name) != 0)
       slot++;
@@ -283,5 +304,5 @@ bool reader_fields(reader *in, const yaml_node_t *mapping, const char *what,
       return reader_fail(in, reader_line(key), "\"%s\" is given twice in %s", name, what);
     values[slot] = reader_value(in, mapping, i);
   }
-  return true;
+  return !merged || merge_fields(in, merged, what, names, values);
 }

@@ -17,6 +17,8 @@ typedef struct reader {
   config *settings; /* owns what reader_allocate gives */
   config_error *error;
   size_t allocated, overrides;
+  size_t more_depth; /* that the document may have, beyond the usual */
+  size_t merges;     /* that are being followed */
   yaml_document_t document;
 } reader;
 
@@ -58,7 +60,8 @@ const yaml_node_t *reader_key(reader *in, const yaml_node_t *mapping, size_t ind
 const yaml_node_t *reader_value(reader *in, const yaml_node_t *mapping, size_t index);
 
 /* Finds the value of each of `names`, a list that ends in NULL. Other fields, and repeats, are
- * errors. `values` must start zeroed. */
+ * errors. Those that are left out are taken from any mappings after "<<". `values` must start
+ * zeroed. */
 bool reader_fields(reader *in, const yaml_node_t *mapping, const char *what,
                    const char *const *names, const yaml_node_t **values);
 

@@ -114,7 +114,7 @@ static bool read_check(request *self, const request_head *head) {
     return request_fail(self);
   bool trusted = guard_trusts_peer(self);
   if (forwarded_for && !trusted)
-    log_problem(self->server->log, self,
+    log_problem(self->server->log, self->peer,
                 "forwarding headers are ignored, because the peer is not in trusted_proxies");
   if (!guard_check(self, head, trusted && forwarded_for))
     return false;

@@ -8,18 +8,24 @@ generation *generation_open(const server_settings *server, tidegate_store *store
   generation *rules = calloc(1, sizeof *rules);
   if (!rules) {
     *error = (tidegate_error){TIDEGATE_ERR_MEMORY, "out of memory"};
-    config_free(settings);
+    server_settings_free(server);
     return NULL;
   }
   rules->users = 1;
   rules->server = *server;
   rules->settings = settings;
   rules->policy = policy_open(settings, store, false, error);
-  if (rules->policy)
+  if (rules->policy && (!server->envoy || (rules->envoy = envoy_limiters_open(
+                                               server->envoy, store, server->envoy_shadow, error))))
     return rules;
-  config_free(settings);
-  free(rules);
+  generation_release(rules);
   return NULL;
+}
+
+void generation_announce(const generation *rules, bool is_in_use) {
+  policy_announce(rules->policy, is_in_use);
+  if (rules->envoy)
+    envoy_limiters_announce(rules->envoy, is_in_use);
 }
 
 generation *generation_retain(generation *rules) {
@@ -31,6 +37,7 @@ void generation_release(generation *rules) {
   if (!rules || --rules->users > 0)
     return;
   policy_close(rules->policy);
-  config_free(rules->settings);
+  envoy_limiters_close(rules->envoy);
+  server_settings_free(&rules->server);
   free(rules);
 }

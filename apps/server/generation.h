@@ -4,6 +4,7 @@
 
 #include <stdatomic.h>
 
+#include "envoy/limiters.h"
 #include "settings.h"
 
 typedef struct generation {
@@ -11,11 +12,15 @@ typedef struct generation {
   server_settings server;
   config *settings; /* its policy */
   policy *policy;
+  envoy_limiters *envoy; /* or NULL */
 } generation;
 
 /* Takes over the settings, even on failure, which gives NULL. */
 generation *generation_open(const server_settings *server, tidegate_store *store,
                             tidegate_error *error);
+
+/* See tidegate_limiter_announce. */
+void generation_announce(const generation *rules, bool is_in_use);
 
 generation *generation_retain(generation *rules);
 

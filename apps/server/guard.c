@@ -60,9 +60,22 @@ static bool is_json(const char *type) {
   return type && strcspn(type, "; ") == strlen(json) && strncasecmp(type, json, strlen(json)) == 0;
 }
 
+static bool check_no_page(request *self, const request_head *head) {
+  return !(request_header(head, "Origin") || request_header(head, "Sec-Fetch-Site")) ||
+         request_refuse(self, MHD_HTTP_FORBIDDEN, "web pages may not call this server");
+}
+
+bool guard_post(request *self, const request_head *head) {
+  if (strcmp(head->method, "POST") == 0)
+    return check_no_page(self, head);
+  request_refuse(self, MHD_HTTP_METHOD_NOT_ALLOWED, "use POST");
+  request_reply_header(self, "Allow", "POST");
+  return false;
+}
+
 bool guard_api(request *self, const request_head *head, bool privileged) {
-  if (request_header(head, "Origin") || request_header(head, "Sec-Fetch-Site"))
-    return request_refuse(self, MHD_HTTP_FORBIDDEN, "web pages may not call this server");
+  if (!check_no_page(self, head))
+    return false;
   if (privileged && !self->server->answers_operators)
     return request_refuse(self, MHD_HTTP_FORBIDDEN, "an operator's calls are at the admin address");
   const char *token = self->rules->server.token;
@@ -78,11 +91,8 @@ bool guard_api(request *self, const request_head *head, bool privileged) {
       return false;
     }
   }
-  if (strcmp(head->method, "POST") != 0) {
-    request_refuse(self, MHD_HTTP_METHOD_NOT_ALLOWED, "use POST");
-    request_reply_header(self, "Allow", "POST");
+  if (!guard_post(self, head))
     return false;
-  }
   /* A page cannot send this type to another origin without a preflight request. */
   return is_json(request_header(head, "Content-Type")) ||
          request_refuse(self, MHD_HTTP_UNSUPPORTED_MEDIA_TYPE,

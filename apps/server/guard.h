@@ -13,4 +13,7 @@ bool guard_check(request *self, const request_head *head, bool forwarded);
 /* `privileged` is for a call that can give a client more, or take all of it away. */
 bool guard_api(request *self, const request_head *head, bool privileged);
 
+/* Only that it is a POST, and from no web page. */
+bool guard_post(request *self, const request_head *head);
+
 #endif

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "endpoints.h"
+#include "grpc_listener.h"
 
 #define IDLE_SECONDS 120    /* longer than the proxies keep an idle connection */
 #define KEPT_KEY_BYTES 4096 /* between the requests of a connection */
@@ -18,10 +19,10 @@
 
 static void resume(void *subject) {
   request *self = subject;
-  redis_loop *loop = self->server->loop;
+  event_loop *loop = self->server->loop;
   MHD_resume_connection(self->http);
   if (loop)
-    redis_loop_wake(loop);
+    event_loop_wake(loop);
 }
 
 static void end_hold(void *subject, bool has_left) {
@@ -35,25 +36,17 @@ static void work_and_resume(void *subject) {
   resume(self);
 }
 
-static void on_task_done(tidegate_task *task) {
-  request *self = task->context;
-  if (self->endpoint->next(self))
-    redis_loop_submit(self->server->loop, task);
-  else
-    resume(self);
+/* On a local store, or at the admin address, the tasks are all carried out at once. */
+static bool awaits_redis(request *self) {
+  while (self->endpoint->next(self))
+    if (event_loop_perform(self->server->loop, &self->task))
+      return true;
+  return false;
 }
 
-/* On a local store, or at the admin address, they are all made at once. */
-static bool has_task_for_redis(request *self) {
-  tidegate_task *task = &self->task;
-  self->task_kind = NO_TASK;
-  while (self->endpoint->next(self)) {
-    if (self->server->loop)
-      return true;
-    task->status = task->call ? tidegate_perform(task->call, &task->result, &task->error)
-                              : tidegate_ask(task->query, &task->result, &task->error);
-  }
-  return false;
+static void on_task_done(tidegate_task *task) {
+  if (!awaits_redis(task->context))
+    resume(task->context);
 }
 
 /* The path is compared as it was sent, so nothing that Envoy appends can lead out of /check. */
@@ -65,7 +58,10 @@ static const endpoint *route(const char *path) {
     return &api_endpoint;
   if (strcmp(path, "/metrics") == 0)
     return &metrics_endpoint;
-  return strcmp(path, "/healthz") == 0 ? &health_endpoint : NULL;
+  if (strcmp(path, "/json") == 0)
+    return &envoy_endpoint;
+  return strcmp(path, "/healthz") == 0 || strcmp(path, "/healthcheck") == 0 ? &health_endpoint
+                                                                            : NULL;
 }
 
 static enum MHD_Result collect_header(void *context, enum MHD_ValueKind kind, const char *name,
@@ -83,11 +79,7 @@ static bool read_request(request *self, const char *method, const char *path) {
   self->started = tidegate_steady_now();
   if (owner->phase == SERVER_CLOSED)
     return request_refuse(self, MHD_HTTP_SERVICE_UNAVAILABLE, "the server is stopping");
-  if (owner->reloaded) {
-    generation_release(owner->rules);
-    owner->rules = atomic_exchange(&owner->reloaded, NULL);
-  }
-  self->rules = generation_retain(owner->rules);
+  self->rules = server_retain_rules(owner);
   self->endpoint = route(path);
   if (!self->endpoint)
     return request_refuse(self, MHD_HTTP_NOT_FOUND,
@@ -97,6 +89,8 @@ static bool read_request(request *self, const char *method, const char *path) {
   if (self->endpoint == &check_endpoint && owner != owner->front)
     return request_refuse(self, MHD_HTTP_NOT_FOUND,
                           "this is the admin address, which has no /check");
+  if (self->endpoint == &check_endpoint && !self->rules->settings->rule_count)
+    return request_refuse(self, MHD_HTTP_NOT_FOUND, "/check needs --config or --limit");
   request_head head;
   head.method = method;
   head.path = path;
@@ -143,12 +137,11 @@ static enum MHD_Result start_work(request *self, const char *method, const char 
   owner->deciding++;
   if (!read_request(self, method, path))
     return send_reply(self);
-  if (self->endpoint->next && !has_task_for_redis(self))
+  self->task_kind = NO_TASK;
+  if (self->endpoint->next && !awaits_redis(self))
     return finish_work(self);
   MHD_suspend_connection(self->http);
-  if (self->endpoint->next)
-    redis_loop_submit(owner->loop, &self->task);
-  else
+  if (!self->endpoint->next)
     worker_submit(owner->worker, &self->job);
   return MHD_YES;
 }
@@ -218,6 +211,8 @@ static void end_request(request *self) {
     MHD_destroy_response(self->response);
   tidegate_admission_close(self->admission);
   self->admission = NULL;
+  envoy_call_close(self->envoy_call);
+  self->envoy_call = NULL;
   generation_release(self->rules);
   if (self->match.text_size > KEPT_KEY_BYTES)
     policy_match_release(&self->match);
@@ -330,10 +325,12 @@ static void wait_for_requests(const server *owner, int64_t patience) {
 
 static void drain(server *owner, struct MHD_Daemon *daemon) {
   owner->phase = SERVER_DRAINING;
-  if (owner == owner->front && !owner->listener.local)
+  if (owner == owner->front &&
+      (!owner->listener.local || (owner->grpc && !owner->grpc_address->local)))
     poll(NULL, 0, NOTICE_MILLISECONDS);
+  owner->in_hand += owner->grpc != NULL;
   if (owner->loop)
-    redis_loop_quiesce(owner->loop);
+    event_loop_quiesce(owner->loop);
   else
     MHD_quiesce_daemon(daemon);
   /* The socket may not be closed before the daemon stops, but this turns newcomers away now. */
@@ -346,14 +343,17 @@ static void drain(server *owner, struct MHD_Daemon *daemon) {
 bool http_serve(server *owner, void (*wait)(void *context), void *context) {
   connections_start(&owner->connections);
   size_t most = owner->connections.limit + CONNECTIONS_SLACK;
-  bool is_remote = owner == owner->front && tidegate_store_is_remote(owner->store);
-  owner->loop = is_remote ? redis_loop_open(owner->store) : NULL;
+  bool needs_loop =
+      owner->grpc_address || (owner == owner->front && tidegate_store_is_remote(owner->store));
+  owner->grpc = owner->grpc_address ? grpc_listener_open(owner) : NULL;
+  if (needs_loop && (owner->grpc || !owner->grpc_address))
+    owner->loop = event_loop_open(owner->store, owner->grpc);
   owner->worker = worker_open(work_and_resume);
   owner->holds = holds_open(most, end_hold);
   owner->log = log_open();
-  bool is_whole = owner->worker && owner->holds && owner->log && (owner->loop || !is_remote);
+  bool is_whole = owner->worker && owner->holds && owner->log && (owner->loop || !needs_loop);
   struct MHD_Daemon *daemon = is_whole ? start_daemon(owner, (unsigned)most) : NULL;
-  bool has_run = daemon && (!owner->loop || redis_loop_start(owner->loop, daemon));
+  bool has_run = daemon && (!owner->loop || event_loop_start(owner->loop, daemon));
   if (has_run) {
     wait(context);
     drain(owner, daemon);
@@ -361,7 +361,8 @@ bool http_serve(server *owner, void (*wait)(void *context), void *context) {
   /* These go first, since either may still be returning from a call into the daemon. */
   worker_close(owner->worker);
   holds_close(owner->holds);
-  redis_loop_close(owner->loop);
+  event_loop_close(owner->loop);
+  grpc_listener_close(owner->grpc);
   if (daemon)
     MHD_stop_daemon(daemon);
   log_close(owner->log);

@@ -6,8 +6,6 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "request.h"
-
 /* Each kind has its own allowance, so that a flood of denials hides no problem. */
 enum { DENIED, SHADOW_DENIED, PROBLEM, KINDS };
 
@@ -76,20 +74,17 @@ static void finish_line(server_log *self, size_t kind, json_t *line) {
   json_decref(line);
 }
 
-void log_denial(server_log *self, const request *denied) {
-  const tidegate_result *result = &denied->result;
+void log_denial(server_log *self, const tidegate_result *result, const char *client,
+                const char *const *rules, size_t count) {
   size_t kind = result->allowed ? SHADOW_DENIED : DENIED;
   json_t *line = start_line(self, kind);
   if (!line)
     return;
   json_t *names = json_array();
-  for (size_t i = 0; i < denied->match.count; i++) {
-    tidegate_outcome outcome = denied->outcomes[i];
-    if (outcome == TIDEGATE_DENIED || outcome == TIDEGATE_SHADOW_DENIED)
-      json_array_append_new(names, json_string(denied->match.items[i].rule->name));
-  }
+  for (size_t i = 0; i < count; i++)
+    json_array_append_new(names, json_string(rules[i]));
   json_object_set_new(line, "rules", names);
-  json_object_set_new(line, "client", json_string(denied->client.address));
+  json_object_set_new(line, "client", json_string(client));
   if (kind == DENIED)
     json_object_set_new(line, "retry_after",
                         result->retry_after == TIDEGATE_NEVER
@@ -99,11 +94,11 @@ void log_denial(server_log *self, const request *denied) {
   finish_line(self, kind, line);
 }
 
-void log_problem(server_log *self, const request *cause, const char *message) {
+void log_problem(server_log *self, const char *peer, const char *message) {
   json_t *line = start_line(self, PROBLEM);
   if (!line)
     return;
   json_object_set_new(line, "message", json_string(message));
-  json_object_set_new(line, "peer", json_string(cause->peer));
+  json_object_set_new(line, "peer", json_string(peer));
   finish_line(self, PROBLEM, line);
 }

@@ -2,7 +2,7 @@
 #ifndef TIDEGATE_SERVER_LOG_H
 #define TIDEGATE_SERVER_LOG_H
 
-#include <stdbool.h>
+#include <tidegate.h>
 
 #include "common/message.h"
 
@@ -18,13 +18,12 @@ typedef struct server_log server_log;
 server_log *log_open(void);
 void log_close(server_log *self);
 
-struct request;
-
 /* Names the rules that denied the request, or would have. Keys and paths may be secrets, so it
  * leaves them out. */
-void log_denial(server_log *self, const struct request *denied);
+void log_denial(server_log *self, const tidegate_result *result, const char *client,
+                const char *const *rules, size_t count);
 
 /* Something that only the operator can mend. */
-void log_problem(server_log *self, const struct request *cause, const char *message);
+void log_problem(server_log *self, const char *peer, const char *message);
 
 #endif

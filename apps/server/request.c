@@ -88,7 +88,7 @@ bool request_fail(request *self) {
   bool is_bad_override = self->function && self->error.status == TIDEGATE_ERR_RULE;
   unsigned code = is_bad_override ? MHD_HTTP_BAD_REQUEST : code_for(self->error.status);
   if (code >= MHD_HTTP_INTERNAL_SERVER_ERROR)
-    log_problem(self->server->log, self, self->error.message);
+    log_problem(self->server->log, self->peer, self->error.message);
   /* Proxies relay this to the public, who should not learn where the store is. */
   bool about_store = !self->function && (code == MHD_HTTP_SERVICE_UNAVAILABLE ||
                                          self->error.status == TIDEGATE_ERR_SYSTEM);
@@ -109,18 +109,37 @@ bool request_take_outcomes(request *self) {
 }
 
 void request_record(request *self) {
-  server *owner = self->server;
-  bool denial = false;
-  for (size_t i = 0; i < self->match.count; i++) {
-    const policy_item *item = &self->match.items[i];
-    tidegate_outcome outcome = self->outcomes[i];
-    if (!item->is_unlimited || outcome != TIDEGATE_UNCHARGED)
-      tidegate_metrics_count_decision(owner->counters, item->rule->name, outcome,
-                                      self->result.degraded);
-    denial |= outcome == TIDEGATE_DENIED || outcome == TIDEGATE_SHADOW_DENIED;
+  const char *names[TIDEGATE_MAX_CHARGES];
+  tidegate_outcome outcomes[TIDEGATE_MAX_CHARGES];
+  size_t count = 0;
+  for (size_t i = 0; i < self->match.count; i++)
+    if (!self->match.items[i].is_unlimited || self->outcomes[i] != TIDEGATE_UNCHARGED) {
+      names[count] = self->match.items[i].rule->name;
+      outcomes[count++] = self->outcomes[i];
+    }
+  server_record(self->server, &self->result, self->started, self->client.address, names, outcomes,
+                count);
+}
+
+void server_record(server *owner, const tidegate_result *result, int64_t started,
+                   const char *client, const char *const *names, const tidegate_outcome *outcomes,
+                   size_t count) {
+  const char *deniers[TIDEGATE_MAX_CHARGES];
+  size_t denials = 0;
+  for (size_t i = 0; i < count; i++) {
+    tidegate_metrics_count_decision(owner->counters, names[i], outcomes[i], result->degraded);
+    if (outcomes[i] == TIDEGATE_DENIED || outcomes[i] == TIDEGATE_SHADOW_DENIED)
+      deniers[denials++] = names[i];
   }
-  tidegate_metrics_count_result(owner->counters, &self->result,
-                                tidegate_steady_now() - self->started);
-  if (denial)
-    log_denial(owner->log, self);
+  tidegate_metrics_count_result(owner->counters, result, tidegate_steady_now() - started);
+  if (denials)
+    log_denial(owner->log, result, client, deniers, denials);
+}
+
+generation *server_retain_rules(server *owner) {
+  if (owner->reloaded) {
+    generation_release(owner->rules);
+    owner->rules = atomic_exchange(&owner->reloaded, NULL);
+  }
+  return generation_retain(owner->rules);
 }

@@ -5,6 +5,7 @@
 #include <microhttpd.h>
 
 #include "admin/admin.h"
+#include "envoy/call.h"
 #include "state.h"
 
 #define REQUEST_MAX_HEADER_BYTES (32 << 10)
@@ -66,6 +67,7 @@ struct request {
   enum { NO_TASK, ADMISSION_TASK, OWN_TASK } task_kind; /* of the last */
   tidegate_call call;
   lease_call lease;
+  envoy_call *envoy_call;
   const char *key_fault;
   bool has_items; /* it is an acquire of several, which its admission makes */
   admin_function *function;

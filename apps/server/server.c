@@ -14,6 +14,7 @@
 #include "common/store.h"
 #include "http.h"
 
+#define GRPC_DEFAULT "127.0.0.1:8081"
 #define TEND_INTERVAL 250000 /* microseconds */
 #define TENDS_PER_ANNOUNCEMENT 240
 
@@ -32,6 +33,7 @@ typedef struct process {
   files files;     /* as they were when they were last read */
   files swapped;   /* and at the last look, if they differed */
   server server, admin;
+  listener grpc_address;
 } process;
 
 static void add_file(files *sums, const char *path) {
@@ -42,6 +44,8 @@ static void add_file(files *sums, const char *path) {
   while (*path)
     sums->paths = sums->paths * 31 + (unsigned char)*path++;
   sums->identities = sums->identities * 31 + about.st_ino + ((uint64_t)about.st_dev << 32);
+  sums->identities +=
+      S_ISDIR(about.st_mode) ? (uint64_t)about.st_mtime : 0; /* it has other files */
   sums->contents = sums->contents * 31 + (uint64_t)about.st_size + ((uint64_t)about.st_mtime << 32);
 }
 
@@ -51,6 +55,14 @@ static files look_at_files(const process *self) {
   add_file(&sums, self->options->path);
   for (size_t i = 0; i < settings->rule_count; i++)
     add_file(&sums, settings->rules[i].keys_path);
+  const server_options *options = self->options;
+  const char *others[] = {options->envoy_path, options->tls_cert, options->tls_key,
+                          options->tls_client_ca};
+  for (size_t i = 0; i < sizeof others / sizeof *others; i++)
+    add_file(&sums, others[i]);
+  const envoy_config *envoy = self->latest->server.envoy;
+  for (size_t i = 0; envoy && i < envoy->root.child_count; i++)
+    add_file(&sums, envoy->root.children[i]->file);
   return sums;
 }
 
@@ -59,22 +71,38 @@ static void refuse_reload(process *self, const char *cause) {
   self->server.failed_reloads++;
 }
 
+/* Drops the counts of the rules that are gone, and starts those of the new ones. */
+static void carry_over_metrics(tidegate_store *counters, const generation *old,
+                               const generation *new) {
+  for (size_t i = 0; old && i < old->settings->rule_count; i++)
+    if (!config_find_rule(new->settings, old->settings->rules[i].name))
+      tidegate_metrics_forget(counters, old->settings->rules[i].name);
+  for (size_t i = 0; i < new->settings->rule_count; i++)
+    tidegate_metrics_declare(counters, new->settings->rules[i].name);
+  const envoy_config *envoy = new->server.envoy;
+  if (!envoy)
+    return;
+  for (const envoy_limit *each = old ? old->server.envoy->limits : NULL; each; each = each->next)
+    if (!envoy_config_has_label(envoy, each->label))
+      tidegate_metrics_forget(counters, each->label);
+  for (const envoy_limit *each = envoy->limits; each && each->index < CONFIG_MAX_RULES;
+       each = each->next)
+    if (each->rule)
+      tidegate_metrics_declare(counters, each->label);
+}
+
 static void take_up(process *self, generation *rules) {
   if (self->latest)
-    policy_announce(self->latest->policy, false);
-  for (size_t i = 0; self->latest && i < self->latest->settings->rule_count; i++)
-    if (!config_find_rule(rules->settings, self->latest->settings->rules[i].name))
-      tidegate_metrics_forget(self->server.counters, self->latest->settings->rules[i].name);
+    generation_announce(self->latest, false);
+  carry_over_metrics(self->server.counters, self->latest, rules);
   generation_release(self->latest);
   self->latest = generation_retain(rules);
-  policy_announce(rules->policy, true);
-  for (size_t i = 0; i < rules->settings->rule_count; i++)
-    tidegate_metrics_declare(self->server.counters, rules->settings->rules[i].name);
+  generation_announce(rules, true);
   tidegate_store_hasten(self->server.store);
 }
 
 static void read_again(process *self) {
-  if (!self->options->path) {
+  if (!self->options->path && !self->options->envoy_path) {
     log_say("there is no file to reload, since the rule came from --limit");
     return;
   }
@@ -87,7 +115,7 @@ static void read_again(process *self) {
   bool store_changed = strcmp(settings.store.text, self->store) != 0;
   if (!config_may_replace(settings.policy, self->latest->settings, &error) ||
       (store_changed && !server_check_store(&settings, &error))) {
-    config_free(settings.policy);
+    server_settings_free(&settings);
     refuse_reload(self, error.message);
     return;
   }
@@ -108,8 +136,12 @@ static void read_again(process *self) {
   generation_release(atomic_exchange(&self->admin.reloaded, generation_retain(rules)));
   generation_release(atomic_exchange(&self->server.reloaded, rules));
   self->server.reloads++;
-  log_say("reloaded %s: %zu rule%s and %zu key%s", self->options->path, count,
-          count == 1 ? "" : "s", keys, keys == 1 ? "" : "s");
+  if (self->options->path)
+    log_say("reloaded %s: %zu rule%s and %zu key%s", self->options->path, count,
+            count == 1 ? "" : "s", keys, keys == 1 ? "" : "s");
+  if (settings.envoy)
+    log_say("reloaded %s: %zu limit%s", self->options->envoy_path, settings.envoy->limit_count,
+            settings.envoy->limit_count == 1 ? "" : "s");
 }
 
 static void reload(process *self) {
@@ -130,6 +162,8 @@ static void reload_if_swapped(process *self) {
 
 static void handle_signals(void *context) {
   process *self = context;
+  if (self->server.grpc)
+    app_say("the gRPC address is %s", self->grpc_address.name);
   app_say("listening on %s, with the store %s", self->server.listener.name,
           tidegate_store_url(self->server.store));
   if (self->options->admin_listen)
@@ -142,7 +176,7 @@ static void handle_signals(void *context) {
       reload(self);
     } else {
       if (++tends % TENDS_PER_ANNOUNCEMENT == 0)
-        policy_announce(self->latest->policy, true);
+        generation_announce(self->latest, true);
       if (tends % 2 == 0)
         reload_if_swapped(self);
       leases_expire(self->server.leases);
@@ -199,7 +233,8 @@ static tidegate_store *open_default_store(process *self, const tidegate_store_op
 static void advertise(const process *self) {
   char place[LISTEN_TEXT_SIZE + 8];
   snprintf(place, sizeof place, "on %s", self->server.listener.name);
-  app_store_advertise(self->server.store, "serve", self->options->path, place);
+  app_store_advertise(self->server.store, "serve",
+                      self->options->path ? self->options->path : self->options->envoy_path, place);
 }
 
 /* Takes over `settings`. Returns false after printing an error. */
@@ -213,7 +248,7 @@ static bool open_rules(process *self, const server_settings *settings) {
   if (owner->store)
     owner->rules = generation_open(settings, owner->store, &error);
   else
-    config_free(settings->policy);
+    server_settings_free(settings);
   if (line > 0)
     app_say("%s:%zu: %s", self->options->path, line, error.message);
   else if (!owner->rules)
@@ -253,21 +288,26 @@ static bool serve_both(process *self) {
 static int serve(process *self, const server_settings *settings) {
   server *owner = &self->server;
   if (!self->listen || !self->store || !listener_open(&owner->listener, self->listen)) {
-    config_free(settings->policy);
+    server_settings_free(settings);
     return self->listen && self->store ? APP_ERROR : app_error("out of memory");
   }
   const char *admin = self->options->admin_listen;
   bool has_admin = admin && listener_open(&self->admin.listener, admin);
+  const char *grpc = self->options->grpc_listen ? self->options->grpc_listen : GRPC_DEFAULT;
+  if (settings->envoy && has_admin == !!admin && listener_open(&self->grpc_address, grpc))
+    owner->grpc_address = &self->grpc_address;
   int status = APP_ERROR;
   owner->counters = tidegate_store_open("memory://?max_memory=16MiB", NULL);
-  if (admin && !has_admin)
-    config_free(settings->policy);
+  if ((admin && !has_admin) || (settings->envoy && !owner->grpc_address))
+    server_settings_free(settings);
   else if (open_rules(self, settings))
     status = owner->counters && (owner->leases = leases_open(owner->store)) && serve_both(self)
                  ? APP_DONE
                  : app_error("cannot start the server: out of memory, threads or descriptors");
   if (has_admin)
     listener_close(&self->admin.listener);
+  if (owner->grpc_address)
+    listener_close(owner->grpc_address);
   remove_passing_state(self);
   listener_close(&owner->listener);
   return status;

@@ -1,5 +1,6 @@
 #include "settings.h"
 
+#include <openssl/ssl.h>
 #include <stdlib.h>
 #include <strings.h>
 
@@ -80,17 +81,47 @@ static bool check_rules(const config *file, config_error *error) {
   return true;
 }
 
+/* To pass over these in silence would deny requests, or split a limit between the replicas. */
+static bool check_ratelimits_variables(const server_settings *self, config_error *error) {
+  const char *shadow = getenv("SHADOW_MODE"), *redis = getenv("REDIS_URL");
+  if (shadow && *shadow && strchr("1tT", *shadow) && !self->envoy_shadow)
+    *error = (config_error){
+        "SHADOW_MODE is set, but tidegate does not read it: give --shadow, or unset it"};
+  else if (redis && *redis && !*self->store.text)
+    *error = (config_error){"REDIS_URL is set, but tidegate does not read it: give --store "
+                            "redis://HOST:PORT or set TIDEGATE_STORE, or unset it"};
+  else
+    return true;
+  return false;
+}
+
+static bool read_envoy(const server_options *options, server_settings *self, config_error *error) {
+  self->envoy_shadow = options->envoy_shadow;
+  self->checks_clients = options->tls_client_ca;
+  return check_ratelimits_variables(self, error) &&
+         (self->envoy = envoy_config_read(options->envoy_path, error)) &&
+         (!options->tls_cert || (self->tls = server_tls_open(options, error)));
+}
+
 bool server_settings_read(const server_options *options, server_settings *self,
                           config_error *error) {
   *self = (server_settings){
-      .policy = options->path
-                    ? config_read(options->path, error)
-                    : config_from_line(&(config_line){.limit = options->limit}, "--limit", error)};
+      .policy = options->path ? config_read(options->path, error)
+                : options->limit
+                    ? config_from_line(&(config_line){.limit = options->limit}, "--limit", error)
+                    : config_empty("", error)};
   if (self->policy && read_texts(options, self, error) && check_rules(self->policy, error) &&
-      config_read_keys(self->policy, error))
+      config_read_keys(self->policy, error) &&
+      (!options->envoy_path || read_envoy(options, self, error)))
     return true;
-  config_free(self->policy);
+  server_settings_free(self);
   return false;
+}
+
+void server_settings_free(const server_settings *self) {
+  config_free(self->policy);
+  envoy_config_free(self->envoy);
+  SSL_CTX_free(self->tls);
 }
 
 bool server_check_store(const server_settings *self, config_error *error) {

@@ -14,7 +14,7 @@
 #include "leases.h"
 #include "listener.h"
 #include "log.h"
-#include "redis_loop.h"
+#include "loop.h"
 #include "worker.h"
 
 typedef enum server_phase {
@@ -28,7 +28,9 @@ typedef struct server {
   bool answers_operators;
   listener listener;
   tidegate_store *store, *counters;
-  redis_loop *loop; /* NULL unless it is the front, and the store is Redis */
+  struct listener *grpc_address; /* NULL unless it is the front, and serves Envoy */
+  struct grpc_listener *grpc;
+  event_loop *loop; /* NULL unless it is the front, and has Redis or gRPC */
   worker *worker;
   holds *holds;
   leases *leases;
@@ -41,5 +43,13 @@ typedef struct server {
   atomic_size_t in_hand;  /* requests from their headers to the end of their answer */
   atomic_size_t deciding; /* those that may be suspended, which libmicrohttpd cannot stop with */
 } server;
+
+/* The rules for a request that is starting, which must release them. */
+generation *server_retain_rules(server *owner);
+
+/* Counts and logs a decision, in which the rules of these names had these outcomes. */
+void server_record(server *owner, const tidegate_result *result, int64_t started,
+                   const char *client, const char *const *names, const tidegate_outcome *outcomes,
+                   size_t count);
 
 #endif

@@ -132,12 +132,13 @@ class Serve(Client):
     def events(self):
         return [json.loads(line) for line in self.log.splitlines() if line.startswith("{")]
 
-    def reload(self, config):
+    def reload(self, config=None):
         def count():
             return len(re.findall("reloaded|the old rules stay", self.log))
 
         before = count()
-        self.write(config)
+        if config is not None:
+            self.write(config)
         self.process.send_signal(signal.SIGHUP)
         wait_until(lambda: count() > before, "the reload")
 
