@@ -453,7 +453,7 @@ static void describe(const envoy_call *self, const part *each, struct envoy_stat
   made->status.code = is_denied ? ENVOY__CODE__OVER_LIMIT : ENVOY__CODE__OK;
   if (each->limit && !each->limiter)
     made->status.limit_remaining = UINT32_MAX;
-  if (!each->limiter)
+  if (!each->limit || !each->limiter)
     return;
   describe_limit(
       each->is_seen ? &each->tightest : tidegate_limiter_rule(each->limiter->whole)->limits, made);

@@ -26,8 +26,8 @@ typedef struct naming {
 
 /* "" for a field that is absent or empty. */
 static const char *text_or_empty(reader *in, const yaml_node_t *node, const char *what) {
-  bool is_empty =
-      reader_is_blank(node) || (node->type == YAML_SCALAR_NODE && !node->data.scalar.length);
+  bool is_empty = !node || reader_is_blank(node) ||
+                  (node->type == YAML_SCALAR_NODE && !node->data.scalar.length);
   return is_empty ? "" : reader_text(in, node, what);
 }
 

@@ -2,9 +2,15 @@
 
 #include <stdlib.h>
 
+static void free_generation(generation *rules) {
+  policy_close(rules->policy);
+  envoy_limiters_close(rules->envoy);
+  server_settings_free(&rules->server);
+  free(rules);
+}
+
 generation *generation_open(const server_settings *server, tidegate_store *store,
                             tidegate_error *error) {
-  config *settings = server->policy;
   generation *rules = calloc(1, sizeof *rules);
   if (!rules) {
     *error = (tidegate_error){TIDEGATE_ERR_MEMORY, "out of memory"};
@@ -13,12 +19,13 @@ generation *generation_open(const server_settings *server, tidegate_store *store
   }
   rules->users = 1;
   rules->server = *server;
-  rules->settings = settings;
-  rules->policy = policy_open(settings, store, false, error);
-  if (rules->policy && (!server->envoy || (rules->envoy = envoy_limiters_open(
-                                               server->envoy, store, server->envoy_shadow, error))))
+  rules->settings = server->policy;
+  rules->policy = policy_open(server->policy, store, false, error);
+  if (rules->policy && server->envoy)
+    rules->envoy = envoy_limiters_open(server->envoy, store, server->envoy_shadow, error);
+  if (rules->policy && (rules->envoy || !server->envoy))
     return rules;
-  generation_release(rules);
+  free_generation(rules);
   return NULL;
 }
 
@@ -34,10 +41,6 @@ generation *generation_retain(generation *rules) {
 }
 
 void generation_release(generation *rules) {
-  if (!rules || --rules->users > 0)
-    return;
-  policy_close(rules->policy);
-  envoy_limiters_close(rules->envoy);
-  server_settings_free(&rules->server);
-  free(rules);
+  if (rules && --rules->users == 0)
+    free_generation(rules);
 }

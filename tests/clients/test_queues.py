@@ -76,7 +76,8 @@ def recipe(root, word):
 
 
 def test_celery(work, redis, root):
-    app = f"import celery\napp = celery.Celery('recipe', broker={redis.url!r}, backend={redis.url!r})\n"
+    url = repr(redis.url)
+    app = f"import celery\napp = celery.Celery('recipe', broker={url}, backend={url})\n"
     made = work(
         app + recipe(root, "@app.task"),
         "celery",

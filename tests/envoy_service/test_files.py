@@ -7,9 +7,7 @@ import pytest
 import yaml
 from envoy.config.bootstrap.v3.bootstrap_pb2 import Bootstrap
 from envoy.config.route.v3.route_components_pb2 import VirtualHost
-from envoy.extensions.filters.network.http_connection_manager.v3.http_connection_manager_pb2 import (
-    HttpFilter,
-)
+from envoy.extensions.filters.network.http_connection_manager.v3 import http_connection_manager_pb2
 from google.protobuf import json_format
 
 from support.envoy import descriptor as d
@@ -51,7 +49,10 @@ def test_yaml_as_people_write_it(tidegate, tmp_path):
     text = """---
 domain: d
 descriptors:
-  - {key: port, value: 443, shadow_mode: Yes, rate_limit: &usual {unit: HOUR, requests_per_unit: 1_000}}
+  - key: port
+    value: 443
+    shadow_mode: Yes
+    rate_limit: &usual {unit: HOUR, requests_per_unit: 1_000}
   - {key: a, value: "", detailed_metric: true, rate_limit: {<<: *usual, requests_per_unit: 7}}
   - {key: b, rate_limit: null, descriptors: null}
   - {key: c, rate_limit: {unlimited: true}}
@@ -122,5 +123,9 @@ def test_the_examples_have_only_settings_that_envoy_defines(root):
         for name in ("envoy", "istio")
     )
     assert len(json_format.ParseDict(envoy, Bootstrap()).static_resources.clusters) == 2
-    for patch, kind in zip(istio["spec"]["configPatches"], [HttpFilter, VirtualHost], strict=True):
+    for patch, kind in zip(
+        istio["spec"]["configPatches"],
+        [http_connection_manager_pb2.HttpFilter, VirtualHost],
+        strict=True,
+    ):
         assert json_format.ParseDict(patch["patch"]["value"], kind()).ListFields()
