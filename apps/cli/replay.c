@@ -16,11 +16,11 @@ static const char help[] =
     "\n"
     "Shows what a limit would have done to logged traffic, and whom it would have\n"
     "hit. A FILE may be gzipped, and - is standard input. The logs of nginx, Apache,\n"
-    "Caddy, Traefik, HAProxy, Envoy, IIS, AWS and Cloudflare are recognised, and\n"
-    "so are CSV and JSON with fields such as time and key.\n"
+    "Caddy, Traefik, HAProxy, Envoy, IIS, AWS, Cloudflare and sshd are recognised,\n"
+    "and so are CSV and JSON with fields such as time and key.\n"
     "\n"
     "Options:\n"
-    "  --suggest       propose a strict, a moderate and a loose rule\n"
+    "  --suggest       propose rules for all the traffic, and for abused paths\n"
     "  --limit RULE    the limit on each client, such as 10/minute\n"
     "  --config FILE   try the rules of a server's configuration, and report by rule\n"
     "  --compare       run all six algorithms side by side\n"
@@ -31,7 +31,8 @@ static const char help[] =
     "\n"
     "About the input:\n"
     "  --format F      a format's name, nginx's log_format or Apache's LogFormat\n"
-    "  --time FIELD    where the time is\n"
+    "  --time FIELD[:ms]         where the time is, and its unit; or DATE+TIME\n"
+    "  --year YEAR     of the first line, in a log whose dates have none\n"
     "  --key FIELD     who the client is; global makes all requests one client's\n"
     "  --cost F[+F]    what a request costs\n"
     "  --duration FIELD[:ms]     how long it lasted, in seconds or s, ms, us, ns\n"
@@ -88,10 +89,10 @@ static const char *repeated_path(const arguments *given) {
 }
 
 static int write_page(const arguments *given, const replay_report *report,
-                      const replay_notes *notes) {
+                      const replay_suggestions *suggested, const replay_notes *notes) {
   FILE *file = fopen(given->html, "w");
   if (file) {
-    replay_show_page(file, report, notes, given->paths, given->path_count);
+    replay_show_page(file, report, suggested, notes, given->paths, given->path_count);
     bool failed = ferror(file);
     if (fclose(file) == 0 && !failed)
       return APP_DONE;
@@ -105,27 +106,22 @@ static bool has_colour(void) {
 }
 
 /* The notes come last, so that they do not scroll away. */
-static int finish(const arguments *given, const replay_report *report, const replay_notes *notes) {
+static int finish(const arguments *given, const replay_report *report,
+                  const replay_suggestions *suggested, const replay_notes *notes) {
   fflush(stdout);
   replay_notes_print(notes);
-  return given->html ? write_page(given, report, notes) : APP_DONE;
-}
-
-static bool run(const arguments *given, const replay_input *input, replay_report *report) {
-  report->unreadable = input->unreadable;
-  report->sources = &input->sources;
-  return replay_run(report, given->store, given->decisions ? stdout : NULL);
+  return given->html ? write_page(given, report, suggested, notes) : APP_DONE;
 }
 
 static int judge(const arguments *given, const replay_input *input, const replay_traffic *traffic) {
   replay_report report;
   replay_report_start(&report, traffic, given->compare);
-  bool is_done = run(given, input, &report);
+  bool is_done = replay_run(&report, given->store, given->decisions ? stdout : NULL);
   if (is_done && given->json)
     replay_show_json(stdout, &report);
   else if (is_done && !given->decisions)
     replay_show_terminal(stdout, &report, has_colour());
-  int status = is_done ? finish(given, &report, input->notes) : APP_ERROR;
+  int status = is_done ? finish(given, &report, NULL, input->notes) : APP_ERROR;
   replay_report_free(&report);
   return status;
 }
@@ -133,20 +129,34 @@ static int judge(const arguments *given, const replay_input *input, const replay
 static int suggest(const arguments *given, const replay_input *input,
                    const replay_traffic *traffic) {
   replay_suggestions suggested;
-  replay_suggest(&suggested, traffic, input->notes);
-  bool is_done = true;
-  for (size_t i = 0; i < REPLAY_SUGGESTIONS && is_done; i++)
-    is_done = run(given, input, &suggested.items[i].report);
+  bool is_done = replay_suggest(&suggested, traffic, given->store, input->notes);
   if (is_done && given->json)
     replay_show_suggestions_json(stdout, &suggested);
   else if (is_done)
     replay_show_suggestions(stdout, &suggested, has_colour());
-  int status = is_done ? finish(given, &suggested.items[1].report, input->notes) : APP_ERROR;
+  int status =
+      is_done ? finish(given, &suggested.items[REPLAY_PROPOSED].report, &suggested, input->notes)
+              : APP_ERROR;
   replay_suggestions_free(&suggested);
   return status;
 }
 
+static bool has_algorithm(const tidegate_rule *rule) {
+  for (size_t i = 0; i < rule->count; i++)
+    if (rule->limits[i].algorithm < TIDEGATE_ALGORITHMS)
+      return true;
+  return false;
+}
+
 static int replay(const arguments *given, replay_traffic *traffic) {
+  bool may_differ = false;
+  for (const replay_scope *each = traffic->scopes; each < traffic->scopes + traffic->scope_count;
+       each++)
+    may_differ |= has_algorithm(&each->rule) ||
+                  (each->source && each->source->plan_count + each->source->override_count);
+  if (given->compare && !may_differ)
+    return app_usage_error("--compare has nothing to compare, since a calendar quota or a cap has "
+                           "no choice of algorithm");
   if (given->proxies) {
     traffic->proxies.trusted = given->trust.trusted;
     traffic->proxies.hops = given->trust.hops;
@@ -154,17 +164,18 @@ static int replay(const arguments *given, replay_traffic *traffic) {
   replay_notes notes = {0};
   replay_input input = {.add = replay_traffic_add,
                         .context = traffic,
-                        .http = given->config,
+                        .http = given->config || given->suggest,
                         .follows_proxies = traffic->proxies.trusted || traffic->proxies.hops,
                         .choices = &given->choices,
                         .notes = &notes};
   bool read = true;
   for (size_t i = 0; i < given->path_count && read; i++)
     read = replay_input_read_path(&input, given->paths[i]);
+  traffic->unreadable = input.unreadable;
+  traffic->sources = input.sources;
   int status = read && replay_traffic_finish(traffic, input.tick, &notes)
                    ? (given->suggest ? suggest : judge)(given, &input, traffic)
                    : APP_ERROR;
-  replay_set_free(&input.sources);
   replay_notes_free(&notes);
   return status;
 }
@@ -178,8 +189,11 @@ static int replay_limit(const arguments *given) {
     return app_error("%s", error.message);
   replay_traffic traffic;
   replay_traffic_for_rule(&traffic, &rule);
+  replay_routes routes = {0};
+  traffic.routes = given->suggest ? &routes : NULL;
   int status = replay(given, &traffic);
   replay_traffic_free(&traffic);
+  replay_routes_free(&routes);
   return status;
 }
 
@@ -246,6 +260,7 @@ int cli_replay(int argc, char **argv) {
                                 {"suggest", .flag = &given.suggest},
                                 {"format", .value = &given.input.format},
                                 {"time", .value = &given.input.time},
+                                {"year", .value = &given.input.year},
                                 {"key", .value = &given.input.key},
                                 {"cost", .value = &given.input.cost},
                                 {"duration", .value = &given.input.duration},

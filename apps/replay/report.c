@@ -28,8 +28,8 @@ static void plot(const replay_axis *axis, replay_series *series, int64_t time) {
 typedef struct ranking {
   const replay_set *names;
   size_t count, most;
-  uint32_t keys[REPLAY_HARDEST_HIT];
-  uint64_t scores[REPLAY_HARDEST_HIT];
+  uint32_t keys[REPLAY_MOST_LISTED];
+  uint64_t scores[REPLAY_MOST_LISTED];
 } ranking;
 
 /* Equals go by name, so that the order of the files makes no difference. */
@@ -79,9 +79,10 @@ static replay_requests ends_of(const replay_traffic *traffic, const replay_reque
 
 /* The most units of one key within any span [t, t + window) of a sorted list, or for a cap the most
  * requests at once. `by_key` and `reached_at`, if given, get each key's own peak and the time of
- * the request that reached it. */
+ * the request that reached it. `excess`, if given, gets how many requests went past the limit. */
 static int64_t find_peak(const replay_traffic *traffic, const replay_requests *list, size_t keys,
-                         const tidegate_limit *limit, int64_t *by_key, int64_t *reached_at) {
+                         const tidegate_limit *limit, int64_t *by_key, int64_t *reached_at,
+                         size_t *excess) {
   __int128 *sums = replay_array(keys, sizeof *sums);
   int64_t peak = 0;
   bool is_cap = limit->algorithm == TIDEGATE_CAP;
@@ -95,6 +96,8 @@ static int64_t find_peak(const replay_traffic *traffic, const replay_requests *l
       sum = units_of(traffic, *request, true);
     int64_t units = sum > INT64_MAX ? INT64_MAX : (int64_t)sum;
     peak = units > peak ? units : peak;
+    if (excess)
+      *excess += units > limit->count;
     if (by_key && units > by_key[request->key]) {
       by_key[request->key] = units;
       reached_at[request->key] = request->time;
@@ -111,7 +114,7 @@ int64_t *replay_peaks_by_key(const replay_traffic *traffic, int64_t window) {
   int64_t *peaks = replay_array(keys, sizeof *peaks),
           *reached_at = replay_array(keys, sizeof *peaks);
   find_peak(traffic, &traffic->scopes->requests, keys, &(tidegate_limit){.window = window}, peaks,
-            reached_at);
+            reached_at, NULL);
   free(reached_at);
   return peaks;
 }
@@ -131,7 +134,8 @@ static void choose_profiles(replay_section *section, const int64_t *reached_at) 
   section->profile_count = busiest.count;
   section->profiles = replay_array(busiest.count, sizeof *section->profiles);
 
-  int64_t window = scope->rule.limits->window ? scope->rule.limits->window : 10 * TIDEGATE_SECOND;
+  int64_t own_window = replay_main_limit(section)->window,
+          window = own_window ? own_window : 10 * TIDEGATE_SECOND;
   for (size_t i = 0; i < busiest.count; i++) {
     replay_profile *profile = &section->profiles[i];
     profile->key = busiest.keys[i];
@@ -143,10 +147,47 @@ static void choose_profiles(replay_section *section, const int64_t *reached_at) 
     profile->denials.axis = make_bar_axis(first->time, last->time, REPLAY_BINS / 2);
     int64_t end = reached_at[profile->key], start = end - window * 5 / 4;
     profile->starts.axis = make_axis(start < 0 ? 0 : start, end + window * 3 / 2, 1, REPLAY_BINS);
-    while (i == 0 && (first->key != profile->key ||
-                      (first->time < end && first->time <= end - scope->rule.limits->window)))
+    while (i == 0 &&
+           (first->key != profile->key || (first->time < end && first->time <= end - own_window)))
       first++;
     section->worst_from = i == 0 ? first->time : section->worst_from;
+  }
+}
+
+/* Of limits that nobody goes past, the main one is that which a key comes nearest to. */
+static void measure_peaks(const replay_traffic *traffic, replay_section *section,
+                          int64_t *reached_at) {
+  const replay_scope *scope = section->scope;
+  size_t count = replay_peak_count(&scope->rule);
+  double most = 0;
+  for (size_t i = 0; count > 1 && i < count; i++) {
+    const tidegate_limit *limit = &scope->rule.limits[i];
+    size_t excess = 0;
+    section->peaks[i] =
+        find_peak(traffic, &scope->requests, scope->keys.count, limit, NULL, NULL, &excess);
+    double pressure =
+        excess ? (double)excess + 1 : (double)section->peaks[i] / ((double)limit->count + 1);
+    section->main = pressure > most ? i : section->main;
+    most = pressure > most ? pressure : most;
+  }
+  if (count)
+    section->peaks[section->main] =
+        find_peak(traffic, &scope->requests, scope->keys.count, replay_main_limit(section),
+                  section->peak_by_key, reached_at, NULL);
+}
+
+static void measure_crowd(replay_section *section) {
+  const replay_requests *list = &section->scope->requests;
+  int64_t window = replay_main_limit(section)->window;
+  section->crowd_window = window && window < MINUTE ? window : MINUTE;
+  for (const replay_request *first = list->items, *last = first; last < list->items + list->count;
+       last++) {
+    while (first->time <= last->time - section->crowd_window)
+      first++;
+    if (last - first >= section->crowd) {
+      section->crowd = last - first + 1;
+      section->crowd_from = first->time;
+    }
   }
 }
 
@@ -162,9 +203,8 @@ static void measure_offered(const replay_traffic *traffic, replay_section *secti
     section->requests_by_key[list->items[i].key]++;
 
   int64_t *reached_at = replay_array(keys, sizeof *reached_at);
-  for (size_t i = 0; i < replay_peak_count(&scope->rule); i++)
-    section->peaks[i] = find_peak(traffic, list, keys, &scope->rule.limits[i],
-                                  i == 0 ? section->peak_by_key : NULL, reached_at);
+  measure_peaks(traffic, section, reached_at);
+  measure_crowd(section);
   choose_profiles(section, reached_at);
   free(reached_at);
 
@@ -222,6 +262,15 @@ static void measure_denials(replay_section *section, size_t run) {
       plot(&profile->denials.axis, &profile->denials.runs[run], request.time);
   }
   replay_requests_free(&tally->denials);
+  tally->refused = tally->refusals.count;
+  for (size_t i = 0; i < tally->refusals.count; i++) {
+    replay_request request = tally->refusals.items[i];
+    plot(&section->denials.axis, &section->denials.refused[run], request.time);
+    replay_profile *profile = find_profile(section, request.key);
+    if (profile)
+      plot(&profile->denials.axis, &profile->denials.refused[run], request.time);
+  }
+  replay_requests_free(&tally->refusals);
 }
 
 static void measure_starts(const replay_traffic *traffic, replay_section *section, size_t run) {
@@ -231,7 +280,7 @@ static void measure_starts(const replay_traffic *traffic, replay_section *sectio
     replay_requests_sort(&tally->starts);
   for (size_t i = 0; i < replay_peak_count(&tally->rule); i++)
     tally->peaks[i] = find_peak(traffic, &tally->starts, section->scope->keys.count,
-                                &tally->rule.limits[i], NULL, NULL);
+                                &tally->rule.limits[i], NULL, NULL, NULL);
   for (size_t i = 0; i < tally->starts.count; i++) {
     replay_profile *profile = find_profile(section, tally->starts.items[i].key);
     if (profile)
@@ -248,21 +297,21 @@ void replay_report_measure(replay_report *report, size_t run) {
 }
 
 size_t replay_section_hardest_hit(const replay_section *section, size_t first_run, size_t run_count,
-                                  uint32_t keys[REPLAY_HARDEST_HIT]) {
-  ranking worst = {.names = &section->scope->keys, .most = REPLAY_HARDEST_HIT};
+                                  size_t most, uint32_t *keys) {
+  ranking worst = {.names = &section->scope->keys, .most = most};
   for (uint32_t key = 0; key < section->scope->keys.count; key++) {
     uint64_t denied = 0;
     for (size_t run = first_run; run < first_run + run_count; run++)
       denied += section->tallies[run].denied_by_key[key];
     rank(&worst, key, denied);
   }
-  memcpy(keys, worst.keys, sizeof worst.keys);
+  memcpy(keys, worst.keys, worst.count * sizeof *keys);
   return worst.count;
 }
 
 int64_t replay_section_usual_peak(const replay_section *section, unsigned percent) {
   uint64_t keys = section->scope->keys.count;
-  int64_t low = 0, high = section->peaks[0];
+  int64_t low = 0, high = section->peaks[section->main];
   while (low < high) {
     int64_t middle = low + (high - low) / 2;
     uint64_t within = 0;
@@ -285,6 +334,7 @@ void replay_report_free(replay_report *report) {
     for (size_t run = 0; run < report->run_count; run++) {
       replay_requests_free(&section->tallies[run].starts);
       replay_requests_free(&section->tallies[run].denials);
+      replay_requests_free(&section->tallies[run].refusals);
       free(section->tallies[run].denied_by_key);
     }
   }

@@ -8,6 +8,7 @@
 #define REPLAY_BINS 120
 #define REPLAY_PROFILES 6
 #define REPLAY_HARDEST_HIT 10
+#define REPLAY_MOST_LISTED 1000
 
 /* Bins of a round length of time. */
 typedef struct replay_axis {
@@ -23,6 +24,7 @@ typedef struct replay_series {
 typedef struct replay_chart {
   replay_axis axis;
   replay_series offered, runs[TIDEGATE_ALGORITHMS];
+  replay_series refused[TIDEGATE_ALGORITHMS]; /* by another rule, in a chart of denials */
 } replay_chart;
 
 /* The key with the highest peak, or one of those with the most requests. */
@@ -35,20 +37,23 @@ typedef struct replay_profile {
 /* What one run did within one scope. */
 typedef struct replay_tally {
   tidegate_rule rule;
-  replay_requests starts, denials; /* until the run has been measured */
+  replay_requests starts, denials, refusals; /* until the run has been measured */
+  uint64_t refused; /* by another rule, so that this one neither allowed nor denied them */
   uint64_t allowed, denied, delayed, keys_denied;
   int64_t longest_delay;
   int64_t peaks[TIDEGATE_MAX_LIMITS]; /* over each limit's window */
   uint32_t *denied_by_key;
 } replay_tally;
 
-/* Goes with the scope of the same index. A peak by key is over the first limit's window. */
+/* Goes with the scope of the same index. A peak by key is over the main limit's window. */
 typedef struct replay_section {
   const replay_scope *scope;
+  size_t main; /* the limit that the most requests go past */
   uint32_t *requests_by_key;
   int64_t *peak_by_key;
   int64_t peaks[TIDEGATE_MAX_LIMITS]; /* of the traffic as it was offered */
   int64_t worst_from; /* when the first profile's peak began, which is the highest */
+  int64_t crowd, crowd_from, crowd_window; /* the most requests of all keys in any such span */
   replay_chart denials;
   replay_profile *profiles;
   size_t profile_count;
@@ -59,9 +64,11 @@ typedef struct replay_report {
   const replay_traffic *traffic;
   size_t run_count;
   replay_section *sections;
-  uint64_t unreadable;
-  const replay_set *sources; /* of replay_source */
 } replay_report;
+
+static inline const tidegate_limit *replay_main_limit(const replay_section *section) {
+  return &section->scope->rule.limits[section->main];
+}
 
 /* Measures the traffic as it was offered. With `compare`, run i uses algorithm i throughout. */
 void replay_report_start(replay_report *report, const replay_traffic *traffic, bool compare);
@@ -87,9 +94,10 @@ static inline void replay_tally_add(replay_tally *tally, replay_request request,
 /* Call when every decision of the run has been added. */
 void replay_report_measure(replay_report *report, size_t run);
 
-/* The keys denied most over those runs, worst first. Returns how many there are. */
+/* The keys denied most over those runs, worst first, up to REPLAY_MOST_LISTED. Returns how many
+ * there are. */
 size_t replay_section_hardest_hit(const replay_section *section, size_t first_run, size_t run_count,
-                                  uint32_t keys[REPLAY_HARDEST_HIT]);
+                                  size_t most, uint32_t *keys);
 
 /* The most units of each key of the whole traffic in any such span. The caller frees them. */
 int64_t *replay_peaks_by_key(const replay_traffic *traffic, int64_t window);

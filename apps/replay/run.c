@@ -209,11 +209,15 @@ static bool tally_charges(run *pass, replay_request request, const replay_charge
     verdict.limited |= !rule->shadow;
     if (charge->outcome == TIDEGATE_DENIED)
       deniers[verdict.denier_count++] = rule->name;
-    if (charge->outcome != TIDEGATE_UNCHARGED)
-      replay_tally_add(tally_of(pass, scope_of(pass->report->traffic, charges[i])),
-                       (replay_request){request.time, charges[i].key, request.terms},
-                       charge->result.allowed, charge->result.delay);
+    replay_tally *tally = tally_of(pass, scope_of(pass->report->traffic, charges[i]));
+    replay_request own = {request.time, charges[i].key, request.terms};
+    if (charge->outcome == TIDEGATE_UNCHARGED)
+      replay_requests_add(&tally->refusals, own);
+    else
+      replay_tally_add(tally, own, charge->result.allowed, charge->result.delay);
   }
+  if (tidegate_admission_get_state(admission)->is_blocked)
+    deniers[verdict.denier_count++] = "(deny)";
   record(pass, request, &verdict);
   return true;
 }

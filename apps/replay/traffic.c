@@ -95,7 +95,12 @@ static bool add_to_rule(replay_traffic *traffic, const replay_entry *entry, repl
       .cost = entry->cost, .timeout = entry->timeout, .duration = duration_of(traffic, entry)};
   if (memcmp(&terms, &usual_terms, sizeof terms) != 0)
     request.terms = replay_set_add(&traffic->terms, &terms, sizeof terms);
-  replay_requests_add(&traffic->scopes->requests, request);
+  replay_requests *all = &traffic->scopes->requests;
+  replay_requests_add(all, request);
+  if (traffic->routes && entry->is_address) {
+    number_pending_keys(traffic);
+    replay_routes_add(traffic->routes, entry, all->items[all->count - 1].key);
+  }
   return true;
 }
 
@@ -146,6 +151,9 @@ static bool add_to_policy(replay_traffic *traffic, const replay_entry *entry, re
   const tidegate_networks *proxies = traffic->proxies.trusted;
   traffic->gaps.from_proxies += proxies && tidegate_networks_contain(proxies, client.address);
   traffic->exempt += match->standing.is_exempt;
+  traffic->listed += match->is_denied;
+  if (match->is_denied)
+    replay_set_add(&traffic->listed_clients, client.key, strlen(client.key));
 
   struct {
     replay_terms terms;
@@ -245,6 +253,7 @@ char *replay_traffic_label(const replay_traffic *traffic, const replay_scope *sc
 }
 
 void replay_traffic_free(replay_traffic *traffic) {
+  replay_set_free(&traffic->sources);
   for (size_t i = 0; i < traffic->scope_count; i++) {
     replay_set_free(&traffic->scopes[i].keys);
     replay_requests_free(&traffic->scopes[i].requests);
@@ -254,6 +263,7 @@ void replay_traffic_free(replay_traffic *traffic) {
   free(traffic->pending_text);
   replay_set_free(&traffic->terms);
   replay_set_free(&traffic->models);
+  replay_set_free(&traffic->listed_clients);
   free(traffic->limiters);
   replay_gaps_free(&traffic->gaps);
   policy_match_release(&traffic->match);

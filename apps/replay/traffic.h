@@ -7,7 +7,7 @@
 #include "replay/gaps.h"
 #include "replay/notes.h"
 #include "replay/read/entry.h"
-#include "replay/requests.h"
+#include "replay/routes.h"
 
 /* A key of one of a policy's rules, as it was first met. */
 typedef struct replay_key {
@@ -58,11 +58,14 @@ typedef struct replay_traffic {
   bool has_costs;            /* other than 1 */
   uint64_t without_duration; /* requests, if it has */
   replay_gaps gaps;
+  uint64_t unreadable; /* lines of the input */
+  replay_set sources;  /* of replay_source */
 
   /* For a rule only: the keys of the last requests, which have no ids yet. */
   replay_bytes pending[REPLAY_SET_BATCH];
   size_t pending_count, pending_length;
   char *pending_text;
+  replay_routes *routes; /* that are to be filled in, or NULL */
 
   /* For a policy only. */
   const config *settings;
@@ -72,6 +75,8 @@ typedef struct replay_traffic {
   replay_limiter *limiters; /* what each of those stands for */
   size_t limiter_room;
   uint64_t exempt;
+  uint64_t listed; /* requests that the file's `deny` refuses */
+  replay_set listed_clients;
 } replay_traffic;
 
 void replay_traffic_for_rule(replay_traffic *traffic, const tidegate_rule *rule);

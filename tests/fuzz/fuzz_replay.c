@@ -28,20 +28,20 @@ static void replay(FILE *file, FILE *out, replay_traffic *traffic, bool compare)
                         .choices = &(replay_choices){.duration_digits = -1},
                         .notes = &notes};
   require(lseek(fileno(file), 0, SEEK_SET) == 0);
-  if (replay_input_read(&input, dup(fileno(file)), "input")) {
+  bool is_read = replay_input_read(&input, dup(fileno(file)), "input");
+  traffic->sources = input.sources;
+  if (is_read) {
     replay_traffic_finish(traffic, input.tick, &notes);
     replay_report report;
     replay_report_start(&report, traffic, compare);
-    report.sources = &input.sources;
     /* Whatever was accepted as a request can be decided. */
     require(replay_run(&report, "memory://", out));
     require(report.sections->tallies->allowed + report.sections->tallies->denied == input.requests);
     replay_show_terminal(out, &report, false);
     replay_show_json(out, &report);
-    replay_show_page(out, &report, &notes, (char *[]){"input"}, 1);
+    replay_show_page(out, &report, NULL, &notes, (char *[]){"input"}, 1);
     replay_report_free(&report);
   }
-  replay_set_free(&input.sources);
   replay_notes_free(&notes);
   replay_traffic_free(traffic);
 }

@@ -185,3 +185,35 @@ def test_real_haproxy_and_a_format_of_nginxs_own(replay, tmp_path):
             client.request("/asked", source="127.0.0.9")
             wait_until(lambda log=log: "/asked" in (tmp_path / log).read_text(), "the log")
         assert replay.requests((tmp_path / log).read_text(), *options)[-1][1] == "127.0.0.9"
+
+
+@pytest.mark.parametrize(
+    "prefix",
+    [
+        "<6>",
+        "<134>1 2026-03-14T09:00:00Z lb haproxy 7 - - ",
+        "<134>Mar 14 09:00:00 lb haproxy[7]: ",
+    ],
+)
+def test_haproxy_behind_syslog_s_own_framing(replay, prefix):
+    entry = (
+        "203.0.113.7:5000 [14/Mar/2026:09:00:00.000] web app/a 0/0/1/2/3 200 5 - - ---- "
+        '1/1/0/0/0 0/0 "GET / HTTP/1.1"\n'
+    )
+    assert replay.requests(prefix + entry) == [("1773478800", "203.0.113.7")]
+
+
+GENERAL = {
+    "csv": "time,ip\n1773478800,192.0.2.1\n",
+    "json": '{"time": 1773478800, "ip": "192.0.2.1"}\n',
+    "w3c": "#Fields: date time c-ip\n2026-03-14 09:00:00 192.0.2.1\n",
+}
+
+
+@pytest.mark.parametrize("named", GENERAL)
+def test_a_named_format_is_the_only_one_read(replay, named):
+    assert replay.requests(GENERAL[named], "--format", named) == [("1773478800", "192.0.2.1")]
+    for other in GENERAL.keys() - {named}:
+        assert (
+            "no readable request" in replay.on(GENERAL[other], "--format", named, status=2).stderr
+        )

@@ -58,9 +58,10 @@ def test_quotas_and_bans_are_shown_as_written(replay):
     trace = "time,key\n" + "".join(f"2026-{day}T12:00:00Z,a\n" for day in ["01-31"] * 3 + ["02-01"])
     rule = "ban 2d; 2/month in Europe/Berlin"
     assert allowed(replay, trace, limit=rule) == "1100"
-    output = replay.on(trace, "--compare", "--html", "page.html", limit=rule).stdout
+    output = replay.on(trace, "--html", "page.html", limit=rule).stdout
     assert "limited to 2/month in Europe/Berlin; ban 2d each" in output
-    assert "the highest peak was 4/month" in output
+    assert "the highest peak of one client was 4/month" in output
+    assert "nothing to compare" in replay.on(trace, "--compare", limit=rule, status=2).stderr
 
 
 def test_many_long_rolling_windows_fit(replay):

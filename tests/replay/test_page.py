@@ -1,5 +1,6 @@
 """The --html page, in Chromium."""
 
+import json
 import shutil
 
 import pytest
@@ -27,7 +28,11 @@ def show(replay, browser, tmp_path):
     """Opens the page of a replay, and returns the same replay's JSON."""
 
     def open_page(content, *options, width=1200, **settings):
-        reports = replay.json(content, "--html", "page.html", *options, **settings)
+        if "--suggest" in options:
+            words = [replay.write("in", content), "--json", "--html", "page.html", *options]
+            reports = json.loads(replay.run(*words).stdout)
+        else:
+            reports = replay.json(content, "--html", "page.html", *options, **settings)
         screen = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
         browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
         browser.get((tmp_path / "page.html").as_uri())
@@ -42,7 +47,7 @@ def texts(browser, selector):
     """Of the elements that are shown."""
     return browser.execute_script(
         "return [...document.querySelectorAll(arguments[0])]"
-        ".filter(e => e.getClientRects().length).map(e => e.textContent)",
+        ".filter(e => e.checkVisibility()).map(e => e.textContent)",
         selector,
     )
 
@@ -147,7 +152,7 @@ def test_each_algorithm_lists_its_own_clients(show, browser):
         label.click()
         assert texts(browser, ".keys td.label") == [row["key"] for row in report["hardest_hit"]]
         more = report["keys_denied"] - 10
-        assert texts(browser, ".more") == [f"and {more} more" if more > 0 else ""]
+        assert texts(browser, ".more") == [f"and {more} more"] * (more > 0)
 
 
 def test_words_do_not_mislead(show, browser, replay):
@@ -157,8 +162,9 @@ def test_words_do_not_mislead(show, browser, replay):
     show(trace, "--config", "c.yaml")
     assert texts(browser, ".summary p") == [
         "trial would deny 192.0.2.1 (1 time)."
-        "With no limit, the highest peak was 12 units/minute, by 192.0.2.1 "
-        "from 2026-03-07 12:00:01."
+        "With no limit, the highest peak of one client was 12 units/minute, by 192.0.2.1 "
+        "from 2026-03-07 12:00:01. All clients together were busiest from 2026-03-07 12:00:01, "
+        "with 3 requests/minute."
     ]
     assert texts(browser, ".keys td.label") == ["192.0.2.1", "9/minute"]
     section = browser.find_elements(By.TAG_NAME, "section")[1]
@@ -185,3 +191,97 @@ def test_all_can_be_read_on_a_phone_and_by_keyboard(show, browser, replay):
         "2",
     ]
     assert all(f"k{end}  " in replay.on(trace).stdout for end in "ab")
+
+
+def values(browser, figure):
+    """The columns of a chart's table of values, by their headings."""
+    rows = browser.execute_script(
+        "return [...arguments[0].querySelectorAll('tr')]"
+        ".map(row => [...row.cells].map(cell => cell.textContent.trim()))",
+        figure,
+    )
+    return {heading: cells for heading, *cells in zip(*rows, strict=True)}
+
+
+def test_a_suggestion_s_page_says_what_is_proposed_and_whom_each_rule_hits(show, browser, demo_log):
+    levels = show(demo_log, "--suggest")
+    paths = levels[1]["paths"]
+    assert browser.title == "Suggested rate limits"
+    assert texts(browser, ".levels td:nth-child(2)") == [each["rule"] for each in paths + levels]
+    assert texts(browser, ".proposal b") == [levels[1]["rule"]]
+    assert texts(browser, "pre") == [levels[1]["paths_policy"]]
+    assert texts(browser, ".suggested .keys td.label") == [
+        row["key"] for each in paths + levels for row in each["hardest_hit"]
+    ]
+
+
+def test_the_deny_list_is_named(show, browser, replay, line):
+    replay.write("c.yaml", "deny: [203.0.113.0/24]\nrules: [{name: any, limit: 9/minute}]")
+    show(line() * 3 + line("192.0.2.1"), "--config", "c.yaml")
+    assert texts(browser, ".summary p")[0].startswith("The deny list refused 3 requests")
+
+
+def test_what_another_rule_refused_has_its_own_colour_and_column(show, browser, replay, line):
+    replay.write("c.yaml", "rules: [{name: a, limit: 2/minute}, {name: b, limit: 9/minute}]")
+    show(line() * 7, "--config", "c.yaml")
+    figure = browser.find_elements(By.CSS_SELECTOR, ".wide figure")[-1]
+    bars = figure.find_elements(By.CSS_SELECTOR, "path.refused, path.admitted, path.denied")
+    assert len({bar.value_of_css_property("fill") for bar in bars}) == len(bars) > 1
+    assert drawn(browser, ".wide .admitted[d]") == [2, 2, 2]
+    columns = {name.lower(): cells for name, cells in values(browser, figure).items()}
+    assert columns[figure.find_element(By.CSS_SELECTOR, "i.refused").text.lower()] == ["5"]
+    assert (columns["requests offered"], columns["denied"]) == (["7"], ["0"])
+
+
+def test_the_peak_is_by_the_limit_that_denies(show, browser):
+    steady = "".join(f"{second * 4},steady\n" for second in range(800))
+    show("time,key\n" + steady + "50,brief\n" * 20, limit="1000/hour; 5/second")
+    assert "20/second, by brief" in texts(browser, ".burst")[0]
+
+
+def test_a_burst_of_many_clients_is_named_beside_one_client_s_peak(show, browser):
+    crowd = "".join(f"7200,c{n}\n" for n in range(300))
+    show("time,key\n" + "60,one\n" * 3 + crowd, limit="2/minute")
+    (said,) = texts(browser, ".burst")
+    assert "peak of one client was 3/minute, by one" in said
+    assert "together were busiest from 02:00:00, with 300 requests/minute" in said
+
+
+def test_the_rest_of_the_clients_open(show, browser):
+    show("time,key\n" + "".join(f"1,c{n}\n" * 3 for n in range(180)))
+    more = browser.find_element(By.CSS_SELECTOR, "summary.more")
+    assert more.text == "and 170 more"
+    more.click()
+    listed = [cell.text for cell in browser.find_elements(By.CSS_SELECTOR, ".keys td.label")]
+    assert sorted(listed) == sorted(f"c{n}" for n in range(180))
+
+
+def test_the_values_of_the_burst_chart_are_its_running_totals(show, browser):
+    show("time,key\n" + "".join(f"{600 + 10 * n},a\n" for n in range(6)), limit="2/minute")
+    columns = values(browser, browser.find_elements(By.CSS_SELECTOR, "article figure")[1])
+    assert columns["requests offered so far"] == ["1", "2", "3", "4", "5", "6"]
+    assert [int(cells[-1]) for cells in list(columns.values())[1:]] == drawn(browser, ".line")
+
+
+def test_denials_are_in_view_on_a_phone(show, browser, demo_log):
+    show(demo_log, "--compare", width=390)
+    edges = browser.execute_script(
+        "return [...document.querySelectorAll('th')]"
+        ".filter(e => e.textContent == 'Denied' && e.checkVisibility() && !e.closest('details'))"
+        ".map(e => e.getBoundingClientRect().right)"
+    )
+    assert len(edges) > 1
+    assert max(edges) <= 390
+
+
+@pytest.mark.parametrize("width", [390, 1200])
+def test_focus_does_not_hide_under_the_bar(show, browser, demo_log, width):
+    show(demo_log, "--compare", width=width)
+    browser.execute_script("[...document.querySelectorAll('article summary')].pop().focus()")
+    for _ in range(8):
+        keys = webdriver.ActionChains(browser).key_down(Keys.SHIFT).send_keys(Keys.TAB)
+        keys.key_up(Keys.SHIFT).perform()
+        assert browser.execute_script(
+            "return document.activeElement.getBoundingClientRect().top"
+            " >= document.querySelector('nav').getBoundingClientRect().bottom"
+        )

@@ -40,7 +40,7 @@ def test_rules_apply_together_and_are_reported_apart(replay, line):
         ("anyone", False, 6, 4, 1),
     ]
     whole = {"requests": 16, "allowed": 14, "denied": 2, "keys": 3, "keys_denied": 1, "exempt": 10}
-    assert reports[0]["policy"] == whole
+    assert reports[0]["policy"] == whole | {"deny_listed": 0}
     rows = replay.decisions(log, *CONFIG)
     assert [row["denied_by"] for row in rows[:7]] == ["", "login", "", "", "", "anyone", ""]
     assert [row["remaining"] for row in rows[:7]] == ["0", "0", "2", "1", "0", "0", ""]
@@ -111,3 +111,25 @@ def test_deny_shuts_a_range_out(replay, line):
     replay.write("policy.yaml", "deny: [192.0.2.0/24]\nrules: [{name: a, limit: 9/day}]")
     rows = replay.decisions(line("192.0.2.1") + line(), *CONFIG)
     assert [row["allowed"] for row in rows] == ["0", "1"]
+
+
+def test_the_deny_list_is_named_as_a_cause(replay, line):
+    replay.write("policy.yaml", "deny: [203.0.113.0/24]\nrules: [{name: any, limit: 9/minute}]")
+    log = line() * 3 + line("192.0.2.1")
+    assert [row["denied_by"] for row in replay.decisions(log, *CONFIG)] == ["(deny)"] * 3 + [""]
+    assert replay.json(log, *CONFIG)[0]["policy"]["deny_listed"] == 3
+    assert "The deny list refused 3 requests" in replay.on(log, *CONFIG).stdout
+
+
+def test_envoy_gateway_s_json_has_a_path_and_a_host(replay):
+    rule = "{name: a, match: {host: shop.example, path: /cart}, limit: 1/minute}"
+    replay.write("policy.yaml", f"rules: [{rule}]")
+    entry = {
+        "start_time": "2026-03-14T09:00:00.000Z",
+        "method": "GET",
+        "x-envoy-origin-path": "/cart?item=1",
+        ":authority": "shop.example",
+        "downstream_remote_address": "203.0.113.7:5000",
+    }
+    (report,) = replay.json((json.dumps(entry) + "\n") * 2, *CONFIG)
+    assert (report["requests"], report["denied"]) == (2, 1)

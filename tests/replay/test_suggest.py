@@ -1,6 +1,7 @@
 import json
 import random
 import re
+import subprocess
 
 import pytest
 
@@ -42,3 +43,69 @@ def test_a_few_abusive_clients_do_not_set_the_limit(replay, clients):
 @pytest.mark.parametrize("content", [visits(5), "time,key\n1,a\n", visits(40, hours=1)])
 def test_a_log_that_is_too_short_is_said_to_be(replay, content):
     assert "too short to tell" in suggest(replay, content).stderr
+
+
+def site(line, abused):
+    """Visitors, the site's calls to itself, and three clients that hammer `abused(n)`."""
+    pick = random.Random(5).randrange
+
+    def at(second):
+        return f"14/Mar/2026:{second // 3600:02}:{second // 60 % 60:02}:{second % 60:02} +0000"
+
+    lines = [line("10.0.0.1", at(s), "POST /cron") for s in range(0, 30000, 200)]
+    for visitor in range(100):
+        start, client = pick(30000), f"192.0.2.{visitor}"
+        lines += [line(client, at(start + n), f"GET /page{n}") for n in range(pick(2, 12))]
+        lines += [line(client, at(start), abused(visitor))] * (visitor % 4 == 0)
+    return "".join(lines) + "".join(
+        line(f"203.0.113.{n % 3}", at(9000 + n), abused(n)) for n in range(900)
+    )
+
+
+@pytest.mark.parametrize(
+    ("abused", "method", "path"),
+    [
+        (lambda n: "POST " + "/" * (1 + n % 2) + "xmlrpc.php", "POST", "/xmlrpc.php"),
+        (lambda n: f"GET /users/{n}/photo?size={n}", "GET", "/users/*/photo"),
+        (lambda n: f"PUT /o/{n:08x}-1c2d-4e5f-8a9b-0c1d2e3f4a5b", "PUT", "/o/*"),
+    ],
+)
+def test_an_abused_path_gets_a_rule_in_a_policy_that_can_be_pasted(
+    replay, command, line, abused, method, path
+):
+    log = site(line, abused)
+    proposed = json.loads(suggest(replay, log, "--json").stdout)[1]
+    (found,) = proposed["paths"]
+    assert (found["method"], found["path"]) == (method, path)
+    assert {row["key"] for row in found["hardest_hit"]} == {f"203.0.113.{n}" for n in range(3)}
+
+    shown = suggest(replay, log).stdout
+    policy = replay.write("policy.yaml", shown[shown.index("rules:\n") :])
+    assert policy.read_text() == proposed["paths_policy"]
+    subprocess.run([command, "check-config", policy], check=True, capture_output=True)
+    (replayed,) = replay.json(log, "--config", policy)
+    assert (replayed["requests"], replayed["denied"]) == (found["requests"], found["denied"])
+
+
+def test_an_abused_path_is_found_among_more_paths_than_are_remembered(replay, line):
+    def word(number):
+        return "".join(chr(ord("g") + int(digit)) for digit in str(number))
+
+    noise = "".join(line(f"10.1.{n % 250}.1", request=f"GET /{word(n)}") for n in range(100_000))
+    log = noise + site(line, lambda n: "POST /login") + noise
+    proposed = json.loads(suggest(replay, log, "--json").stdout)[1]
+    assert [found["path"] for found in proposed["paths"]] == ["/login"]
+
+
+def test_a_site_that_is_not_abused_gets_no_rule_for_a_path(replay, line):
+    log = "".join(
+        each for each in site(line, lambda n: "GET /a").splitlines(True) if "203" not in each
+    )
+    assert json.loads(suggest(replay, log, "--json").stdout)[1]["paths"] == []
+
+
+def test_a_path_cannot_put_its_own_text_into_the_policy_or_the_page(replay, line, tmp_path):
+    log = site(line, lambda n: "POST /a/%22%7D%0A%3Cimg%3E/b")
+    proposed = json.loads(suggest(replay, log, "--json", "--html", "page.html").stdout)[1]
+    assert [found["path"] for found in proposed["paths"]] == ["/a/*/b"]
+    assert "<img" not in (tmp_path / "page.html").read_text()

@@ -122,3 +122,8 @@ def test_keys_are_taken_as_they_are(replay):
 
 def test_spreadsheet_day_numbers_are_pointed_out(replay):
     assert "day numbers" in replay.on("time,key\n46095.375,a\n46095.376,a\n").stderr
+
+
+def test_a_key_keeps_its_spaces_unless_the_header_is_padded_too(replay):
+    assert replay.requests("time,key\n1,a b\n 2 ,a b \n") == [("1", "a b"), ("2", "a b ")]
+    assert replay.requests("time, key\n1, a b\n2,    a b \n") == [("1", "a b"), ("2", "a b")]

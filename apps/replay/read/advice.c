@@ -8,7 +8,6 @@
 #include "replay/read/values.h"
 
 #define LONGEST_QUOTE 300
-#define YEAR_1980 (INT64_C(315532800) * TIDEGATE_SECOND)
 
 replay_cause replay_list_fields(replay_record *record, bool unused_only) {
   replay_cause list = {0};
@@ -27,10 +26,14 @@ static void advise_fields(replay_record *record) {
   const char *time = "FIELD";
   for (size_t i = record->count; i-- > 0;) {
     int64_t value;
-    if (replay_read_time(record->fields[i].value, -1, NULL, 0, &value, &(replay_cause){0}) &&
+    if (replay_read_time(record->fields[i].value, -1, &(replay_timing){0}, 0, &value,
+                         &(replay_cause){0}) &&
         value > YEAR_1980)
       time = replay_record_spelling(record, record->fields[i].name);
   }
+  const char *named = record->choices->fields[REPLAY_CHOSEN_TIME];
+  if (named && strchr(named, ':'))
+    app_say("--time %s was taken for a field's name, since a unit is s, ms, us or ns", named);
   const char *quote = strchr(time, ' ') ? "'" : "";
   app_say("name the time and the client with --time %s%s%s --key FIELD. The fields are %s", quote,
           time, quote, replay_list_fields(record, false).text);

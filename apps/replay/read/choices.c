@@ -78,20 +78,30 @@ static bool read_cost(replay_choices *self, const char *text, replay_cause *caus
   return replay_refuse(cause, "--cost can add up 8 fields");
 }
 
+/* Reads "FIELD" or "FIELD:ms", or NULL. Returns the digits of the unit, or -1. */
+static int read_with_unit(const char *text, char **field) {
+  const char *colon = text ? strrchr(text, ':') : NULL;
+  int unit = colon ? replay_find_name("s ms us ns", colon + 1) : 0;
+  if (text)
+    *field = field_name(text, unit ? (size_t)(colon - text) : strlen(text));
+  return unit ? 3 * (unit - 1) : -1;
+}
+
 bool replay_choices_read(replay_choices *self, const replay_options *given, replay_cause *cause) {
   self->is_global = given->key && !strcmp(given->key, "global");
   if (given->key && !self->is_global)
     self->fields[REPLAY_CHOSEN_KEY] = field_name(given->key, strlen(given->key));
-  if (given->time)
-    self->fields[REPLAY_CHOSEN_TIME] = field_name(given->time, strlen(given->time));
-  self->duration_digits = -1;
-  if (given->duration) {
-    const char *colon = strrchr(given->duration, ':');
-    int unit = colon ? replay_find_name("s ms us ns", colon + 1) : 0;
-    self->duration_digits = unit ? 3 * (unit - 1) : -1;
-    self->fields[REPLAY_CHOSEN_DURATION] = field_name(
-        given->duration, unit ? (size_t)(colon - given->duration) : strlen(given->duration));
-  }
+  const char *plus = given->time ? strchr(given->time, '+') : NULL;
+  if (plus)
+    self->fields[REPLAY_CHOSEN_DATE] = field_name(given->time, (size_t)(plus - given->time));
+  self->time_digits =
+      read_with_unit(plus ? plus + 1 : given->time, &self->fields[REPLAY_CHOSEN_TIME]);
+  self->duration_digits = read_with_unit(given->duration, &self->fields[REPLAY_CHOSEN_DURATION]);
+  char *end = "";
+  long year = given->year ? strtol(given->year, &end, 10) : 0;
+  if (given->year && (*end || year < 1970 || year > 2199))
+    return replay_refuse(cause, "--year must be from 1970 to 2199");
+  self->year = (int)year;
   return (!given->cost || read_cost(self, given->cost, cause)) &&
          (!given->format || read_format(self, given->format, cause));
 }

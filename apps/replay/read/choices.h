@@ -7,7 +7,7 @@
 
 /* Each is NULL if it was not given. */
 typedef struct replay_options {
-  const char *format, *time, *key, *cost, *duration;
+  const char *format, *time, *key, *cost, *duration, *year;
 } replay_options;
 
 /* Free them whatever it returns. */

@@ -26,8 +26,7 @@ static void *reallocate(void *data, size_t size) {
   return replay_need(realloc(data, size));
 }
 
-/* Lines are already split, so nothing within one ends a row. */
-static int ends_nothing(unsigned char byte) {
+static int is_never(unsigned char byte) {
   (void)byte;
   return 0;
 }
@@ -39,6 +38,10 @@ void replay_row_init(replay_row *row) {
   csv_set_blk_size(&row->parser, 1 << 16);
 }
 
+void replay_row_keep_spaces(replay_row *row, bool keeps) {
+  csv_set_space_func(&row->parser, keeps ? is_never : NULL);
+}
+
 bool replay_row_feed(replay_row *row, char separator, const char *line, size_t length) {
   if (!row->open)
     row->count = 0;
@@ -46,7 +49,7 @@ bool replay_row_feed(replay_row *row, char separator, const char *line, size_t l
    * the rows up to the next, so a row of several lines has to be well formed. */
   csv_set_opts(&row->parser, CSV_REPALL_NL | (row->open ? CSV_STRICT : 0));
   csv_set_delim(&row->parser, (unsigned char)separator);
-  csv_set_term_func(&row->parser, ends_nothing);
+  csv_set_term_func(&row->parser, is_never); /* lines are already split */
   row->open = true;
   if (csv_parse(&row->parser, line, length, add_cell, end_row, row) != length) {
     replay_row_drop(row);

@@ -19,6 +19,9 @@ typedef struct replay_row {
 
 void replay_row_init(replay_row *row);
 
+/* Around a cell that has no quotes. At first they are dropped. */
+void replay_row_keep_spaces(replay_row *row, bool keeps);
+
 /* Starts a row, or goes on with an open one. Returns false, and drops the row, if its quotes cannot
  * be made sense of. */
 bool replay_row_feed(replay_row *row, char separator, const char *line, size_t length);

@@ -42,6 +42,8 @@ typedef struct replay_entry {
 /* A format, and the fields of it that were used. `key` is empty if there was none. */
 typedef struct replay_source {
   char format[32], key[64], time[64];
+  int digits; /* of the unit that was chosen for times that are numbers, or -1 */
+  int year;   /* that was chosen for the first time that had none, or 0 */
 } replay_source;
 
 /* Why a line is not a request. */

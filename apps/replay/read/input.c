@@ -5,7 +5,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "common/message.h"
@@ -67,6 +69,13 @@ static bool add_request(file *in, replay_record *record, replay_cause *cause) {
   return true;
 }
 
+/* Where the header has spaces around its names, the rows have them only for their looks too. */
+static bool is_padded(const replay_line *line, char separator) {
+  return strstr(line->text, (char[]){separator, ' ', '\0'}) ||
+         strstr(line->text, (char[]){' ', separator, '\0'}) || *line->text == ' ' ||
+         line->text[line->length - 1] == ' ';
+}
+
 /* A header may come again further down, where files were joined. */
 static bool take_header(file *in, const replay_line *line) {
   bool first = !in->requests;
@@ -76,6 +85,7 @@ static bool take_header(file *in, const replay_line *line) {
   if (repeated)
     snprintf(in->failure.text, sizeof in->failure.text,
              "the header on line %" PRIu64 " has two columns named %.100s", line->number, repeated);
+  replay_row_keep_spaces(&in->row, !is_padded(line, in->table.separator));
   if (first)
     replay_notes_cut(in->input->notes, in->first_note);
   if (first && in->unreadable) {
@@ -126,17 +136,39 @@ static void read_log_line(file *in, const replay_line *line) {
   in->log.record.is_brief = !in->input->http && !in->input->follows_proxies && !in->has_forwarded &&
                             in->requests > 1000 && in->requests % 61;
   replay_cause cause;
+  const char *named = in->input->choices->preset;
+  bool had_sshd = in->log.sshd.is_met, is_csv = named && !strcasecmp(named, "csv");
+  if (is_csv)
+    replay_refuse(&cause, "it is no header with a column for the time, which --format csv needs");
   replay_record *record =
-      replay_log_read(&in->log, (replay_bytes){line->text, line->length}, &cause);
-  if (record
-          ? record->count && !add_request(in, record, &cause)
-          : in->requests || in->input->choices->pattern || *start == '{' || !take_header(in, line))
+      is_csv ? NULL : replay_log_read(&in->log, (replay_bytes){line->text, line->length}, &cause);
+  if (in->log.sshd.is_met && !had_sshd) { /* so the lines above were other programs' */
+    replay_notes_cut(in->input->notes, in->first_note);
+    in->unreadable = in->named = 0;
+  }
+  bool is_read = record || (!in->requests && !in->input->choices->pattern && *start != '{' &&
+                            take_header(in, line));
+  for (unsigned i = 0; is_read && record && record->count && i <= record->repeats; i++)
+    is_read = add_request(in, record, &cause);
+  if (!is_read)
     skip_lines(in, line->number, line->number, cause.text);
+}
+
+/* Unless the year is given, the file began within a year before it was last written. */
+static replay_timing start_timing(const replay_input *input, time_t written) {
+  int year = input->choices->year;
+  int64_t from =
+      !year ? (int64_t)written * TIDEGATE_SECOND - 363 * DAY
+      : input->last_dated
+          ? input->last_dated - 182 * DAY
+          : (int64_t)timegm(&(struct tm){.tm_year = year - 1900, .tm_mday = 1}) * TIDEGATE_SECOND;
+  return (replay_timing){.format = input->choices->time_format, .year_from = from, .digits = -1};
 }
 
 static void read_lines(file *in, int descriptor) {
   struct stat status;
   bool sized = fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode);
+  in->maker.timing = start_timing(in->input, sized ? status.st_mtime : time(NULL));
   replay_lines *lines = replay_lines_open(descriptor);
   replay_line line = {0};
   while (!*in->failure.text && replay_lines_next(lines, &line)) {
@@ -166,7 +198,7 @@ static void read_lines(file *in, int descriptor) {
 
 /* A misspelt field would otherwise leave its default in place. */
 static bool has_chosen_fields(const file *in) {
-  static const char *const options[] = {"time", "key", "duration", "cost"};
+  static const char *const options[] = {"time", "time", "key", "duration", "cost"};
   for (int i = 0; i < REPLAY_MOST_CHOSEN; i++) {
     const char *name = in->input->choices->fields[i];
     if (name && !(in->maker.chosen >> i & 1)) {
@@ -176,6 +208,25 @@ static bool has_chosen_fields(const file *in) {
     }
   }
   return true;
+}
+
+/* The report says these too, but they could change all its figures. */
+static void note_choices(const file *in) {
+  const replay_input *input = in->input;
+  if (!in->requests)
+    return;
+  const replay_source *source =
+      (const replay_source *)replay_set_get(&input->sources, input->sources.count - 1).data;
+  bool is_a_traces = in->table.separator && !strcasecmp(source->time, "time"); /* so in seconds */
+  if (in->maker.timing.digits == 0 && in->last_time < YEAR_1980 && !is_a_traces)
+    replay_note(input->notes,
+                "%s: the times are small numbers, and were taken as seconds: give --time %s:ms, or "
+                ":s, :us or :ns",
+                in->name, source->time);
+  if (!in->maker.has_keys && !in->table.separator && !input->choices->is_global)
+    replay_note(input->notes,
+                "%s: all requests count as one client. To name the client, give --key one of %s",
+                in->name, in->fields.text);
 }
 
 static bool account(file *in) {
@@ -188,6 +239,7 @@ static bool account(file *in) {
   if (in->keyless)
     replay_note(input->notes, "%s: the key is empty in %s, and all such count as one client", name,
                 replay_counted(in->keyless, "row").text);
+  note_choices(in);
   if (in->maker.without_units)
     replay_note(input->notes,
                 "%s: durations are whole numbers, which may be in any unit, so they were not used "
@@ -206,6 +258,7 @@ static bool account(file *in) {
     return false;
   }
   input->requests += in->requests;
+  input->last_dated = in->maker.timing.last_dated;
   input->unreadable += in->unreadable;
   /* A handful of times can all fall on the minute by chance. */
   if (in->tick == MINUTE && in->requests < 10)

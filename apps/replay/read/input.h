@@ -19,6 +19,7 @@ typedef struct replay_input {
   /* Over the files read so far. They start at 0. */
   uint64_t requests, unreadable;
   replay_set sources; /* of replay_source. The caller frees it */
+  int64_t last_dated; /* as in replay_timing */
   int64_t tick;       /* of the coarsest file's clock: a power of ten up to a second, or a minute */
 } replay_input;
 

@@ -67,6 +67,22 @@ static replay_record *read_by_presets(replay_log *self, replay_bytes line, repla
   return found;
 }
 
+/* A system's log has other programs' lines beside sshd's, and those are passed over. */
+static replay_record *read_text(replay_log *self, replay_bytes line, replay_cause *cause) {
+  replay_record *record = &self->record, *found = NULL;
+  const replay_choices *choices = record->choices;
+  bool is_named = choices->preset && replay_find_name(REPLAY_SSHD->name, choices->preset);
+  bool may_be_sshd = is_named || (!choices->preset && !choices->pattern && !self->likeliest);
+  record->repeats = 0;
+  if (may_be_sshd && replay_sshd_read(&self->sshd, line, record))
+    return record;
+  if ((!is_named && (found = read_by_presets(self, line, cause))) || !may_be_sshd ||
+      !(is_named || self->sshd.is_met) || memmem(line.data, line.length, "sshd[", 5))
+    return found;
+  record->count = 0;
+  return record;
+}
+
 static void drop_w3c_fields(replay_log *self) {
   free(self->w3c_fields);
   for (size_t i = 0; i < 2; i++) {
@@ -112,7 +128,7 @@ static replay_record *read_line(replay_log *self, replay_bytes line, replay_caus
       (found = read_by(self, REPLAY_USUAL, line, cause)))
     return found;
   if (*line.data != '{')
-    return self->w3c_fields ? read_w3c(self, line, cause) : read_by_presets(self, line, cause);
+    return self->w3c_fields ? read_w3c(self, line, cause) : read_text(self, line, cause);
   if (!replay_json_read(&self->json, line, record, cause) || !record->count)
     return NULL;
   record->kind = "json";
@@ -127,9 +143,11 @@ static replay_record *read_line(replay_log *self, replay_bytes line, replay_caus
 replay_record *replay_log_read(replay_log *self, replay_bytes line, replay_cause *cause) {
   *cause->text = '\0';
   replay_record *found = read_line(self, trimmed(line, false), cause);
+  bool is_unwanted = found && found->count && !replay_record_is_wanted(found);
+  found = is_unwanted ? NULL : found;
   if (!found && !*cause->text)
-    replay_refuse(cause, self->w3c_fields ? "it has fewer fields than #Fields names"
-                         : self->record.choices->pattern
+    replay_refuse(cause, self->w3c_fields && !is_unwanted ? "it has fewer fields than #Fields names"
+                         : self->record.choices->pattern || self->record.choices->preset
                              ? "it does not fit --format"
                              : "no known format has a time and a client there");
   return found;

@@ -4,11 +4,13 @@
 
 #include "replay/read/json.h"
 #include "replay/read/pattern.h"
+#include "replay/read/sshd.h"
 
 /* Reads at one depth of wrapping. Starts zeroed but for the record's choices. */
 typedef struct replay_log {
   replay_record record;
   replay_json json;
+  replay_sshd sshd;
   replay_pattern *patterns[REPLAY_PRESETS]; /* the last is the user's */
   const replay_preset *likeliest;           /* the first that has fitted a line */
   char *w3c_fields;                         /* of the last #Fields line */

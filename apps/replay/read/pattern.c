@@ -183,7 +183,9 @@ __attribute__((always_inline)) static inline bool has_shape(const step *self, co
   case PREFIX:
     return !memchr(start, '"', length);
   case TIME:
-    return length && length < 64 && !memchr(start, '[', length);
+    /* One that begins with a month's name goes on to its time of day. */
+    return length && length < 64 && !memchr(start, '[', length) &&
+           (*start < 'A' || memchr(start, ':', length));
   case WORD:
     space = *self->after.data == ' ' ? NULL : memchr(start, ' ', length);
     return length && (!space || (self->is_list && space > start && space[-1] == ','));

@@ -12,6 +12,11 @@
 #define HAPROXY "${client_ip address}:$client_port [$time] $frontend $backend/$server "
 
 const replay_preset replay_presets[] = {
+    /* First, since the priority at their start would pass for part of a host's name. */
+    {"syslog", .pattern = "<${_ number}>1 $_ $_ $_ $_ $_ - $line", .is_wrapper = true},
+    {"syslog", .pattern = "<${_ number}>1 $_ $_ $_ $_ $_ [$_] $line", .is_wrapper = true},
+    {"syslog", .pattern = "<${_ number}>$line", .is_wrapper = true},
+
     {"ingress-nginx", .pattern = "$remote_addr - ${remote_user text} [$time_local] \"" SERVED
                                  " ${request_length number} ${request_time number} [$upstream]"},
     {"traefik", .pattern = "$remote_addr - ${remote_user text} [$time] \"" SERVED
@@ -87,25 +92,29 @@ const replay_preset replay_presets[] = {
     {"nginx", .signs = "remote_addr",
      .fields = {[REPLAY_STAMP] = "msec time_iso8601 time_local time timestamp @timestamp"}},
     {"docker", .signs = "log", .fields = {[REPLAY_LINE] = "log"}, .is_wrapper = true},
+    {.name = "sshd"},
     {NULL,
      .fields = {[REPLAY_TIME] = ("time timestamp @timestamp ts datetime start_time created_at "
-                                 "request_creation_time"),
+                                 "request_creation_time time_utc time_ms timestamp_ms"),
                 [REPLAY_STAMP] = "msec time_iso8601 time_local",
                 [REPLAY_END] = "end_time",
-                [REPLAY_DATE] = "date",
+                [REPLAY_DATE] = "date date_local date_utc",
                 [REPLAY_CLIENT] = "remote_addr client_ip clientip c-ip remote_ip ip client",
                 [REPLAY_PEER] = "downstream_remote_address",
                 [REPLAY_FORWARDED] = "x_forwarded_for proxy_add_x_forwarded_for forwarded_for xff",
                 [REPLAY_COST] = "cost",
                 [REPLAY_DURATION] = "duration request_time time-taken duration_ms duration_us",
                 [REPLAY_REQUEST] = "request",
-                [REPLAY_METHOD] = "request_method method cs-method",
-                [REPLAY_TARGET] = "request_uri cs-uri uri url path cs-uri-stem",
+                [REPLAY_METHOD] = "request_method method cs-method :method",
+                [REPLAY_TARGET] = ("request_uri cs-uri uri url x-envoy-origin-path "
+                                   "x-envoy-original-path path :path cs-uri-stem"),
                 [REPLAY_QUERY] = "args query_string cs-uri-query",
-                [REPLAY_HOST] = "host http_host authority x-host-header cs-host server_name vhost",
+                [REPLAY_HOST] =
+                    ("host http_host authority :authority x-host-header cs-host server_name vhost"),
                 [REPLAY_STATUS] = "status sc-status response_code status_code",
                 [REPLAY_AGENT] = "user_agent",
                 [REPLAY_REFERER] = "referer referrer http_referrer",
+                [REPLAY_MESSAGE] = "level severity msg message",
                 [REPLAY_LINE] = "line"},
      .header_prefix = "http_"},
 };

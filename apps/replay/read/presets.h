@@ -28,7 +28,8 @@ typedef enum replay_role {
   REPLAY_AGENT,
   REPLAY_REFERER,
   REPLAY_LOGGER,
-  REPLAY_LINE, /* another format's, which this one wraps */
+  REPLAY_MESSAGE, /* which a line of a program's own log has */
+  REPLAY_LINE,    /* another format's, which this one wraps */
   REPLAY_ROLES
 } replay_role;
 
@@ -45,9 +46,10 @@ typedef struct replay_preset {
   bool is_loose; /* it also fits lines of the presets before it */
 } replay_preset;
 
-#define REPLAY_PRESETS 29
+#define REPLAY_PRESETS 33
 /* In the order in which they are tried. The last has the usual names. */
 extern const replay_preset replay_presets[REPLAY_PRESETS];
+#define REPLAY_SSHD (&replay_presets[REPLAY_PRESETS - 2])
 #define REPLAY_USUAL (&replay_presets[REPLAY_PRESETS - 1])
 
 /* A name's place in a list, from 1, or 0. Case is ignored, and "_", "-" and a space are alike. */

@@ -51,6 +51,12 @@ void replay_record_recognise(replay_record *record) {
       record->preset = &replay_presets[i];
 }
 
+bool replay_record_is_wanted(const replay_record *record) {
+  const char *named = record->choices->preset;
+  return !named || !strcasecmp(named, record->kind) ||
+         replay_find_name(record->preset->name, named);
+}
+
 /* Empty unless the field is a request's header. */
 static replay_bytes header_in(const replay_preset *preset, const char *name) {
   const char *prefix = preset->header_prefix ? preset->header_prefix : REPLAY_USUAL->header_prefix;
@@ -77,9 +83,12 @@ static void obey(const replay_choices *choices, replay_meaning *meaning) {
   bool is_time = meaning->role >= REPLAY_TIME && meaning->role <= REPLAY_END;
   if (meaning->chosen & 1 << REPLAY_CHOSEN_TIME)
     meaning->role = is_time ? meaning->role : REPLAY_TIME;
+  else if (meaning->chosen & 1 << REPLAY_CHOSEN_DATE)
+    meaning->role = REPLAY_DATE;
   else if (meaning->chosen & 1 << REPLAY_CHOSEN_DURATION)
     meaning->role = REPLAY_DURATION;
   else if ((is_time && choices->fields[REPLAY_CHOSEN_TIME]) ||
+           (meaning->role == REPLAY_DATE && choices->fields[REPLAY_CHOSEN_DATE]) ||
            (meaning->role == REPLAY_DURATION && choices->fields[REPLAY_CHOSEN_DURATION]) ||
            (meaning->role == REPLAY_KEY && choices->fields[REPLAY_CHOSEN_KEY]) ||
            (meaning->role == REPLAY_COST && choices->fields[REPLAY_CHOSEN_COST]))

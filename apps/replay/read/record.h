@@ -6,7 +6,13 @@
 #include "replay/read/presets.h"
 
 /* The fields that the user can name. A cost may be the sum of several. */
-enum { REPLAY_CHOSEN_TIME, REPLAY_CHOSEN_KEY, REPLAY_CHOSEN_DURATION, REPLAY_CHOSEN_COST };
+enum {
+  REPLAY_CHOSEN_TIME,
+  REPLAY_CHOSEN_DATE,
+  REPLAY_CHOSEN_KEY,
+  REPLAY_CHOSEN_DURATION,
+  REPLAY_CHOSEN_COST
+};
 #define REPLAY_MOST_CHOSEN (REPLAY_CHOSEN_COST + 8)
 
 /* What the user said of the input. Starts zeroed. */
@@ -15,8 +21,9 @@ typedef struct replay_choices {
   char *pattern;
   char *time_format; /* of the pattern's time, for strptime. \f stands for a fraction's digits */
   char *fields[REPLAY_MOST_CHOSEN];
-  int duration_digits; /* as in a preset, or -1 if the field was named with no unit */
-  bool is_global;      /* all requests are one client's */
+  int time_digits, duration_digits; /* as in a preset, or -1 if no unit was named */
+  int year;                         /* of the first date that has none, or 0 */
+  bool is_global;                   /* all requests are one client's */
 } replay_choices;
 
 typedef struct replay_meaning {
@@ -41,6 +48,7 @@ typedef struct replay_record {
   char separator;   /* of CSV, or 0 */
   bool is_escaped;  /* the values have a server's backslashes */
   bool is_brief;    /* only times, clients and costs are wanted, and no optional X-Forwarded-For */
+  unsigned repeats; /* how many more requests the line stands for */
   replay_field *fields;
   size_t count, room;
   replay_set names, headers;
@@ -61,6 +69,9 @@ static inline void replay_record_add(replay_record *record, uint32_t name, repla
 
 /* Sets the preset by the fields' names, unless the user chose one. */
 void replay_record_recognise(replay_record *record);
+
+/* Whether it is in the format that the user named, if any. */
+bool replay_record_is_wanted(const replay_record *record);
 
 void replay_record_define(replay_record *record, uint32_t name);
 

@@ -76,7 +76,7 @@ static bool read_instant(making *self, const replay_field *field, int64_t *time)
   replay_bytes text = trimmed(field->value);
   const replay_field *date = field_of(self, REPLAY_DATE);
   char joined[sizeof maker->stamp];
-  if (date && text.length > 4 && text.data[2] == ':' &&
+  if (date && text.length > 3 && (text.data[1] == ':' || text.data[2] == ':') &&
       date->value.length + text.length < sizeof joined) {
     memcpy(joined, date->value.data, date->value.length);
     joined[date->value.length] = ' ';
@@ -88,8 +88,9 @@ static bool read_instant(making *self, const replay_field *field, int64_t *time)
     *time = maker->time;
     return true;
   }
-  if (!replay_read_time(text, meaning_of(self, field)->digits, self->record->choices->time_format,
-                        self->record->separator, time, self->cause))
+  int digits = self->record->choices->time_digits;
+  if (!replay_read_time(text, digits >= 0 ? digits : meaning_of(self, field)->digits,
+                        &maker->timing, self->record->separator, time, self->cause))
     return false;
   maker->stamp_length = text.length < sizeof maker->stamp ? text.length : 0;
   memcpy(maker->stamp, text.data, maker->stamp_length);
@@ -183,10 +184,12 @@ static bool read_client(making *self, uint32_t *name) {
                                             : entry->forwarded_for;
     return true;
   }
-  /* Most JSON objects with only a time are a program's other messages. */
-  bool is_keyless =
-      !record->preset->name && !(self->present & (1 << REPLAY_CLIENT | 1 << REPLAY_PEER)) &&
-      !record->choices->fields[REPLAY_CHOSEN_KEY] && (*record->kind != 'j' || self->chosen);
+  /* A JSON object with no client may be one of a program's other messages. */
+  bool is_message = *record->kind == 'j' && !self->chosen &&
+                    (self->maker->has_keys || self->present & 1 << REPLAY_MESSAGE);
+  bool is_keyless = !record->preset->name &&
+                    !(self->present & (1 << REPLAY_CLIENT | 1 << REPLAY_PEER)) &&
+                    !record->choices->fields[REPLAY_CHOSEN_KEY] && !is_message;
   return is_keyless || replay_refuse(self->cause, record->choices->fields[REPLAY_CHOSEN_KEY]
                                                       ? "the field that --key names is missing"
                                                       : "the entry has no client address");
@@ -285,12 +288,14 @@ static void read_http(making *self) {
 
 static void note_source(replay_maker *maker, const replay_record *record, uint32_t key,
                         uint32_t time) {
-  if (maker->preset == record->preset && maker->key_name == key && maker->time_name == time)
+  if (maker->preset == record->preset && maker->key_name == key && maker->time_name == time &&
+      maker->digits == maker->timing.digits)
     return;
+  maker->digits = maker->timing.digits;
   maker->preset = record->preset;
   maker->key_name = key;
   maker->time_name = time;
-  replay_source source = {0};
+  replay_source source = {.digits = maker->digits, .year = maker->timing.first_year};
   snprintf(source.format, sizeof source.format, "%s",
            record->preset->name ? record->preset->name : record->kind);
   snprintf(source.key, sizeof source.key, "%s",
@@ -324,6 +329,7 @@ bool replay_make_request(replay_maker *maker, replay_record *record, replay_entr
   if (maker->http)
     read_http(&self);
   entry->has_no_key = key == NO_FIELD;
+  maker->has_keys |= !entry->has_no_key;
   maker->chosen |= self.chosen;
   note_source(maker, record, key, time->name);
   return true;

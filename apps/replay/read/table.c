@@ -34,7 +34,7 @@ bool replay_table_read_header(replay_record *table, replay_bytes line) {
     size_t column = 0;
     while (column < read.count && !is_time(&read, column))
       column++;
-    if (column < read.count) {
+    if (column < read.count && replay_record_is_wanted(&read)) {
       widest = read.count;
       replay_record earlier = *table;
       *table = read;
@@ -60,9 +60,16 @@ const char *replay_table_repeated(replay_record *table) {
   return NULL;
 }
 
+static replay_bytes without_spaces(replay_bytes cell) {
+  while (cell.length && strchr(" \t", cell.data[cell.length - 1]) && cell.data[cell.length - 1])
+    cell.length--;
+  size_t blanks = cell.length ? strspn(cell.data, " \t") : 0;
+  return (replay_bytes){cell.data + blanks, cell.length - blanks};
+}
+
 static bool is_blank_from(const replay_row *row, size_t first) {
   for (size_t i = first; i < row->count; i++)
-    if (replay_row_cell(row, i).length)
+    if (without_spaces(replay_row_cell(row, i)).length)
       return false;
   return true;
 }
@@ -75,7 +82,10 @@ bool replay_table_read_row(replay_record *table, const replay_row *row, replay_c
   bool fits = is_blank_from(row, table->count);
   for (size_t i = 0; i < table->count; i++) {
     const replay_meaning *meaning = replay_record_meaning(table, table->fields[i].name);
-    table->fields[i].value = replay_row_cell(row, i);
+    bool is_key =
+        meaning->role == REPLAY_KEY || (!meaning->role && meaning->chosen & 1 << REPLAY_CHOSEN_KEY);
+    table->fields[i].value =
+        is_key ? replay_row_cell(row, i) : without_spaces(replay_row_cell(row, i));
     fits &= i < row->count ||
             !(meaning->chosen || meaning->role == REPLAY_TIME || meaning->role == REPLAY_KEY);
   }

@@ -4,6 +4,9 @@
 #include <string.h>
 #include <time.h>
 
+#define DAY_LENGTH (86400 * TIDEGATE_SECOND)
+#define NO_YEAR (-1)
+
 typedef struct cursor {
   const char *at, *end;
 } cursor;
@@ -58,7 +61,8 @@ static bool take_zone(cursor *text, int *offset) {
 }
 
 static bool take_time_of_day(cursor *text, civil_time *civil) {
-  if (!take_digits(text, 2, &civil->hour))
+  bool is_short = text->end - text->at > 1 && text->at[1] == ':';
+  if (!take_digits(text, is_short ? 1 : 2, &civil->hour))
     return false;
   take(text, ':');
   if (!take_digits(text, 2, &civil->minute))
@@ -99,20 +103,17 @@ static void skip_date_mark(cursor *text) {
     take(text, '/');
 }
 
-bool replay_read_iso_time(replay_bytes text, int64_t *time) {
-  cursor rest = {text.data, text.data + text.length};
-  civil_time civil = {0};
-  if (!take_digits(&rest, 4, &civil.year))
+static bool read_iso(cursor rest, civil_time *civil) {
+  if (!take_digits(&rest, 4, &civil->year))
     return false;
   skip_date_mark(&rest);
-  if (!take_digits(&rest, 2, &civil.month))
+  if (!take_digits(&rest, 2, &civil->month))
     return false;
   skip_date_mark(&rest);
-  if (!take_digits(&rest, 2, &civil.day))
+  if (!take_digits(&rest, 2, &civil->day))
     return false;
   bool timed = take(&rest, 'T') || take(&rest, ' ') || take(&rest, 't');
-  return (timed ? take_time_of_day(&rest, &civil) : rest.at == rest.end) &&
-         to_instant(&civil, time);
+  return timed ? take_time_of_day(&rest, civil) : rest.at == rest.end;
 }
 
 static bool take_month_name(cursor *text, int *month) {
@@ -129,28 +130,60 @@ static bool take_month_name(cursor *text, int *month) {
   return false;
 }
 
-bool replay_read_log_time(replay_bytes text, int64_t *time) {
-  cursor rest = {text.data, text.data + text.length};
-  civil_time civil = {0};
-  return take_digits(&rest, 2, &civil.day) && take(&rest, '/') &&
-         take_month_name(&rest, &civil.month) && take(&rest, '/') &&
-         take_digits(&rest, 4, &civil.year) && take(&rest, ':') &&
-         take_time_of_day(&rest, &civil) && to_instant(&civil, time);
+static bool read_common(cursor rest, civil_time *civil) {
+  return take_digits(&rest, 2, &civil->day) && take(&rest, '/') &&
+         take_month_name(&rest, &civil->month) && take(&rest, '/') &&
+         take_digits(&rest, 4, &civil->year) && (take(&rest, ':') || take(&rest, ' ')) &&
+         take_time_of_day(&rest, civil);
 }
 
-bool replay_read_formatted_time(replay_bytes text, const char *format, int64_t *time) {
+static bool read_syslog(cursor rest, civil_time *civil) {
+  civil->year = NO_YEAR;
+  if (!take_month_name(&rest, &civil->month) || !take(&rest, ' '))
+    return false;
+  take(&rest, ' ');
+  bool is_short = rest.end - rest.at > 1 && rest.at[1] == ' ';
+  return take_digits(&rest, is_short ? 1 : 2, &civil->day) && take(&rest, ' ') &&
+         take_time_of_day(&rest, civil);
+}
+
+static bool read_formatted(replay_bytes text, const char *format, civil_time *civil) {
   char copy[128], first[128];
   snprintf(copy, sizeof copy, "%.*s", (int)text.length, text.data);
   size_t length = strcspn(format, "\f");
   snprintf(first, sizeof first, "%.*s", (int)length, format);
-  struct tm parts = {0};
+  struct tm parts = {.tm_year = NO_YEAR - 1900};
   cursor rest = {strptime(copy, first, &parts), copy + strlen(copy)};
   int fraction = rest.at && format[length] ? take_fraction(&rest) : 0;
   if (rest.at && format[length])
     rest.at = strptime(rest.at, format + length + 1, &parts);
-  return rest.at == rest.end &&
-         to_instant(&(civil_time){parts.tm_year + 1900, parts.tm_mon + 1, parts.tm_mday,
-                                  parts.tm_hour, parts.tm_min, parts.tm_sec, fraction,
-                                  (int)parts.tm_gmtoff / 60},
-                    time);
+  *civil = (civil_time){
+      parts.tm_year + 1900, parts.tm_mon + 1, parts.tm_mday, parts.tm_hour,
+      parts.tm_min,         parts.tm_sec,     fraction,      (int)parts.tm_gmtoff / 60};
+  return rest.at == rest.end;
+}
+
+/* The next such date may then be up to three months earlier, or nine later. */
+static bool choose_year(civil_time *civil, replay_timing *timing, int64_t *time) {
+  struct tm from;
+  gmtime_r(&(time_t){timing->year_from / TIDEGATE_SECOND}, &from);
+  for (civil->year = from.tm_year + 1900; civil->year <= from.tm_year + 1901; civil->year++)
+    if (to_instant(civil, time) && *time >= timing->year_from &&
+        *time - timing->year_from < 366 * DAY_LENGTH) {
+      timing->first_year = timing->first_year ? timing->first_year : civil->year;
+      timing->year_from = (timing->last_dated = *time) - 90 * DAY_LENGTH;
+      return true;
+    }
+  return false;
+}
+
+bool replay_read_date(replay_bytes text, replay_timing *timing, int64_t *time) {
+  cursor whole = {text.data, text.data + text.length};
+  civil_time civil = {0};
+  bool is_read = timing->format ? read_formatted(text, timing->format, &civil)
+                 : text.length > 2 && text.data[2] == '/' ? read_common(whole, &civil)
+                 : at_digit(&whole)                       ? read_iso(whole, &civil)
+                                                          : read_syslog(whole, &civil);
+  return is_read &&
+         (civil.year == NO_YEAR ? choose_year(&civil, timing, time) : to_instant(&civil, time));
 }

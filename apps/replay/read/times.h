@@ -1,16 +1,22 @@
-/* Reads the dates of logs and traces, to the microsecond. Later digits are dropped. */
+/* Reads the times of logs and traces, to the microsecond. Later digits are dropped. */
 #ifndef REPLAY_READ_TIMES_H
 #define REPLAY_READ_TIMES_H
 
 #include "replay/read/entry.h"
 
-/* ISO 8601, such as "2025-01-29T00:00:13.5+01:00". With no offset it is UTC. */
-bool replay_read_iso_time(replay_bytes text, int64_t *time);
+#define YEAR_1980 (INT64_C(315532800) * TIDEGATE_SECOND)
 
-/* "29/Jan/2025:00:00:13 +0100", where the seconds may have a fraction. */
-bool replay_read_log_time(replay_bytes text, int64_t *time);
+/* How to read a file's times, and what had to be chosen. */
+typedef struct replay_timing {
+  const char *format; /* for strptime, where \f stands for the digits of a fraction. Or NULL */
+  int64_t year_from;  /* a date with no year falls in the twelve months from this instant */
+  int64_t last_dated; /* the last such date, or 0 */
+  int first_year;     /* that was given to one, or 0 */
+  int digits;         /* of the unit that was chosen for a number, or -1 */
+} replay_timing;
 
-/* By strptime, where \f in the format stands for the digits of a fraction. */
-bool replay_read_formatted_time(replay_bytes text, const char *format, int64_t *time);
+/* By the format if there is one. Or else ISO 8601, "29/Jan/2025:00:00:13 +0100" or syslog's
+ * "Jan 29 00:00:13". With no offset it is UTC. */
+bool replay_read_date(replay_bytes text, replay_timing *timing, int64_t *time);
 
 #endif

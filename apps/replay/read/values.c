@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "replay/read/presets.h"
-#include "replay/read/times.h"
 
 #define YEAR_2000 (INT64_C(946684800) * TIDEGATE_SECOND)
 #define YEAR_2200 (INT64_C(7258118400) * TIDEGATE_SECOND)
@@ -76,30 +75,30 @@ static bool check_comma(const char *name, replay_bytes text, char separator, rep
                              "is ambiguous: write a decimal point, and no thousands separator");
 }
 
-static int64_t in_any_unit(decimal number) {
+static int likeliest_unit(decimal number) {
   for (int digits = 3; digits <= 9 && scaled(number, 6) >= YEAR_2200; digits += 3) {
     int64_t time = scaled(number, 6 - digits);
     if (time >= YEAR_2000 && time < YEAR_2200)
-      return time;
+      return digits;
   }
-  return scaled(number, 6);
+  return 0;
 }
 
-bool replay_read_time(replay_bytes text, int digits, const char *format, char separator,
+bool replay_read_time(replay_bytes text, int digits, replay_timing *timing, char separator,
                       int64_t *time, replay_cause *cause) {
   decimal number = {0};
   if (!check_comma("the time", text, separator, cause))
     return false;
-  if (format) {
-    if (!replay_read_formatted_time(text, format, time))
-      return replay_refuse_value(cause, "the time", text, "is not as --format has it");
-  } else if (read_decimal(text, &number)) {
-    *time = digits < 0 ? in_any_unit(number) : scaled(number, 6 - digits);
-  } else if (!replay_read_log_time(text, time) && !replay_read_iso_time(text, time)) {
-    return replay_refuse_value(cause, "the time", text,
-                               "is neither Unix time, such as 1738155900.25, nor a date such as "
-                               "2025-01-29T13:05:00Z or 29/Jan/2025:13:05:00 +0000");
-  }
+  if (!timing->format && read_decimal(text, &number))
+    *time = scaled(number, 6 - (digits < 0 ? timing->digits = likeliest_unit(number) : digits));
+  else if (!replay_read_date(text, timing, time))
+    return replay_refuse_value(
+        cause, "the time", text,
+        timing->format ? "is not as --format has it"
+        : text.length > 6 && !memcmp(text.data, "Feb 29", 6)
+            ? "needs a leap year: give --year"
+            : "is neither Unix time, such as 1738155900.25, nor a date such as "
+              "2025-01-29T13:05:00Z or 29/Jan/2025:13:05:00 +0000");
   if (number.is_padded && *time >= 1000000 * TIDEGATE_SECOND)
     return replay_refuse_value(cause, "the time", text,
                                "has lost its last digits: save the column as plain numbers");

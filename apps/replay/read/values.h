@@ -3,10 +3,10 @@
 #ifndef REPLAY_READ_VALUES_H
 #define REPLAY_READ_VALUES_H
 
-#include "replay/read/entry.h"
+#include "replay/read/times.h"
 
-/* With `digits` of -1, the size of a number tells its unit. `format` is as in replay_choices. */
-bool replay_read_time(replay_bytes text, int digits, const char *format, char separator,
+/* With `digits` of -1, the size of a number tells its unit. */
+bool replay_read_time(replay_bytes text, int digits, replay_timing *timing, char separator,
                       int64_t *time, replay_cause *cause);
 
 bool replay_read_cost(replay_bytes text, int64_t *cost, replay_cause *cause);

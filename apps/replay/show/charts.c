@@ -74,35 +74,55 @@ static void write_tips(const plot *area, const replay_chart *chart, size_t run_c
     fprintf(area->out, "<rect class=tip x=%zu width=1 height=%" PRIu64 "><title>%s: %s offered", i,
             area->top, replay_moment(axis->start + axis->step * (int64_t)i, axis->step).text,
             replay_number(chart->offered.bins[i]).text);
-    for (size_t run = 0; run < run_count; run++)
+    for (size_t run = 0; run < run_count; run++) {
       fprintf(area->out, "\n%s%s%s %s", run_name(run, run_count), run_count > 1 ? " " : "", verb,
               replay_number(chart->runs[run].bins[i]).text);
+      if (chart->refused[run].bins[i])
+        fprintf(area->out, ", and %s " REPLAY_REFUSED,
+                replay_number(chart->refused[run].bins[i]).text);
+    }
     fputs("</title></rect>\n", area->out);
   }
 }
 
-/* For a reader who cannot hover. */
-static void write_values(FILE *out, const replay_chart *chart, size_t run_count, const char *verb) {
+static void write_cell(FILE *out, const replay_series *by_run, size_t run_count, size_t bin) {
+  fputs("<td>", out);
+  for (size_t run = 0; run < run_count; run++)
+    fprintf(out, "<span class=\"run r%zu\">%s</span>", run,
+            replay_number(by_run[run].bins[bin]).text);
+}
+
+/* For a reader who cannot hover. `drawn` has the chart's numbers, of which `chart` shows when they
+ * change. */
+static void write_values(FILE *out, const replay_chart *chart, const replay_chart *drawn,
+                         size_t run_count, const char *verb) {
   const replay_axis *axis = &chart->axis;
+  bool has_refusals = replay_chart_has_refusals(chart);
+  const char *extent = drawn == chart ? "" : " so far";
   fprintf(out,
-          "<details><summary>Values</summary><table class=values><tr><th class=label>from"
-          "<th>offered<th>%s\n",
-          verb);
+          "<details><summary>Values</summary><table class=values><tr><th "
+          "class=label>from<th>requests offered%s<th>%s%s%s\n",
+          extent, verb, extent, has_refusals ? "<th>" REPLAY_REFUSED : "");
   for (size_t i = 0; i < axis->count; i++) {
     uint64_t any = chart->offered.bins[i];
     for (size_t run = 0; run < run_count; run++)
       any += chart->runs[run].bins[i];
     if (!any)
       continue;
-    fprintf(out, "<tr><td class=label>%s<td>%s<td>",
+    fprintf(out, "<tr><td class=label>%s<td>%s",
             replay_moment(axis->start + axis->step * (int64_t)i, axis->step).text,
-            replay_number(chart->offered.bins[i]).text);
-    for (size_t run = 0; run < run_count; run++)
-      fprintf(out, "<span class=\"run r%zu\">%s</span>", run,
-              replay_number(chart->runs[run].bins[i]).text);
+            replay_number(drawn->offered.bins[i]).text);
+    write_cell(out, drawn->runs, run_count, i);
+    if (has_refusals)
+      write_cell(out, drawn->refused, run_count, i);
     fputc('\n', out);
   }
   fputs("</table></details>\n", out);
+}
+
+bool replay_chart_has_refusals(const replay_chart *chart) {
+  static const replay_chart empty;
+  return memcmp(chart->refused, empty.refused, sizeof empty.refused) != 0;
 }
 
 void replay_chart_bars(FILE *out, const replay_chart *chart, size_t run_count, const char *verb) {
@@ -114,12 +134,17 @@ void replay_chart_bars(FILE *out, const replay_chart *chart, size_t run_count, c
   write_bars(&area, "denied", &chart->offered, NULL);
   for (size_t run = 0; run < run_count; run++) {
     fprintf(out, "<g class=\"run r%zu\">", run);
-    write_bars(&area, "admitted", &chart->offered, &chart->runs[run]);
+    replay_series stopped = chart->runs[run];
+    if (replay_chart_has_refusals(chart))
+      write_bars(&area, "refused", &chart->offered, &stopped);
+    for (size_t i = 0; i < chart->axis.count; i++)
+      stopped.bins[i] += chart->refused[run].bins[i];
+    write_bars(&area, "admitted", &chart->offered, &stopped);
     fputs("</g>", out);
   }
   write_tips(&area, chart, run_count, verb);
   close_plot(&area);
-  write_values(out, chart, run_count, verb);
+  write_values(out, chart, chart, run_count, verb);
 }
 
 static uint64_t total(const replay_series *series) {
@@ -152,5 +177,11 @@ void replay_chart_totals(FILE *out, const replay_chart *chart, size_t run_count)
                run_count > 1 ? tidegate_algorithm_name((tidegate_algorithm)run) : "started");
   }
   close_plot(&area);
-  write_values(out, chart, run_count, "started");
+  replay_chart totals = *chart;
+  for (size_t i = 1; i < chart->axis.count; i++) {
+    totals.offered.bins[i] += totals.offered.bins[i - 1];
+    for (size_t run = 0; run < run_count; run++)
+      totals.runs[run].bins[i] += totals.runs[run].bins[i - 1];
+  }
+  write_values(out, chart, &totals, run_count, "started");
 }

@@ -86,7 +86,8 @@ const char *replay_key_noun(const replay_section *section) {
 }
 
 static app_word usual_peak(const replay_section *section, unsigned percent) {
-  return replay_number((uint64_t)replay_section_usual_peak(section, percent));
+  return replay_amount((uint64_t)replay_section_usual_peak(section, percent),
+                       replay_main_limit(section), false);
 }
 
 static bool is_shadow(const replay_section *section) {
@@ -97,13 +98,24 @@ const char *replay_denial_verb(const replay_section *section) {
   return is_shadow(section) ? "would deny" : "denied";
 }
 
+const char *replay_unit_name(int digits) {
+  static const char *const names[] = {"seconds", "milliseconds", "microseconds", "nanoseconds"};
+  return names[digits / 3];
+}
+
 replay_sentence replay_say_sources(const replay_report *report) {
   replay_sentence sentence = {0};
-  for (uint32_t i = 0; i < report->sources->count && i < 3; i++) {
-    const replay_source *source = (const replay_source *)replay_set_get(report->sources, i).data;
-    append(&sentence, "%s as %s: the time from %s, and %s%s.", i ? " Also" : "Read", source->format,
-           source->time, *source->key ? "the client from " : "all requests as one client",
-           source->key);
+  for (uint32_t i = 0; i < report->traffic->sources.count && i < 3; i++) {
+    const replay_source *source =
+        (const replay_source *)replay_set_get(&report->traffic->sources, i).data;
+    append(&sentence, "%s as %s: the time from %s", i ? " Also" : "Read", source->format,
+           source->time);
+    if (source->digits >= 0)
+      append(&sentence, ", taken as %s", replay_unit_name(source->digits));
+    if (source->year)
+      append(&sentence, ", which has no year and was taken to begin in %d", source->year);
+    append(&sentence, ", and %s%s.",
+           *source->key ? "the client from " : "all requests as one client", source->key);
   }
   char *printable = replay_printable(sentence.text, strlen(sentence.text));
   snprintf(sentence.text, sizeof sentence.text, "%s", printable);
@@ -124,13 +136,37 @@ replay_sentence replay_say_worst_burst(const replay_report *report, const replay
   replay_sentence sentence = {0};
   if (!section->profile_count)
     return sentence;
-  append(&sentence, "With no limit, the highest peak was %s, by ",
-         replay_amount((uint64_t)section->peaks[0], section->scope->rule.limits,
+  append(&sentence, "With no limit, the highest peak of one %s was %s, by ",
+         replay_key_noun(section),
+         replay_amount((uint64_t)section->peaks[section->main], replay_main_limit(section),
                        report->traffic->has_costs)
              .text);
   append_key(&sentence, report, section, section->profiles->key);
-  append(&sentence, " from %s.",
-         replay_date(section->worst_from, is_one_day ? "%H:%M:%S" : REPLAY_DATE_TIME).text);
+  const char *pattern = is_one_day ? "%H:%M:%S" : REPLAY_DATE_TIME;
+  append(&sentence, " from %s.", replay_date(section->worst_from, pattern).text);
+  if (section->scope->keys.count > 1)
+    append(&sentence, " All %ss together were busiest from %s, with %s/%s.",
+           replay_key_noun(section), replay_date(section->crowd_from, pattern).text,
+           replay_counted((uint64_t)section->crowd, "request").text,
+           replay_period(section->crowd_window).text);
+  return sentence;
+}
+
+replay_sentence replay_say_listed(const replay_report *report) {
+  const replay_set *clients = &report->traffic->listed_clients;
+  replay_sentence sentence = {0};
+  if (!clients->count)
+    return sentence;
+  append(&sentence, "The deny list refused %s, from",
+         replay_counted(report->traffic->listed, "request").text);
+  for (uint32_t i = 0; i < clients->count && i < REPLAY_NAMED; i++) {
+    replay_bytes client = replay_set_get(clients, i);
+    append(&sentence, "%s %.*s", i ? "," : "", (int)client.length, client.data);
+  }
+  if (clients->count > REPLAY_NAMED)
+    append(&sentence, " and %s",
+           replay_counted(clients->count - REPLAY_NAMED, "other client").text);
+  append(&sentence, ".");
   return sentence;
 }
 
@@ -171,16 +207,16 @@ replay_sentence replay_say_others(const replay_section *section, size_t first_ru
 
 replay_sentence replay_say_whom(const replay_report *report, const replay_section *section,
                                 size_t run) {
-  uint32_t keys[REPLAY_HARDEST_HIT];
-  size_t count = replay_section_hardest_hit(section, run, 1, keys);
-  replay_sentence sentence = {0}, others = replay_say_others(section, run, 1, 3);
-  for (size_t i = 0; i < count && i < 3; i++) {
+  uint32_t keys[REPLAY_NAMED];
+  size_t count = replay_section_hardest_hit(section, run, 1, REPLAY_NAMED, keys);
+  replay_sentence sentence = {0};
+  for (size_t i = 0; i < count; i++) {
     append(&sentence, "%s", i ? ", " : "");
     append_key(&sentence, report, section, keys[i]);
     append(&sentence, " (%s)",
            replay_counted(section->tallies[run].denied_by_key[keys[i]], "time").text);
   }
-  append(&sentence, "%s%s", !count ? "nobody" : *others.text ? " " : "", others.text);
+  append(&sentence, "%s", count ? "" : "nobody");
   return sentence;
 }
 
@@ -227,16 +263,36 @@ static void add_peaks(replay_table *table, const replay_report *report, const ti
   add_cell(table, count ? cell.text : "-");
 }
 
-static bool any_delayed(const replay_report *report) {
+/* The columns that are left out if they would be empty. */
+typedef struct extras {
+  bool delays, refusals;
+} extras;
+
+static extras find_extras(const replay_report *report, bool is_wide) {
+  extras found = {0};
   for (size_t i = 0; i < report->traffic->scope_count; i++)
-    for (size_t run = 0; run < report->run_count; run++)
-      if (report->sections[i].tallies[run].delayed)
-        return true;
-  return false;
+    for (size_t run = 0; run < report->run_count; run++) {
+      found.delays |= report->sections[i].tallies[run].delayed > 0;
+      found.refusals |= is_wide && report->sections[i].tallies[run].refused;
+    }
+  return found;
+}
+
+static void add_listed(replay_table *table, const replay_traffic *traffic) {
+  add_cell(table, "(deny list)");
+  if (table->labels > 1)
+    add_cell(table, "");
+  add_number(table, traffic->listed);
+  add_number(table, 0);
+  add_number(table, traffic->listed);
+  add_cell(table, replay_share(traffic->listed, traffic->listed).text);
+  add_number(table, traffic->listed_clients.count);
+  while (table->count % table->columns)
+    add_cell(table, "-");
 }
 
 static void add_outcomes(replay_table *table, const replay_report *report,
-                         const replay_section *section, size_t run, bool delays) {
+                         const replay_section *section, size_t run, extras has) {
   const replay_scope *scope = section->scope;
   const replay_tally *tally = &section->tallies[run];
   bool by_rule = report->traffic->settings;
@@ -259,12 +315,15 @@ static void add_outcomes(replay_table *table, const replay_report *report,
   add_cell(table, replay_share(tally->denied, scope->requests.count).text);
   add_number(table, tally->keys_denied);
   add_peaks(table, report, &tally->rule, tally->peaks, replay_peak_count(&tally->rule));
-  if (delays)
+  if (has.refusals)
+    add_cell(table, scope->source ? replay_number(tally->refused).text : "-");
+  if (has.delays)
     add_cell(table, tally->delayed ? app_duration(tally->longest_delay).text : "-");
 }
 
-replay_table replay_table_outcomes(const replay_report *report) {
-  bool by_rule = report->traffic->settings, delays = any_delayed(report);
+replay_table replay_table_outcomes(const replay_report *report, bool is_wide) {
+  bool by_rule = report->traffic->settings;
+  extras has = find_extras(report, is_wide);
   replay_table table = {0};
   if (by_rule)
     add_cell(&table, "Rule");
@@ -278,19 +337,24 @@ replay_table replay_table_outcomes(const replay_report *report) {
   add_cell(&table, "Share");
   add_cell(&table, by_rule ? "Keys hit" : "Clients hit");
   add_cell(&table, "Peak");
-  if (delays)
+  if (has.refusals)
+    add_cell(&table, "Denied by others");
+  if (has.delays)
     add_cell(&table, "Longest delay");
   table.columns = table.count;
+  if (report->traffic->listed)
+    add_listed(&table, report->traffic);
 
   size_t count = report->traffic->scope_count;
   for (size_t i = 1; i <= count; i++) /* the whole comes last, like a total */
     for (size_t run = 0; run < report->run_count; run++)
-      add_outcomes(&table, report, &report->sections[i % count], run, delays);
+      add_outcomes(&table, report, &report->sections[i % count], run, has);
   return table;
 }
 
 replay_table replay_table_hardest_hit(const replay_report *report, const replay_section *section,
-                                      size_t first_run, size_t run_count, size_t most_rows) {
+                                      size_t first_run, size_t run_count, size_t first_row,
+                                      size_t end_row) {
   static const char *const short_names[TIDEGATE_ALGORITHMS] = {"token", "slide", "fixed",
                                                                "gcra",  "leaky", "roll"};
   const replay_scope *scope = section->scope;
@@ -308,9 +372,9 @@ replay_table replay_table_hardest_hit(const replay_report *report, const replay_
     add_cell(&table, "Share");
   table.columns = table.count;
 
-  uint32_t keys[REPLAY_HARDEST_HIT];
-  size_t count = replay_section_hardest_hit(section, first_run, run_count, keys);
-  for (size_t i = 0; i < count && i < most_rows; i++) {
+  uint32_t keys[REPLAY_MOST_LISTED];
+  size_t count = replay_section_hardest_hit(section, first_run, run_count, end_row, keys);
+  for (size_t i = first_row; i < count; i++) {
     uint32_t key = keys[i], requests = section->requests_by_key[key];
     char *label = replay_traffic_label(report->traffic, scope, key);
     add_cell(&table, label);
@@ -319,7 +383,9 @@ replay_table replay_table_hardest_hit(const replay_report *report, const replay_
       add_cell(&table, replay_say_own_limit(report, section, key).text);
     add_number(&table, requests);
     if (scope->rule.count)
-      add_peaks(&table, report, &scope->rule, &section->peak_by_key[key], 1);
+      add_cell(&table, replay_amount((uint64_t)section->peak_by_key[key],
+                                     replay_main_limit(section), report->traffic->has_costs)
+                           .text);
     for (size_t run = first_run; run < first_run + run_count; run++)
       add_number(&table, section->tallies[run].denied_by_key[key]);
     if (!compare)
@@ -328,15 +394,17 @@ replay_table replay_table_hardest_hit(const replay_report *report, const replay_
   return table;
 }
 
-replay_table replay_table_suggestions(const replay_suggestions *suggested) {
+replay_table replay_table_suggestions(const replay_suggestions *suggested, bool of_routes) {
   static const char *const headings[] = {"", "Rule", "Clients hit", "Share", "Denied", "Share"};
   replay_table table = {.columns = sizeof headings / sizeof *headings, .labels = 2};
   for (size_t i = 0; i < table.columns; i++)
     add_cell(&table, headings[i]);
-  for (const replay_suggestion *each = suggested->items;
-       each < suggested->items + REPLAY_SUGGESTIONS; each++) {
+  for (const replay_suggestion *each = suggested->items; each < suggested->items + suggested->count;
+       each++) {
+    if (of_routes != (each->route != NULL))
+      continue;
     const replay_tally *tally = each->report.sections->tallies;
-    add_cell(&table, each->level);
+    add_cell(&table, each->title);
     add_cell(&table, each->rule);
     add_number(&table, tally->keys_denied);
     add_cell(&table, replay_share(tally->keys_denied, each->scope.keys.count).text);

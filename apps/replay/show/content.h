@@ -16,6 +16,7 @@ replay_sentence replay_say_run(const replay_report *report, const replay_section
                                size_t run);
 replay_sentence replay_say_sources(const replay_report *report);
 replay_sentence replay_say_worst_burst(const replay_report *report, const replay_section *section);
+replay_sentence replay_say_listed(const replay_report *report); /* whom `deny` refused, if any */
 replay_sentence replay_say_usual_peaks(const replay_section *section);
 replay_sentence replay_say_overrides(const replay_report *report, const replay_section *section);
 replay_sentence replay_say_own_limit(const replay_report *report, const replay_section *section,
@@ -23,10 +24,14 @@ replay_sentence replay_say_own_limit(const replay_report *report, const replay_s
 /* How many keys were hit beyond the first `shown`, over those runs. Empty if none. */
 replay_sentence replay_say_others(const replay_section *section, size_t first_run, size_t run_count,
                                   size_t shown);
-/* The few that a run hit hardest, or "nobody". */
+/* The first REPLAY_NAMED that a run hit hardest, or "nobody". */
+#define REPLAY_NAMED 3
 replay_sentence replay_say_whom(const replay_report *report, const replay_section *section,
                                 size_t run);
 replay_sentence replay_say_legend(const replay_report *report); /* of the outcomes table */
+
+/* "seconds", "milliseconds" and so on. */
+const char *replay_unit_name(int digits);
 
 /* "denied", or "would deny" for a shadow. */
 const char *replay_denial_verb(const replay_section *section);
@@ -44,14 +49,21 @@ typedef struct replay_table {
   size_t count, room;
 } replay_table;
 
-/* A row for each run of each rule. */
-replay_table replay_table_outcomes(const replay_report *report);
+/* A row for each run of each rule. A wide one also has what other rules refused. */
+replay_table replay_table_outcomes(const replay_report *report, bool is_wide);
 
 /* Has only its heading if nothing was denied. */
 replay_table replay_table_hardest_hit(const replay_report *report, const replay_section *section,
-                                      size_t first_run, size_t run_count, size_t most_rows);
+                                      size_t first_run, size_t run_count, size_t first_row,
+                                      size_t end_row);
 
-replay_table replay_table_suggestions(const replay_suggestions *suggested);
+/* Of the levels, or of the rules for routes. */
+replay_table replay_table_suggestions(const replay_suggestions *suggested, bool of_routes);
+
+#define REPLAY_ROUTES_BASIS                                                                        \
+  "On each of these paths, a few clients made most of the requests. Its rule allows twice what "   \
+  "any other client needed there, or is the loose one if there were too few others. Check whom "   \
+  "it hits before you use it. This policy has those rules, for serve and for nginx:"
 
 void replay_table_free(replay_table *table);
 

@@ -18,7 +18,7 @@ static json_t *peaks(const replay_section *section, const replay_tally *tally) {
 
 static json_t *hardest_hit(const replay_report *report, const replay_section *section, size_t run) {
   uint32_t keys[REPLAY_HARDEST_HIT];
-  size_t count = replay_section_hardest_hit(section, run, 1, keys);
+  size_t count = replay_section_hardest_hit(section, run, 1, REPLAY_HARDEST_HIT, keys);
   json_t *list = replay_need(json_array());
   for (size_t i = 0; i < count; i++) {
     char *label = replay_traffic_label(report->traffic, section->scope, keys[i]);
@@ -72,15 +72,19 @@ static json_t *describe_run(const replay_report *report, const replay_section *s
   put_count(object, "delayed", tally->delayed);
   put(object, "longest_delay", json_real((double)tally->longest_delay / TIDEGATE_SECOND));
   put(object, "hardest_hit", hardest_hit(report, section, run));
-  put_count(object, "unreadable_lines", report->unreadable);
-  const replay_source *source = (const replay_source *)replay_set_get(report->sources, 0).data;
+  put_count(object, "unreadable_lines", report->traffic->unreadable);
+  const replay_source *source =
+      (const replay_source *)replay_set_get(&report->traffic->sources, 0).data;
   put(object, "format", json_string(source->format));
   put_name(object, "time_field", source->time);
+  put_name(object, "time_unit", source->digits < 0 ? "" : replay_unit_name(source->digits));
+  put(object, "year", source->year ? json_integer(source->year) : json_null());
   put_name(object, "key_field", source->key);
   if (rule) {
     json_t *whole = replay_need(json_object());
     put_counts(whole, report->sections, run);
     put_count(whole, "exempt", report->traffic->exempt);
+    put_count(whole, "deny_listed", report->traffic->listed);
     put(object, "policy", whole);
   }
   return object;
@@ -101,13 +105,18 @@ void replay_show_json(FILE *out, const replay_report *report) {
 }
 
 void replay_show_suggestions_json(FILE *out, const replay_suggestions *suggested) {
-  json_t *runs = replay_need(json_array());
-  for (const replay_suggestion *each = suggested->items;
-       each < suggested->items + REPLAY_SUGGESTIONS; each++) {
-    json_t *object = replay_need(json_pack("{ss ss ss}", "rule", each->rule, "level", each->level,
-                                           "basis", suggested->basis));
+  json_t *runs = replay_need(json_array()), *routes = replay_need(json_array());
+  for (const replay_suggestion *each = suggested->items; each < suggested->items + suggested->count;
+       each++) {
+    json_t *object =
+        replay_need(each->route ? json_pack("{ss ss ss}", "rule", each->rule, "method",
+                                            each->route->method, "path", each->route->path)
+                                : json_pack("{ss ss ss}", "rule", each->rule, "level", each->title,
+                                            "basis", suggested->basis));
     json_object_update_new(object, describe_run(&each->report, each->report.sections, 0));
-    json_array_append_new(runs, object);
+    json_array_append_new(each->route ? routes : runs, object);
   }
+  put(json_array_get(runs, REPLAY_PROPOSED), "paths", routes);
+  put(json_array_get(runs, REPLAY_PROPOSED), "paths_policy", json_string(suggested->policy));
   print(out, runs);
 }

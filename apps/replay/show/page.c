@@ -40,7 +40,12 @@ static void write_table(FILE *out, const char *class, replay_table table) {
   for (size_t i = 0; i < table.count; i++) {
     size_t column = i % table.columns;
     fputs(column == 0 ? "<tr>" : "", out);
-    write_element(out, i < table.columns ? "th" : "td", column < table.labels ? "label" : NULL,
+    bool has_denials =
+        !strcmp(table.cells[column], "Denied") || !strcmp(table.cells[column], "Would deny");
+    write_element(out, i < table.columns ? "th" : "td",
+                  column < table.labels ? "label"
+                  : has_denials         ? "denials"
+                                        : NULL,
                   table.cells[i]);
     fputs(column + 1 == table.columns ? "</tr>\n" : "", out);
   }
@@ -48,31 +53,33 @@ static void write_table(FILE *out, const char *class, replay_table table) {
   replay_table_free(&table);
 }
 
-static void write_title(FILE *out, const replay_report *report) {
+static void write_title(FILE *out, const replay_report *report, bool suggests) {
   const replay_traffic *traffic = report->traffic;
-  if (traffic->settings)
+  if (suggests)
+    fputs("Suggested rate limits", out);
+  else if (traffic->settings)
     fprintf(out, "What a policy of %s would have done",
             replay_counted(traffic->settings->rule_count, "rule").text);
   else
     fprintf(out, "What %s would have done", replay_say_limits(&traffic->scopes->rule).text);
 }
 
-static void write_head(FILE *out, const replay_report *report) {
+static void write_head(FILE *out, const replay_report *report, bool suggests) {
   fputs("<!doctype html>\n<html lang=en>\n<meta charset=utf-8>\n"
         "<meta name=viewport content=\"width=device-width, initial-scale=1\">\n"
         "<meta http-equiv=Content-Security-Policy "
         "content=\"default-src 'none'; style-src 'unsafe-inline'\">\n<title>",
         out);
-  write_title(out, report);
+  write_title(out, report, suggests);
   fputs("</title>\n<style>\n", out);
   fwrite(page_style, 1, sizeof page_style, out);
   fputs("</style>\n", out);
 }
 
-static void write_heading(FILE *out, const replay_report *report, char *const *sources,
-                          size_t source_count) {
+static void write_heading(FILE *out, const replay_report *report, bool suggests,
+                          char *const *sources, size_t source_count) {
   fputs("<header><p class=product>tidegate replay</p><h1>", out);
-  write_title(out, report);
+  write_title(out, report, suggests);
   fprintf(out, "</h1>\n<p>%s in ", replay_say_traffic(report).text);
   for (size_t i = 0; i < source_count && i < NAMED_SOURCES; i++) {
     const char *slash = strrchr(sources[i], '/');
@@ -89,6 +96,8 @@ static void write_heading(FILE *out, const replay_report *report, char *const *s
 /* Who caused the worst burst, and whom each rule hit. */
 static void write_summary(FILE *out, const replay_report *report) {
   fputs("<div class=\"card summary\">", out);
+  if (report->traffic->listed)
+    write_element(out, "p", NULL, replay_say_listed(report).text);
   for (size_t i = report->traffic->settings != NULL; i < report->traffic->scope_count; i++) {
     const replay_section *section = &report->sections[i];
     const config_rule *rule = section->scope->source;
@@ -98,6 +107,9 @@ static void write_summary(FILE *out, const replay_report *report) {
       write_element(out, "b", NULL, rule ? rule->name : replay_say_run(report, section, run).text);
       fprintf(out, " %s ", replay_denial_verb(section));
       write_text(out, replay_say_whom(report, section, run).text);
+      replay_sentence others = replay_say_others(section, run, 1, REPLAY_NAMED);
+      if (*others.text)
+        fprintf(out, " <a href=#hit%zu>%s</a>", i, others.text);
       fputs(".</span>", out);
     }
     fputs("<br>", out);
@@ -135,24 +147,30 @@ static void write_figures(FILE *out, const replay_report *report, size_t run) {
   write_figure(out, "Denied", tally->denied, scope->requests.count, "request");
   write_figure(out, "Clients hit", tally->keys_denied, scope->keys.count, "client");
   if (scope->rule.count)
-    fprintf(out, "<div class=card><dt>Peak</dt><dd><b>%s</b>%s with no limit</dd></div>",
-            replay_number((uint64_t)tally->peaks[0]).text,
-            replay_amount((uint64_t)whole->peaks[0], scope->rule.limits, report->traffic->has_costs)
+    fprintf(out,
+            "<div class=card><dt>One client's peak</dt><dd><b>%s</b>that is, %s, and %s with no "
+            "limit</dd></div>",
+            replay_number((uint64_t)tally->peaks[whole->main]).text,
+            replay_amount((uint64_t)tally->peaks[whole->main], replay_main_limit(whole),
+                          report->traffic->has_costs)
+                .text,
+            replay_amount((uint64_t)whole->peaks[whole->main], replay_main_limit(whole),
+                          report->traffic->has_costs)
                 .text);
   else
     write_figure(out, "Delayed", tally->delayed, scope->requests.count, "request");
   fputs("</dl></div>\n", out);
 }
 
-/* What one of a policy's rules passed, another may have denied. */
 static void write_bars(FILE *out, const replay_report *report, const replay_section *section,
                        const replay_chart *chart) {
   fprintf(out,
           "<figure><figcaption>Requests offered per %s, from %s<span class=legend>"
-          "<i class=admitted>%s</i><i class=denied>%s</i></span></figcaption>\n",
+          "<i class=admitted>admitted</i>%s<i class=denied>%s</i></span></figcaption>\n",
           replay_period(chart->axis.step).text,
           replay_moment(chart->axis.start, chart->axis.step).text,
-          section->scope->source ? "passed this rule" : "admitted", replay_denial_verb(section));
+          replay_chart_has_refusals(chart) ? "<i class=refused>" REPLAY_REFUSED "</i>" : "",
+          replay_denial_verb(section));
   replay_chart_bars(out, chart, report->run_count, replay_denial_verb(section));
   fputs("</figure>\n", out);
 }
@@ -161,7 +179,7 @@ static void write_profile(FILE *out, const replay_report *report, const replay_s
                           const replay_profile *profile) {
   const replay_scope *scope = section->scope;
   uint32_t key = profile->key, requests = section->requests_by_key[key];
-  const tidegate_limit *limit = scope->rule.limits;
+  const tidegate_limit *limit = replay_main_limit(section);
   char *label = replay_traffic_label(report->traffic, scope, key);
   fputs("<article class=card><header>", out);
   write_element(out, "h3", NULL, label);
@@ -180,13 +198,38 @@ static void write_profile(FILE *out, const replay_report *report, const replay_s
   fputs("</p></header>\n", out);
   write_bars(out, report, section, &profile->denials);
   fprintf(out,
-          "<figure><figcaption>Total requests around its busiest %s, from %s<span class=legend>"
+          "<figure><figcaption>Running total of requests around its busiest %s, from %s<span "
+          "class=legend>"
           "<i class=offered>offered</i><i class=started>started</i>%s</span></figcaption>\n",
           limit->window ? replay_period(limit->window).text : "moment",
           replay_moment(profile->starts.axis.start, profile->starts.axis.step).text,
           report->run_count > 1 ? "<i class=others>others</i>" : "");
   replay_chart_totals(out, &profile->starts, report->run_count);
   fputs("</figure></article>\n", out);
+}
+
+static void write_hardest_hit(FILE *out, const replay_report *report, const replay_section *section,
+                              size_t run) {
+  uint64_t hit = section->tallies[run].keys_denied;
+  if (hit)
+    write_table(out, "keys",
+                replay_table_hardest_hit(report, section, run, 1, 0, REPLAY_HARDEST_HIT));
+  else
+    write_element(out, "p", "more", "Nobody.");
+  if (hit <= REPLAY_HARDEST_HIT)
+    return;
+  fputs("<details class=rest>", out);
+  write_element(out, "summary", "more",
+                replay_say_others(section, run, 1, REPLAY_HARDEST_HIT).text);
+  write_table(
+      out, "keys",
+      replay_table_hardest_hit(report, section, run, 1, REPLAY_HARDEST_HIT, REPLAY_MOST_LISTED));
+  if (hit > REPLAY_MOST_LISTED)
+    fprintf(out,
+            "<p>That is the first %s. <code>tidegate replay --decisions</code> lists every "
+            "request.</p>",
+            replay_number(REPLAY_MOST_LISTED).text);
+  fputs("</details>", out);
 }
 
 static void write_section(FILE *out, const replay_report *report, const replay_section *section) {
@@ -209,16 +252,11 @@ static void write_section(FILE *out, const replay_report *report, const replay_s
   write_bars(out, report, section, &section->denials);
   fputs("</div>\n", out);
 
-  fprintf(out, "<h2>%s hardest</h2>", rule && rule->shadow ? "Would be hit" : "Hit");
+  fprintf(out, "<h2 id=hit%td>%s hardest</h2>", section - report->sections,
+          rule && rule->shadow ? "Would be hit" : "Hit");
   for (size_t run = 0; run < report->run_count; run++) {
     fprintf(out, "<div class=\"run r%zu\">", run);
-    if (section->tallies[run].denied)
-      write_table(out, "keys",
-                  replay_table_hardest_hit(report, section, run, 1, REPLAY_HARDEST_HIT));
-    write_element(out, "p", "more",
-                  section->tallies[run].denied
-                      ? replay_say_others(section, run, 1, REPLAY_HARDEST_HIT).text
-                      : "Nobody.");
+    write_hardest_hit(out, report, section, run);
     fputs("</div>\n", out);
   }
 
@@ -236,7 +274,7 @@ static void write_outcomes(FILE *out, const replay_report *report) {
           report->traffic->settings ? "By rule"
           : report->run_count > 1   ? "The algorithms"
                                     : "Outcome");
-  write_table(out, "outcomes", replay_table_outcomes(report));
+  write_table(out, "outcomes", replay_table_outcomes(report, true));
   write_element(out, "p", "small", replay_say_legend(report).text);
 }
 
@@ -254,13 +292,43 @@ static void write_choice(FILE *out, size_t run_count) {
   fputs("</nav>\n", out);
 }
 
-void replay_show_page(FILE *out, const replay_report *report, const replay_notes *notes,
-                      char *const *sources, size_t source_count) {
-  write_head(out, report);
-  write_heading(out, report, sources, source_count);
+static void write_suggestions(FILE *out, const replay_suggestions *suggested, bool of_routes) {
+  fprintf(out, "<section class=suggested><h2>%s</h2>",
+          of_routes ? "Rules for single paths" : "Rules for all the traffic");
+  if (!of_routes)
+    fprintf(out,
+            "<p class=proposal>The moderate rule, <b>%s</b> for each client, is the one proposed, "
+            "since it leaves room for 99%% of ordinary clients. The strict one denies more, at a "
+            "cost to some of those. The loose one denies only those far above the rest.</p>",
+            suggested->items[REPLAY_PROPOSED].rule);
+  write_table(out, "levels", replay_table_suggestions(suggested, of_routes));
+  write_element(out, "p", "small", of_routes ? REPLAY_ROUTES_BASIS : suggested->basis);
+  if (of_routes) /* A route's name has nothing that needs escaping. */
+    fprintf(out, "<pre class=card>%s</pre>", suggested->policy);
+  for (const replay_suggestion *each = suggested->items; each < suggested->items + suggested->count;
+       each++)
+    if (of_routes == (each->route != NULL)) {
+      fprintf(out, "<h2>Hit hardest %s ", of_routes ? "on" : "by the");
+      write_text(out, each->title);
+      fprintf(out, "%s <small>%s</small></h2>", of_routes ? "" : " rule", each->rule);
+      write_hardest_hit(out, &each->report, each->report.sections, 0);
+    }
+  fputs("</section>\n", out);
+}
+
+void replay_show_page(FILE *out, const replay_report *report, const replay_suggestions *suggested,
+                      const replay_notes *notes, char *const *sources, size_t source_count) {
+  write_head(out, report, suggested);
+  write_heading(out, report, suggested, sources, source_count);
   write_notes(out, notes);
   write_choice(out, report->run_count);
   fputs("<main>\n", out);
+  if (suggested && *suggested->policy)
+    write_suggestions(out, suggested, true);
+  if (suggested) {
+    write_suggestions(out, suggested, false);
+    fputs("<h2 class=rule>What the moderate rule would have done</h2>", out);
+  }
   write_summary(out, report);
   for (size_t run = 0; run < report->run_count; run++)
     write_figures(out, report, run);

@@ -60,11 +60,18 @@ static void print_table(const terminal *term, const replay_table *table) {
   }
 }
 
+static void print_others(const terminal *term, const replay_section *section, size_t run_count,
+                         size_t shown) {
+  replay_sentence others = replay_say_others(section, 0, run_count, shown);
+  if (*others.text)
+    fprintf(term->out, "%s, for whom see --html\n", others.text);
+}
+
 static void print_hardest_hit(const terminal *term, const replay_report *report,
                               const replay_section *section) {
   const config_rule *rule = section->scope->source;
   size_t rows = rule ? 5 : REPLAY_HARDEST_HIT;
-  replay_table table = replay_table_hardest_hit(report, section, 0, report->run_count, rows);
+  replay_table table = replay_table_hardest_hit(report, section, 0, report->run_count, 0, rows);
   if (table.count > table.columns) {
     fputs(rule && rule->shadow ? "\nWould be hit hardest" : "\nHit hardest", term->out);
     if (rule)
@@ -72,7 +79,7 @@ static void print_hardest_hit(const terminal *term, const replay_report *report,
               replay_say_overrides(report, section).text);
     fprintf(term->out, "%s\n", report->run_count > 1 ? ", with each algorithm's denials" : "");
     print_table(term, &table);
-    print_wrapped(term->out, replay_say_others(section, 0, report->run_count, rows).text);
+    print_others(term, section, report->run_count, rows);
     if (rule)
       print_wrapped(term->out, replay_say_worst_burst(report, section).text);
   }
@@ -144,24 +151,34 @@ static void print_heading(const terminal *term, const replay_report *report, boo
   fputc('\n', term->out);
 }
 
-void replay_show_suggestions(FILE *out, const replay_suggestions *suggested, bool colour) {
-  terminal term = open_terminal(out, colour);
-  print_heading(&term, &suggested->items->report, false);
-  replay_table table = replay_table_suggestions(suggested);
-  print_table(&term, &table);
+static void print_suggestions(const terminal *term, const replay_suggestions *suggested,
+                              bool of_routes) {
+  replay_table table = replay_table_suggestions(suggested, of_routes);
+  print_table(term, &table);
   replay_table_free(&table);
-  fputc('\n', out);
-  print_wrapped(out, suggested->basis);
-  for (const replay_suggestion *each = suggested->items;
-       each < suggested->items + REPLAY_SUGGESTIONS; each++) {
-    table = replay_table_hardest_hit(&each->report, each->report.sections, 0, 1, 5);
-    if (table.count > table.columns) {
-      fprintf(out, "\nHit hardest by %s\n", each->level);
-      print_table(&term, &table);
-      print_wrapped(out, replay_say_others(each->report.sections, 0, 1, 5).text);
+  for (const replay_suggestion *each = suggested->items; each < suggested->items + suggested->count;
+       each++) {
+    table = replay_table_hardest_hit(&each->report, each->report.sections, 0, 1, 0, 5);
+    if (of_routes == (each->route != NULL) && table.count > table.columns) {
+      fprintf(term->out, "\nHit hardest %s %s\n", of_routes ? "on" : "by", each->title);
+      print_table(term, &table);
+      print_others(term, each->report.sections, 1, 5);
     }
     replay_table_free(&table);
   }
+  fputc('\n', term->out);
+  print_wrapped(term->out, of_routes ? REPLAY_ROUTES_BASIS : suggested->basis);
+}
+
+void replay_show_suggestions(FILE *out, const replay_suggestions *suggested, bool colour) {
+  terminal term = open_terminal(out, colour);
+  print_heading(&term, &suggested->items->report, false);
+  print_suggestions(&term, suggested, false);
+  if (!*suggested->policy)
+    return;
+  fputc('\n', out);
+  print_suggestions(&term, suggested, true);
+  fprintf(out, "\n%s", suggested->policy);
 }
 
 void replay_show_terminal(FILE *out, const replay_report *report, bool colour) {
@@ -169,11 +186,12 @@ void replay_show_terminal(FILE *out, const replay_report *report, bool colour) {
   const replay_section *whole = report->sections;
   bool by_rule = report->traffic->settings;
   print_heading(&term, report, !by_rule);
-  replay_table outcomes = replay_table_outcomes(report);
+  replay_table outcomes = replay_table_outcomes(report, false);
   print_table(&term, &outcomes);
   replay_table_free(&outcomes);
   fputc('\n', out);
   print_wrapped(out, replay_say_legend(report).text);
+  print_wrapped(out, replay_say_listed(report).text);
   if (!by_rule) {
     print_wrapped(out, replay_say_worst_burst(report, whole).text);
     print_wrapped(out, replay_say_usual_peaks(whole).text);
