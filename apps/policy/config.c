@@ -259,7 +259,11 @@ config *config_from_line(const config_line *line, const char *name, config_error
 
 config *config_empty(const char *name, config_error *error) {
   reader in = {.name = name, .error = error};
-  return finish(&in, start(&in));
+  static config_rule none; /* since even 0 may not be added to a null pointer */
+  config *settings = finish(&in, start(&in));
+  if (settings)
+    settings->rules = &none;
+  return settings;
 }
 
 void config_free(config *settings) {

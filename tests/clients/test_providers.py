@@ -223,16 +223,14 @@ def anthropics(unit, limit, remaining, seconds):
     ("name", "headers", "message"),
     [
         ("openai", {}, "Request too large for m on tokens per min (TPM): Limit 90, Requested 105."),
-        (
-            "anthropic",
-            anthropics("input-tokens", 10, 10, 0) | {"retry-after": 60},
-            "This request would exceed the limit.",
-        ),
+        ("anthropic", {"retry-after": 60}, "This request would exceed the limit."),
     ],
 )
 def test_a_request_that_is_too_large_comes_back_at_once(sdk, provider, name, headers, message):
-    in_turn(provider, (429, headers, {"error": {"message": message}}), (200, {}, MESSAGE))
     ask = sdk(name, "60/minute", tokens="30k/minute", timeout=0)
+    if name == "anthropic":  # whose headers have the time of the reply
+        headers = headers | anthropics("input-tokens", 10, 10, 0)
+    in_turn(provider, (429, headers, {"error": {"message": message}}), (200, {}, MESSAGE))
     with pytest.raises((openai.RateLimitError, anthropic.RateLimitError), match=message[:12]):
         ask()
     assert len(provider.arrivals) == 1
