@@ -63,8 +63,9 @@ policy *policy_open(const config *settings, tidegate_store *store, bool as_shado
   for (size_t i = 0; i < settings->rule_count; i++)
     limiters += limiter_count(&settings->rules[i]);
   policy *rules = calloc(1, sizeof *rules + settings->rule_count * sizeof(size_t));
-  if (!rules || !(rules->limiters = calloc(limiters, sizeof(tidegate_limiter *)))) {
-    free(rules);
+  if (!rules || !(rules->limiters = calloc(limiters, sizeof(tidegate_limiter *))) ||
+      !(rules->index = index_open(settings))) {
+    policy_close(rules);
     policy_fail(error, TIDEGATE_ERR_MEMORY, NULL);
     return NULL;
   }
@@ -87,6 +88,7 @@ void policy_close(policy *rules) {
   for (size_t i = 0; i < rules->limiter_count; i++)
     tidegate_limiter_close(rules->limiters[i]);
   free(rules->limiters);
+  free(rules->index);
   free(rules);
 }
 

@@ -2,12 +2,14 @@
 #ifndef TIDEGATE_POLICY_LIMITERS_H
 #define TIDEGATE_POLICY_LIMITERS_H
 
+#include "index.h"
 #include "policy.h"
 
 struct policy {
   const config *settings;
   tidegate_store *store;
   bool as_shadow;
+  rule_index *index;
   size_t limiter_count;
   tidegate_limiter **limiters; /* each rule's own, then those of its overrides and its plans */
   size_t first_limiter[];      /* by rule */

@@ -35,17 +35,22 @@ static bool is_text(const char *pattern, span text) {
   return strncasecmp(pattern, text.start, text.length) == 0 && !pattern[text.length];
 }
 
-static bool is_host(const char *pattern, span text) {
+span match_host_name(span text) {
   const char *host = text.start;
   const char *bracket = host[0] == '[' ? memchr(host, ']', text.length) : NULL;
   const char *port = bracket ? bracket + 1 : memchr(host, ':', text.length);
   size_t length = port ? (size_t)(port - host) : text.length;
   while (length > 0 && host[length - 1] == '.')
     length--;
+  return (span){host, length};
+}
+
+static bool is_host(const char *pattern, span text) {
+  span name = match_host_name(text);
   bool wildcard = pattern[0] == '*';
   size_t wanted = strlen(pattern + wildcard);
-  return (wildcard ? length > wanted : length == wanted) &&
-         strncasecmp(host + length - wanted, pattern + wildcard, wanted) == 0;
+  return (wildcard ? name.length > wanted : name.length == wanted) &&
+         strncasecmp(name.start + name.length - wanted, pattern + wildcard, wanted) == 0;
 }
 
 static bool host_matches(const char *pattern, const void *host) {

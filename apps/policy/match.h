@@ -13,6 +13,9 @@ typedef struct span {
 /* Without the spaces and tabs at either end. */
 span span_trim(const char *start, const char *end);
 
+/* Without its port, or dots at its end. */
+span match_host_name(span host);
+
 /* `path` is NULL if the request's is not known. */
 bool match_rule(const config_rule *rule, const policy_request *request, const path_forms *path);
 

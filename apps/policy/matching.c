@@ -170,11 +170,14 @@ void policy_match_add(policy_match *match, const policy *rules, const policy_req
     forms = path_read(request->target, large ? large : usual);
     path = &forms;
   }
-  for (const config_rule *rule = settings->rules; rule < settings->rules + settings->rule_count;
-       rule++)
-    for (size_t number = 0, keys = match_rule(rule, request, path);
-         number < keys && match->status == TIDEGATE_OK; number++)
-      keys = add_key(match, rules, rule, request, path ? path->resolved : NULL, number);
+  rule_set found = index_find(rules->index, request->host, path);
+  for (size_t first = 0; first < settings->rule_count; first += 64)
+    for (uint64_t left = found.words[first / 64]; left; left &= left - 1) {
+      const config_rule *rule = settings->rules + first + __builtin_ctzll(left);
+      for (size_t number = 0, keys = match_rule(rule, request, path);
+           number < keys && match->status == TIDEGATE_OK; number++)
+        keys = add_key(match, rules, rule, request, path ? path->resolved : NULL, number);
+    }
   free(large);
 }
 

@@ -44,14 +44,14 @@ static bool split(const char *cursor, char *start, bool *has_odd_separator) {
   return disputed || (has_parameter && *has_odd_separator);
 }
 
-static size_t segment_length(const char *segment) {
+size_t path_segment_length(const char *segment) {
   return 1 + strcspn(segment + 1, "/");
 }
 
 static void resolve(const char *path, char *start) {
   char *out = start;
   while (*path) {
-    size_t length = segment_length(path);
+    size_t length = path_segment_length(path);
     if (ends_with_segment(path, path + length, "/..")) {
       while (out > start && *--out != '/') {
       }
@@ -79,7 +79,7 @@ static bool reaches(const char *pattern, const char *path, bool may_drop) {
   while (*pattern && strcmp(pattern, "/*") != 0) {
     if (!*path)
       return false;
-    size_t length = segment_length(path), wanted = segment_length(pattern);
+    size_t length = path_segment_length(path), wanted = path_segment_length(pattern);
     if (ends_with_segment(pattern, pattern + wanted, "/*") ||
         (length == wanted && memcmp(path, pattern, length) == 0))
       pattern += wanted;

@@ -20,6 +20,9 @@ typedef struct path_forms {
 /* The forms point into `space`. */
 path_forms path_read(const char *target, char *space);
 
+/* Of the segment that starts here, with its slash. */
+size_t path_segment_length(const char *segment);
+
 /* `pattern` is a resolved form. A star stands for a segment, or at the end for everything below. */
 bool path_matches(const char *pattern, const path_forms *path);
 
