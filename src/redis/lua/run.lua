@@ -18,37 +18,66 @@ local function life_by_caller(expiry)
   return server_now + max(expiry - now, 0) + 86400e6
 end
 
--- What call.lua would do for the commonest calls, with none of its tables. Nothing if it is another.
+-- What call.lua would do for the commonest calls, with none of its tables: one bucket or window, or
+-- several that all have room now, beside any ban that has never struck. Nothing if it is another.
 local usual_outcome = pack('<ddd', server_now, -1, 0)
+local staging -- a name, a value and a life for each of a call's several keys
 local function admit_quickly(call)
-  if #call ~= ONE_CHECK then return end
-  local operation, given_now, bound, longest_queue, family, action, flags, n, a, b, c, d, mark =
-    unpack_numbers('<BxxdddBBxBdddddd', call)
-  local name = KEYS[next_key]
-  local value = changed[name] or stored[next_key] or NEW
-  if operation ~= ADMIT or family > WINDOW or action ~= TAKE or #value ~= 24
-    or is_late or (given_now < -1 and server_now > -given_now)
-    or (flags >= HAS_OLD_KEY and stored[next_key + 1]) then return end
-  local full, slack, extra = unpack_numbers('<ddd', value)
+  local length = #call
+  if length < ONE_CHECK or is_late then return end
+  local operation, count, given_now, bound, longest_queue, family, action, flags, n, a, b, c, d, mark, at =
+    unpack_numbers('<BBxdddBBxBdddddd', call)
+  if operation ~= ADMIT or length ~= 27 + 52 * count or (given_now < -1 and server_now > -given_now) then return end
   now = given_now < 0 and server_now or given_now
-  if family == BUCKET and extra ~= mark and full > now then return end
-  next_key = next_key + (flags < HAS_OLD_KEY and 1 or 2)
-  local after
-  if family == BUCKET then
-    -- bucket's WAIT and TAKE with no pause, which is most of what a batch costs.
-    if full <= now then full, slack = now, 0 elseif slack >= n then slack = n - 1 end
-    if full - c + (d > slack and 1 or 0) - now <= bound and (flags % 2 ~= IS_LEAKY or full - now <= longest_queue) then
-      full, slack = full + a, slack + b
-      if slack >= n then full, slack = full - 1, slack - n end
-      after = pack('<ddd', full, slack, mark)
+  if count > 1 then bound, staging = min(bound, 0), staging or {0, 0, 0, 0, 0, 0} end
+  local key, staged, reply = next_key, 0, given_now < 0 and usual_outcome or pack('<ddd', now, -1, 0)
+  while true do
+    local name = KEYS[key]
+    local value = changed[name] or stored[key]
+    if action ~= TAKE or (flags >= HAS_OLD_KEY and stored[key + 1]) then return end
+    key = key + (flags < HAS_OLD_KEY and 1 or 2)
+    if family == BAN and not value then
+      value = NEW .. NEW:sub(9)
+    else
+      value = value or NEW
+      if family > WINDOW or #value ~= 24 then return end
+      local full, slack, extra = unpack_numbers('<ddd', value)
+      local after
+      if family == BUCKET then
+        if extra ~= mark and full > now then return end
+        -- bucket's WAIT and TAKE with no pause, which is most of what a batch costs.
+        if full <= now then full, slack = now, 0 elseif slack >= n then slack = n - 1 end
+        if full - c + (d > slack and 1 or 0) - now <= bound and (flags % 2 ~= IS_LEAKY or full - now <= longest_queue) then
+          full, slack = full + a, slack + b
+          if slack >= n then full, slack = full - 1, slack - n end
+          after = pack('<ddd', full, slack, mark)
+        end
+      else
+        local wait = window(WAIT, value, now, n, a, b, c, d)
+        after = wait <= bound and window(TAKE, value, now + wait, n, a, b, c, d)
+        full = after and unpack_numbers('<d', after)
+      end
+      if after and given_now >= 0 then full = life_by_caller(full) end
+      if count == 1 then
+        if after then changed[name], lives[name] = after, full end
+        next_key = key
+        return reply .. value
+      end
+      if not after then return end
+      for i = 1, staged, 3 do
+        if staging[i] == name then return end
+      end
+      staging[staged + 1], staging[staged + 2], staging[staged + 3], staged = name, after, full, staged + 3
     end
-  else
-    local wait = window(WAIT, value, now, n, a, b, c, d)
-    after = wait <= bound and window(TAKE, value, now + wait, n, a, b, c, d)
-    full = after and unpack_numbers('<d', after)
+    reply = reply .. value
+    if at > length then break end
+    family, action, flags, n, a, b, c, d, mark, at = unpack_numbers('<BBxBdddddd', call, at)
   end
-  if after then changed[name], lives[name] = after, given_now < 0 and full or life_by_caller(full) end
-  return (given_now < 0 and usual_outcome or pack('<ddd', now, -1, 0)) .. value
+  for i = 1, staged, 3 do
+    changed[staging[i]], lives[staging[i]] = staging[i + 1], staging[i + 2]
+  end
+  next_key = key
+  return reply
 end
 
 -- Calls that a carrier has joined each get a reply of their own.
