@@ -2,6 +2,12 @@
 #ifndef TIDEGATE_WAITER_H
 #define TIDEGATE_WAITER_H
 
+/* Takes the items if they fit now, on a local store, and nobody in the process is waiting. That
+ * spares most calls a waiter. False says that nothing was taken, and that a waiter must decide.
+ * `figures` is as in tidegate_call. */
+TIDEGATE_API bool tidegate_acquire_if_free(const tidegate_item *items, size_t count,
+                                           tidegate_figures *figures, tidegate_result *result);
+
 /* A place in the process's line for a key, which never blocks and does no I/O. Its owner asks for
  * the next step and carries it out until the step is DONE. One thread at a time may use it. */
 typedef struct tidegate_waiter tidegate_waiter;

@@ -20,6 +20,7 @@ tidegate_admission *tidegate_admission_open(tidegate_store *store, const tidegat
     return NULL;
   }
   memset(self, 0, offsetof(tidegate_admission, address));
+  self->charges = self->few;
   self->store = store;
   self->timeout = timeout;
   if (client) {
@@ -54,6 +55,15 @@ static tidegate_status check_item(const tidegate_admission *self, const tidegate
   if (options->has_timeout && options->timeout < 0)
     return tg_fail_plainly(error, TIDEGATE_ERR_TIMEOUT);
   return tg_item_check_key(item, false, error);
+}
+
+static bool make_room(tidegate_admission *self) {
+  if (self->charges != self->few || self->state.count < sizeof self->few / sizeof(tg_charge *))
+    return true;
+  tg_charge **all = malloc(TIDEGATE_MAX_CHARGES * sizeof(tg_charge *));
+  if (all)
+    self->charges = memcpy(all, self->few, sizeof self->few);
+  return all;
 }
 
 /* It has room for the figures of an override. */
@@ -139,7 +149,7 @@ tidegate_status tidegate_admission_add(tidegate_admission *self, tidegate_limite
   tidegate_status status = check_item(self, &item, &options, error);
   if (status != TIDEGATE_OK)
     return status;
-  tg_charge *charge = make_charge(&item, &options);
+  tg_charge *charge = make_room(self) ? make_charge(&item, &options) : NULL;
   if (!charge)
     return tg_fail_plainly(error, TIDEGATE_ERR_MEMORY);
   uint64_t bit = UINT64_C(1) << self->state.count;
@@ -231,6 +241,8 @@ void tidegate_admission_close(tidegate_admission *self) {
       free(self->charges[i]->later);
     free(self->charges[i]);
   }
+  if (self->charges != self->few)
+    free(self->charges);
   free(self);
 }
 

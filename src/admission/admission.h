@@ -76,7 +76,9 @@ struct tidegate_admission {
   void *wake_context;
   const void *loop;
   char address[TIDEGATE_ADDRESS_SIZE], client_key[TIDEGATE_ADDRESS_SIZE];
-  tg_charge *charges[TIDEGATE_MAX_CHARGES];
+  /* These are `few` until there are more. That keeps an admission within malloc's quickest sizes.
+   */
+  tg_charge **charges, *few[8];
 };
 
 typedef enum tg_step_purpose {

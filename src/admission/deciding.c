@@ -184,6 +184,12 @@ static void end_wait(tidegate_admission *self) {
 static bool begin_wait(tidegate_admission *self, tidegate_admission_step *step, uint64_t charges) {
   const tidegate_call *call =
       tg_admission_write_call(self, step, TG_TO_WAIT, TIDEGATE_ACQUIRE, charges);
+  tidegate_result result;
+  if (tidegate_acquire_if_free(call->items, call->count, call->figures, &result)) {
+    self->pending &= ~charges;
+    take_decision(self, charges, &result, call->figures, &(tidegate_permit){0});
+    return true;
+  }
   tg_waiting *wait = malloc(sizeof *wait);
   if (!wait)
     return false;

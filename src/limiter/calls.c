@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/exact.h"
+#include "limiter/line.h"
 #include "local/blocks.h"
 #include "local/several.h"
 #include "redis/backend.h"
@@ -28,27 +29,34 @@ __attribute__((noinline)) static tidegate_status perform_generally(const tidegat
   return status == TIDEGATE_OK ? tg_plan_perform(&plan, result, error) : status;
 }
 
-/* Whether the call asks for nothing that tidegate_acquire does not give, under one plain limit. A
- * one-shot store has errors to explain. */
+/* Whether the call asks for nothing that tidegate_acquire or tidegate_peek does not give, under one
+ * plain limit. A one-shot store has errors to explain. */
 TG_INLINE bool is_plain(const tidegate_call *call) {
   const tidegate_item *item = call->items;
   const tidegate_limiter *limiter = item->limiter;
   return call->count == 1 && limiter->direct.acquire_batch && item->key && item->cost > 0 &&
-         item->key_length <= TIDEGATE_MAX_KEY && !call->no_strike &&
+         item->key_length <= TIDEGATE_MAX_KEY && !(call->no_strike && limiter->name_bit) &&
          !tg_blocks_may_have_name(limiter->store->table, limiter->name_bit) &&
          !(call->labels && *call->labels) && !limiter->store->options.one_shot &&
          (call->patience == TIDEGATE_ANY_QUEUE ||
           (call->timeout >= 0 && limiter->direct.limit.algorithm != TIDEGATE_LEAKY_BUCKET));
 }
 
-TG_INLINE tidegate_status acquire_plainly(const tidegate_call *call, tidegate_result *result,
+TG_INLINE tidegate_status perform_plainly(const tidegate_call *call, tidegate_result *result,
                                           tidegate_error *error) {
   const tidegate_item *item = call->items;
   const tg_direct *direct = &item->limiter->direct;
-  tidegate_status status = direct->acquire(direct, item->key, item->key_length, item->cost, result);
-  if (TG_RARELY(status != TIDEGATE_OK))
-    return tg_fail_plainly(error, status);
-  if (call->permit)
+  if (call->operation == TIDEGATE_PEEK) {
+    tg_clock clock = tg_store_clock(item->limiter->store);
+    if (TG_RARELY(!direct->peek(direct, item->key, item->key_length, item->cost, &clock, result)))
+      return perform_generally(call, &clock, result, error);
+  } else {
+    tidegate_status status =
+        direct->acquire(direct, item->key, item->key_length, item->cost, result);
+    if (TG_RARELY(status != TIDEGATE_OK))
+      return tg_fail_plainly(error, status);
+  }
+  if (call->permit && call->operation == TIDEGATE_ACQUIRE)
     *call->permit = (tidegate_permit){0};
   if (call->figures)
     *call->figures = (tidegate_figures){.denied = !result->allowed,
@@ -62,14 +70,17 @@ TG_INLINE tidegate_status acquire_plainly(const tidegate_call *call, tidegate_re
 
 TG_INLINE tidegate_status perform(const tidegate_call *call, tidegate_result *result,
                                   tidegate_error *error) {
-  if (!call || call->size != sizeof *call || call->operation != TIDEGATE_ACQUIRE || call->turn ||
+  if (!call || call->size != sizeof *call ||
+      (call->operation != TIDEGATE_ACQUIRE && call->operation != TIDEGATE_PEEK) || call->turn ||
       call->keys_are_digests ||
       (call->patience != TIDEGATE_ANY_QUEUE && call->patience != TIDEGATE_QUEUE_WITHIN) ||
       !call->count || !call->items || !call->items->limiter ||
       !call->items->limiter->store->table || !result)
     return perform_generally(call, NULL, result, error);
   if (is_plain(call))
-    return acquire_plainly(call, result, error);
+    return perform_plainly(call, result, error);
+  if (call->operation == TIDEGATE_PEEK)
+    return perform_generally(call, NULL, result, error);
   tg_clock clock = tg_store_clock(call->items->limiter->store);
   return tg_several_acquire(call, &clock, result) ? TIDEGATE_OK
                                                   : perform_generally(call, &clock, result, error);
@@ -137,6 +148,25 @@ tidegate_status tidegate_acquire_all(const tidegate_item *items, size_t count,
   tidegate_call call = {
       .size = sizeof call, .operation = TIDEGATE_ACQUIRE, .items = items, .count = count};
   return perform(&call, result, NULL);
+}
+
+/* A waiter leaves a free permit to other processes in turn, so a rule with a cap always needs one.
+ * A supplied clock is to be read once for a call, which a failed try would break. */
+bool tidegate_acquire_if_free(const tidegate_item *items, size_t count, tidegate_figures *figures,
+                              tidegate_result *result) {
+  if (!items || !count || atomic_load_explicit(&tg_line_count, memory_order_relaxed))
+    return false;
+  for (const tidegate_item *item = items; item < items + count; item++)
+    if (!item->limiter || !item->limiter->store->table || item->limiter->store->options.clock ||
+        tg_limiter_has(item->limiter, TG_CAP))
+      return false;
+  const tidegate_call call = {.size = sizeof call,
+                              .patience = TIDEGATE_QUEUE_WITHIN,
+                              .items = items,
+                              .count = count,
+                              .figures = figures,
+                              .no_strike = true};
+  return perform(&call, result, NULL) == TIDEGATE_OK && result->allowed;
 }
 
 tidegate_status tidegate_peek(tidegate_limiter *limiter, const void *key, size_t key_length,

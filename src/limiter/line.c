@@ -10,6 +10,8 @@
 
 #define CHAINS 16384 /* a multiple of TG_LINE_MUTEXES, so that one mutex covers each chain */
 
+atomic_size_t tg_line_count;
+
 static pthread_mutex_t mutexes[TG_LINE_MUTEXES];
 static tg_line *chains[CHAINS];
 static tg_secret secret;
@@ -27,6 +29,7 @@ static void empty_lines(tg_fork_hook *hook) {
   (void)hook;
   reset_mutexes();
   memset(chains, 0, sizeof chains);
+  tg_line_count = 0;
 }
 
 /* Not pthread_once, which could not try again after a failure. */
@@ -111,6 +114,7 @@ bool tg_line_join(tg_member *member) {
     if (!*link)
       return false;
     **link = (tg_line){.id = member->line_id, .overdue_since = TIDEGATE_NEVER};
+    tg_line_count++;
   }
   member->line = *link;
   link_behind(member, member->line->last);
@@ -130,5 +134,6 @@ void tg_line_leave(tg_member *member) {
   if (!line->first) {
     *find(line->id) = line->next_in_chain;
     free(line);
+    tg_line_count--;
   }
 }

@@ -3,6 +3,8 @@
 #ifndef TG_LIMITER_LINE_H
 #define TG_LIMITER_LINE_H
 
+#include <stdatomic.h>
+
 #include <tidegate.h>
 
 #define TG_LINE_MUTEXES 64 /* shared out by line id */
@@ -23,6 +25,9 @@ struct tg_line {
   int64_t overdue_since; /* when the first member was seen to be late, or TIDEGATE_NEVER */
   tg_line *next_in_chain;
 };
+
+/* How many lines the process has. */
+extern atomic_size_t tg_line_count;
 
 /* The same for the same stores, limits and keys, in any order. The items must be valid. */
 tidegate_status tg_line_id(const tidegate_item *items, size_t count, uint64_t *id,

@@ -30,10 +30,8 @@ static tidegate_status drive(tidegate_waiter *waiter, tg_event *event, tidegate_
   }
 }
 
-tidegate_status tidegate_wait_to_hold(const tidegate_item *items, size_t count, int64_t timeout,
-                                      tidegate_permit *permit, tidegate_result *result) {
-  if (!result)
-    return TIDEGATE_ERR_ARGUMENT;
+static tidegate_status wait_in_line(const tidegate_item *items, size_t count, int64_t timeout,
+                                    tidegate_permit *permit, tidegate_result *result) {
   *result = (tidegate_result){0};
   tg_event event;
   if (!tg_event_open(&event))
@@ -53,6 +51,17 @@ tidegate_status tidegate_wait_to_hold(const tidegate_item *items, size_t count, 
   tg_event_close(&event);
   pthread_setcancelstate(cancellation, NULL);
   return status;
+}
+
+tidegate_status tidegate_wait_to_hold(const tidegate_item *items, size_t count, int64_t timeout,
+                                      tidegate_permit *permit, tidegate_result *result) {
+  if (!result)
+    return TIDEGATE_ERR_ARGUMENT;
+  if (timeout < 0 || !tidegate_acquire_if_free(items, count, NULL, result))
+    return wait_in_line(items, count, timeout, permit, result);
+  if (permit)
+    *permit = (tidegate_permit){0};
+  return TIDEGATE_OK;
 }
 
 tidegate_status tidegate_wait_all(const tidegate_item *items, size_t count, int64_t timeout,

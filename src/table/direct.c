@@ -1,5 +1,6 @@
-/* The common case, cost 1 on a known key, is compiled once for each algorithm. A supplied clock
- * reaches the same functions, so the code that the tests check is the code that users run. */
+/* The common case, a known key, is compiled for each algorithm: once for a cost of 1 by the table's
+ * clock, and once for any cost, a peek or a supplied clock. Both come from decide_quickly, so the
+ * code that the vectors check is the code that users run. */
 #include "table/direct.h"
 
 #include "table/room.h"
@@ -25,17 +26,16 @@ TG_INLINE void report(const tg_limit *limit, tg_state state, int64_t now, int64_
 /* Decides on an entry that is there, and unlocks. It leaves the result's instants to the caller. */
 TG_INLINE tidegate_status decide_at(const tg_limit *limit, tg_group *group, tg_entry *entry,
                                     tg_state state, int64_t now, int64_t bias, int64_t cost,
-                                    tidegate_result *result) {
+                                    bool peeks, tidegate_result *result) {
   if (cost > limit->most_cost || limit->most_cost < 1)
     __builtin_unreachable();
   int64_t wait = tg_wait(limit, state, &(tg_records){0}, now, cost);
-  if (wait) {
+  result->delay = wait ? 0 : tg_queue(limit, state, now, cost);
+  if (wait || peeks) {
     tg_unlock(&group->owner);
-    result->delay = 0;
     report(limit, state, now, wait, result);
     return TIDEGATE_OK;
   }
-  result->delay = tg_queue(limit, state, now, cost);
   tg_state after = tg_take(limit, state, &(tg_records){0}, now, now, cost);
   report(limit, after, now, 0, result);
   tg_step_write(group, entry, state, after,
@@ -69,12 +69,13 @@ static bool decide_new(const tg_direct *self, tg_place place, tg_time time, int6
   return true;
 }
 
-/* Any request. */
+/* Any request. `given` has any reading of the clock that was taken already. */
 TG_OUT_OF_LINE tidegate_status decide_slowly(const tg_direct *self, const void *key,
                                              size_t key_length, int64_t cost,
-                                             tidegate_result *result, uint64_t id) {
+                                             tidegate_result *result, uint64_t id,
+                                             const tg_clock *given) {
   tg_table *table = self->table;
-  tg_clock clock = self->clock;
+  tg_clock clock = *given;
   tg_place place = tg_table_locate(table, id);
   tg_group *group = place.group;
   if (cost >= 1 && cost <= self->limit.most_cost &&
@@ -95,68 +96,92 @@ TG_OUT_OF_LINE tidegate_status decide_slowly(const tg_direct *self, const void *
   return self->acquire_generally(self, &(tidegate_request){key, key_length, cost}, &clock, result);
 }
 
-TG_OUT_OF_LINE tidegate_status acquire_slowly(const tg_direct *self, const void *key,
-                                              size_t key_length, int64_t cost,
-                                              tidegate_result *result) {
-  return decide_slowly(self, key, key_length, cost, result,
-                       tg_table_hash(self->table, key, key_length) ^ self->seed);
-}
-
-/* Decides a cost of 1 and unlocks, unless the entry is out of the ordinary. */
+/* Decides and unlocks, unless the entry is out of the ordinary. */
 TG_INLINE bool decide_ordinarily(tidegate_algorithm algorithm, const tg_direct *self,
-                                 tg_group *group, tg_entry *entry, int64_t stored_now,
-                                 tidegate_result *result) {
+                                 tg_group *group, tg_entry *entry, int64_t stored_now, int64_t cost,
+                                 bool peeks, tidegate_result *result) {
   tg_state state = tg_entry_plain_state(entry, 0);
   const tg_limit *limit = &self->limit;
   tg_assume_algorithm(limit, algorithm);
   if (TG_RARELY(!tg_is_ordinary(limit, state, stored_now)))
     return false;
-  decide_at(limit, group, entry, state, stored_now, 0, 1, result);
+  decide_at(limit, group, entry, state, stored_now, 0, cost, peeks, result);
   return true;
 }
 
 TG_INLINE tidegate_status decide_entry(tidegate_algorithm algorithm, const tg_direct *self,
                                        tg_group *group, tg_entry *entry, const tg_time *time,
                                        int64_t cost, tidegate_result *result) {
-  if (cost == 1 && decide_ordinarily(algorithm, self, group, entry, time->now + time->bias, result))
-    return TIDEGATE_OK;
   tg_assume_algorithm(&self->limit, algorithm);
   return decide_at(&self->limit, group, entry, tg_entry_plain_state(entry, time->bias), time->now,
-                   time->bias, cost, result);
+                   time->bias, cost, false, result);
 }
 
-/* `steady` was read before the lock, while the place was being fetched from memory. */
+/* What decide_quickly is asked. `steady` was read before the lock, while the place was being
+ * fetched from memory. A `supplied` clock is read in its place, under the lock. */
+typedef struct question {
+  int64_t steady, cost;
+  bool peeks;
+  tg_clock *supplied;
+} question;
+
 TG_INLINE bool decide_quickly(tidegate_algorithm algorithm, const tg_direct *self,
-                              const tg_table *table, tg_place place, int64_t steady,
+                              const tg_table *table, tg_place place, question asked,
                               tidegate_result *result) {
   tg_group *group = place.group;
-  result->now = result->charged_at = steady + tg_table_skew(table);
+  int64_t steady = asked.steady, skew = tg_table_skew(table);
+  result->now = result->charged_at = steady + skew;
   if (TG_RARELY(!tg_word_is_known(table, place.word) || !tg_group_try_lock(table, group)))
     return false;
   int slot = tg_place_guess_near(table, place);
   /* Someone who read the clock later may have got here first. By the earlier reading, their charge
    * would look larger than it is, and the last of a burst could be denied. */
-  if (!TG_RARELY(slot < 0 || (uint64_t)steady < tg_word_get(&group->stamp))) {
-    tg_word_set(&group->stamp, (uint64_t)steady);
+  bool is_timely = (uint64_t)steady >= tg_word_get(&group->stamp);
+  if (TG_RARELY(asked.supplied)) {
+    result->now = result->charged_at = tg_clock_read(asked.supplied);
+    is_timely = tg_instant_valid(result->now);
+    steady = is_timely ? result->now - skew : 0;
+  }
+  if (!TG_RARELY(slot < 0 || !is_timely)) {
+    if (!asked.supplied)
+      tg_word_set(&group->stamp, (uint64_t)steady);
     if (decide_ordinarily(algorithm, self, group, &group->entries[slot], steady + TG_ORIGIN,
-                          result))
+                          asked.cost, asked.peeks, result))
       return true;
   }
   tg_unlock(&group->owner);
   return false;
 }
 
-TG_INLINE tidegate_status acquire(tidegate_algorithm algorithm, const tg_direct *self,
-                                  const void *key, size_t key_length, int64_t cost,
-                                  tidegate_result *result) {
+TG_INLINE bool decide_known(tidegate_algorithm algorithm, const tg_direct *self, uint64_t id,
+                            int64_t cost, bool peeks, tg_clock *clock, tidegate_result *result) {
   const tg_table *table = self->table;
-  if (TG_RARELY(cost != 1))
-    return acquire_slowly(self, key, key_length, cost, result);
+  tg_place place = tg_table_guess_place(table, id);
+  question asked = {.cost = cost, .peeks = peeks, .supplied = clock->read ? clock : NULL};
+  return !TG_RARELY(cost < 1 || cost > self->limit.most_cost) &&
+         (asked.supplied || tg_table_steady_quickly(table, &asked.steady)) &&
+         decide_quickly(algorithm, self, table, place, asked, result);
+}
+
+TG_INLINE tidegate_status acquire_any(tidegate_algorithm algorithm, const tg_direct *self,
+                                      const void *key, size_t key_length, int64_t cost,
+                                      tidegate_result *result) {
+  tg_clock clock = {.read = self->clock.read, .context = self->clock.context};
+  uint64_t id = tg_table_hash(self->table, key, key_length) ^ self->seed;
+  return decide_known(algorithm, self, id, cost, false, &clock, result)
+             ? TIDEGATE_OK
+             : decide_slowly(self, key, key_length, cost, result, id, &clock);
+}
+
+TG_INLINE tidegate_status acquire_one(tidegate_algorithm algorithm, const tg_direct *self,
+                                      const void *key, size_t key_length, tidegate_result *result) {
+  const tg_table *table = self->table;
   tg_place place = tg_table_guess_place(table, tg_table_hash(table, key, key_length) ^ self->seed);
   int64_t steady;
   if (TG_RARELY(!tg_table_steady_quickly(table, &steady) ||
-                !decide_quickly(algorithm, self, table, place, steady, result)))
-    return decide_slowly(self, key, key_length, 1, result, place.id);
+                !decide_quickly(algorithm, self, table, place,
+                                (question){.steady = steady, .cost = 1}, result)))
+    return decide_slowly(self, key, key_length, 1, result, place.id, &self->clock);
   return TIDEGATE_OK;
 }
 
@@ -198,12 +223,12 @@ TG_INLINE tidegate_status acquire_batch(tidegate_algorithm algorithm, const tg_d
       is_timed = is_timed || (!self->clock.read && tg_table_steady_quickly(table, &steady));
       if (!TG_RARELY(!is_timed || request->cost != 1 ||
                      !decide_quickly(algorithm, self, table,
-                                     tg_table_place(table, ids[i], words[i]), steady,
-                                     &results[first + i])))
+                                     tg_table_place(table, ids[i], words[i]),
+                                     (question){.steady = steady, .cost = 1}, &results[first + i])))
         continue;
       is_timed = false;
       tidegate_status status = decide_slowly(self, request->key, request->key_length, request->cost,
-                                             &results[first + i], ids[i]);
+                                             &results[first + i], ids[i], &self->clock);
       if (status != TIDEGATE_OK)
         return status;
     }
@@ -212,10 +237,21 @@ TG_INLINE tidegate_status acquire_batch(tidegate_algorithm algorithm, const tg_d
 }
 
 #define DEFINE_PATH(algorithm)                                                                     \
+  TG_OUT_OF_LINE tidegate_status any_##algorithm(const tg_direct *self, const void *key,           \
+                                                 size_t key_length, int64_t cost,                  \
+                                                 tidegate_result *result) {                        \
+    return acquire_any(algorithm, self, key, key_length, cost, result);                            \
+  }                                                                                                \
   static tidegate_status acquire_##algorithm(const tg_direct *self, const void *key,               \
                                              size_t key_length, int64_t cost,                      \
                                              tidegate_result *result) {                            \
-    return acquire(algorithm, self, key, key_length, cost, result);                                \
+    return TG_RARELY(cost != 1) ? any_##algorithm(self, key, key_length, cost, result)             \
+                                : acquire_one(algorithm, self, key, key_length, result);           \
+  }                                                                                                \
+  static bool peek_##algorithm(const tg_direct *self, const void *key, size_t key_length,          \
+                               int64_t cost, tg_clock *clock, tidegate_result *result) {           \
+    uint64_t id = tg_table_hash(self->table, key, key_length) ^ self->seed;                        \
+    return decide_known(algorithm, self, id, cost, true, clock, result);                           \
   }                                                                                                \
   static tidegate_status entry_##algorithm(const tg_direct *self, tg_group *group,                 \
                                            tg_entry *entry, const tg_time *time, int64_t cost,     \
@@ -229,7 +265,8 @@ TG_INLINE tidegate_status acquire_batch(tidegate_algorithm algorithm, const tg_d
   }
 #define CHOOSE_PATH(algorithm)                                                                     \
   case algorithm:                                                                                  \
-    direct->acquire = direct->clock.read ? acquire_slowly : acquire_##algorithm;                   \
+    direct->acquire = direct->clock.read ? any_##algorithm : acquire_##algorithm;                  \
+    direct->peek = peek_##algorithm;                                                               \
     direct->decide_entry = entry_##algorithm;                                                      \
     direct->acquire_batch = batch_##algorithm;                                                     \
     break;

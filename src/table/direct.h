@@ -1,4 +1,4 @@
-/* The hot path: a plain acquire under one limit that has no list. It gives the results of
+/* The hot path: a plain acquire or peek under one limit that has no list. It gives the results of
  * tg_table_decide, and leaves anything unusual to that. */
 #ifndef TG_TABLE_DIRECT_H
 #define TG_TABLE_DIRECT_H
@@ -25,6 +25,9 @@ struct tg_direct {
                                    size_t count, tidegate_result *results);
   tidegate_status (*decide_entry)(const tg_direct *direct, tg_group *group, tg_entry *entry,
                                   const tg_time *time, int64_t cost, tidegate_result *result);
+  /* False if the general path must answer. `clock` may then have been read. */
+  bool (*peek)(const tg_direct *direct, const void *key, size_t key_length, int64_t cost,
+               tg_clock *clock, tidegate_result *result);
   /* The owner's way to the general path. `clock` has any reading that was taken already. */
   tidegate_status (*acquire_generally)(const tg_direct *direct, const tidegate_request *request,
                                        const tg_clock *clock, tidegate_result *result);
