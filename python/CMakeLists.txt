@@ -7,6 +7,7 @@ add_library(_native MODULE
   extension/arguments.c
   extension/call.c
   extension/exchange.c
+  extension/guard.c
   extension/limiter.c
   extension/module.c
   extension/query.c

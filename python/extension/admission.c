@@ -11,9 +11,10 @@ typedef struct admission_object {
   store_object *store;
   PyObject *charges; /* a tuple, which keeps their limiters and options alive */
   PyObject *wake, *loop;
-  double timeout; /* 0 for none */
-  double delay;   /* to sleep before the next step */
-  bool woken;     /* it is in the module's list of those to wake */
+  PyObject *outer; /* that of the call from which this one was made */
+  double timeout;  /* 0 for none */
+  double delay;    /* to sleep before the next step */
+  bool woken;      /* it is in the module's list of those to wake */
   struct admission_object *next_woken;
 } admission_object;
 
@@ -117,9 +118,7 @@ static bool open_on(admission_object *self, store_object *store) {
 /* A charge of three members is an item, whose options are given apart. */
 static bool add_charge(admission_object *self, PyObject *charge, PyObject *default_key,
                        PyObject *item_options) {
-  module_state *state =
-      self->store ? self->store->state : state_of_subclass(Py_TYPE((PyObject *)self));
-  if (item_options && !check_item(state, charge))
+  if (item_options && !check_item(state_of_subclass(Py_TYPE((PyObject *)self)), charge))
     return false;
   limiter_object *rule = (limiter_object *)PyTuple_GetItem(charge, RULE);
   PyObject *key = PyTuple_GetItem(charge, KEY);
@@ -258,7 +257,6 @@ static PyObject *tell(PyObject *object, void (*function)(tidegate_admission *adm
   }
 DEFINE_TELLING(cancel)
 DEFINE_TELLING(refund)
-DEFINE_TELLING(end)
 
 static PyObject *admission_abandon(PyObject *object, PyObject *Py_UNUSED(args)) {
   admission_object *self = (admission_object *)object;
@@ -269,6 +267,14 @@ static PyObject *admission_abandon(PyObject *object, PyObject *Py_UNUSED(args)) 
   if (held_permits && self->store->remote)
     store_check_if_behind(self->store);
   return after_use(self, outcome);
+}
+
+/* A generator that is being closed may not wait. */
+static PyObject *admission_leave(PyObject *self, PyObject *error_type) {
+  if (error_type == PyExc_GeneratorExit)
+    return admission_abandon(self, NULL);
+  Py_DECREF(tell(self, tidegate_admission_end));
+  return admission_advance(self, NULL);
 }
 
 static PyObject *admission_settle(PyObject *object, PyObject *args) {
@@ -325,6 +331,33 @@ static PyObject *admission_respond(PyObject *object, PyObject *args) {
   if (self->admission)
     tidegate_admission_respond(self->admission, &response);
   return Py_NewRef(Py_None);
+}
+
+/* ---- A decorated call ---- */
+
+PyObject *admission_begin(PyTypeObject *type, PyObject *outer, PyObject *charges, PyObject *key,
+                          bool *is_admitted) {
+  PyObject *object = PyType_GenericAlloc(type, 0);
+  if (!object)
+    return NULL;
+  ((admission_object *)object)->outer = Py_NewRef(outer);
+  PyObject *added = admission_add(object, (PyObject *[]){charges, key}, 2);
+  PyObject *is_left = added ? admission_advance(object, NULL) : NULL;
+  *is_admitted = is_left == Py_False;
+  if (!is_left)
+    Py_CLEAR(object);
+  Py_XDECREF(added);
+  Py_XDECREF(is_left);
+  return object;
+}
+
+bool admission_must_end(PyObject *admission) {
+  const tidegate_admission_state *state = ((admission_object *)admission)->state;
+  return state && (state->holds_permits || state->counts_failures);
+}
+
+static PyObject *get_must_end(PyObject *object, void *Py_UNUSED(closure)) {
+  return PyBool_FromLong(admission_must_end(object));
 }
 
 /* ---- What it says ---- */
@@ -395,6 +428,7 @@ static int admission_traverse(PyObject *object, visitproc visit, void *arg) {
   Py_VISIT(self->charges);
   Py_VISIT(self->wake);
   Py_VISIT(self->loop);
+  Py_VISIT(self->outer);
   return 0;
 }
 
@@ -407,6 +441,7 @@ static void admission_dealloc(PyObject *object) {
       !send_wakes(self->store->state))
     PyErr_WriteUnraisable(NULL);
   Py_XDECREF(self->loop);
+  Py_XDECREF(self->outer);
   Py_XDECREF(self->charges);
   Py_XDECREF((PyObject *)self->store);
   free_object(object);
@@ -414,6 +449,7 @@ static void admission_dealloc(PyObject *object) {
 
 static PyGetSetDef properties[] = {
     {"charges", get_charges, NULL, NULL, NULL},
+    {"must_end", get_must_end, NULL, NULL, NULL},
     {"is_denied", get_flag, NULL, NULL, &layout.is_denied},
     {"holds_permits", get_flag, NULL, NULL, &layout.holds_permits},
     {"needs_response", get_flag, NULL, NULL, &layout.needs_response},
@@ -425,6 +461,7 @@ static PyMemberDef members[] = {
     {"store", T_OBJECT, offsetof(admission_object, store), READONLY, NULL},
     {"wake", T_OBJECT, offsetof(admission_object, wake), 0, NULL},
     {"loop", T_OBJECT, offsetof(admission_object, loop), 0, NULL},
+    {"outer", T_OBJECT, offsetof(admission_object, outer), 0, NULL},
     {"timeout", T_DOUBLE, offsetof(admission_object, timeout), 0, NULL},
     {"delay", T_DOUBLE, offsetof(admission_object, delay), 0, NULL},
     {0},
@@ -438,7 +475,7 @@ static PyMethodDef methods[] = {
     {"next", admission_next, METH_NOARGS, NULL},
     {"cancel", admission_cancel, METH_NOARGS, NULL},
     {"refund", admission_refund, METH_NOARGS, NULL},
-    {"end", admission_end, METH_NOARGS, NULL},
+    {"leave", admission_leave, METH_O, NULL},
     {"abandon", admission_abandon, METH_NOARGS, NULL},
     {"settle", admission_settle, METH_VARARGS, NULL},
     {"judge", admission_judge, METH_VARARGS, NULL},

@@ -211,7 +211,8 @@ static void find_figures(tidegate_item item, const tidegate_result *result,
   figures->limit = limit;
 }
 
-static PyObject *acquire_now(limiter_object *self, PyObject *key, PyObject *cost) {
+/* With `blocks`, it gives None unless the call is allowed and needs no waiter. */
+static PyObject *acquire_now(limiter_object *self, PyObject *key, PyObject *cost, bool blocks) {
   store_object *store = self->store;
   tidegate_item item = {.limiter = self->limiter, .cost = 1};
   if ((cost && !read_cost(cost, &item.cost)) || (store->clock && !store_read_clock(store)))
@@ -222,8 +223,11 @@ static PyObject *acquire_now(limiter_object *self, PyObject *key, PyObject *cost
 
   tidegate_result result;
   tidegate_figures figures[TIDEGATE_MAX_LIMITS];
-  tidegate_status status;
-  if (self->limit_count == 1) {
+  tidegate_status status = TIDEGATE_OK;
+  bool must_wait = false;
+  if (blocks) {
+    must_wait = !tidegate_acquire_if_free(&item, 1, figures, &result);
+  } else if (self->limit_count == 1) {
     status = tidegate_acquire(item.limiter, item.key, item.key_length, item.cost, &result);
     if (status == TIDEGATE_OK && result.overridden)
       find_figures(item, &result, figures);
@@ -236,6 +240,8 @@ static PyObject *acquire_now(limiter_object *self, PyObject *key, PyObject *cost
     return NULL;
   if (status != TIDEGATE_OK)
     return raise_status(status);
+  if (must_wait)
+    return Py_NewRef(Py_None);
   return result_from(store->state, &result, self->policy, figures, self->limit_count);
 }
 
@@ -275,16 +281,31 @@ static PyObject *acquire_sync(PyObject *object, PyObject *const *args, Py_ssize_
     return NULL;
   bool local = !self->store->remote;
   if (local && !keywords && (count == 1 || count == 2))
-    return acquire_now(self, args[KEY], count == 2 ? args[COST] : NULL);
+    return acquire_now(self, args[KEY], count == 2 ? args[COST] : NULL, false);
 
   PyObject *values[PARAMETERS] = {[BLOCK] = Py_False, [TIMEOUT] = Py_None};
   if (!match_arguments(args, count, keywords, values))
     return NULL;
-  if (local && values[BLOCK] == Py_False && values[TIMEOUT] == Py_None)
-    return acquire_now(self, values[KEY], values[COST]);
+  bool blocks = values[BLOCK] == Py_True;
+  if (local && (blocks || values[BLOCK] == Py_False)) {
+    PyObject *result =
+        values[TIMEOUT] == Py_None || read_timeout(values[TIMEOUT], "timeout", &(int64_t){0})
+            ? acquire_now(self, values[KEY], values[COST], blocks)
+            : NULL;
+    if (result != Py_None)
+      return result;
+    Py_DECREF(result);
+  }
   return PyObject_CallMethod(object, "_acquire_sync", "ONOO", values[KEY],
                              values[COST] ? Py_NewRef(values[COST]) : PyLong_FromLong(1),
                              values[BLOCK], values[TIMEOUT]);
+}
+
+static PyObject *acquire_if_free(PyObject *object, PyObject *const *args, Py_ssize_t count) {
+  limiter_object *self = (limiter_object *)object;
+  if (count != 2)
+    return PyErr_Format(PyExc_TypeError, "give a key and a cost");
+  return limiter_is_open(self) ? acquire_now(self, args[KEY], args[COST], true) : NULL;
 }
 
 static PyObject *limiter_rule(PyObject *object, void *Py_UNUSED(closure)) {
@@ -328,6 +349,7 @@ static PyMethodDef methods[] = {
     {"acquire_sync", AS_METHOD(acquire_sync), METH_FASTCALL | METH_KEYWORDS,
      "acquire_sync($self, /, key, cost=1, block=False, timeout=None)\n--\n\n"
      "Take `cost` units if they fit now or, with `block`, wait up to `timeout` for a turn."},
+    {"_acquire_if_free", AS_METHOD(acquire_if_free), METH_FASTCALL, NULL},
     {"_swap", limiter_swap, METH_O, NULL},
     {0},
 };

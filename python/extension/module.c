@@ -59,13 +59,15 @@ static int fill_module(PyObject *module) {
   static PyType_Spec *const specs[TYPE_COUNT] = {
       [STORE_TYPE] = &store_spec,       [LIMITER_TYPE] = &limiter_spec,
       [RESULT_TYPE] = &result_spec,     [ADMISSION_TYPE] = &admission_spec,
-      [EXCHANGE_TYPE] = &exchange_spec, [NETWORKS_TYPE] = &networks_spec,
+      [EXCHANGE_TYPE] = &exchange_spec, [GUARD_TYPE] = &guard_spec,
+      [NETWORKS_TYPE] = &networks_spec,
   };
   static const struct {
     const char *name;
     int value;
   } constants[] = {
       {"MAX_KEY", TIDEGATE_MAX_KEY},
+      {"SHORT_KEY", SHORT_KEY},
       {"MOST_JOINED", TIDEGATE_MOST_JOINED},
       {"ACQUIRE", TIDEGATE_ACQUIRE},
       {"PEEK", TIDEGATE_PEEK},
@@ -123,7 +125,7 @@ static void free_module(void *module) {
 }
 
 /* In Python, this would cost a StopIteration for each call. */
-static PyObject *run_sync(PyObject *Py_UNUSED(module), PyObject *coroutine) {
+PyObject *run_sync(PyObject *Py_UNUSED(module), PyObject *coroutine) {
   PyObject *value;
   if (PyIter_Send(coroutine, Py_None, &value) != PYGEN_NEXT)
     return value;

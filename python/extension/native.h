@@ -33,6 +33,7 @@ enum {
   RESULT_TYPE,
   ADMISSION_TYPE,
   EXCHANGE_TYPE,
+  GUARD_TYPE,
   NETWORKS_TYPE,
   FIGURES_TYPE,
   TYPE_COUNT
@@ -61,6 +62,8 @@ void free_object(PyObject *self);
 /* Raises the exception that stands for a library error, and returns NULL. */
 PyObject *raise_error(const tidegate_error *error);
 PyObject *raise_status(tidegate_status status);
+
+PyObject *run_sync(PyObject *module, PyObject *coroutine);
 
 /* ---- arguments.c ----------------------------------------------------------------------------- */
 
@@ -218,7 +221,7 @@ PyObject *join_head(PyObject *module, PyObject *args);
 PyObject *store_open_probe(PyObject *store, PyObject *unused);
 PyObject *store_endpoint(PyObject *store, void *unused);
 
-/* ---- admission.c, addresses.c ---------------------------------------------------------------- */
+/* ---- admission.c, guard.c, addresses.c ------------------------------------------------------- */
 
 /* The flags of charge_options. */
 enum {
@@ -233,7 +236,18 @@ enum {
 PyObject *charge_options(PyObject *module, PyObject *args);
 
 extern PyType_Spec admission_spec;
+extern PyType_Spec guard_spec;
 extern PyType_Spec networks_spec;
+
+/* A str of this many characters fits in a key however it is encoded. */
+#define SHORT_KEY (TIDEGATE_MAX_KEY / 4)
+
+/* Makes an admission of that subclass within an outer call, adds the charges, and advances. */
+PyObject *admission_begin(PyTypeObject *type, PyObject *outer, PyObject *charges, PyObject *key,
+                          bool *is_admitted);
+
+/* Whether it has anything to do when its work has returned. */
+bool admission_must_end(PyObject *admission);
 
 /* Follows every use of an admission. Returns false if an exception is
  * set, including one that was set before. */

@@ -7,6 +7,7 @@ _T = TypeVar("_T")
 
 VERSION: Final[str]
 MAX_KEY: Final[int]
+SHORT_KEY: Final[int]
 MOST_JOINED: Final[int]
 
 ACQUIRE: Final[int]
@@ -142,6 +143,7 @@ class Store:
     def _format_metrics(self, storages: tuple[Store, ...], /) -> str: ...
 
 class Limiter:
+    def _acquire_if_free(self, key: Key, cost: int, /) -> AcquireResult | None: ...
     def _swap(self, other: Limiter, /) -> None:
         """Each takes the other's rule and store."""
     def __init__(
@@ -199,7 +201,11 @@ class Admission:
     """No step is taken until this has been slept and set to 0."""
     wake: Callable[[], object] | None
     loop: object
+    outer: Any
 
+    @property
+    def must_end(self) -> bool:
+        """It holds permits or counts failures."""
     @property
     def store(self) -> Any: ...
     @property
@@ -223,7 +229,8 @@ class Admission:
         """An exchange to carry, the seconds to sleep unless woken, or None."""
     def cancel(self) -> None: ...
     def refund(self) -> None: ...
-    def end(self) -> None: ...
+    def leave(self, error_type: object, /) -> bool | None:
+        """End the work, which has raised that or nothing, and advance."""
     def abandon(self) -> None: ...
     def settle(self, charges: int, cost: int, /) -> None: ...
     def judge(self, charges: int, has_failed: bool, /) -> None: ...
@@ -235,6 +242,36 @@ class Admission:
         self, number: int, /
     ) -> tuple[Literal["allowed", "denied", "shadow_denied", "uncharged"], bool, str | None]:
         """A charge's outcome, whether it has a verdict, and why it could not be made."""
+
+class Guard:
+    """Admits a decorated function's calls, and runs each as the present one."""
+
+    get_present: Callable[[], Any]
+    set_present: Callable[[Any], Any]
+    reset_present: Callable[[Any], None]
+    runner: Any
+    admit_any: Callable[..., Any]
+    """Is given (args, kwargs, runner) unless there are `charges`."""
+    end: Callable[[Any, Any, BaseException | None], Any]
+    """Is given (call, value, error) if there is more to do, and gives the value to return."""
+    follows_streams: bool
+    """Every call is given to `end`."""
+
+    charges: tuple[Any, ...] | None
+    """Those of every call. A key of None is what `key_func` gives."""
+    kind: type[Admission]
+    key_func: Callable[..., Any] | None
+    admit_by_key: Callable[..., Any]
+    """Is given (charges, value, runner) if `key_func` gives no int or short str."""
+    finish: Callable[..., Any]
+    """Is given (call, runner) if steps are left to take, or a denial to raise."""
+
+    def admit(self, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Any:
+        """Its admission, or None if it is part of a longer call, or a coroutine for either."""
+    def run(
+        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], /
+    ) -> Any:
+        """Admit a sync call, make it and end it."""
 
 @final
 class Networks:

@@ -349,3 +349,10 @@ def test_holders_never_exceed_the_cap_while_processes_are_killed_stopped_and_for
     marks = (tmp_path / "record").read_text()
     assert set(marks) == {"."} and len(marks) > 50
     eventually(lambda: used(rule) == [0])
+
+
+def test_a_hold_cannot_be_entered_twice():
+    rule = Rule("memory://", "5/day; 2 concurrent")
+    with (hold := rule.hold_sync("key")), pytest.raises(RuntimeError, match="only once"), hold:
+        pass
+    assert rule.peek_sync("key").limits[0].used == hold.result.limits[0].used == 1

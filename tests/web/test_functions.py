@@ -11,8 +11,9 @@ import threading
 import time
 
 import pytest
+from prometheus_client import CollectorRegistry
 
-from tidegate import AlgorithmType
+from tidegate import AlgorithmType, metrics
 from tidegate.limiter import Limiter, RateLimitExceeded
 from web.kits import passes_through
 
@@ -318,3 +319,62 @@ def test_forked_children_share_the_default_store():
 def test_a_bad_declaration_fails_at_once(limiter, rule, options, error, message):
     with pytest.raises(error, match=message):
         limiter.limit(rule, **options)
+
+
+class Later:
+    def __init__(self, value):
+        self.value = value
+
+    def __await__(self):
+        yield from ()
+        return self.value
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize(
+    ("one", "same", "other"),
+    [
+        ("a", Later("a"), "b"),
+        (7, "7", 8),
+        (None, "", b"b"),
+        ("k" * 100_000, Later("k" * 100_000), "k" * 99_999),
+    ],
+    ids=["awaited", "int", "none", "long"],
+)
+def test_every_kind_of_key_is_worked_out_once(limiter, is_async, one, same, other):
+    asked = []
+
+    async def coroutine(key):
+        pass
+
+    limit = limiter.limit("2/day", key_func=lambda key: asked.append(key) or key)
+    function = limit(coroutine if is_async else lambda key: None)
+    assert [admitted(function, 1, key) for key in (one, same, one, same, other)] == [1, 1, 0, 0, 1]
+    assert len(asked) == 5
+
+
+def test_an_error_frees_the_permit_and_keeps_its_traceback(limiter):
+    @limiter.limit("1 concurrent")
+    def fail():
+        raise KeyError("mine")
+
+    for _ in range(2):
+        with pytest.raises(KeyError, match="mine") as raised:
+            fail()
+        assert [entry.name for entry in raised.traceback][1:] == ["wrapper", "fail"]
+
+
+def test_metrics_that_are_attached_later_count_a_function_that_is_in_use(limiter):
+    function = limiter.limit("9/day", name="attached-later")(lambda: None)
+    function()
+    metrics.prometheus(limiter, registry=(registry := CollectorRegistry()))
+    function()
+    samples = [sample for family in registry.collect() for sample in family.samples]
+    assert sum(each.value for each in samples if "attached-later" in each.labels.values()) == 1
+
+
+def test_a_call_may_meet_many_limits(limiter):
+    function = functools.reduce(
+        lambda inner, n: limiter.limit(f"{n}/day")(inner), range(3, 40), lambda: None
+    )
+    assert admitted(function, 5) == 3

@@ -309,6 +309,13 @@ class RequestContext(Charges, ABC):
         # No decorator can see past the checks that stand beneath it, so their statuses must tell.
         return status in (401, 403, 405, 422)
 
+    def finish_at_once(self) -> bool:
+        """False if the response may change anything, and so must be given to `finish`."""
+        if self.denial or self.unreached or self.needs_response or self.helpers or not self.route:
+            return False
+        self.has_responded = True
+        return True
+
     async def finish(self, reply: Reply, runner: Runner) -> bool:
         """Settle the request. False says to send the `denial` in place of this response."""
         if self.denial and self.charges and not self.is_denied and reply.status < 400:
@@ -366,6 +373,10 @@ class RequestContext(Charges, ABC):
             await call.take_steps(runner)
             if call is not self:
                 self._helper_result = _tighter(call.summary(), self._helper_result)
+
+    @property
+    def must_close(self) -> bool:
+        return self.holds_permits or self.needs_response or bool(self.helpers)
 
     async def close(self, status: int, runner: Runner) -> None:
         """`status` is what the server will answer, if the request has had no response."""

@@ -261,13 +261,15 @@ class _Context(EnvironContext):
     async def finish_response(self, response: HttpResponseBase, runner: Runner) -> HttpResponseBase:
         if response.status_code >= 400 and not self.authenticated:
             self.unreached += self._behind_authentication(response)
-        reply = Reply(
-            response.status_code, response.headers.get, lambda: getattr(response, "content", b"")
-        )
-        stands = await self.finish(reply, runner) and not self.throttled
-        if self.denial and not stands:
-            response = await self.refusal(self.denial, runner)
-        self.add_headers(response)
+        if not self.finish_at_once():
+            body = functools.partial(getattr, response, "content", b"")
+            reply = Reply(response.status_code, response.headers.get, body)
+            stands = await self.finish(reply, runner) and not self.throttled
+            if self.denial and not stands:
+                response = await self.refusal(self.denial, runner)
+        headers = response.headers
+        for name, value in self.headers_to_add(headers):
+            headers[name] = value
         return response
 
 
@@ -305,7 +307,7 @@ class _Middleware:
             raise
         finally:
             self.contexts.reset(token)
-            if not streams:
+            if not streams and context.must_close:
                 await context.close(status, self.runner)
 
     def _follow_stream(self, response: Any, context: _Context) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from importlib import import_module
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 from weakref import WeakSet
 
 import flask
@@ -29,6 +29,10 @@ __all__ = ["Limiter", "RateLimitExceeded"]
 require("flask", 2, 2)
 
 _RUNNER = SyncRunner(lambda function: current_app.ensure_sync(function)())
+
+# Each use of a proxy costs as much as a decision, so each is looked behind once.
+_present_request: Callable[[], flask.Request] = flask.request._get_current_object  # type: ignore[attr-defined]
+_present_app: Callable[[], Flask] = current_app._get_current_object  # type: ignore[attr-defined]
 
 
 class _Denied(RateLimitExceeded, TooManyRequests):  # type: ignore[misc]
@@ -74,14 +78,19 @@ class Limiter(WebLimiter):
             app.before_request(self._before)
             app.after_request(self._after)
             app.teardown_request(self._teardown)
-            app.extensions[self._key] = self._attach()
+            app.extensions[self._key] = _Attachment(self._attach(), {})
+            with suppress(RuntimeError):
+                flask.request_started.disconnect(self._check_routes)
             # An error handler for the exception would displace those that the app has.
             handle = app.handle_user_exception
             app.handle_user_exception = lambda e: handle(self._context().adopt(e) or e)  # type: ignore[method-assign]
 
     def _check_routes(self, app: Flask, **_: object) -> None:
-        """Flask has no start-up, so this runs for each request until they pass."""
-        if app not in self._checked and (self._key in app.extensions or self._rules is None):
+        """Flask has no start-up, so this runs for each request until they pass.
+
+        A signal brings it the requests of every app, until the limiter is attached to one.
+        """
+        if app not in self._checked:
             self._placements.check(app.view_functions.values())
             self._checked.add(app)
 
@@ -90,35 +99,34 @@ class Limiter(WebLimiter):
             context.signalled_failure = False
 
     def _before(self) -> None:
-        run_sync(self._context().enter(_RUNNER))
+        context = self._context()
+        assert isinstance(context, _Context)
+        if not context.routes:
+            self._check_routes(_present_app())
+        run_sync(context.enter(_RUNNER))
 
     def _after(self, response: Response) -> Response:
         context = self._context()
         assert isinstance(context, _Context)
-        handled, is_whole = context.denial is not None, not response.is_streamed
-        reply = Reply(
-            response.status_code, response.headers.get, response.get_data if is_whole else bytes
-        )
-        if not run_sync(context.finish(reply, _RUNNER)) and context.denial:
-            response.close()
-            # The app's error handlers have their say, unless they have just made this response.
-            answer = (
-                context.denial if handled else current_app.handle_user_exception(context.denial)
-            )
-            response = current_app.make_response(answer)  # type: ignore[arg-type]
-        context.add_headers(response)
+        if not context.finish_at_once():
+            response = _finish(context, response)
+        headers = response.headers
+        for name, value in context.headers_to_add([name for name, _ in headers]):
+            headers.add(name, value)
         # An error page only looks like a stream, and the server may have a quicker way with a file.
-        is_work = response.status_code < 400 and (
-            context.holds_permits or not response.direct_passthrough
-        )
-        if context.limits and is_work and response.is_streamed:
+        if (
+            context.limits
+            and response.is_streamed
+            and response.status_code < 400
+            and (context.holds_permits or not response.direct_passthrough)
+        ):
             response.response = Stream(response.response, context, self._contexts)
             context.streams = True
         return response
 
     def _teardown(self, error: BaseException | None) -> None:
-        context = flask.request.environ.get(self._key)
-        if context and not context.streams:
+        context = _present_request().environ.get(self._key)
+        if context and context.must_close and not context.streams:
             run_sync(context.close(500 if isinstance(error, Exception) else 0, _RUNNER))
 
     def _decorate(self, target: Any, terms: Terms) -> Any:
@@ -142,11 +150,11 @@ class Limiter(WebLimiter):
     def _context_in_request(self) -> RequestContext | None:
         if not flask.has_request_context():
             return self._contexts.get()  # in a streamed response
-        environ = flask.request.environ
-        if self._key not in environ and (rules := current_app.extensions.get(self._key)):
-            self._rules = rules
-            environ[self._key] = _Context(self, rules)
-        context: _Context | None = environ.get(self._key)
+        request = _present_request()
+        context: _Context | None = request.environ.get(self._key)
+        if context is None and (attachment := _present_app().extensions.get(self._key)):
+            self._rules = attachment.rules
+            context = request.environ[self._key] = _Context(self, attachment, request)
         return context
 
     def _last_registered(self, router: Any) -> object:
@@ -155,12 +163,21 @@ class Limiter(WebLimiter):
         return None
 
 
+class _Attachment(NamedTuple):
+    """What an app keeps for a limiter."""
+
+    rules: Rules
+    routes: dict[tuple[str, str, int], Route]
+    """By endpoint, method and the identity of the view."""
+
+
 class _Context(EnvironContext):
     streams = False
 
-    def __init__(self, limiter: Limiter, rules: Rules) -> None:
-        self.settings, self.rules, self.method = limiter._settings, rules, flask.request.method
-        self.limiter, self.environ, self.timeout = limiter, flask.request.environ, LONGEST_WAIT
+    def __init__(self, limiter: Limiter, attachment: _Attachment, request: flask.Request) -> None:
+        self.settings, self.method = limiter._settings, request.method
+        self.rules, self.routes = attachment
+        self.limiter, self.environ, self.timeout = limiter, request.environ, LONGEST_WAIT
 
     def request(self) -> flask.Request:
         return flask.request
@@ -182,9 +199,11 @@ class _Context(EnvironContext):
         return peer_in_environ({**self.environ, "REMOTE_ADDR": self._before_proxy_fix()})
 
     def find_route(self) -> Route:
-        app, request = current_app, flask.request
+        app, request = _present_app(), _present_request()
         endpoint = request.endpoint or ""
         view = app.view_functions.get(endpoint)
+        if route := self.routes.get((endpoint, self.method, id(view))):
+            return route
         view_class = getattr(view, "view_class", None)
         route = self.limiter._route(view, view_class, handler_of(view_class, self.method))
         blueprints = [app.blueprints.get(name) for name in request.blueprints]
@@ -192,6 +211,8 @@ class _Context(EnvironContext):
         static = endpoint.rpartition(".")[2] == "static" and owner and owner.has_static_folder
         if static or any(map(self.limiter._is_exempt, blueprints)):
             route = Route((), route.own)
+        if self.method in ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"):
+            self.routes[endpoint, self.method, id(view)] = route
         return Route(route.defaults, ()) if _answers_itself() and not self.is_preflight() else route
 
     def route_name(self) -> str:
@@ -202,6 +223,19 @@ class _Context(EnvironContext):
         denial.code = result.status
         denial.on_denied = self.limiter._on_denied
         return denial
+
+
+def _finish(context: _Context, response: Response) -> Response:
+    handled, is_whole = context.denial is not None, not response.is_streamed
+    reply = Reply(
+        response.status_code, response.headers.get, response.get_data if is_whole else bytes
+    )
+    if run_sync(context.finish(reply, _RUNNER)) or not context.denial:
+        return response
+    response.close()
+    # The app's error handlers have their say, unless they have just made this response.
+    answer = context.denial if handled else current_app.handle_user_exception(context.denial)
+    return current_app.make_response(answer)  # type: ignore[arg-type]
 
 
 def _answers_itself() -> bool:

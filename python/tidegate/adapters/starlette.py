@@ -175,7 +175,7 @@ class _Middleware:
         finally:
             limiter._contexts.reset(token)
             scope[_CONTEXTS] = outer
-            if context.holds_permits or context.needs_response or context.helpers:
+            if context.must_close:
                 await context.close(status, ASYNC)
 
 
@@ -283,7 +283,7 @@ class _Context(RequestContext):
     async def _begin(self, start: Message, body: bytes) -> None:
         """Add the headers, or send a denial in the response's place and discard the rest."""
         headers = list(start.get("headers") or ())
-        if self.denial or self.unreached or self.needs_response or self.helpers or not self.route:
+        if not self.finish_at_once():
             status = start.get("status") or _BEGINNINGS[start["type"]]
             reply = Reply(status, partial(_header, headers), lambda: body)
             if not await self.finish(reply, ASYNC) and self.denial:

@@ -19,7 +19,7 @@ from tidegate.core.types import Item, Key
 from tidegate.limiter.base import BaseLimiter
 from tidegate.limiter.charges import Charges, fitted
 from tidegate.limiter.default_store import caller, is_under_test, next_app
-from tidegate.limiter.guards import guard_async_generator, guard_coroutine, guard_function
+from tidegate.limiter.guards import Guard, guard_async_generator, guard_coroutine, guard_function
 from tidegate.limiter.observers import OnDecision
 from tidegate.limiter.stores import Rules
 from tidegate.limiter.terms import (
@@ -303,11 +303,11 @@ class WebLimiter(BaseLimiter):
             return None
 
         if inspect.isasyncgenfunction(function):
-            return guard_async_generator(function, admit, present, self._async_runner)
+            return guard_async_generator(function, Guard(admit, present, self._async_runner))
         if self._is_async(function):
-            return guard_coroutine(function, admit, present, self._async_runner)
+            return guard_coroutine(function, Guard(admit, present, self._async_runner))
         # Also for a generator, which must be charged while the response can still be a 429.
-        return guard_function(function, admit, present, self._sync_runner, follows_streams=True)
+        return guard_function(function, Guard(admit, present, self._sync_runner, True))
 
 
 def check_route_quota(terms: Terms) -> Terms:

@@ -19,7 +19,9 @@ class EnvironContext(RequestContext):
     def header_names(self) -> Iterable[str]:
         return self.environ
 
-    def add_headers(self, response: Any) -> None:
-        if (result := self.report()) is not None:
-            for name, value in result.headers.items():
-                response.headers.setdefault(name, value)
+    def headers_to_add(self, present: Iterable[str]) -> list[tuple[str, str]]:
+        """Those of the limits that a response lacks. The frameworks' own searches are slow."""
+        if (result := self.report()) is None:
+            return []
+        taken = set(map(str.lower, present))
+        return [pair for pair in result.headers.items() if pair[0].lower() not in taken]

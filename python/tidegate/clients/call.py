@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Mapping, Sequence
+from itertools import repeat
 
 from tidegate._native import LOWER, PAUSE, PEEK
 from tidegate.clients.account import Account
@@ -53,10 +54,9 @@ class Call:
 
     async def admit(self, timeout: float | None, priority: int) -> None:
         began = time.monotonic()
-        items = [
-            (rule, self._key, cost) for rule, cost in zip(self._rules, self._costs, strict=True)
-        ]
-        await self._held._admit(items, True, timeout, self._runner, priority)
+        items = tuple(zip(self._rules, repeat(self._key), self._costs, strict=False))
+        self._held._begin(items, True, timeout, priority)
+        await self._held._finish(True, self._runner)
         self._account.unanswered[id(self)] = dict(zip(self._limits, self._costs, strict=True))
         self.has_waited = time.monotonic() - began > _NO_WAIT
         self._account.has_waited |= self.has_waited

@@ -88,6 +88,7 @@ class _Request(NamedTuple):
     account: Account
     costs: Mapping[str, int]
     runner: Runner
+    is_single_use: bool
 
 
 class Pacer:
@@ -129,9 +130,7 @@ class Pacer:
         patience = self._timeout
         if sending.timeout is not None and patience != math.inf:
             patience = sending.timeout if patience is None else min(patience, sending.timeout)
-        # A signature with a nonce is good for one sending.
-        is_spent = "oauth_nonce=" in sending.request.headers.get("authorization", "")
-        retries = 0 if sending.body is None or is_spent else self._retries
+        retries = 0 if request.is_single_use else self._retries
         while True:
             began = time.monotonic()
             call = await self._admit(request, patience)
@@ -142,7 +141,7 @@ class Pacer:
                 await (call.hand_back() if sending.was_unsent(error) else call.finish())
                 raise
             try:
-                pause = await self._take_reply(request, call, status, fields)
+                pause = await self._take_reply(request, call, status, _lowered(fields))
                 longest = self._max_pause if patience is None else min(patience, self._max_pause)
                 if pause is None or pause > longest or not retries:
                     if self._has_cap:
@@ -156,16 +155,19 @@ class Pacer:
 
     def _describe(self, sending: Sending, runner: Runner) -> _Request:
         request, options = sending.request, self._options
-        target = find_target(str(request.url), request.headers.get("user-agent", ""))
+        fields = _lowered(request.headers)
+        target = find_target(str(request.url), fields.get("user-agent", ""))
         choose_key = options.get("key")
         body = tokens.parse(sending.body) if self._counts_tokens or not choose_key else {}
-        key = choose_key(request) if choose_key else usual_key(target, request.headers, body)
+        key = choose_key(request) if choose_key else usual_key(target, fields, body)
         costs = {"requests": 1}
         if self._counts_tokens:
             costs |= tokens.estimate(target, body, self._usual_reply)
             if estimate := options.get("estimate"):
                 costs |= tokens.by_unit(estimate(request), "estimate")
-        return _Request(sending, target, key, self._account(key), costs, runner)
+        # A signature with a nonce is good for one sending.
+        is_spent = sending.body is None or "oauth_nonce=" in fields.get("authorization", "")
+        return _Request(sending, target, key, self._account(key), costs, runner, is_spent)
 
     async def _admit(self, request: _Request, patience: float | None) -> Call:
         """A turn that was booked before a pause, or a lower limit, is handed back."""
@@ -255,6 +257,11 @@ class Pacer:
                 kind = fields.get("content-type", "")
                 call.meter = tokens.Meter(kind, self._options.get("usage"), sending.decoder())
         return None if fields.get("x-should-retry") == "false" else pause
+
+
+def _lowered(fields: Mapping[str, str]) -> dict[str, str]:
+    """The libraries' own mappings are slow to search, and above all for what they lack."""
+    return {name.lower(): value for name, value in fields.items()}
 
 
 def _allowances(request: _Request) -> list[Allowance]:

@@ -8,7 +8,7 @@ from weakref import WeakSet
 from tidegate import _native
 from tidegate._native import AcquireResult
 from tidegate.core.calls import acquire_all, acquire_all_sync, perform, perform_sync
-from tidegate.core.holding import Held, hold_all, hold_all_sync
+from tidegate.core.holding import AsyncHold, Held, SyncHold
 from tidegate.core.storage import Storage, as_storage
 from tidegate.core.types import Description, Duration, Key
 
@@ -85,9 +85,14 @@ class Algorithm(_native.Limiter):
         self, key: Key, cost: int = 1, block: bool = False, timeout: Duration | None = None
     ) -> AcquireResult:
         """Take `cost` units if they fit now or, with `block`, wait up to `timeout` for a turn."""
-        if block or self._remote or timeout is not None:
-            return await acquire_all(((self, key, cost),), block, timeout)
-        return self.acquire_sync(key, cost)
+        if not self._remote:
+            if timeout is not None:
+                _native.check_timeout(timeout)
+            if not block:
+                return self.acquire_sync(key, cost)
+            if (result := self._acquire_if_free(key, cost)) is not None:
+                return result
+        return await acquire_all(((self, key, cost),), block, timeout)
 
     def _acquire_sync(
         self, key: Key, cost: int, block: bool, timeout: Duration | None
@@ -103,12 +108,12 @@ class Algorithm(_native.Limiter):
         A cap's permit lasts as long as the block. `timeout` is the longest wait, with `block` or in
         a leaky bucket's queue.
         """
-        return hold_all(((self, key, cost),), block, timeout)
+        return AsyncHold(((self, key, cost),), block, timeout)
 
     def hold_sync(
         self, key: Key, cost: int = 1, block: bool = False, timeout: Duration | None = None
     ) -> AbstractContextManager[Held]:
-        return hold_all_sync(((self, key, cost),), block, timeout)
+        return SyncHold(((self, key, cost),), block, timeout)
 
     async def peek(self, key: Key, cost: int = 1) -> AcquireResult:
         """Say whether `acquire` would be allowed, and report the state as it stands."""

@@ -1,14 +1,17 @@
 """Work that has been admitted: its permit, and its cost, which may be known only afterwards."""
 
 import sys
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 
 from tidegate._native import PEEK, WAITS, AcquireResult, charge_options
 from tidegate.core import steps
 from tidegate.core.errors import RateLimitExceeded
 from tidegate.core.runners import ASYNC, SYNC, Runner, run_sync
 from tidegate.core.types import Duration, Item
+
+_AT_ONCE = charge_options(0, None)
+_ONCE = "a hold can be entered only once: call hold again for each block"
 
 
 class Admission(steps.Admission):
@@ -37,20 +40,23 @@ class Admission(steps.Admission):
 
     async def release(self, runner: Runner) -> None:
         """Ending it again, or in a forked child, does nothing."""
-        if isinstance(sys.exception(), GeneratorExit):  # which allows no waiting
-            self.abandon()
-        else:
-            self.end()
-            await self.take_steps(runner)
+        if self.leave(type(sys.exception())):
+            await runner.take_steps(self)
 
 
 class Held:
     """What `hold` gives. `result` is the decision that admitted the work."""
 
-    result: AcquireResult
+    _result: AcquireResult | None = None
 
     def __init__(self) -> None:
         self._admission = Admission()
+
+    @property
+    def result(self) -> AcquireResult:
+        if self._result is None:
+            self._result = self._admission.result()
+        return self._result
 
     async def settle(self, cost: int, name: str | None = None) -> AcquireResult:
         """Give the true cost, so that the difference is charged or refunded. Never denies.
@@ -76,22 +82,22 @@ class Held:
             return result
         return await runner.perform(PEEK, [(charges[at][0], charges[at][1], 0) for at in chosen])
 
-    async def _admit(
-        self,
-        items: Sequence[Item],
-        block: bool,
-        timeout: Duration | None,
-        runner: Runner,
-        priority: int = 0,
-    ) -> None:
+    def _begin(
+        self, items: tuple[Item, ...], block: bool, timeout: Duration | None, priority: int = 0
+    ) -> bool:
+        """Add the items, and decide them if that takes no waiting. True leaves it to `_finish`."""
+        options = _AT_ONCE
+        if block or timeout is not None:
+            options = charge_options(WAITS if block else 0, timeout, None, priority)
+        self._admission.add(items, None, options)
+        return block or self._admission.advance()
+
+    async def _finish(self, block: bool, runner: Runner) -> None:
         admission = self._admission
-        admission.add(
-            tuple(items), None, charge_options(WAITS if block else 0, timeout, None, priority)
-        )
         if block:
             admission.expect_wait(runner)
         await admission.decide(runner)
-        self.result = admission.result()
+        self._result = admission.result()
         if admission.is_denied:
             raise RateLimitExceeded(self.result)
         if admission.delay:
@@ -103,36 +109,64 @@ class Held:
 
     async def _correct(self, costs: Mapping[int, int], runner: Runner) -> None:
         """Bring the items at these positions to these costs."""
+        self._result = self.result
         for at, cost in costs.items():
             self._admission.settle(1 << at, cost)
         await self._admission.take_steps(runner)
 
 
-@asynccontextmanager
-async def hold_all(
+class _Hold(Held):
+    def __init__(self, items: tuple[Item, ...], block: bool, timeout: Duration | None) -> None:
+        self._admission = Admission()
+        self._items, self._block, self._timeout = items, block, timeout
+
+    async def _finish_or_release(self, runner: Runner) -> None:
+        try:
+            await self._finish(self._block, runner)
+        except BaseException:
+            await self._release(runner)
+            raise
+
+
+class AsyncHold(_Hold):
+    async def __aenter__(self) -> Held:
+        if self._admission.charges:
+            raise RuntimeError(_ONCE)
+        if self._begin(self._items, self._block, self._timeout):
+            await self._finish_or_release(ASYNC)
+        return self
+
+    async def __aexit__(self, kind: object, error: object, traceback: object) -> None:
+        if self._admission.holds_permits and self._admission.leave(kind):
+            await ASYNC.take_steps(self._admission)
+
+
+class SyncHold(_Hold):
+    def __enter__(self) -> Held:
+        if self._admission.charges:
+            raise RuntimeError(_ONCE)
+        if self._begin(self._items, self._block, self._timeout):
+            run_sync(self._finish_or_release(SYNC))
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if self._admission.holds_permits and self._admission.leave(kind):
+            steps.take_steps_sync(self._admission)
+
+
+def hold_all(
     items: Sequence[Item], block: bool = False, timeout: Duration | None = None
-) -> AsyncIterator[Held]:
+) -> AbstractAsyncContextManager[Held]:
     """Run a block under every (algorithm, key, cost) item, or raise RateLimitExceeded.
 
     A cap's permit lasts as long as the block. `timeout` is the longest wait, with `block` or in a
     leaky bucket's queue.
     """
-    held = Held()
-    try:
-        await held._admit(items, block, timeout, ASYNC)
-        yield held
-    finally:
-        await held._release(ASYNC)
+    return AsyncHold(tuple(items), block, timeout)
 
 
-@contextmanager
 def hold_all_sync(
     items: Sequence[Item], block: bool = False, timeout: Duration | None = None
-) -> Iterator[Held]:
+) -> AbstractContextManager[Held]:
     """`hold_all` for code without an event loop."""
-    held = Held()
-    try:
-        run_sync(held._admit(items, block, timeout, SYNC))
-        yield held
-    finally:
-        run_sync(held._release(SYNC))
+    return SyncHold(tuple(items), block, timeout)

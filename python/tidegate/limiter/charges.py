@@ -8,7 +8,7 @@ import time
 from collections.abc import Collection, Coroutine, Mapping, Sequence
 from typing import Any, Self
 
-from tidegate._native import MAX_KEY, AcquireResult
+from tidegate._native import MAX_KEY, SHORT_KEY, AcquireResult
 from tidegate.core.abstracts import Algorithm
 from tidegate.core.errors import RateLimitExceeded
 from tidegate.core.holding import Admission
@@ -25,7 +25,7 @@ EVERY_CHARGE = 2**64 - 1
 
 def fitted(key: Key) -> Key:
     """A client may choose its key's length, so a key that is too long stands for its digest."""
-    if isinstance(key, str | bytes) and len(key) > MAX_KEY // 4:
+    if isinstance(key, str | bytes) and len(key) > SHORT_KEY:
         data = key.encode(errors="surrogatepass") if isinstance(key, str) else key
         if len(data) > MAX_KEY:
             return b"\xfd" + hashlib.sha256(data).digest()
@@ -41,7 +41,7 @@ class Charges(Admission):
     rules: Rules
     limits: tuple[Limit, ...] = ()
     """Those that stand on the call, even if they have charged it nothing."""
-    outer: Charges | None = None
+    outer: Charges | None
     """Those of the call from which this one was made."""
     denial: RateLimitExceeded | None = None
     has_failed: bool | None = None
@@ -116,7 +116,7 @@ class Charges(Admission):
             return self.price_and_decide(limits, runner, args, kwargs, target)
         target.add(charges, self.default_key())
         if self.rules.observers.any or target.advance():
-            return self._decide(len(charges), runner, target)
+            return self.decide_last(len(charges), runner, target)
         return None
 
     async def finish_charging(self, rest: Coroutine[Any, Any, None] | None, runner: Runner) -> Self:
@@ -154,9 +154,10 @@ class Charges(Admission):
             target.cancel()
             raise
         if count:
-            await self._decide(count, runner, target)
+            await self.decide_last(count, runner, target)
 
-    async def _decide(self, count: int, runner: Runner, target: Charges) -> None:
+    async def decide_last(self, count: int, runner: Runner, target: Charges) -> None:
+        """Decide the charges that were last added to `target`, and raise any denial."""
         began = None if target.may_wait else time.monotonic()
         await target.decide(runner)
         seconds = None if began is None else time.monotonic() - began

@@ -2,16 +2,20 @@
 
 import inspect
 from collections.abc import Iterable
+from functools import partial
 from typing import Never
 
+from tidegate._native import BY_ADDRESS
 from tidegate.core.algorithms import AlgorithmType
 from tidegate.core.runners import ASYNC, SYNC, Runner
 from tidegate.core.storage import Storage
-from tidegate.core.types import Key
+from tidegate.core.types import Charge, Key
 from tidegate.limiter.base import BaseLimiter
 from tidegate.limiter.charges import Charges, fitted
 from tidegate.limiter.default_store import next_app
 from tidegate.limiter.guards import (
+    Guard,
+    Present,
     guard_async_generator,
     guard_coroutine,
     guard_function,
@@ -70,25 +74,61 @@ class Limiter(BaseLimiter):
             limits += self._defaults
         for limit in limits:
             limit.terms.check_functions(_required_parameters(function), exact=False)
-        present, rules = self._calls, self._rules
-
-        def admit(args: Args, kwargs: Kwargs, runner: Runner) -> object:
-            call = Charges()
-            call.rules, call.limits, call.outer = rules, limits, present.get()
-            if names_beneath:
-                call.names_beneath = names_beneath
-            rest = call.charge(limits, runner, args, kwargs, call)
-            return call if rest is None else call.finish_charging(rest, runner)
+        # What is the same for every call stands on a class, so that a call sets nothing.
+        shared = {"rules": self._rules, "limits": limits, "names_beneath": names_beneath}
+        guard = partial(_make_guard, type("Call", (Charges,), shared), self._calls)
 
         if inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function):
             if any(limit.terms.only_failures for limit in limits):
                 raise TypeError("only_failures cannot judge a generator, which has no one outcome")
             if inspect.isgeneratorfunction(function):
-                return guard_generator(function, admit, present)
-            return guard_async_generator(function, admit, present, ASYNC)
+                return guard_generator(function, guard(SYNC, follows_streams=True))
+            return guard_async_generator(function, guard(ASYNC))
         if is_async(function):
-            return guard_coroutine(function, admit, present, ASYNC)
-        return guard_function(function, admit, present, SYNC, follows_streams=False)
+            return guard_coroutine(function, guard(ASYNC))
+        return guard_function(function, guard(SYNC))
+
+
+def _make_guard(
+    kind: type[Charges], present: Present, runner: Runner, follows_streams: bool = False
+) -> Guard:
+    """Limits that differ from call to call only in one key leave their charges with the guard."""
+    rules, limits = kind.rules, kind.limits
+    key_func = next(filter(None, (limit.terms.key_func for limit in limits)), None)
+    is_regular = all(
+        limit.varies_only_in_key and limit.terms.key_func in (None, key_func) for limit in limits
+    )
+
+    def new_call() -> Charges:
+        call = kind()
+        call.outer = present.get()
+        return call
+
+    def admit(args: Args, kwargs: Kwargs, runner: Runner) -> object:
+        if is_regular and not rules.observers.any:
+            flags = 0 if key_func else BY_ADDRESS
+            guard.charges = tuple(
+                rules.charge_for(limit, None if limit.terms.key_func else "", flags)
+                for limit in limits
+            )
+            rules.observers.bypassing.add(guard)
+            return guard.admit(args, kwargs)
+        call = new_call()
+        rest = call.charge(limits, runner, args, kwargs, call)
+        return call if rest is None else call.finish_charging(rest, runner)
+
+    async def finish(call: Charges, runner: Runner) -> Charges:
+        return await call.finish_charging(call.decide_last(len(limits), runner, call), runner)
+
+    async def admit_by_key(charges: tuple[Charge, ...], given: object, runner: Runner) -> Charges:
+        key, call = await runner.call(lambda: given, (), {}), new_call()
+        call.add(charges, "" if key is None else fitted(key))
+        return await finish(call, runner) if call.advance() else call
+
+    guard = Guard(admit, present, runner, follows_streams)
+    guard.kind, guard.key_func = kind, key_func
+    guard.finish, guard.admit_by_key = finish, admit_by_key
+    return guard
 
 
 def _required_parameters(function: Function) -> list[str]:

@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from types import CoroutineType, GeneratorType
 from typing import Any, Self, TypeAlias
 
+from tidegate import _native
 from tidegate.core.runners import ASYNC, SYNC, Runner, run_sync
 from tidegate.limiter.charges import Charges
 from tidegate.limiter.wrapping import Args, Function, Kwargs
@@ -84,63 +85,69 @@ async def within(step: Awaitable[Any], call: Charges | None, present: Present) -
             present.set(before)
 
 
-def guard_function(
-    function: Function, admit: Admit, present: Present, runner: Runner, follows_streams: bool
-) -> Function:
+class Guard(_native.Guard):
+    def __init__(
+        self, admit: Admit, present: Present, runner: Runner, follows_streams: bool = False
+    ) -> None:
+        def end(call: Charges, value: Any, error: BaseException | None) -> Any:
+            if follows_streams and type(value) is GeneratorType:
+                return Stream(value, call, present)
+            if error is not None or call.must_end:
+                run_sync(call.end_call(runner, value, error))
+            return value
+
+        self.admit_any, self.end, self.runner = admit, end, runner
+        self.present, self.follows_streams = present, follows_streams
+        self.get_present, self.set_present = present.get, present.set
+        self.reset_present = present.reset
+
+
+def guard_function(function: Function, guard: Guard) -> Function:
+    run = guard.run
+
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if type(call := admit(args, kwargs, runner)) is CoroutineType:
-            call = run_sync(call)
-        if call is None:
-            return function(*args, **kwargs)
-        token = present.set(call)
-        try:
-            value = function(*args, **kwargs)
-        except BaseException as error:
-            run_sync(call.end_call(runner, None, error))
-            raise
-        finally:
-            present.reset(token)
-        if follows_streams and type(value) is GeneratorType:
-            return Stream(value, call, present)
-        if call.holds_permits or call.counts_failures:
-            run_sync(call.end_call(runner, value, None))
-        return value
+        return run(function, args, kwargs)
 
     return wrapper
 
 
-def guard_coroutine(function: Function, admit: Admit, present: Present, runner: Runner) -> Function:
+def guard_coroutine(function: Function, guard: Guard) -> Function:
+    admit, present = guard.admit, guard.present
+
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if type(call := admit(args, kwargs, runner)) is CoroutineType:
+        if type(call := admit(args, kwargs)) is CoroutineType:
             call = await call
         if call is None:
             return await function(*args, **kwargs)
+        token = present.set(call)
         try:
-            value = await within(function(*args, **kwargs), call, present)
+            try:
+                value = await function(*args, **kwargs)
+            finally:
+                if present.get() is call:  # a call that is abandoned ends in another context
+                    present.reset(token)
         except BaseException as error:
-            await call.end_call(runner, None, error)
+            await call.end_call(guard.runner, None, error)
             raise
-        if call.holds_permits or call.counts_failures:
-            await call.end_call(runner, value, None)
+        if call.must_end:
+            await call.end_call(guard.runner, value, None)
         return value
 
     return wrapper
 
 
-def guard_generator(function: Function, admit: Admit, present: Present) -> Function:
-    start = guard_function(function, admit, present, SYNC, follows_streams=True)
-
+def guard_generator(function: Function, guard: Guard) -> Function:
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        return (yield from start(*args, **kwargs))
+        return (yield from guard.run(function, args, kwargs))
 
     return wrapper
 
 
-def guard_async_generator(
-    function: Function, admit: Admit, present: Present, runner: Runner
-) -> Function:
+def guard_async_generator(function: Function, guard: Guard) -> Function:
+    present = guard.present
+
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        if type(call := admit(args, kwargs, runner)) is CoroutineType:
+        if type(call := guard.admit(args, kwargs)) is CoroutineType:
             call = await call
         try:
             # What `yield from` does for a sync generator.

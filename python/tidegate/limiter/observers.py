@@ -3,7 +3,9 @@
 import logging
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
+from weakref import WeakSet
 
+from tidegate._native import Guard
 from tidegate.core.abstracts import AcquireResult
 from tidegate.core.runners import Runner
 from tidegate.core.types import Key
@@ -32,10 +34,17 @@ class Observers:
         self._on_decision = on_decision
         self._meters: list[Callable[[Decision], None]] = []
         self.any = on_decision is not None
+        self.bypassing: WeakSet[Guard] = WeakSet()
+        """The guards that keep their charges, and tell nobody of them."""
 
     def add(self, meter: Callable[[Decision], None]) -> None:
         self._meters.append(meter)
         self.any = True
+        self.reset_guards()
+
+    def reset_guards(self) -> None:
+        for guard in list(self.bypassing):
+            guard.charges = None
 
     async def tell(self, decision: Decision, runner: Runner) -> None:
         for meter in self._meters:

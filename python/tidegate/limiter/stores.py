@@ -13,7 +13,7 @@ from tidegate._native import BY_ADDRESS
 from tidegate.core.abstracts import Algorithm, StandIn
 from tidegate.core.errors import SetupError
 from tidegate.core.storage import Storage, as_storage
-from tidegate.core.types import Charge, Description
+from tidegate.core.types import Charge, Description, Key
 from tidegate.limiter.default_store import (
     App,
     is_under_test,
@@ -74,6 +74,7 @@ class Rules:
         for rules in list(Rules._all):
             rules._opened.cache_clear()
             rules.constant_charges.cache_clear()
+            rules.observers.reset_guards()
         return Algorithm._redirect(stand_in)
 
     @property
@@ -99,17 +100,15 @@ class Rules:
 
     def _constant_charges(self, limits: tuple[Limit, ...]) -> tuple[Charge, ...] | None:
         """What the limits ask of every call, or None if that must be worked out for each."""
-        charges: list[Charge] = []
-        for limit in limits:
-            rule, cost, options = (
-                limit.terms.rule,
-                limit.terms.cost,
-                limit.terms.options(BY_ADDRESS),
-            )
-            if not (limit.is_constant and isinstance(rule, str) and isinstance(cost, int)):
-                return None
-            charges.append((self.get(limit, rule), None, cost, options, limit))
-        return tuple(charges)
+        if not all(limit.is_constant for limit in limits):
+            return None
+        return tuple(self.charge_for(limit, None, BY_ADDRESS) for limit in limits)
+
+    def charge_for(self, limit: Limit, key: Key | None, kind: int) -> Charge:
+        """For a limit that varies only in its key. A key of None is the one given with the call."""
+        rule, cost = limit.terms.rule, limit.terms.cost
+        assert isinstance(rule, str) and isinstance(cost, int)
+        return self.get(limit, rule), key, cost, limit.terms.options(kind), limit
 
     def clear(self) -> None:
         if self.chosen and not Algorithm._stand_in and not _is_memory(self.storage):

@@ -142,6 +142,7 @@ class Limit:
         "name",
         "policy",
         "terms",
+        "varies_only_in_key",
     )
 
     def __init__(self, terms: Terms, place: str = "", generic: bool = False) -> None:
@@ -159,8 +160,14 @@ class Limit:
         self.fixed = not any(
             map(callable, (terms.rule, terms.key_func, terms.cost, terms.exempt_when))
         )
+        self.varies_only_in_key = not (
+            any(map(callable, (terms.rule, terms.cost, terms.exempt_when)))
+            or terms.methods
+            or terms.shadow
+            or terms.block
+        )
         # A constant one asks the same of every call.
-        self.is_constant = self.fixed and not (terms.methods or terms.shadow or terms.block)
+        self.is_constant = self.fixed and self.varies_only_in_key
         # On an endpoint, a late one is charged where its decorator stands, once for the request.
         self.late = not (self.fixed or terms.per_message)
         if not terms.name:

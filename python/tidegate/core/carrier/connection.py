@@ -7,7 +7,6 @@ import socket
 import ssl
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import hiredis
@@ -147,7 +146,8 @@ class Connection:
         unasked: list[object] = []
         if not self._is_ours():
             return False
-        with suppress(OSError):
+        try:
             self.receive(unasked)
-            return not unasked and time.monotonic() - self._used_at < _LONGEST_IDLE
-        return False
+        except OSError:
+            return False
+        return not unasked and time.monotonic() - self._used_at < _LONGEST_IDLE

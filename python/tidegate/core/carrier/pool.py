@@ -42,9 +42,12 @@ class Pool:
 
     def take(self, timeout: float, patient: bool) -> Connection:
         """A server that is silent for `timeout` has failed, unless the caller is `patient`."""
-        with suppress(IndexError):
+        try:
             while not (connection := self.idle.pop()).is_sound():
                 pass
+        except IndexError:
+            pass
+        else:
             return connection
         silence = self._connect_timeout if patient else timeout
         timer = Timer(self._connect_timeout, silence, self._progress)

@@ -1,0 +1,177 @@
+/* Guard: what a decorator does for each call. A call whose charges are known beforehand, and which
+ * a local store admits at once, runs no Python code but its own. */
+#include "native.h"
+
+#include <structmember.h>
+
+/* _native.pyi describes these. The stable ABI has no calls for a context variable. */
+enum {
+  GET_PRESENT,
+  SET_PRESENT,
+  RESET_PRESENT,
+  RUNNER,
+  ADMIT_ANY,
+  END,
+  KIND,
+  CHARGES,
+  KEY_FUNC,
+  ADMIT_BY_KEY,
+  FINISH,
+  FIELDS
+};
+
+typedef struct guard_object {
+  PyObject ob_base;
+  PyObject *fields[FIELDS]; /* each NULL until it is set */
+  bool follows_streams;
+} guard_object;
+
+#define CALL(self, field, ...)                                                                     \
+  PyObject_CallFunctionObjArgs((self)->fields[field], __VA_ARGS__, NULL)
+
+static bool is_set(const PyObject *field) {
+  return field && field != Py_None;
+}
+
+static bool is_usual_key(PyObject *key) {
+  return PyUnicode_CheckExact(key) ? PyUnicode_GetLength(key) <= SHORT_KEY : PyLong_CheckExact(key);
+}
+
+static PyObject *begin(const guard_object *self, PyObject *charges, PyObject *key) {
+  PyObject *outer = PyObject_CallNoArgs(self->fields[GET_PRESENT]);
+  bool is_admitted = false;
+  PyObject *call =
+      outer ? admission_begin((PyTypeObject *)self->fields[KIND], outer, charges, key, &is_admitted)
+            : NULL;
+  Py_XDECREF(outer);
+  if (!call || is_admitted)
+    return call;
+  PyObject *rest = CALL(self, FINISH, call, self->fields[RUNNER]);
+  Py_DECREF(call);
+  return rest;
+}
+
+static PyObject *admit(const guard_object *self, PyObject *args, PyObject *keywords) {
+  if (!is_set(self->fields[CHARGES]))
+    return CALL(self, ADMIT_ANY, args, keywords, self->fields[RUNNER]);
+  PyObject *charges = Py_NewRef(self->fields[CHARGES]), *call = NULL;
+  PyObject *key = is_set(self->fields[KEY_FUNC])
+                      ? PyObject_Call(self->fields[KEY_FUNC], args, keywords)
+                      : Py_NewRef(Py_None);
+  if (key && (!is_set(self->fields[KEY_FUNC]) || is_usual_key(key)))
+    call = begin(self, charges, key);
+  else if (key)
+    call = CALL(self, ADMIT_BY_KEY, charges, key, self->fields[RUNNER]);
+  Py_XDECREF(key);
+  Py_DECREF(charges);
+  return call;
+}
+
+static PyObject *guard_admit(PyObject *self, PyObject *const *args, Py_ssize_t Py_UNUSED(count)) {
+  return admit((guard_object *)self, args[0], args[1]);
+}
+
+static bool reset_present(const guard_object *self, PyObject *token) {
+  PyObject *done = CALL(self, RESET_PRESENT, token);
+  Py_XDECREF(done);
+  return done;
+}
+
+/* It raises the error again, unless ending the call raises another. */
+static void end_after_error(const guard_object *self, PyObject *call, PyObject *token) {
+  PyObject *type, *error, *traceback;
+  PyErr_Fetch(&type, &error, &traceback);
+  PyErr_NormalizeException(&type, &error, &traceback);
+  PyObject *done = reset_present(self, token) ? CALL(self, END, call, Py_None, error) : NULL;
+  if (done) {
+    Py_DECREF(done);
+    PyErr_Restore(type, error, traceback);
+    return;
+  }
+  Py_DECREF(type);
+  Py_DECREF(error);
+  Py_XDECREF(traceback);
+}
+
+static PyObject *run_within(const guard_object *self, PyObject *call, PyObject *const *args) {
+  PyObject *token = CALL(self, SET_PRESENT, call);
+  if (!token)
+    return NULL;
+  PyObject *value = PyObject_Call(args[0], args[1], args[2]);
+  if (!value)
+    end_after_error(self, call, token);
+  else if (!reset_present(self, token))
+    Py_CLEAR(value);
+  Py_DECREF(token);
+  if (!value || !(self->follows_streams || admission_must_end(call)))
+    return value;
+  PyObject *outcome = CALL(self, END, call, value, Py_None);
+  Py_DECREF(value);
+  return outcome;
+}
+
+static PyObject *guard_run(PyObject *object, PyObject *const *args, Py_ssize_t Py_UNUSED(count)) {
+  const guard_object *self = (guard_object *)object;
+  PyObject *call = admit(self, args[1], args[2]);
+  if (call && call != Py_None && PyType_GetSlot(Py_TYPE(call), Py_am_await)) {
+    PyObject *coroutine = call;
+    call = run_sync(NULL, coroutine);
+    Py_DECREF(coroutine);
+  }
+  PyObject *value = !call             ? NULL
+                    : call == Py_None ? PyObject_Call(args[0], args[1], args[2])
+                                      : run_within(self, call, args);
+  Py_XDECREF(call);
+  return value;
+}
+
+static int guard_traverse(PyObject *object, visitproc visit, void *arg) {
+  Py_VISIT(Py_TYPE(object));
+  for (int i = 0; i < FIELDS; i++)
+    Py_VISIT(((guard_object *)object)->fields[i]);
+  return 0;
+}
+
+static int guard_clear(PyObject *object) {
+  for (int i = 0; i < FIELDS; i++)
+    Py_CLEAR(((guard_object *)object)->fields[i]);
+  return 0;
+}
+
+static void guard_dealloc(PyObject *object) {
+  PyObject_GC_UnTrack(object);
+  guard_clear(object);
+  free_object(object);
+}
+
+#define FIELD(name, field)                                                                         \
+  { name, T_OBJECT, offsetof(guard_object, fields[field]), 0, NULL }
+
+static PyMemberDef members[] = {
+    FIELD("get_present", GET_PRESENT),
+    FIELD("set_present", SET_PRESENT),
+    FIELD("reset_present", RESET_PRESENT),
+    FIELD("runner", RUNNER),
+    FIELD("admit_any", ADMIT_ANY),
+    FIELD("end", END),
+    FIELD("kind", KIND),
+    FIELD("charges", CHARGES),
+    FIELD("key_func", KEY_FUNC),
+    FIELD("admit_by_key", ADMIT_BY_KEY),
+    FIELD("finish", FINISH),
+    {"follows_streams", T_BOOL, offsetof(guard_object, follows_streams), 0, NULL},
+    {0},
+};
+
+static PyMethodDef methods[] = {
+    {"admit", AS_METHOD(guard_admit), METH_FASTCALL, NULL},
+    {"run", AS_METHOD(guard_run), METH_FASTCALL, NULL},
+    {0},
+};
+
+static PyType_Slot slots[] = {
+    {Py_tp_traverse, guard_traverse}, {Py_tp_clear, guard_clear}, {Py_tp_dealloc, guard_dealloc},
+    {Py_tp_members, members},         {Py_tp_methods, methods},   {0},
+};
+
+PyType_Spec guard_spec = {"tidegate._native.Guard", sizeof(guard_object), 0, BASE_TYPE, slots};
