@@ -3,8 +3,9 @@
  *   bench_decisions TAPE MODE KIND STORE_URL
  *
  * MODE is `single`, `batch`, `processes` (single calls, from processes in place of threads),
- * `items` (two in a call), `permit` (taken and released) or `clock`, which reads the clock in place
- * of each decision. KIND is the rest of the rule after its rate, or `calendar`.
+ * `items` (two in a call), `permit` (taken and released), `peek`, `cost` (of 7), `wait` or `clock`,
+ * which reads the clock in place of each decision. KIND is the rest of the rule after its rate, or
+ * `calendar`.
  */
 #include <err.h>
 #include <inttypes.h>
@@ -20,7 +21,7 @@
 
 #include <tidegate.h>
 
-enum { KEY_SIZE = 13, BATCH = 64, MOST_LANES = 2 };
+enum { KEY_SIZE = 13, BATCH = 64, MOST_LANES = 2, COST = 7 };
 
 typedef char tape_key[KEY_SIZE];
 
@@ -53,6 +54,38 @@ static size_t pass_single(tidegate_limiter *limiter, tape_key *keys, size_t coun
   for (size_t i = 0; i < count; i++) {
     tidegate_result result;
     require(tidegate_acquire(limiter, keys[i], KEY_SIZE, 1, &result));
+    admitted += result.allowed;
+  }
+  return admitted;
+}
+
+static size_t pass_peek(tidegate_limiter *limiter, tape_key *keys, size_t count) {
+  size_t admitted = 0;
+  for (size_t i = 0; i < count; i++) {
+    tidegate_result result;
+    require(tidegate_peek(limiter, keys[i], KEY_SIZE, 1, &result));
+    if (!result.used) /* so that each key is in the store */
+      require(tidegate_acquire(limiter, keys[i], KEY_SIZE, 100, &result));
+    admitted += result.allowed;
+  }
+  return admitted;
+}
+
+static size_t pass_cost(tidegate_limiter *limiter, tape_key *keys, size_t count) {
+  size_t admitted = 0;
+  for (size_t i = 0; i < count; i++) {
+    tidegate_result result;
+    require(tidegate_acquire(limiter, keys[i], KEY_SIZE, COST, &result));
+    admitted += result.allowed;
+  }
+  return admitted;
+}
+
+static size_t pass_wait(tidegate_limiter *limiter, tape_key *keys, size_t count) {
+  size_t admitted = 0;
+  for (size_t i = 0; i < count; i++) {
+    tidegate_result result;
+    require(tidegate_wait(limiter, keys[i], KEY_SIZE, 1, TIDEGATE_SECOND, &result));
     admitted += result.allowed;
   }
   return admitted;
@@ -221,6 +254,9 @@ int main(int argc, char **argv) {
   const char *mode = argv[2];
   pass_function *pass = strcmp(mode, "batch") == 0    ? pass_batch
                         : strcmp(mode, "clock") == 0  ? pass_clock
+                        : strcmp(mode, "peek") == 0   ? pass_peek
+                        : strcmp(mode, "cost") == 0   ? pass_cost
+                        : strcmp(mode, "wait") == 0   ? pass_wait
                         : strcmp(mode, "items") == 0  ? pass_items
                         : strcmp(mode, "permit") == 0 ? pass_permit
                                                       : pass_single;
@@ -239,7 +275,8 @@ int main(int argc, char **argv) {
     bool runnable = limiter && count > 0 && first + count <= length;
 
     if (strncmp(line, "open ", 5) == 0 && !limiter) {
-      limiter = open_limiter(argv[4], argv[3], numbers[0], numbers[1]);
+      limiter =
+          open_limiter(argv[4], argv[3], numbers[0] * (pass == pass_cost ? COST : 1), numbers[1]);
       puts("0");
     } else if (strncmp(line, "time ", 5) == 0 && runnable && lanes >= 1 && lanes <= MOST_LANES) {
       time_lanes((lane){pass, limiter, keys + first, count, passes, 0}, lanes,

@@ -6,6 +6,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,6 +15,9 @@ from pathlib import Path
 from typing import Any
 
 import harness
+
+sys.path.append(str(harness.ROOT / "tests"))
+from support.redis_servers import Server
 
 TURN = 0.02  # seconds
 TURNS = 12
@@ -146,6 +150,49 @@ class Contestant:
         bounds = (sent, sent) if self.allows else (0, CLIENTS)
         harness.check_admitted(self.name, sent - refused, *bounds)
         return sent
+
+
+class Proxied(Contestant):
+    """Its requests say what a proxy would say of them."""
+
+    def options(self) -> list[str | Path]:
+        more = '["X-Forwarded-Uri"] = "/check", ["X-Forwarded-Host"] = "example.com", '
+        (self.folder / "clients.lua").write_text(SCRIPT.replace("nil, {", "nil, {" + more))
+        return ["-s", self.folder / "clients.lua"]
+
+
+class Crowd(Contestant):
+    connections = 64
+
+
+@contextmanager
+def redis_url() -> Iterator[str]:
+    with tempfile.TemporaryDirectory() as directory, Server(directory) as server:
+        yield server.url
+
+
+def write_policy(each: Contestant, rules: int) -> Path:
+    """Rules by path and by host, of which a request meets only the last."""
+    matches = [f"host: h{n}.example" if n % 2 else f"path: /api/*/p{n}/*" for n in range(1, rules)]
+    lines = [
+        f"- {{name: r{n}, limit: 1000000/second, match: {{{match}}}}}\n"
+        for n, match in enumerate([*matches, "path: /check"])
+    ]
+    (each.folder / "policy.yaml").write_text("rules:\n" + "".join(lines))
+    return each.folder / "policy.yaml"
+
+
+def compare_policies(where: str, start: Callable[[Contestant, Path], None]) -> None:
+    rates = race(
+        {
+            "tidegate, one rule": lambda each: start(each, write_policy(each, 1)),
+            "tidegate, 1,000 rules": lambda each: start(each, write_policy(each, 1000)),
+        },
+        2 * harness.ROUNDS,
+        Proxied,
+    )
+    harness.figures(f"A policy in {where}", "requests a second", rates)
+    harness.score("policy", where, harness.ratio(*reversed(rates.values())))
 
 
 def race(

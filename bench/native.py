@@ -167,6 +167,9 @@ def kinds(field: Field) -> None:
             "a limit and a ban": ("c-several", kind("token_bucket; ban 1h")),
             "two items": ("c-several", kind("token_bucket", "items")),
             "a rolling window of 100,000": rolling,
+            "a peek": ("c-variants", kind("token_bucket", "peek")),
+            "a cost of 7": ("c-variants", kind("token_bucket", "cost")),
+            "a wait": ("c-wait", kind("token_bucket", "wait")),
             "a permit": ("c-permit", kind("concurrent", "permit")),
         },
         Work("1,000 keys, denied at 5", tapes.uniform, THOUSAND, Limit(5)): {

@@ -1,5 +1,7 @@
 """The nginx module beside limit_req with the same five headers. One worker each."""
 
+from collections.abc import Callable
+
 import harness
 import load
 
@@ -11,6 +13,27 @@ LIMIT_REQ = """limit_req zone=clients burst=1000 nodelay;
     add_header X-RateLimit-Limit 1000000; add_header X-RateLimit-Remaining 999999;
     add_header X-RateLimit-Reset 1800000000;"""
 OURS = "tidegate_limit 1000000/second name=api;", f"load_module {MODULE};"
+
+
+def compare_redis(nginx: str, url: str) -> None:
+    def limited(rule: str) -> Callable[[load.Contestant], None]:
+        http = f"{HTTP} tidegate_store {url}?timeout=10s;"  # since it is stopped between turns
+        return lambda each: each.serve_nginx(
+            nginx, http, f'tidegate_limit "{rule}" name=api;', OURS[1]
+        )
+
+    rates = load.race(
+        {
+            "no limit": lambda each: each.serve_nginx(nginx, HTTP, ""),
+            "tidegate": limited("1000000/second"),
+            "tidegate with a cap": limited("1000000/second; 100 concurrent"),
+        },
+        2 * harness.ROUNDS,
+        load.Crowd,
+    )
+    harness.figures("nginx on Redis, 64 connections", "requests a second", rates)
+    for target, name in ("nginx-redis", "tidegate"), ("nginx-cap", "tidegate with a cap"):
+        harness.score(target, "token_bucket", harness.ratio(rates[name], rates["no limit"]))
 
 
 def main() -> None:
@@ -27,6 +50,12 @@ def main() -> None:
     harness.score(
         "nginx", "token_bucket", harness.ratio(rates["tidegate module"], rates["nginx limit_req"])
     )
+    load.compare_policies(
+        "nginx",
+        lambda each, policy: each.serve_nginx(nginx, HTTP, f"tidegate_policy {policy};", OURS[1]),
+    )
+    with load.redis_url() as url:
+        compare_redis(nginx, url)
 
 
 if __name__ == "__main__":

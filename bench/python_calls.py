@@ -37,7 +37,7 @@ CLASSES = {
     "sliding_window": "SlidingWindowAlgorithm",
 }
 OUR_CALLS, THEIR_CALLS = KEYS * 200, KEYS * 20
-TASKS = 256
+TASKS = 64
 
 Times = dict[str, list[float]]
 
@@ -259,6 +259,18 @@ def time_our_tasks(url: str) -> float:
     return figure
 
 
+def time_our_plans(url: str) -> float:
+    rule = tidegate.Rule(url, f"{LIMIT}/hour; 1000000/month; 100 concurrent", name="plan")
+
+    async def hold(key: str) -> bool:
+        async with rule.hold(key):
+            return True
+
+    figure = time_tasks("tidegate", hold)
+    harness.check_admitted("the outage policy", rule.storage.stats()["degraded"], 0, 0)
+    return figure
+
+
 def share_reaching(server: Server, url: str) -> float:
     """The percentage of a second's 10,000 calls, past a limit of 10 a second."""
     limiter = tidegate.Rule(url, "10/second")
@@ -310,6 +322,7 @@ def compare_redis() -> None:
 
         crowds = {
             "tidegate": lambda: time_our_tasks(empty()),
+            "tidegate, a rate, a quota and a cap": lambda: time_our_plans(empty()),
             "limits": partial(time_limits_tasks, server.url),
         }
         times = harness.interleave(crowds)
@@ -317,6 +330,8 @@ def compare_redis() -> None:
         harness.score(
             "redis-tasks", "token_bucket", harness.ratio(times["limits"], times["tidegate"])
         )
+        planned = times["tidegate, a rate, a quota and a cap"]
+        harness.score("redis-plan", "hold", harness.ratio(times["limits"], planned))
         shares = [share_reaching(server, empty()) for _ in range(harness.ROUNDS)]
         harness.score("redis-pusher", "token_bucket", shares)
 

@@ -44,6 +44,26 @@ class Bench:
             self.trips[rule, batch].append(round((self.reads() - reads) * batch / decided, 1))
         return took / decided
 
+    def server_time(self, rule: str, batch: int) -> float:
+        """The microseconds that Redis spends in the script for each decision."""
+        self.server.call("CONFIG", "RESETSTAT")
+        self.run(rule, 250, 1, batch)
+        script = str(self.server.info("INFO", "commandstats")["cmdstat_evalsha"])
+        return float(script.partition("usec_per_call=")[2].partition(",")[0]) / batch
+
+
+def compare_rules(bench: Bench, batch: int) -> None:
+    rules = {
+        "one limit": RULES["token_bucket"],
+        "two limits": "1000000/366d; 1000000/365d",
+        "a rolling window and a ban": "1000/10ms rolling_window; ban 1h",
+    }
+    times = harness.interleave({n: partial(bench.server_time, rules[n], batch) for n in rules})
+    harness.figures(f"Redis's own time, {batch} at a time", "µs", times)
+    targets = ["redis-rules"] * 2 if batch == 1 else ["redis-batched", "redis-rolling"]
+    for target, name in zip(targets, list(rules)[1:], strict=True):
+        harness.score(target, name, harness.ratio(times[name], times["one limit"]))
+
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as directory, Server(directory) as server:
@@ -55,6 +75,9 @@ def main() -> None:
             ratios = harness.ratio(times[f"tidegate {name}"], times["INCR"])
             harness.score("redis-incr", name, ratios)
             harness.score("redis-trips", name, bench.trips[rule, 1])
+
+        compare_rules(bench, 1)
+        compare_rules(bench, BATCH)
 
         rule = RULES["token_bucket"]
         loads = harness.interleave(

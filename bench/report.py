@@ -19,6 +19,7 @@ from targets import TARGETS
 PEERS = (
     *("governor", "folly", "Go x/time/rate"),
     *("drogue", "limits", "throttled-py", "pyrate-limiter", "slowapi", "nginx"),
+    *("ratelimit", "aiolimiter", "Flask-Limiter", "django-ratelimit"),
 )
 BEGIN = "<!-- bench/run.py --write-docs replaces everything from here -->"
 END = "<!-- to here -->"

@@ -17,6 +17,8 @@ import report
 
 SCRIPTS = {
     "python": "python_calls.py",
+    "decorators": "decorators.py",
+    "frameworks": "frameworks.py",
     "web": "web.py",
     "redis": "redis_calls.py",
     "serve": "serve.py",

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import harness
 import load
@@ -13,8 +14,9 @@ class Denier(load.Contestant):
     allows = False
 
 
-def serve(limit: str, each: load.Contestant) -> None:
-    options = ["--limit", limit, "--listen", str(each.port), "--store", "memory://"]
+def serve(limit: str | Path, each: load.Contestant, store: str = "memory://") -> None:
+    rules = ["--config" if isinstance(limit, Path) else "--limit", limit]
+    options = [*rules, "--listen", str(each.port), "--store", store]
     each.serve([harness.BIN / "tidegate", "serve", *options])
 
 
@@ -35,10 +37,22 @@ def compare(nginx: str, limits: dict[str, str], *, allowed: bool) -> None:
         harness.score("serve", name, harness.ratio(rates[f"tidegate {case}"], rates["nginx"]))
 
 
+def compare_stores(url: str) -> None:
+    local = partial(serve, "1000000/second")
+    remote = partial(local, store=f"{url}?timeout=10s")  # since it is stopped between turns
+    entrants = {"tidegate, a local store": local, "tidegate, Redis": remote}
+    rates = load.race(entrants, 2 * harness.ROUNDS, load.Crowd)
+    harness.figures("`serve` on Redis, 64 connections", "requests a second", rates)
+    harness.score("serve-redis", "token_bucket", harness.ratio(*reversed(rates.values())))
+
+
 def main() -> None:
     if nginx := load.find_nginx():
         compare(nginx, {each: f"1000000/second {each}" for each in ALGORITHMS}, allowed=True)
         compare(nginx, {"token_bucket": "1/minute"}, allowed=False)
+        load.compare_policies("`serve`", lambda each, policy: serve(policy, each))
+        with load.redis_url() as url:
+            compare_stores(url)
 
 
 if __name__ == "__main__":
