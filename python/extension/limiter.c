@@ -126,7 +126,9 @@ PyObject *policy_in_force(const limiter_object *rule, tidegate_limiter *limiter,
   if (limiter == rule->limiter)
     return Py_NewRef(rule->policy);
   policy *self = PyMem_Malloc(sizeof *self);
-  PyObject *owner = self ? PyTuple_Pack(2, rule->policy, store) : PyErr_NoMemory();
+  if (!self)
+    return PyErr_NoMemory();
+  PyObject *owner = PyTuple_Pack(2, rule->policy, store);
   if (!owner) {
     PyMem_Free(self);
     return NULL;
