@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import contextvars
 import functools
 import inspect
 import math
@@ -378,3 +379,17 @@ def test_a_call_may_meet_many_limits(limiter):
         lambda inner, n: limiter.limit(f"{n}/day")(inner), range(3, 40), lambda: None
     )
     assert admitted(function, 5) == 3
+
+
+def test_an_abandoned_call_may_be_closed_from_a_task_that_it_started(limiter):
+    contexts = []
+
+    @limiter.limit("9/day; 1 concurrent")
+    async def work():
+        contexts.append(contextvars.copy_context())
+        await asyncio.sleep(0)
+
+    abandoned = work()
+    contextvars.copy_context().run(abandoned.send, None)
+    contexts[0].run(abandoned.close)
+    assert admitted(work, 1) == 1

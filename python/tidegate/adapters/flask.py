@@ -30,7 +30,7 @@ require("flask", 2, 2)
 
 _RUNNER = SyncRunner(lambda function: current_app.ensure_sync(function)())
 
-# Each use of a proxy costs as much as a decision, so each is looked behind once.
+# Going through a proxy costs as much as a decision. Flask documents this way to the real object.
 _present_request: Callable[[], flask.Request] = flask.request._get_current_object  # type: ignore[attr-defined]
 _present_app: Callable[[], Flask] = current_app._get_current_object  # type: ignore[attr-defined]
 

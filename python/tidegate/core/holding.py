@@ -109,7 +109,7 @@ class Held:
 
     async def _correct(self, costs: Mapping[int, int], runner: Runner) -> None:
         """Bring the items at these positions to these costs."""
-        self._result = self.result
+        self._result = self.result  # kept now, since settling changes the summary
         for at, cost in costs.items():
             self._admission.settle(1 << at, cost)
         await self._admission.take_steps(runner)

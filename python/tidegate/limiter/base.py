@@ -92,7 +92,7 @@ class BaseLimiter(Blocking):
         failures: count only the responses that have these statuses, such as [401] or ["4xx"].
         only_failures: refund a call that succeeds. A function says which outcomes are failures.
         methods: the HTTP methods to which the limit applies.
-        on_failure: "local", "allow" or "deny" while the store is out of reach, whatever it says.
+        on_failure: "local", "allow" or "deny" while the store is out of reach, for this limit.
         show_keys: True lets the store show denied keys as they are, and False hides even addresses.
         """
         return self._decorator(self._terms(rule, options))

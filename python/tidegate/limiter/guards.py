@@ -119,13 +119,14 @@ def guard_coroutine(function: Function, guard: Guard) -> Function:
             call = await call
         if call is None:
             return await function(*args, **kwargs)
-        token = present.set(call)
+        before = present.get()  # `within`, written out to spare each call a coroutine
+        present.set(call)
         try:
             try:
                 value = await function(*args, **kwargs)
             finally:
-                if present.get() is call:  # a call that is abandoned ends in another context
-                    present.reset(token)
+                if present.get() is call:
+                    present.set(before)
         except BaseException as error:
             await call.end_call(guard.runner, None, error)
             raise
