@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "policy/path.h"
 #include "replay/format.h"
 #include "replay/run.h"
 
@@ -29,7 +30,7 @@ static int64_t round_up(int64_t least) {
   return MOST_COUNT;
 }
 
-static int compare_peaks(const void *a, const void *b) {
+static int compare_numbers(const void *a, const void *b) {
   return (*(const int64_t *)a > *(const int64_t *)b) - (*(const int64_t *)a < *(const int64_t *)b);
 }
 
@@ -45,7 +46,7 @@ static size_t choose_counts(const replay_traffic *traffic, int64_t window,
   int64_t *all = replay_peaks_by_key(traffic, window), *peaks = all;
   for (size_t i = 0; i < clients; i++)
     peaks[i] = peaks[i] < MOST_COUNT ? peaks[i] : MOST_COUNT;
-  qsort(peaks, clients, sizeof *peaks, compare_peaks);
+  qsort(peaks, clients, sizeof *peaks, compare_numbers);
   /* Most clients of a public site ask once, which says nothing of what its users need. */
   for (; clients > LEAST_CLIENTS && *peaks <= 1; clients--)
     peaks++;
@@ -107,21 +108,37 @@ static void free_suggestion(replay_suggestion *self) {
 
 /* ---- Rules for one route ---- */
 
+/* Lists, in order, the hashes of the routes that a rule for this one would match, since its stars
+ * match words too. Returns how many there are. */
+static size_t find_matches(const replay_route *route, const replay_route *table, size_t count,
+                           int64_t *hashes) {
+  size_t found = 0;
+  for (const replay_route *each = table; each < table + count; each++)
+    if (each == route || (!strcmp(each->method, route->method) &&
+                          path_matches(route->path, &(path_forms){.resolved = each->path})))
+      hashes[found++] = each->hash;
+  qsort(hashes, found, sizeof *hashes, compare_numbers);
+  return found;
+}
+
 static void gather_route(replay_suggestion *self, const replay_traffic *traffic,
-                         const replay_route *route) {
+                         const replay_route *route, size_t route_count) {
   const replay_requests *all = &traffic->routes->requests;
+  int64_t *hashes = replay_array(route_count, sizeof *hashes);
+  size_t matches = find_matches(route, traffic->routes->table, route_count, hashes);
   self->route = route;
   snprintf(self->title, sizeof self->title, "%s %s", route->method, route->path);
   view(self, traffic);
   self->traffic.has_costs = false;
   for (const replay_request *each = all->items; each < all->items + all->count; each++)
-    if (each->terms == route->hash) {
+    if (bsearch(&(int64_t){each->terms}, hashes, matches, sizeof *hashes, compare_numbers)) {
       replay_bytes client = replay_set_get(&traffic->scopes->keys, each->key);
       replay_requests_add(
           &self->scope.requests,
           (replay_request){each->time,
                            replay_set_add(&self->scope.keys, client.data, client.length), 0});
     }
+  free(hashes);
 }
 
 /* A client is heavy if it has made 20 requests, and ten times the median client's. If a few heavy
@@ -130,7 +147,7 @@ static bool set_rule_by_others(replay_suggestion *self, const int64_t windows[WI
   size_t clients = self->scope.keys.count, heavy = 0;
   int64_t *counts = replay_peaks_by_key(&self->traffic, INT64_MAX / 2),
           *sorted = replay_array(clients, sizeof *sorted);
-  qsort(memcpy(sorted, counts, clients * sizeof *counts), clients, sizeof *sorted, compare_peaks);
+  qsort(memcpy(sorted, counts, clients * sizeof *counts), clients, sizeof *sorted, compare_numbers);
   int64_t least_heavy = larger(10 * within(sorted, clients, 50), 20), by_heavy = 0,
           highest[WINDOWS] = {0};
   for (size_t key = 0; key < clients; key++) {
@@ -176,7 +193,7 @@ static bool suggest_routes(replay_suggestions *self, const replay_traffic *traff
   for (size_t i = 0;
        i < count && i < ROUTES_TRIED && self->count < REPLAY_LEVELS + REPLAY_MOST_ROUTES; i++) {
     replay_suggestion *each = &self->items[self->count];
-    gather_route(each, traffic, &traffic->routes->table[i]);
+    gather_route(each, traffic, &traffic->routes->table[i], count);
     size_t requests = each->scope.requests.count;
     bool is_tried = requests >= LEAST_ROUTE_REQUESTS,
          has_others = is_tried && set_rule_by_others(each, windows);

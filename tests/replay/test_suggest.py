@@ -109,3 +109,12 @@ def test_a_path_cannot_put_its_own_text_into_the_policy_or_the_page(replay, line
     proposed = json.loads(suggest(replay, log, "--json", "--html", "page.html").stdout)[1]
     assert [found["path"] for found in proposed["paths"]] == ["/a/*/b"]
     assert "<img" not in (tmp_path / "page.html").read_text()
+
+
+def test_a_star_counts_the_words_that_its_rule_would_match(replay, line):
+    log = site(line, lambda n: f"GET /users/{n}") + line(request="GET /users/me") * 9
+    log += line(request="GET /users/me/photo") + line(request="POST /users/me")
+    proposed = json.loads(suggest(replay, log, "--json").stdout)[1]
+    (found,) = proposed["paths"]
+    (replayed,) = replay.json(log, "--config", replay.write("p.yaml", proposed["paths_policy"]))
+    assert (found["requests"], found["denied"]) == (replayed["requests"], replayed["denied"])
