@@ -144,7 +144,8 @@ bool tg_admission_write_release(tidegate_admission *self, tidegate_admission_ste
   if (!holder)
     return false;
   const tg_charge *charge = tg_first_charge(self, holder);
-  tg_admission_write_call(self, step, TG_TO_RELEASE, TIDEGATE_RELEASE, charge->batch);
+  tg_admission_write_call(self, step, TG_TO_RELEASE, TIDEGATE_RELEASE, charge->batch)->figures =
+      NULL;
   ((tg_admission_step *)step->opaque)->permit = charge->permit;
   self->holders &= ~holder;
   self->state.holds_permits = self->holders;

@@ -68,8 +68,27 @@ TG_INLINE tidegate_status perform_plainly(const tidegate_call *call, tidegate_re
   return TIDEGATE_OK;
 }
 
+/* The usual release: of one item's permit, on a local store, by a caller who wants no figures. */
+static bool release_quickly(const tidegate_call *call, tidegate_result *result) {
+  const tidegate_item *item = call->items;
+  if (call->count != 1 || !item || !item->limiter || !item->limiter->store->table || !item->key ||
+      item->key_length > TIDEGATE_MAX_KEY || !call->permit || call->figures ||
+      call->keys_are_digests || !result)
+    return false;
+  bool was_waited_for = ((const tg_permit *)call->permit)->was_waited_for;
+  int64_t remaining;
+  if (!tg_several_release(item, call->permit, &remaining))
+    return false;
+  *result = (tidegate_result){.allowed = true, .remaining = remaining};
+  item->limiter->store->released(item, 1, was_waited_for, remaining);
+  return true;
+}
+
 TG_INLINE tidegate_status perform(const tidegate_call *call, tidegate_result *result,
                                   tidegate_error *error) {
+  if (call && call->size == sizeof *call && call->operation == TIDEGATE_RELEASE &&
+      release_quickly(call, result))
+    return TIDEGATE_OK;
   if (!call || call->size != sizeof *call ||
       (call->operation != TIDEGATE_ACQUIRE && call->operation != TIDEGATE_PEEK) || call->turn ||
       call->keys_are_digests ||
@@ -222,15 +241,9 @@ tidegate_status tidegate_hold(tidegate_limiter *limiter, const void *key, size_t
 
 tidegate_status tidegate_release(tidegate_limiter *limiter, const void *key, size_t key_length,
                                  tidegate_permit *permit) {
-  tidegate_item item = {limiter, key, key_length, 0};
   tidegate_result result;
-  bool was_waited_for = permit && ((const tg_permit *)permit)->was_waited_for;
-  if (!limiter || !limiter->store->table || !permit || !key || key_length > TIDEGATE_MAX_KEY ||
-      !tg_several_release(&item, permit, &result.remaining))
-    return perform_one((tidegate_call){.operation = TIDEGATE_RELEASE, .permit = permit}, item,
-                       &result);
-  limiter->store->released(&item, 1, was_waited_for, result.remaining);
-  return TIDEGATE_OK;
+  return perform_one((tidegate_call){.operation = TIDEGATE_RELEASE, .permit = permit},
+                     (tidegate_item){limiter, key, key_length, 0}, &result);
 }
 
 /* An exchange that is closed unsent leaves the release to the store's later calls. */
