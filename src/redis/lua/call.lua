@@ -2,7 +2,6 @@
 local NEVER, LATE = 11, -2
 local STRIKES, ACQUIRES = 1, 4
 local families = {bucket, window, quota, rolling, cap, ban}
-local milliseconds = (server_now - server_now % 1000) / 1000
 local clock_is_ours
 
 -- A check's family, action, item and flags, then its six numbers.
@@ -68,9 +67,12 @@ local function decide(call)
   now = clock_is_ours and server_now or given_now
   local names, values, afters, waits, outlasts = {}, {}, {}, {}, {}
   for i = 1, count do
-    local family, _, _, flags = call:byte(check_at(i), check_at(i) + 3)
+    local family, action, _, flags = call:byte(check_at(i), check_at(i) + 3)
     names[i], values[i], outlasts[i] = read(family, flags, operation == RESET and not late)
-    if family == CAP then values[i] = operation == RESET and 0 or cap(WAIT, names[i], milliseconds) end
+    if family == CAP then
+      local is_counted_later = operation == CORRECT and action > 0 and not late
+      values[i] = (operation == RESET or is_counted_later) and 0 or cap(WAIT, names[i])
+    end
   end
 
   local turn, pushers, outcome = 0, nil, 0
@@ -98,8 +100,8 @@ local function decide(call)
   for i = 1, acts and count or 0 do
     if call:byte(check_at(i)) == CAP and not refusal then
       local _, action, _, _, _, ttl, id_high, id_low = unpack_numbers(CHECK, call, check_at(i))
-      cap(action, names[i], milliseconds, ttl, id_high, id_low)
-      if operation > TRY and action > 0 then values[i] = cap(WAIT, names[i], milliseconds) end
+      cap(action, names[i], ttl, id_high, id_low, operation == ADMIT and values[i])
+      if operation > TRY and action > 0 then values[i] = cap(WAIT, names[i]) end
     end
   end
   if refusal then return joins and {err = refusal} or error(refusal) end

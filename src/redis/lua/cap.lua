@@ -1,24 +1,30 @@
 -- The command of a cap that the ACL has refused. That fails only the call which needed it.
 local refusal
 
--- A cap is a sorted set of permits, each scored by the millisecond at which it lapses. That is by
--- the server's clock, whatever the caller's says. WAIT returns how many there are.
-local function cap(action, key, milliseconds, ttl, id_high, id_low)
-  local function call(command, ...)
-    local reply = redis.pcall(command, key, ...)
-    if type(reply) ~= 'table' or not reply.err then return reply end
-    if not (reply.err:find('ACL') or reply.err:find('NOPERM') or reply.err:find('The user')) then error(reply.err) end
-    refusal = refusal or 'REFUSED ' .. command
-    return 0
-  end
+local function cap_command(command, ...)
+  local reply = redis.pcall(command, ...)
+  if type(reply) ~= 'table' or not reply.err then return reply end
+  if not (reply.err:find('ACL') or reply.err:find('NOPERM') or reply.err:find('The user')) then error(reply.err) end
+  refusal = refusal or 'REFUSED ' .. command
+  return 0
+end
 
-  local cutoff = string.format('%.0f', milliseconds)
-  if action == WAIT then return call('ZCOUNT', '(' .. cutoff, '+inf') end
+-- A cap is a sorted set of permits, each scored by the millisecond at which it lapses. That is by
+-- the server's clock, whatever the caller's says. WAIT returns how many there are, which TAKE is
+-- given as `held` if it is known.
+local cutoff, after_cutoff
+local function cap(action, key, ttl, id_high, id_low, held)
+  if not cutoff then
+    cutoff = as_milliseconds(server_now)
+    after_cutoff = '(' .. cutoff
+  end
+  if action == WAIT then return cap_command('ZCOUNT', key, after_cutoff, '+inf') end
   if action == TAKE then
-    call('ZADD', string.format('%.0f', milliseconds + ttl), pack('<dd', id_high, id_low))
-    if call('PTTL') < ttl then call('PEXPIRE', string.format('%.0f', ttl)) end
-    call('ZREMRANGEBYSCORE', '-inf', cutoff)
+    local lapses = as_milliseconds(server_now + ttl * 1000)
+    cap_command('ZADD', key, lapses, pack('<dd', id_high, id_low))
+    if held == 0 or cap_command('PTTL', key) < ttl then cap_command('PEXPIRE', key, as_milliseconds(ttl * 1000)) end
+    cap_command('ZREMRANGEBYSCORE', key, '-inf', cutoff)
   elseif action == REFUND then
-    call('ZREM', pack('<dd', id_high, id_low))
+    cap_command('ZREM', key, pack('<dd', id_high, id_low))
   end
 end

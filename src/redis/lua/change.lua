@@ -37,7 +37,7 @@ local function make_change(call)
   is_late = is_late or (family ~= CAP and math.abs(now - likely_now) > leeway)
   if is_late then return pack('<ddd', now, LATE, 0) end
   if family == CAP then
-    cap(kind == RELEASED and REFUND or TAKE, name, milliseconds, width, a, b)
+    cap(kind == RELEASED and REFUND or TAKE, name, width, a, b)
     refusal = nil
   elseif kind == PAUSED and family == BAN then
     value = ban(PAUSE, value, now, n, width, extent, edge - now, a)

@@ -80,15 +80,19 @@ local function admit_quickly(call)
   return reply
 end
 
+-- In two parts, which is quicker than as a double, and each fits any build's integers.
+local function as_milliseconds(microseconds)
+  local low = microseconds % 1e9
+  local high, rest = (microseconds - low) / 1e9, (low - low % 1000) / 1000
+  return high > 0 and string.format('%d%06d', high, rest) or string.format('%d', rest)
+end
+
 -- Calls that a carrier has joined each get a reply of their own.
 local joins = #ARGV > 1 and ARGV[1]:byte(3) >= STANDS_ALONE
 local function finish()
   for name, value in pairs(changed) do
     if lives[name] then
-      -- In two parts, which is quicker than as a double, and each fits any build's integers.
-      local expiry = lives[name] + 999
-      local low = expiry % 1e9
-      redis.call('SET', name, value, 'PXAT', string.format('%d%06d', (expiry - low) / 1e9, (low - low % 1000) / 1000))
+      redis.call('SET', name, value, 'PXAT', as_milliseconds(lives[name] + 999))
     else
       redis.call('DEL', name)
     end
