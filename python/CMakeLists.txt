@@ -8,6 +8,7 @@ add_library(_native MODULE
   extension/call.c
   extension/exchange.c
   extension/guard.c
+  extension/hold.c
   extension/limiter.c
   extension/module.c
   extension/query.c
@@ -16,6 +17,8 @@ add_library(_native MODULE
 target_compile_definitions(_native PRIVATE Py_LIMITED_API=0x030B0000)
 target_link_libraries(_native PRIVATE tidegate_lean Python::Module m)
 set_target_properties(_native PROPERTIES PREFIX "" SUFFIX ".abi3.so")
+
+set_target_properties(_native tidegate_objects PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
 
 # The library's symbols stay inside the module: calls are direct, and cannot reach another copy of
 # the library that the process has loaded.

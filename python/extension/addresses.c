@@ -137,6 +137,14 @@ PyObject *is_preflight(PyObject *Py_UNUSED(module), PyObject *args) {
   return PyBool_FromLong(tidegate_is_preflight(method, headers, count));
 }
 
+/* `likely` is the text of the str `made`, or NULL. A peer that is a name may have been cut short in
+ * the middle of a character. */
+static PyObject *as_str(const char *text, const char *likely, PyObject *made) {
+  return likely && strcmp(text, likely) == 0
+             ? Py_NewRef(made)
+             : PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace");
+}
+
 PyObject *find_client(PyObject *module, PyObject *const *args, Py_ssize_t count) {
   if (count != 4)
     return PyErr_Format(PyExc_TypeError, "find_client() takes 4 arguments (%zd given)", count);
@@ -151,8 +159,10 @@ PyObject *find_client(PyObject *module, PyObject *const *args, Py_ssize_t count)
   tidegate_error error;
   if (tidegate_client_find(peer, forwarded_for, &options, &client, &error) != TIDEGATE_OK)
     return raise_error(&error);
-  /* A peer that is a name may have been cut short in the middle of a character. */
-  return Py_BuildValue(
-      "NN", PyUnicode_DecodeUTF8(client.address, (Py_ssize_t)strlen(client.address), "replace"),
-      PyUnicode_DecodeUTF8(client.key, (Py_ssize_t)strlen(client.key), "replace"));
+  PyObject *address = as_str(client.address, peer, args[0]);
+  PyObject *key = address ? as_str(client.key, client.address, address) : NULL;
+  PyObject *pair = key ? PyTuple_Pack(2, address, key) : NULL;
+  Py_XDECREF(address);
+  Py_XDECREF(key);
+  return pair;
 }

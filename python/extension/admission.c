@@ -118,7 +118,9 @@ static bool open_on(admission_object *self, store_object *store) {
 /* A charge of three members is an item, whose options are given apart. */
 static bool add_charge(admission_object *self, PyObject *charge, PyObject *default_key,
                        PyObject *item_options) {
-  if (item_options && !check_item(state_of_subclass(Py_TYPE((PyObject *)self)), charge))
+  if (item_options &&
+      !check_item(self->store ? self->store->state : state_of_subclass(Py_TYPE((PyObject *)self)),
+                  charge))
     return false;
   limiter_object *rule = (limiter_object *)PyTuple_GetItem(charge, RULE);
   PyObject *key = PyTuple_GetItem(charge, KEY);
@@ -137,7 +139,7 @@ static bool add_charge(admission_object *self, PyObject *charge, PyObject *defau
   return status == TIDEGATE_OK || raise_error(&error);
 }
 
-static PyObject *admission_add(PyObject *object, PyObject *const *args, Py_ssize_t count) {
+PyObject *admission_add(PyObject *object, PyObject *const *args, Py_ssize_t count) {
   admission_object *self = (admission_object *)object;
   PyObject *before = self->charges;
   Py_ssize_t earlier = before ? PyTuple_Size(before) : 0, added = 0, total = PyTuple_Size(*args);
@@ -223,7 +225,7 @@ static PyObject *admission_next(PyObject *self, PyObject *Py_UNUSED(args)) {
   return take_steps((admission_object *)self);
 }
 
-static PyObject *admission_advance(PyObject *object, PyObject *Py_UNUSED(args)) {
+PyObject *admission_advance(PyObject *object, PyObject *Py_UNUSED(args)) {
   admission_object *self = (admission_object *)object;
   if (!self->admission || self->store->remote)
     return PyBool_FromLong(self->admission != NULL);
@@ -270,7 +272,7 @@ static PyObject *admission_abandon(PyObject *object, PyObject *Py_UNUSED(args)) 
 }
 
 /* A generator that is being closed may not wait. */
-static PyObject *admission_leave(PyObject *self, PyObject *error_type) {
+PyObject *admission_leave(PyObject *self, PyObject *error_type) {
   if (error_type == PyExc_GeneratorExit)
     return admission_abandon(self, NULL);
   Py_DECREF(tell(self, tidegate_admission_end));

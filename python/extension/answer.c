@@ -2,6 +2,7 @@
 #include "native.h"
 
 #include <string.h>
+#include <strings.h>
 
 static PyStructSequence_Field figures_fields[] = {
     {"name", "The name of the limit's rule, or None."},
@@ -43,8 +44,21 @@ static size_t list_policies(const result_object *self,
   return count;
 }
 
+/* An unpickled result has lost its policies, and keeps the headers that they gave. */
+static bool recall_answer(const result_object *self, tidegate_answer *answer) {
+  PyObject *headers = PyDict_GetItemString(self->source, "headers"), *name, *value;
+  answer->header_count = 0;
+  for (Py_ssize_t at = 0;
+       headers && answer->header_count < MOST_HEADERS && PyDict_Next(headers, &at, &name, &value);)
+    answer->headers[answer->header_count++] = (tidegate_header){
+        PyUnicode_AsUTF8AndSize(name, NULL), PyUnicode_AsUTF8AndSize(value, NULL)};
+  return !PyErr_Occurred();
+}
+
 /* Leaves out Content-Type, which belongs with whatever body the caller sends. */
 static bool format_answer(const result_object *self, tidegate_answer *answer) {
+  if (is_unpickled(self))
+    return recall_answer(self, answer);
   const policy *policies[TIDEGATE_MAX_CALL_LIMITS];
   tidegate_item items[TIDEGATE_MAX_CALL_LIMITS];
   size_t count = list_policies(self, policies);
@@ -68,23 +82,7 @@ static bool format_answer(const result_object *self, tidegate_answer *answer) {
   return true;
 }
 
-PyObject *result_headers(PyObject *object, void *Py_UNUSED(closure)) {
-  const result_object *self = (result_object *)object;
-  if (is_unpickled(self))
-    return unpickled(self, "headers", &PyDict_Type);
-  tidegate_answer answer;
-  PyObject *headers = format_answer(self, &answer) ? PyDict_New() : NULL;
-  for (size_t i = 0; headers && i < answer.header_count; i++) {
-    PyObject *value = PyUnicode_FromString(answer.headers[i].value);
-    /* PyDict_SetItemString would intern each name, and so keep rebuilding the table of those. */
-    if (!value || PyMapping_SetItemString(headers, answer.headers[i].name, value) < 0)
-      Py_CLEAR(headers);
-    Py_XDECREF(value);
-  }
-  return headers;
-}
-
-static PyObject *lower_name(const char *text) {
+static PyObject *asgi_name(const char *text) {
   size_t length = strlen(text);
   PyObject *name = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)length);
   if (!name)
@@ -95,12 +93,19 @@ static PyObject *lower_name(const char *text) {
   return name;
 }
 
-static PyObject *asgi_header(const tidegate_header *header, recent_header *recent) {
+/* Of a str or of bytes. */
+static const char *text_of(PyObject *value) {
+  return PyBytes_Check(value) ? PyBytes_AsString(value) : PyUnicode_AsUTF8AndSize(value, NULL);
+}
+
+static PyObject *header_pair(const tidegate_header *header, bool for_asgi, recent_header *recent) {
   bool known = recent->pair && recent->name == header->name;
-  if (known && strcmp(PyBytes_AsString(PyTuple_GetItem(recent->pair, 1)), header->value) == 0)
+  if (known && strcmp(text_of(PyTuple_GetItem(recent->pair, 1)), header->value) == 0)
     return Py_NewRef(recent->pair);
-  PyObject *name = known ? Py_NewRef(PyTuple_GetItem(recent->pair, 0)) : lower_name(header->name);
-  PyObject *value = name ? PyBytes_FromString(header->value) : NULL;
+  PyObject *name = known ? Py_NewRef(PyTuple_GetItem(recent->pair, 0))
+                         : (for_asgi ? asgi_name : PyUnicode_FromString)(header->name);
+  PyObject *value =
+      name ? (for_asgi ? PyBytes_FromString : PyUnicode_FromString)(header->value) : NULL;
   PyObject *pair = value ? PyTuple_Pack(2, name, value) : NULL;
   Py_XDECREF(name);
   Py_XDECREF(value);
@@ -111,20 +116,61 @@ static PyObject *asgi_header(const tidegate_header *header, recent_header *recen
   return pair;
 }
 
-PyObject *result_asgi_headers(PyObject *object, void *Py_UNUSED(closure)) {
-  const result_object *self = (result_object *)object;
-  if (is_unpickled(self))
-    return unpickled(self, "asgi_headers", &PyList_Type);
-  module_state *state = PyType_GetModuleState(Py_TYPE(object));
-  tidegate_answer answer;
-  PyObject *headers =
-      format_answer(self, &answer) ? PyList_New((Py_ssize_t)answer.header_count) : NULL;
-  for (size_t i = 0; headers && i < answer.header_count; i++) {
-    PyObject *pair = asgi_header(&answer.headers[i], &state->recent_headers[i]);
-    if (!pair || PyList_SetItem(headers, (Py_ssize_t)i, pair) < 0)
-      Py_CLEAR(headers);
+/* Takes away the name of each header that is among `present`, which has names or pairs. */
+static bool strike_out(tidegate_answer *answer, PyObject *present) {
+  PyObject *members = PyObject_GetIter(present);
+  for (PyObject *each; members && !PyErr_Occurred() && (each = PyIter_Next(members));) {
+    PyObject *name =
+        PyTuple_Check(each) || PyList_Check(each) ? PySequence_GetItem(each, 0) : Py_NewRef(each);
+    const char *text = name ? text_of(name) : NULL;
+    for (size_t i = 0; text && i < answer->header_count; i++)
+      if (answer->headers[i].name && (*text | 0x20) == (*answer->headers[i].name | 0x20) &&
+          strcasecmp(text, answer->headers[i].name) == 0)
+        answer->headers[i].name = NULL;
+    Py_XDECREF(name);
+    Py_DECREF(each);
   }
+  Py_XDECREF(members);
+  return !PyErr_Occurred();
+}
+
+static PyObject *header_pairs(PyObject *self, PyObject *present, bool for_asgi) {
+  module_state *state = PyType_GetModuleState(Py_TYPE(self));
+  tidegate_answer answer;
+  if (!format_answer((result_object *)self, &answer) || (present && !strike_out(&answer, present)))
+    return NULL;
+  PyObject *pairs = PyList_New(0);
+  for (size_t i = 0; pairs && i < answer.header_count; i++) {
+    if (!answer.headers[i].name)
+      continue;
+    /* Only the library's own names are constants, by which a recent header can be known. */
+    recent_header own = {0}, *recent = is_unpickled((result_object *)self)
+                                           ? &own
+                                           : &state->recent_headers[for_asgi][i];
+    PyObject *pair = header_pair(&answer.headers[i], for_asgi, recent);
+    Py_XDECREF(own.pair);
+    if (!pair || PyList_Append(pairs, pair) < 0)
+      Py_CLEAR(pairs);
+    Py_XDECREF(pair);
+  }
+  return pairs;
+}
+
+PyObject *result_headers(PyObject *self, void *Py_UNUSED(closure)) {
+  PyObject *pairs = header_pairs(self, NULL, false), *headers = pairs ? PyDict_New() : NULL;
+  if (headers && PyDict_MergeFromSeq2(headers, pairs, true) < 0)
+    Py_CLEAR(headers);
+  Py_XDECREF(pairs);
   return headers;
+}
+
+PyObject *result_asgi_headers(PyObject *self, void *Py_UNUSED(closure)) {
+  return header_pairs(self, NULL, true);
+}
+
+PyObject *result_missing_headers(PyObject *self, PyObject *const *args,
+                                 Py_ssize_t Py_UNUSED(count)) {
+  return header_pairs(self, args[0], args[1] == Py_True);
 }
 
 PyObject *result_problem(PyObject *object, void *Py_UNUSED(closure)) {

@@ -1,6 +1,8 @@
 /* Exchange: a call on Redis, as messages for Python to carry. */
 #include "native.h"
 
+#include <string.h>
+
 typedef struct exchange_object {
   PyObject ob_base;
   tidegate_exchange *exchange; /* NULL once closed */
@@ -153,6 +155,21 @@ static void exchange_dealloc(PyObject *object) {
   free_object(object);
 }
 
+/* Most messages go where the last one went. */
+static PyObject *address_of(store_object *store, const tidegate_message *message) {
+  PyObject *last = store->last_address;
+  const char *host = last ? PyUnicode_AsUTF8AndSize(PyTuple_GetItem(last, 0), NULL) : NULL;
+  if (host && strcmp(host, message->host) == 0 &&
+      PyLong_AsLong(PyTuple_GetItem(last, 1)) == message->port &&
+      (PyTuple_GetItem(last, 2) == Py_True) == message->to_sentinel)
+    return Py_NewRef(last);
+  PyErr_Clear(); /* a path need not be UTF-8 */
+  store->last_address = Py_BuildValue("NiN", PyUnicode_DecodeFSDefault(message->host),
+                                      message->port, PyBool_FromLong(message->to_sentinel));
+  Py_XDECREF(last);
+  return Py_XNewRef(store->last_address);
+}
+
 /* A closed exchange has no more to send and wants no replies, so a late carrier just stops. */
 static PyObject *exchange_next(PyObject *object, PyObject *spent_seconds) {
   exchange_object *self = (exchange_object *)object;
@@ -167,8 +184,7 @@ static PyObject *exchange_next(PyObject *object, PyObject *spent_seconds) {
   self->carried = !message;
   PyObject *next =
       message
-          ? Py_BuildValue("(NiN)NnNNN(nnnI)", PyUnicode_DecodeFSDefault(message->host),
-                          message->port, PyBool_FromLong(message->to_sentinel),
+          ? Py_BuildValue("NNnNNN(nnnI)", address_of(self->store, message),
                           PyBytes_FromStringAndSize(message->bytes, (Py_ssize_t)message->length),
                           (Py_ssize_t)message->replies, seconds_from(message->delay),
                           seconds_from(message->timeout), PyBool_FromLong(message->patient),
@@ -181,13 +197,42 @@ static PyObject *exchange_next(PyObject *object, PyObject *spent_seconds) {
   return next;
 }
 
-PyObject *join_head(PyObject *Py_UNUSED(module), PyObject *args) {
-  Py_ssize_t messages, keys;
+static bool read_parts(PyObject *pair, const char **bytes, Py_ssize_t sizes[4]) {
+  PyObject *payload = PyTuple_GetItem(pair, 0), *parts = PyTuple_GetItem(pair, 1);
+  if (!parts || PyBytes_AsStringAndSize(payload, (char **)bytes, &sizes[3]) < 0)
+    return false;
+  for (int i = 0; i < 3; i++)
+    sizes[i] = PyLong_AsSsize_t(PyTuple_GetItem(parts, i));
+  return true;
+}
+
+PyObject *join_messages(PyObject *Py_UNUSED(module), PyObject *messages) {
+  enum { KEYS, KEYS_LENGTH, CALL_LENGTH, LENGTH };
+  const char *bytes[TIDEGATE_MOST_JOINED];
+  Py_ssize_t sizes[TIDEGATE_MOST_JOINED][4], totals[3] = {0}, count = PyList_Size(messages);
+  if (count > TIDEGATE_MOST_JOINED)
+    return PyErr_Format(PyExc_ValueError, "too many messages to join");
+  for (Py_ssize_t i = 0; i < count; i++) {
+    if (!read_parts(PyList_GetItem(messages, i), &bytes[i], sizes[i]))
+      return NULL;
+    for (int j = 0; j < 3; j++)
+      totals[j] += sizes[i][j];
+  }
   char head[TIDEGATE_JOIN_HEAD_SIZE];
-  if (!PyArg_ParseTuple(args, "nn", &messages, &keys))
+  size_t head_length = tidegate_join_head(head, (size_t)count, (size_t)totals[KEYS]);
+  PyObject *joined = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)head_length + totals[KEYS_LENGTH] +
+                                                         totals[CALL_LENGTH]);
+  if (!joined)
     return NULL;
-  return PyBytes_FromStringAndSize(
-      head, (Py_ssize_t)tidegate_join_head(head, (size_t)messages, (size_t)keys));
+  char *keys = (char *)memcpy(PyBytes_AsString(joined), head, head_length) + head_length;
+  char *calls = keys + totals[KEYS_LENGTH];
+  for (Py_ssize_t i = 0; i < count; i++) {
+    size_t keys_length = (size_t)sizes[i][KEYS_LENGTH], call_length = (size_t)sizes[i][CALL_LENGTH];
+    const char *call = bytes[i] + sizes[i][LENGTH] - call_length;
+    keys = (char *)memcpy(keys, call - keys_length, keys_length) + keys_length;
+    calls = (char *)memcpy(calls, call, call_length) + call_length;
+  }
+  return joined;
 }
 
 static void free_reply(const tidegate_reply *reply) {
@@ -226,13 +271,16 @@ static bool read_reply(PyObject *value, int depth, tidegate_reply *reply) {
   return true;
 }
 
-static PyObject *exchange_reply(PyObject *object, PyObject *value) {
+static PyObject *exchange_reply(PyObject *object, PyObject *replies) {
   exchange_object *self = (exchange_object *)object;
-  tidegate_reply reply = {0};
-  bool read = read_reply(value, 0, &reply);
-  bool go_on = read && self->exchange && tidegate_exchange_reply(self->exchange, &reply);
-  free_reply(&reply);
-  return read ? PyBool_FromLong(go_on) : NULL;
+  bool go_on = true;
+  for (Py_ssize_t i = 0; go_on && i < PyList_Size(replies); i++) {
+    tidegate_reply reply = {0};
+    go_on = read_reply(PyList_GetItem(replies, i), 0, &reply) && self->exchange &&
+            tidegate_exchange_reply(self->exchange, &reply);
+    free_reply(&reply);
+  }
+  return PyErr_Occurred() ? NULL : PyBool_FromLong(go_on);
 }
 
 static PyObject *exchange_fail(PyObject *object, PyObject *args) {
@@ -295,8 +343,8 @@ static PyMethodDef methods[] = {
      "next($self, spent, /)\n--\n\n"
      "Return the next message or None. The server has had `spent` seconds so far."},
     {"reply", exchange_reply, METH_O,
-     "reply($self, reply, /)\n--\n\n"
-     "Take a reply, in which a str is an error. False says to close the connection."},
+     "reply($self, replies, /)\n--\n\n"
+     "Take replies, among which a str is an error. False says to close the connection."},
     {"fail", exchange_fail, METH_VARARGS, NULL},
     {"unsent", exchange_unsent, METH_NOARGS, NULL},
     {"finish", exchange_finish, METH_NOARGS, NULL},

@@ -250,11 +250,11 @@ static PyObject *acquire_now(limiter_object *self, PyObject *key, PyObject *cost
 enum { KEY, COST, BLOCK, TIMEOUT, PARAMETERS };
 
 /* The stable ABI has no parser for vectorcall's arguments. */
-static bool match_arguments(PyObject *const *args, Py_ssize_t count, PyObject *keywords,
-                            PyObject *values[PARAMETERS]) {
+static bool match_arguments(const char *method, PyObject *const *args, Py_ssize_t count,
+                            PyObject *keywords, PyObject *values[PARAMETERS]) {
   static const char *const names[PARAMETERS] = {"key", "cost", "block", "timeout"};
   if (count > PARAMETERS) {
-    PyErr_Format(PyExc_TypeError, "acquire_sync() takes at most 4 arguments (%zd given)", count);
+    PyErr_Format(PyExc_TypeError, "%s() takes at most 4 arguments (%zd given)", method, count);
     return false;
   }
   for (Py_ssize_t i = 0; i < count; i++)
@@ -265,14 +265,14 @@ static bool match_arguments(PyObject *const *args, Py_ssize_t count, PyObject *k
     while (at < PARAMETERS && PyUnicode_CompareWithASCIIString(keyword, names[at]) != 0)
       at++;
     if (at == PARAMETERS) {
-      PyErr_Format(PyExc_TypeError, "acquire_sync() got an unexpected or repeated argument %R",
+      PyErr_Format(PyExc_TypeError, "%s() got an unexpected or repeated argument %R", method,
                    keyword);
       return false;
     }
     values[at] = args[count + i];
   }
   if (!values[KEY])
-    PyErr_SetString(PyExc_TypeError, "acquire_sync() is missing the argument 'key'");
+    PyErr_Format(PyExc_TypeError, "%s() is missing the argument 'key'", method);
   return values[KEY] != NULL;
 }
 
@@ -286,7 +286,7 @@ static PyObject *acquire_sync(PyObject *object, PyObject *const *args, Py_ssize_
     return acquire_now(self, args[KEY], count == 2 ? args[COST] : NULL, false);
 
   PyObject *values[PARAMETERS] = {[BLOCK] = Py_False, [TIMEOUT] = Py_None};
-  if (!match_arguments(args, count, keywords, values))
+  if (!match_arguments("acquire_sync", args, count, keywords, values))
     return NULL;
   bool blocks = values[BLOCK] == Py_True;
   if (local && (blocks || values[BLOCK] == Py_False)) {
@@ -308,6 +308,33 @@ static PyObject *acquire_if_free(PyObject *object, PyObject *const *args, Py_ssi
   if (count != 2)
     return PyErr_Format(PyExc_TypeError, "give a key and a cost");
   return limiter_is_open(self) ? acquire_now(self, args[KEY], args[COST], true) : NULL;
+}
+
+static PyObject *hold_with(PyObject *object, int subclass, PyObject *const *args, Py_ssize_t count,
+                           PyObject *keywords) {
+  limiter_object *self = (limiter_object *)object;
+  PyObject *values[PARAMETERS] = {[BLOCK] = Py_False, [TIMEOUT] = Py_None};
+  const char *method = subclass == SYNC_HOLD_CLASS ? "hold_sync" : "hold";
+  if (!limiter_is_open(self) || !match_arguments(method, args, count, keywords, values))
+    return NULL;
+  PyObject *cost = values[COST] ? Py_NewRef(values[COST]) : PyLong_FromLong(1);
+  PyObject *item = cost ? PyTuple_Pack(3, object, values[KEY], cost) : NULL;
+  PyObject *items = item ? PyTuple_Pack(1, item) : NULL;
+  PyObject *hold =
+      items ? hold_new(self->store->state, subclass, items, values[BLOCK], values[TIMEOUT]) : NULL;
+  Py_XDECREF(cost);
+  Py_XDECREF(item);
+  Py_XDECREF(items);
+  return hold;
+}
+
+static PyObject *hold(PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *keywords) {
+  return hold_with(self, ASYNC_HOLD_CLASS, args, count, keywords);
+}
+
+static PyObject *hold_sync(PyObject *self, PyObject *const *args, Py_ssize_t count,
+                           PyObject *keywords) {
+  return hold_with(self, SYNC_HOLD_CLASS, args, count, keywords);
 }
 
 static PyObject *limiter_rule(PyObject *object, void *Py_UNUSED(closure)) {
@@ -351,6 +378,14 @@ static PyMethodDef methods[] = {
     {"acquire_sync", AS_METHOD(acquire_sync), METH_FASTCALL | METH_KEYWORDS,
      "acquire_sync($self, /, key, cost=1, block=False, timeout=None)\n--\n\n"
      "Take `cost` units if they fit now or, with `block`, wait up to `timeout` for a turn."},
+    {"hold", AS_METHOD(hold), METH_FASTCALL | METH_KEYWORDS,
+     "hold($self, /, key, cost=1, block=False, timeout=None)\n--\n\n"
+     "Run an `async with` block under the rule, or raise RateLimitExceeded.\n\n"
+     "A cap's permit lasts as long as the block. `timeout` is the longest wait, with `block` or\n"
+     "in a leaky bucket's queue."},
+    {"hold_sync", AS_METHOD(hold_sync), METH_FASTCALL | METH_KEYWORDS,
+     "hold_sync($self, /, key, cost=1, block=False, timeout=None)\n--\n\n"
+     "`hold` for a `with` block, in code without an event loop."},
     {"_acquire_if_free", AS_METHOD(acquire_if_free), METH_FASTCALL, NULL},
     {"_swap", limiter_swap, METH_O, NULL},
     {0},

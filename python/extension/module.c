@@ -60,6 +60,7 @@ static int fill_module(PyObject *module) {
       [STORE_TYPE] = &store_spec,       [LIMITER_TYPE] = &limiter_spec,
       [RESULT_TYPE] = &result_spec,     [ADMISSION_TYPE] = &admission_spec,
       [EXCHANGE_TYPE] = &exchange_spec, [GUARD_TYPE] = &guard_spec,
+      [HOLD_TYPE] = &hold_spec,         [READY_TYPE] = &ready_spec,
       [NETWORKS_TYPE] = &networks_spec,
   };
   static const struct {
@@ -68,7 +69,6 @@ static int fill_module(PyObject *module) {
   } constants[] = {
       {"MAX_KEY", TIDEGATE_MAX_KEY},
       {"SHORT_KEY", SHORT_KEY},
-      {"MOST_JOINED", TIDEGATE_MOST_JOINED},
       {"ACQUIRE", TIDEGATE_ACQUIRE},
       {"PEEK", TIDEGATE_PEEK},
       {"RESET", TIDEGATE_RESET},
@@ -101,6 +101,8 @@ static int fill_module(PyObject *module) {
   for (size_t i = 0; i < sizeof constants / sizeof *constants; i++)
     if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value) < 0)
       return -1;
+  if (!(state->at_once = PyObject_CallMethod(module, "charge_options", "iO", 0, Py_None)))
+    return -1;
   return PyModule_AddStringConstant(module, "VERSION", tidegate_version());
 }
 
@@ -108,6 +110,8 @@ static int traverse_module(PyObject *module, visitproc visit, void *arg) {
   module_state *state = PyModule_GetState(module);
   for (int i = 0; i < TYPE_COUNT; i++)
     Py_VISIT(state->types[i]);
+  for (int i = 0; i < SUBCLASS_COUNT; i++)
+    Py_VISIT(state->subclasses[i]);
   return 0;
 }
 
@@ -115,8 +119,11 @@ static int clear_module(PyObject *module) {
   module_state *state = PyModule_GetState(module);
   for (int i = 0; i < TYPE_COUNT; i++)
     Py_CLEAR(state->types[i]);
-  for (size_t i = 0; i < MOST_HEADERS; i++)
-    Py_CLEAR(state->recent_headers[i].pair);
+  for (int i = 0; i < SUBCLASS_COUNT; i++)
+    Py_CLEAR(state->subclasses[i]);
+  for (size_t i = 0; i < 2 * MOST_HEADERS; i++)
+    Py_CLEAR(state->recent_headers[i % 2][i / 2].pair);
+  Py_CLEAR(state->at_once);
   return 0;
 }
 
@@ -133,12 +140,23 @@ PyObject *run_sync(PyObject *Py_UNUSED(module), PyObject *coroutine) {
   return PyErr_Format(PyExc_AssertionError, "a SyncRunner suspended");
 }
 
+static PyObject *set_subclasses(PyObject *module, PyObject *classes) {
+  module_state *state = PyModule_GetState(module);
+  for (int i = 0; i < SUBCLASS_COUNT; i++) {
+    Py_CLEAR(state->subclasses[i]);
+    state->subclasses[i] = Py_XNewRef(PyTuple_GetItem(classes, i));
+  }
+  return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
 static PyMethodDef functions[] = {
+    {"set_subclasses", set_subclasses, METH_VARARGS, NULL},
+    {"make_hold", make_hold, METH_VARARGS, NULL},
     {"perform", AS_METHOD(perform), METH_FASTCALL, NULL},
     {"check_rule", check_rule, METH_VARARGS, NULL},
     {"kinds_in_rule", kinds_in_rule, METH_VARARGS, NULL},
     {"set_spare_zone_directory", set_spare_zone_directory, METH_O, NULL},
-    {"join_head", join_head, METH_VARARGS, NULL},
+    {"join_messages", join_messages, METH_O, NULL},
     {"check_timeout", check_timeout, METH_O, NULL},
     {"charge_options", charge_options, METH_VARARGS, NULL},
     {"is_preflight", is_preflight, METH_VARARGS, NULL},

@@ -34,14 +34,19 @@ enum {
   ADMISSION_TYPE,
   EXCHANGE_TYPE,
   GUARD_TYPE,
+  HOLD_TYPE,
+  READY_TYPE,
   NETWORKS_TYPE,
   FIGURES_TYPE,
   TYPE_COUNT
 };
 
+/* The package's classes that the extension makes instances of. */
+enum { ASYNC_HOLD_CLASS, SYNC_HOLD_CLASS, ADMISSION_CLASS, SUBCLASS_COUNT };
+
 #define MOST_HEADERS (sizeof((tidegate_answer *)0)->headers / sizeof(tidegate_header))
 
-/* The ASGI header last made at one position. Most are the same in the next response. */
+/* The header last made at one position. Most are the same in the next response. */
 typedef struct recent_header {
   const char *name; /* the library's constant */
   PyObject *pair;
@@ -49,7 +54,9 @@ typedef struct recent_header {
 
 typedef struct module_state {
   PyTypeObject *types[TYPE_COUNT];
-  recent_header recent_headers[MOST_HEADERS];
+  PyObject *subclasses[SUBCLASS_COUNT];
+  PyObject *at_once;                             /* the options of a charge that has none */
+  recent_header recent_headers[2][MOST_HEADERS]; /* as str, and as ASGI's bytes */
   struct admission_object *first_woken, *last_woken;
 } module_state;
 
@@ -100,6 +107,7 @@ typedef struct store_object {
   PyObject *clock; /* or NULL */
   int64_t reading; /* what the library's clock callback returns */
   struct store_object *fallback;
+  PyObject *last_address; /* of a message to Redis, or NULL */
   struct notice *notices; /* not yet logged, oldest first */
   bool is_behind;         /* it needs tending, and Python has not been told */
 } store_object;
@@ -167,6 +175,7 @@ PyObject *restore_result(PyObject *module, PyObject *args);
 
 PyObject *result_headers(PyObject *self, void *unused);
 PyObject *result_asgi_headers(PyObject *self, void *unused);
+PyObject *result_missing_headers(PyObject *self, PyObject *const *args, Py_ssize_t count);
 PyObject *result_problem(PyObject *self, void *unused);
 PyObject *result_limits(PyObject *self, void *unused);
 
@@ -217,11 +226,11 @@ PyObject *exchange_for_query(store_object *store, const tidegate_query *query, i
 PyObject *exchange_for_step(store_object *store, PyObject *owner, tidegate_admission *admission,
                             tidegate_admission_step *step);
 
-PyObject *join_head(PyObject *module, PyObject *args);
+PyObject *join_messages(PyObject *module, PyObject *messages);
 PyObject *store_open_probe(PyObject *store, PyObject *unused);
 PyObject *store_endpoint(PyObject *store, void *unused);
 
-/* ---- admission.c, guard.c, addresses.c ------------------------------------------------------- */
+/* ---- admission.c, guard.c, hold.c, addresses.c ----------------------------------------------- */
 
 /* The flags of charge_options. */
 enum {
@@ -237,6 +246,8 @@ PyObject *charge_options(PyObject *module, PyObject *args);
 
 extern PyType_Spec admission_spec;
 extern PyType_Spec guard_spec;
+extern PyType_Spec hold_spec;
+extern PyType_Spec ready_spec;
 extern PyType_Spec networks_spec;
 
 /* A str of this many characters fits in a key however it is encoded. */
@@ -245,6 +256,15 @@ extern PyType_Spec networks_spec;
 /* Makes an admission of that subclass within an outer call, adds the charges, and advances. */
 PyObject *admission_begin(PyTypeObject *type, PyObject *outer, PyObject *charges, PyObject *key,
                           bool *is_admitted);
+
+/* These are the methods that _native.pyi describes. */
+PyObject *admission_add(PyObject *self, PyObject *const *args, Py_ssize_t count);
+PyObject *admission_advance(PyObject *self, PyObject *unused);
+PyObject *admission_leave(PyObject *self, PyObject *error_type);
+
+PyObject *hold_new(module_state *state, int subclass, PyObject *items, PyObject *block,
+                   PyObject *timeout);
+PyObject *make_hold(PyObject *module, PyObject *args);
 
 /* Whether it has anything to do when its work has returned. */
 bool admission_must_end(PyObject *admission);

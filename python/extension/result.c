@@ -91,7 +91,7 @@ PyObject *restore_result(PyObject *module, PyObject *args) {
 
 /* An exception that carries a result must be able to cross a process pool or a task queue. */
 static PyObject *result_reduce(PyObject *self, PyObject *Py_UNUSED(args)) {
-  static const char *const names[] = {"headers", "asgi_headers", "problem", "limits"};
+  static const char *const names[] = {"headers", "problem", "limits"};
   PyObject *derived = PyDict_New();
   for (size_t i = 0; derived && i < sizeof names / sizeof *names; i++) {
     PyObject *value = PyObject_GetAttrString(self, names[i]);
@@ -206,7 +206,11 @@ static PyGetSetDef properties[] = {
     {0},
 };
 
-static PyMethodDef methods[] = {{"__reduce__", result_reduce, METH_NOARGS, NULL}, {0}};
+static PyMethodDef methods[] = {
+    {"__reduce__", result_reduce, METH_NOARGS, NULL},
+    {"_missing_headers", AS_METHOD(result_missing_headers), METH_FASTCALL, NULL},
+    {0},
+};
 
 static PyType_Slot slots[] = {
     {Py_tp_doc, "AcquireResult(allowed, remaining, limit, retry_after=0.0, reset_after=0.0, "

@@ -152,6 +152,7 @@ static void store_dealloc(PyObject *object) {
     free(self->notices);
   }
   Py_XDECREF(self->clock);
+  Py_XDECREF(self->last_address);
   Py_XDECREF((PyObject *)self->fallback);
   free_object(object);
 }

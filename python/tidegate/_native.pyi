@@ -1,4 +1,5 @@
 from collections.abc import Callable, Coroutine, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any, Final, Literal, Protocol, Self, TypeAlias, TypeVar, final, type_check_only
 
 from tidegate.core.types import Duration, Item, Key
@@ -8,7 +9,6 @@ _T = TypeVar("_T")
 VERSION: Final[str]
 MAX_KEY: Final[int]
 SHORT_KEY: Final[int]
-MOST_JOINED: Final[int]
 
 ACQUIRE: Final[int]
 PEEK: Final[int]
@@ -105,6 +105,8 @@ class AcquireResult:
     def asgi_headers(self) -> list[tuple[bytes, bytes]]: ...
     @property
     def problem(self) -> bytes: ...
+    def _missing_headers(self, present: Iterable[Any], for_asgi: bool, /) -> list[Any]:
+        """Its headers as pairs, but for any that are `present`, as names or as pairs."""
 
 class Store:
     def __init__(
@@ -164,11 +166,17 @@ class Limiter:
     def acquire_sync(
         self, key: Key, cost: int = 1, block: bool = False, timeout: Duration | None = None
     ) -> AcquireResult: ...
+    def hold(
+        self, key: Key, cost: int = 1, block: bool = False, timeout: Duration | None = None
+    ) -> AbstractAsyncContextManager[Any]: ...
+    def hold_sync(
+        self, key: Key, cost: int = 1, block: bool = False, timeout: Duration | None = None
+    ) -> AbstractContextManager[Any]: ...
 
 @type_check_only
 class _RemoteStore(Protocol):
-    async def _carry(self, exchange: Exchange, /) -> None: ...
-    def _carry_sync(self, exchange: Exchange, /) -> None: ...
+    def _carry(self, exchange: Exchange, /) -> Coroutine[Any, Any, AcquireResult]: ...
+    def _carry_sync(self, exchange: Exchange, /) -> AcquireResult: ...
 
 _Parts: TypeAlias = tuple[int, int, int, int]
 
@@ -180,12 +188,9 @@ class Exchange:
     def storage(self) -> _RemoteStore: ...
     def next(
         self, spent: float, /
-    ) -> (
-        tuple[tuple[str, int, bool], bytes, int, float, float, bool, tuple[int, int, int, int]]
-        | None
-    ):
+    ) -> tuple[tuple[str, int, bool], bytes, int, float, float, bool, _Parts] | None:
         """A tidegate_message: address, bytes, replies, delay, timeout, patient, and its parts."""
-    def reply(self, reply: object, /) -> bool: ...
+    def reply(self, replies: list[object], /) -> bool: ...
     def fail(self, misconfigured: bool, is_local: bool, reason: str, /) -> None: ...
     def unsent(self) -> None: ...
     def finish(self) -> AcquireResult:
@@ -273,6 +278,27 @@ class Guard:
     ) -> Any:
         """Admit a sync call, make it and end it."""
 
+class Hold:
+    """If entering or leaving has steps left, a subclass is called to take them.
+
+    Its methods for that are `_finish_entering(block)` and `_finish_leaving()`.
+    """
+
+    _admission: Any
+    def _enter(self) -> Any: ...
+    def _exit(self, *exception: object) -> None: ...
+    def _aenter(self) -> Coroutine[Any, Any, Any]: ...
+    def _aexit(self, *exception: object) -> Coroutine[Any, Any, None]: ...
+
+@final
+class Ready:
+    """An awaitable that already has its value."""
+
+def set_subclasses(async_hold: type, sync_hold: type, admission: type, /) -> None: ...
+def make_hold(
+    is_sync: bool, items: tuple[Item, ...], block: bool, timeout: Duration | None, /
+) -> Any: ...
+
 @final
 class Networks:
     """IP addresses and CIDR ranges."""
@@ -307,4 +333,5 @@ def perform(
     /,
 ) -> AcquireResult | Exchange: ...
 def check_timeout(timeout: Duration, /) -> float: ...
-def join_head(messages: int, keys: int, /) -> bytes: ...
+def join_messages(messages: list[tuple[bytes, _Parts]], /) -> bytes:
+    """One command for up to 64 messages that have keys, and the same slot."""

@@ -356,3 +356,17 @@ def test_a_hold_cannot_be_entered_twice():
     with (hold := rule.hold_sync("key")), pytest.raises(RuntimeError, match="only once"), hold:
         pass
     assert rule.peek_sync("key").limits[0].used == hold.result.limits[0].used == 1
+
+
+def test_a_hold_that_need_not_wait_is_still_an_awaitable_anywhere():
+    rule = Rule("memory://", "10/hour; 1 concurrent")
+
+    async def main():
+        hold = rule.hold(key="key", cost=3)
+        held = await asyncio.wait_for(hold.__aenter__(), 1)
+        inside = [limit.used for limit in (await rule.peek("key")).limits]
+        assert await asyncio.wait_for(hold.__aexit__(None, None, None), 1) is None
+        return held.result.allowed, inside
+
+    assert asyncio.run(main()) == (True, [3, 1])
+    assert [limit.used for limit in rule.peek_sync("key").limits] == [3, 0]

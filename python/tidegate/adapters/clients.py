@@ -49,23 +49,18 @@ class Clients:
         if header is not None and not re.fullmatch("[A-Za-z0-9-]+", str(header)):
             raise ValueError(f"client_header must be a name such as 'X-Real-IP', not {header!r}")
         self.header = (header or _FORWARDED_FOR).lower()
-        self._of_proxies = {
-            spelling
-            for name in (self.header, _FORWARDED_FOR, *_OTHER_HEADERS)
-            for spelling in (name.encode(), f"HTTP_{name.upper().replace('-', '_')}")
-        }
+        names = {self.header, _FORWARDED_FOR, *_OTHER_HEADERS}
+        self.asgi_names = frozenset(name.encode() for name in names)
+        """Those of the headers that proxies set."""
+        self.wsgi_names = tuple(f"HTTP_{name.upper().replace('-', '_')}" for name in names)
         self.is_unset = proxies is None and header is None
         self._warned = False
 
     def key_of(self, address: object) -> str:
         return address_key(str(address), self.ipv6_prefix)
 
-    def find(
-        self, peer: Peer, header: Callable[[str], str | None], names: Iterable[str | bytes]
-    ) -> tuple[str, str]:
+    def find(self, peer: Peer, header: Callable[[str], str | None]) -> tuple[str, str]:
         """The client's address, and its key."""
-        if self._of_proxies.isdisjoint(names):
-            return find_client(peer[0], None, self.proxies, self.ipv6_prefix)
         hops = forwarded_for = header(_FORWARDED_FOR)
         host = None if forwarded_for and self._is_rewritten(peer, forwarded_for) else peer[0]
         if self.header != _FORWARDED_FOR:

@@ -3,17 +3,19 @@
 import json
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
+from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address
 from typing import Any, NamedTuple
 
-from tidegate._native import BY_ADDRESS, BY_AUTHORIZATION, IS_PREFLIGHT, Networks, is_preflight
+from tidegate._native import BY_ADDRESS, BY_AUTHORIZATION, Networks, find_client, is_preflight
 from tidegate.adapters.clients import Clients, Peer
 from tidegate.core.abstracts import AcquireResult
 from tidegate.core.errors import BackendFailure, RateLimitExceeded, UntrustedProxyError
 from tidegate.core.runners import Runner
-from tidegate.core.types import Charge, Key
+from tidegate.core.types import Key
 from tidegate.limiter.charges import Charges, fitted
+from tidegate.limiter.stores import Rules
 from tidegate.limiter.terms import Computed, Limit
 
 logger = logging.getLogger("tidegate")
@@ -53,7 +55,8 @@ def stand_in_key(address_key: str) -> bytes:
     return b"\xff" + address_key.encode()
 
 
-class RequestSettings(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class RequestSettings:
     """The settings of a limiter that concern every request."""
 
     clients: Clients
@@ -62,6 +65,7 @@ class RequestSettings(NamedTuple):
     exempt_when: Computed[bool] | None
     shadow: bool
     headers: bool
+    has_exemptions: bool
 
 
 class Route:
@@ -89,28 +93,35 @@ class RequestContext(Charges, ABC):
     It calls `close` when the response has ended, or when there will be none.
     """
 
-    route: Route | None = None
-    prepaid: tuple[Limit, ...] = ()
-    unreached: tuple[Limit, ...] = ()
+    # What every request uses is in slots, which are several times as quick as a class's defaults.
+    __slots__ = (
+        *("_client", "_helper_result", "_searched", "denial", "has_reached", "has_responded"),
+        *("has_run", "helpers", "limits", "method", "prepaid", "route", "rules", "settings"),
+        "unreached",
+    )
+
     per_message: tuple[Limit, ...] = ()
     signalled_failure: bool | None = None
     """What the framework has said of a login."""
-    has_responded = False
-    has_reached = False
-    """Whether a decorator on the endpoint has let the request through."""
-    has_run = False
-    """Whether that decorator stood on the endpoint itself, with no check beneath it."""
-    helpers: tuple[Charges, ...] = ()
-    """Calls within the request that its response is to judge, or its end to release."""
-
-    _client: tuple[str, str] | None = None
-    _exempt: bool | None = None
-    _helper_result: AcquireResult | None = None
-    _searched = _as_preflight = _finishing = _restated = False
     attached = 0
+    _exempt: bool | None = None
+    _finishing = _restated = False
 
-    settings: RequestSettings
-    method: str
+    def __init__(self, settings: RequestSettings, rules: Rules, method: str) -> None:
+        self.settings, self.rules, self.method = settings, rules, method
+        self.timeout, self.denial, self.limits = LONGEST_WAIT, None, ()
+        self.route: Route | None = None
+        self.prepaid: tuple[Limit, ...] = ()
+        self.unreached: tuple[Limit, ...] = ()
+        self.helpers: tuple[Charges, ...] = ()
+        """Calls within the request that its response is to judge, or its end to release."""
+        self.has_reached = False
+        """Whether a decorator on the endpoint has let the request through."""
+        self.has_run = False
+        """Whether that decorator stood on the endpoint itself, with no check beneath it."""
+        self.has_responded = self._searched = False
+        self._client: tuple[str, str] | None = None
+        self._helper_result: AcquireResult | None = None
 
     @abstractmethod
     def request(self) -> Any:
@@ -121,8 +132,8 @@ class RequestContext(Charges, ABC):
         """All the headers of a lower-case name, joined by commas."""
 
     @abstractmethod
-    def header_names(self) -> Iterable[str | bytes]:
-        """As the server spells them."""
+    def direct_peer(self) -> str | None:
+        """The peer's address, unless it has none or a header of proxies may name another."""
 
     @abstractmethod
     def path(self) -> str: ...
@@ -140,7 +151,11 @@ class RequestContext(Charges, ABC):
     def client(self) -> tuple[str, str]:
         """The client's address, and its key."""
         if self._client is None:
-            self._client = self.settings.clients.find(self.peer(), self.header, self.header_names())
+            clients = self.settings.clients
+            if host := self.direct_peer():
+                self._client = find_client(host, None, clients.proxies, clients.ipv6_prefix)
+            else:
+                self._client = clients.find(self.peer(), self.header)
         return self._client
 
     def default_key(self) -> Key:
@@ -181,7 +196,7 @@ class RequestContext(Charges, ABC):
             return True
         if isinstance(error, UntrustedProxyError | BackendFailure):
             return False
-        if is_excused := self._finishing or self._as_preflight:
+        if is_excused := self._finishing or self.as_preflight:
             logger.debug("%s cannot be worked out for this request", limit.name, exc_info=True)
         return is_excused
 
@@ -191,37 +206,40 @@ class RequestContext(Charges, ABC):
             [(name, ascii(self.header(name) or "")[1:-1]) for name in _PREFLIGHT_HEADERS],
         )
 
-    async def price(
-        self, limit: Limit, runner: Runner, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> Charge | None:
-        if limit.terms.methods and self.method not in limit.terms.methods:
-            return None
-        if not self._as_preflight:
-            return await super().price(limit, runner, args, kwargs)
-        rule, options = await self.rule_for(limit, runner, args, kwargs), BY_ADDRESS | IS_PREFLIGHT
-        key = b"\xfe" + self.client()[1].encode()
-        return None if rule is None else (rule, key, 1, limit.terms.options(options), limit)
+    def enter(self, runner: Runner) -> Coroutine[Any, Any, None] | None:
+        """Charge the default limits and the route's early ones, in one call.
 
-    async def enter(self, runner: Runner) -> None:
-        """Charge the default limits and the route's early ones, in one call."""
+        Whatever is left to do is returned, as from `charge`.
+        """
         if self._searched:
-            return
+            return None
         self._searched = True  # so that a search that fails is not made again
-        settings = self.settings
-        if settings.deny_addresses or self.rules.storage._may_block():
-            await self._check_address(runner)
+        if self.settings.deny_addresses or self.rules.storage._may_block():
+            return self._check_address_and_enter(runner)
+        return self._enter_route(runner)
+
+    async def _check_address_and_enter(self, runner: Runner) -> None:
+        await self._check_address(runner)
+        if rest := self._enter_route(runner):
+            await rest
+
+    def _enter_route(self, runner: Runner) -> Coroutine[Any, Any, None] | None:
         route = self.route = self.find_route()
         self.limits += route.early
         if self.method == "OPTIONS" and self.is_preflight():
             self.unreached = route.prepaid + route.late
-            await self._charge_as_preflight(route.defaults, runner)
-            return
+            return self._charge_as_preflight(route.defaults, runner)
         self.prepaid, self.unreached = route.prepaid, route.late
         if not route.early:
-            return
-        if (settings.exempt_addresses or settings.exempt_when) and await self._is_exempt(runner):
-            return
-        if rest := self.charge(route.early, runner, (), {}, self):
+            return None
+        if self.settings.has_exemptions:
+            return self._charge_unless_exempt(route.early, runner)
+        return self.charge(route.early, runner, (), {}, self)
+
+    async def _charge_unless_exempt(self, limits: tuple[Limit, ...], runner: Runner) -> None:
+        if not await self._is_exempt(runner) and (
+            rest := self.charge(limits, runner, (), {}, self)
+        ):
             await rest
 
     async def _check_address(self, runner: Runner) -> None:
@@ -237,12 +255,12 @@ class RequestContext(Charges, ABC):
 
     async def _charge_as_preflight(self, limits: tuple[Limit, ...], runner: Runner) -> None:
         """On an allowance of its own, so that a page's requests do not cost double."""
-        self._as_preflight = True
+        self.as_preflight = True
         try:
             if limits and not await self._is_exempt(runner):
                 await self.price_and_decide(limits, runner, (), {}, self)
         finally:
-            self._as_preflight = False
+            self.as_preflight = False
 
     async def _is_exempt(self, runner: Runner) -> bool:
         if self._exempt is None:
@@ -259,8 +277,8 @@ class RequestContext(Charges, ABC):
     def due(self, limits: tuple[Limit, ...]) -> tuple[Limit, ...]:
         """Those of a decorator's limits that were not charged ahead of this call."""
         prepaid = self.prepaid
-        self.prepaid = tuple(limit for limit in prepaid if limit not in limits)
-        return tuple(limit for limit in limits if limit not in prepaid)
+        self.prepaid = _without(prepaid, limits)
+        return _without(limits, prepaid)
 
     def is_own(self, limits: tuple[Limit, ...], request: Any) -> bool:
         """Whether a decorator stands on the endpoint. `request` is among its arguments, or None."""
@@ -281,11 +299,11 @@ class RequestContext(Charges, ABC):
         If they are the endpoint's own, a denial refunds the whole request. Otherwise they guard a
         helper, so the endpoint's work has begun and stays charged.
         """
-        self.unreached = tuple(limit for limit in self.unreached if limit not in limits)
-        messages = tuple(limit for limit in limits if limit.terms.per_message)
-        limits = tuple(limit for limit in limits if not limit.terms.per_message)
+        self.unreached = _without(self.unreached, limits)
+        messages = tuple([limit for limit in limits if limit.terms.per_message])
+        limits = _without(limits, messages)
         (helper or self).limits += limits
-        if await self._is_exempt(runner):
+        if self.settings.has_exemptions and await self._is_exempt(runner):
             return
         self.per_message += messages
         if not limits:
@@ -340,8 +358,8 @@ class RequestContext(Charges, ABC):
         self.note_status(self.rules.storage, reply.status, self.is_before_endpoint(reply.status))
         self._finishing = True
         try:
-            if not self._searched and self.counts_unrouted(reply):
-                await self.enter(runner)
+            if not self._searched and self.counts_unrouted(reply) and (rest := self.enter(runner)):
+                await rest
             if self.unreached and self.is_preflight():
                 await self._charge_as_preflight(self.unreached, runner)
             elif self.unreached and reply.status >= 400:
@@ -388,14 +406,24 @@ class RequestContext(Charges, ABC):
                 if call.holds_permits:
                     await call.release(runner)
 
-    def report(self) -> AcquireResult | None:
-        """The result whose headers the response carries, once the request is finished."""
+    def missing_headers(self, present: Iterable[Any], for_asgi: bool) -> list[Any]:
+        """Those of the limits that a finished response lacks. `present` has names, or pairs."""
+        result: AcquireResult | None
         if self.denial:
-            return self.denial.result
-        if not self.settings.headers:
-            return None
-        own = self.summary()
-        return own if self._helper_result is None else _tighter(own, self._helper_result)
+            result = self.denial.result
+        elif not self.settings.headers:
+            return []
+        elif self._helper_result is None:
+            result = self.summary()
+        else:
+            result = _tighter(self.summary(), self._helper_result)
+        return [] if result is None else result._missing_headers(present, for_asgi)
+
+
+def _without(limits: tuple[Limit, ...], others: tuple[Limit, ...]) -> tuple[Limit, ...]:
+    if not others or limits == others:
+        return () if others else limits
+    return tuple(limit for limit in limits if limit not in others)
 
 
 def _tighter(one: AcquireResult | None, other: AcquireResult | None) -> AcquireResult | None:

@@ -4,7 +4,7 @@ import asyncio
 import functools
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import Any, Unpack
 
 from tidegate.adapters import require
@@ -21,7 +21,7 @@ from django.urls import get_resolver
 from django.views.static import serve
 
 from tidegate.adapters.clients import Peer, peer_in_environ, peer_in_scope
-from tidegate.adapters.context import LONGEST_WAIT, PROBLEM_TYPE, Reply, Route
+from tidegate.adapters.context import PROBLEM_TYPE, Reply, Route
 from tidegate.adapters.web import Settings, WebLimiter, check_route_quota, handler_of, is_a
 from tidegate.adapters.wsgi import EnvironContext
 from tidegate.core.errors import RateLimitExceeded
@@ -189,15 +189,16 @@ def _view_of(function: Function) -> object:
 
 
 class _Context(EnvironContext):
+    __slots__ = ("_fullest_request", "_request")
+
     throttled = False
     authenticated = False
     """Whether the request is past REST framework's checks, as far as can be seen."""
 
     def __init__(self, limiter: Limiter, rules: Rules, request: HttpRequest) -> None:
-        self.settings, self.rules, self.method = limiter._settings, rules, request.method or ""
+        EnvironContext.__init__(self, limiter._settings, rules, request.method or "")
         self.limiter, self.environ, limiter._rules = limiter, request.META, rules
         self._request = self._fullest_request = request
-        self.timeout = LONGEST_WAIT
 
     def request(self) -> HttpRequest:
         return self._fullest_request
@@ -213,7 +214,8 @@ class _Context(EnvironContext):
     def find_route(self) -> Route:
         match = self._request.resolver_match
         view = match.func if match else None
-        view_class = getattr(view, "view_class", None) or getattr(view, "cls", None)
+        if not (view_class := getattr(view, "view_class", None) or getattr(view, "cls", None)):
+            return self.limiter._route(view)
         if actions := getattr(view, "actions", None):  # a REST framework viewset
             method = "get" if self.method == "HEAD" else self.method.lower()
             handler = getattr(view_class, actions.get(method, ""), None)
@@ -268,7 +270,7 @@ class _Context(EnvironContext):
             if self.denial and not stands:
                 response = await self.refusal(self.denial, runner)
         headers = response.headers
-        for name, value in self.headers_to_add(headers):
+        for name, value in self.missing_headers(headers, False):
             headers[name] = value
         return response
 
@@ -298,7 +300,7 @@ class _Middleware:
             response = await context.finish_response(
                 await answer if self.is_async else answer, self.runner
             )
-            streams = self._follow_stream(response, context)
+            streams = response.streaming and self._follow_stream(response, context)
             return response
         except asyncio.CancelledError:
             status = 0
@@ -313,22 +315,34 @@ class _Middleware:
     def _follow_stream(self, response: Any, context: _Context) -> bool:
         # The server may have a quicker way with a file.
         is_work = context.holds_permits or not getattr(response, "file_to_stream", None)
-        if not (response.streaming and context.limits and is_work):
+        if not (context.limits and is_work):
             return False
         kind = AsyncStream if response.is_async else Stream
         response.streaming_content = kind(response.streaming_content, context, self.contexts)
         return True
 
     async def _admit(self, *_: object) -> HttpResponseBase | None:
-        if isinstance(context := self.contexts.get(), _Context):
-            try:
-                await context.enter(self.runner)
-            except RateLimitExceeded as denial:
-                return await context.refusal(denial, self.runner)
-        return None
+        rest = self._enter()
+        return await rest if rest else None
 
     def _admit_sync(self, *_: object) -> HttpResponseBase | None:
-        return run_sync(self._admit())
+        rest = self._enter()
+        return run_sync(rest) if rest else None
+
+    def _enter(self) -> Coroutine[Any, Any, HttpResponseBase | None] | None:
+        context = self.contexts.get()
+        if type(context) is _Context and (rest := context.enter(self.runner)):
+            return self._finish_entering(context, rest)
+        return None
+
+    async def _finish_entering(
+        self, context: _Context, rest: Awaitable[None]
+    ) -> HttpResponseBase | None:
+        try:
+            await rest
+        except RateLimitExceeded as denial:
+            return await context.refusal(denial, self.runner)
+        return None
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponseBase | None:
         context = self.contexts.get()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 from typing import Any, NamedTuple, Unpack
@@ -14,7 +14,7 @@ from werkzeug.exceptions import TooManyRequests
 
 from tidegate.adapters import require
 from tidegate.adapters.clients import Peer, peer_in_environ
-from tidegate.adapters.context import LONGEST_WAIT, PROBLEM_TYPE, Reply, RequestContext, Route
+from tidegate.adapters.context import PROBLEM_TYPE, Reply, RequestContext, Route
 from tidegate.adapters.web import Settings, WebLimiter, check_route_quota, handler_of, is_a
 from tidegate.adapters.wsgi import EnvironContext
 from tidegate.core.abstracts import AcquireResult
@@ -28,6 +28,7 @@ __all__ = ["Limiter", "RateLimitExceeded"]
 
 require("flask", 2, 2)
 
+_PROXY_FIX = "werkzeug.proxy_fix.orig"
 _RUNNER = SyncRunner(lambda function: current_app.ensure_sync(function)())
 
 # Going through a proxy costs as much as a decision. Flask documents this way to the real object.
@@ -103,7 +104,8 @@ class Limiter(WebLimiter):
         assert isinstance(context, _Context)
         if not context.routes:
             self._check_routes(_present_app())
-        run_sync(context.enter(_RUNNER))
+        if rest := context.enter(_RUNNER):
+            run_sync(rest)
 
     def _after(self, response: Response) -> Response:
         context = self._context()
@@ -111,8 +113,7 @@ class Limiter(WebLimiter):
         if not context.finish_at_once():
             response = _finish(context, response)
         headers = response.headers
-        for name, value in context.headers_to_add([name for name, _ in headers]):
-            headers.add(name, value)
+        headers[len(headers) :] = context.missing_headers(headers, False)
         # An error page only looks like a stream, and the server may have a quicker way with a file.
         if (
             context.limits
@@ -148,9 +149,10 @@ class Limiter(WebLimiter):
         return target
 
     def _context_in_request(self) -> RequestContext | None:
-        if not flask.has_request_context():
-            return self._contexts.get()  # in a streamed response
-        request = _present_request()
+        try:
+            request = _present_request()
+        except RuntimeError:  # as in a streamed response
+            return self._contexts.get()
         context: _Context | None = request.environ.get(self._key)
         if context is None and (attachment := _present_app().extensions.get(self._key)):
             self._rules = attachment.rules
@@ -172,12 +174,14 @@ class _Attachment(NamedTuple):
 
 
 class _Context(EnvironContext):
+    __slots__ = ("routes",)
+
     streams = False
 
     def __init__(self, limiter: Limiter, attachment: _Attachment, request: flask.Request) -> None:
-        self.settings, self.method = limiter._settings, request.method
-        self.rules, self.routes = attachment
-        self.limiter, self.environ, self.timeout = limiter, request.environ, LONGEST_WAIT
+        rules, self.routes = attachment
+        RequestContext.__init__(self, limiter._settings, rules, request.method)
+        self.limiter, self.environ = limiter, request.environ
 
     def request(self) -> flask.Request:
         return flask.request
@@ -186,12 +190,14 @@ class _Context(EnvironContext):
         return flask.request.script_root + flask.request.path
 
     def _before_proxy_fix(self) -> Any:
-        return self.environ.get("werkzeug.proxy_fix.orig", self.environ).get("REMOTE_ADDR")
+        return self.environ.get(_PROXY_FIX, self.environ).get("REMOTE_ADDR")
 
-    def header_names(self) -> Iterable[str]:
+    def direct_peer(self) -> str | None:
         """ProxyFix has been told how many proxies there are, so its answer can stand."""
-        fixed = self._before_proxy_fix() != self.environ.get("REMOTE_ADDR")
-        return () if fixed and self.settings.clients.is_unset else self.environ
+        host = self.environ.get("REMOTE_ADDR")
+        if _PROXY_FIX not in self.environ or self._before_proxy_fix() == host:
+            return EnvironContext.direct_peer(self)
+        return host if self.settings.clients.is_unset else None
 
     def peer(self) -> Peer:
         if self.settings.clients.is_unset:

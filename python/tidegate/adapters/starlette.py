@@ -18,7 +18,6 @@ from starlette.websockets import WebSocket
 from tidegate.adapters import require
 from tidegate.adapters.clients import Peer, peer_in_scope
 from tidegate.adapters.context import (
-    LONGEST_WAIT,
     MOST_BODY,
     PROBLEM_TYPE,
     Reply,
@@ -193,7 +192,8 @@ class _Gate:
         try:
             for context in contexts:
                 context.scope, context.gate = scope, self
-                await context.enter(ASYNC)
+                if rest := context.enter(ASYNC):
+                    await rest
             entered = True
             await self.next(scope, receive, send)
         except RateLimitExceeded as error:  # before a mounted app can turn it into a 500
@@ -206,15 +206,16 @@ class _Gate:
 
 
 class _Context(RequestContext):
-    gate: _Gate | None = None
-    begun = False
+    __slots__ = ("begun", "gate", "http", "middleware", "next_receive", "next_send", "scope")
+
     held_start: Message | None = None
     """The start of a response that waits for its body, which may tell of a failure."""
 
     def __init__(self, middleware: _Middleware, scope: Scope, receive: Receive, send: Send) -> None:
-        self.settings, self.rules = middleware.limiter._settings, middleware.rules
-        self.method = scope.get("method", "GET")
-        self.middleware, self.scope, self.timeout = middleware, scope, LONGEST_WAIT
+        method = scope.get("method", "GET")
+        RequestContext.__init__(self, middleware.limiter._settings, middleware.rules, method)
+        self.middleware, self.scope, self.begun = middleware, scope, False
+        self.gate: _Gate | None = None
         self.next_receive, self.next_send = receive, send
         self.http: bool = scope["type"] == "http"
 
@@ -225,8 +226,12 @@ class _Context(RequestContext):
     def header(self, name: str) -> str | None:
         return _header(self.scope["headers"], name)
 
-    def header_names(self) -> Iterable[bytes]:
-        return dict(self.scope["headers"])
+    def direct_peer(self) -> str | None:
+        client, of_proxies = self.scope.get("client"), self.settings.clients.asgi_names
+        for name, _ in self.scope["headers"]:
+            if name in of_proxies:
+                return None
+        return client[0] if client else None
 
     def path(self) -> str:
         return str(self.scope["path"])
@@ -235,7 +240,8 @@ class _Context(RequestContext):
         return peer_in_scope(self.scope)
 
     def find_route(self) -> Route:
-        limiter, gate, endpoint = self.middleware.limiter, self.gate, self.scope.get("endpoint")
+        gate, endpoint = self.gate, self.scope.get("endpoint")
+        limiter = self.middleware.limiter
         if gate is None:
             if hasattr(self.scope.get("route"), "endpoint") and not _gate_of(self.scope["route"]):
                 self.middleware.gate_routes()  # it has replaced an equal route
@@ -259,43 +265,54 @@ class _Context(RequestContext):
         return known or name_of(self.scope.get("endpoint"))
 
     def send(self, message: Message) -> Awaitable[None]:
-        return (
-            self.next_send(message)
-            if self.begun and not self.holds_permits
-            else self._send(message)
-        )
+        """No coroutine, so that the usual message costs little more than it does without this."""
+        if self.begun and self.holds_permits:
+            return self._send_holding(message)
+        if not self.begun:
+            if message["type"] != "http.response.start" or not self.finish_at_once():
+                return self._send_first(message)
+            self._add_headers(message)
+        return self.next_send(message)
 
-    async def _send(self, message: Message) -> None:
+    async def _send_first(self, message: Message) -> None:
         if start := self.held_start:
             self.held_start = None
             await self._begin(start, message.get("body", b""))
             await self.next_send(start)
-        elif not self.begun and message["type"] in _BEGINNINGS:
+        elif message["type"] in _BEGINNINGS:
             if (self.counts_failures or self.helpers) and _is_short(message):
                 self.held_start = message
                 return
             await self._begin(message, b"")
+        await self._send_holding(message)
+
+    async def _send_holding(self, message: Message) -> None:
         # Before the end is sent, or the client's next request might find the cap still full.
-        if self.holds_permits and message["type"] in _ENDINGS and not message.get("more_body"):
-            await self.release(ASYNC)
+        is_end = message["type"] in _ENDINGS and not message.get("more_body")
+        if is_end and self.holds_permits and self.leave(None):
+            await ASYNC.take_steps(self)
         await self.next_send(message)
 
     async def _begin(self, start: Message, body: bytes) -> None:
         """Add the headers, or send a denial in the response's place and discard the rest."""
-        headers = list(start.get("headers") or ())
         if not self.finish_at_once():
             status = start.get("status") or _BEGINNINGS[start["type"]]
+            headers = list(start.get("headers") or ())
+            if headers:  # it may have been an iterator
+                start["headers"] = headers
             reply = Reply(status, partial(_header, headers), lambda: body)
             if not await self.finish(reply, ASYNC) and self.denial:
                 await self.refuse(self.denial, self.send)
                 self.next_send = _discard
                 return
         self.begun = self.has_responded = True
-        if (result := self.report()) is not None and start["type"] != "websocket.close":
-            ours = dict(result.asgi_headers)
-            for name, _ in headers:
-                ours.pop(name.lower(), None)
-            start["headers"] = [*headers, *ours.items()]
+        if start["type"] != "websocket.close":
+            self._add_headers(start)
+
+    def _add_headers(self, start: Message) -> None:
+        self.begun = True
+        headers = start["headers"] = list(start.get("headers") or ())
+        headers += self.missing_headers(headers, True)
 
     async def receive(self) -> Message:
         message = await self.next_receive()

@@ -113,6 +113,7 @@ class WebLimiter(BaseLimiter):
             settings.get("exempt_when"),
             self._shadow,
             settings.get("headers", True),
+            bool(addresses or settings.get("exempt_when")),
         )
         self._on_denied = settings.get("on_denied")
         check_flag("headers", self._settings.headers)
@@ -295,9 +296,9 @@ class WebLimiter(BaseLimiter):
 
         def admit(args: Args, kwargs: Kwargs, runner: Runner) -> object:
             helper = kwargs.pop(added, None) if added else None
-            if isinstance(helper, Exception):
+            if helper is not None and isinstance(helper, Exception):
                 raise helper
-            if helper or (context := self._context()).prepaid != limits:
+            if helper or (context := self._find_context() or self._context()).prepaid != limits:
                 return reach(args, kwargs, runner, helper)
             context.prepaid, context.has_reached, context.has_run = (), True, is_bare
             return None

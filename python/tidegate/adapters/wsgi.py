@@ -1,12 +1,14 @@
 """What Flask's and Django's requests and responses have in common."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from tidegate.adapters.context import RequestContext
 
 
 class EnvironContext(RequestContext):
+    __slots__ = ("environ", "limiter")
+
     environ: Mapping[str, Any]
 
     def header(self, name: str) -> str | None:
@@ -16,12 +18,10 @@ class EnvironContext(RequestContext):
         )
         return value
 
-    def header_names(self) -> Iterable[str]:
-        return self.environ
-
-    def headers_to_add(self, present: Iterable[str]) -> list[tuple[str, str]]:
-        """Those of the limits that a response lacks. The frameworks' own searches are slow."""
-        if (result := self.report()) is None:
-            return []
-        taken = set(map(str.lower, present))
-        return [pair for pair in result.headers.items() if pair[0].lower() not in taken]
+    def direct_peer(self) -> str | None:
+        environ = self.environ
+        host: str | None = environ.get("REMOTE_ADDR")
+        for name in self.settings.clients.wsgi_names:
+            if name in environ:
+                return None
+        return None if host == "0.0.0.0" else host  # how uWSGI spells a Unix socket

@@ -146,5 +146,5 @@ class Account:
         """Calls that had to connect came late, so their places in a rolling window free up late."""
         since = time.monotonic() - self._cold_at - limit.window
         lateness = min(self._warm_at - self._cold_at, limit.longest_delay)
-        is_at_risk = limit.kind == "rolling_window" and self.has_waited and since >= 0
+        is_at_risk = limit.kind == "rolling_window" and since >= 0
         return max(lateness - since, 0) if is_at_risk else 0

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 import aiohttp
 
 from tidegate.clients.call import Call
-from tidegate.clients.pacer import LONGEST_REFUSAL, Options, Pacer
+from tidegate.clients.pacer import LONGEST_REFUSAL, Options, Pacer, lowered
 from tidegate.core.runners import ASYNC
 
 __all__ = ["PacedMiddleware"]
@@ -25,9 +25,12 @@ class _Sending:
         self.request, self._handler = request, handler
         self.body: bytes | str | None = body
 
+    def request_fields(self) -> Mapping[str, str]:
+        return lowered(self.request.headers)
+
     async def send(self) -> tuple[int, Mapping[str, str]]:
         self.response, self.previewed = await self._handler(self.request), b""
-        return self.response.status, self.response.headers
+        return self.response.status, lowered(self.response.headers)
 
     def was_unsent(self, error: BaseException) -> bool:
         return isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)

@@ -3,20 +3,21 @@
 import math
 import time
 from collections.abc import Mapping, Sequence
-from itertools import repeat
 
-from tidegate._native import LOWER, PAUSE, PEEK
+from tidegate._native import LOWER, PAUSE, PEEK, WAITS, LimitFigures, charge_options
 from tidegate.clients.account import Account
 from tidegate.clients.headers import Report
 from tidegate.clients.limits import Limit, find_limit
 from tidegate.clients.tokens import NO_TOKENS, Meter
-from tidegate.core.holding import Held
+from tidegate.core.errors import RateLimitExceeded
+from tidegate.core.holding import Admission
 from tidegate.core.runners import Runner
 from tidegate.core.types import Key
 
 NOTHING = {"requests": 0, **NO_TOKENS}
 
 _NO_WAIT = 0.01
+_UNTIMED_WAIT = charge_options(WAITS, None)
 
 
 class Call:
@@ -26,7 +27,9 @@ class Call:
     refunds = True
     """The provider gives back the tokens that a call did not use."""
     sent_at = 0.0
-    is_released = False
+    has_waited = is_released = False
+    _figures: Sequence[LimitFigures]
+    """Each limit's, as they stood when the call was admitted."""
     unread_since = math.inf
     """Since when the response has been waiting for its reader."""
 
@@ -39,27 +42,51 @@ class Call:
         runner: Runner,
     ) -> None:
         self._limits, self._account, self._key, self._runner = limits, account, key, runner
-        self._counts = [account.count(limit) for limit in limits]
-        # An estimate may be wrong, so one that is too large only waits for the whole allowance.
-        self._costs = [
-            min(costs[limit.unit], limit.capacity(count) or 1)
-            for limit, count in zip(limits, self._counts, strict=True)
-        ]
-        self._rules = [limit.rule(count) for limit, count in zip(limits, self._counts, strict=True)]
-        self._held = Held()
+        self._counts: list[int] = []
+        self._costs: list[int] = []
+        items = []
+        for limit in limits:
+            count = account.count(limit)
+            # An estimate may be wrong, so one that is too large only waits for the whole allowance.
+            cost = min(costs[limit.unit], limit.capacity(count) or 1)
+            self._counts.append(count)
+            self._costs.append(cost)
+            items.append((limit.rule(count), key, cost))
+        self._items = tuple(items)
+        self._admission = Admission()
         self._reserves: dict[int, int] = {}
         self._spare: dict[int, int] = {}
         """How much more the provider had remaining than the store, after this call."""
-        self.has_waited = False
 
-    async def admit(self, timeout: float | None, priority: int) -> None:
-        began = time.monotonic()
-        items = tuple(zip(self._rules, repeat(self._key), self._costs, strict=False))
-        self._held._begin(items, True, timeout, priority)
-        await self._held._finish(True, self._runner)
-        self._account.unanswered[id(self)] = dict(zip(self._limits, self._costs, strict=True))
+    def admit_at_once(self, timeout: float | None, priority: int) -> bool:
+        """False leaves it to `wait_for_turn`."""
+        is_usual = timeout is None and not priority
+        options = _UNTIMED_WAIT if is_usual else charge_options(WAITS, timeout, None, priority)
+        self._admission.add(self._items, None, options)
+        self._admission.expect_wait(self._runner)
+        if self._admission.advance():
+            return False
+        self._note_admission()
+        return True
+
+    async def wait_for_turn(self) -> None:
+        began, admission = time.monotonic(), self._admission
+        await admission.decide(self._runner)
+        if admission.is_denied:
+            raise RateLimitExceeded(admission.result())
+        self._note_admission()
         self.has_waited = time.monotonic() - began > _NO_WAIT
         self._account.has_waited |= self.has_waited
+
+    def _note_admission(self) -> None:
+        self._admission.may_wait = False
+        self._figures = self._admission.result().limits
+        self._account.unanswered[id(self)] = dict(zip(self._limits, self._costs, strict=True))
+
+    @property
+    def needs_body(self) -> bool:
+        """Whether anything is left to do as the response's body is read."""
+        return bool(self.meter) or self._admission.holds_permits
 
     def is_outdated(self) -> bool:
         """Whether a limit was lowered while it waited."""
@@ -69,7 +96,7 @@ class Call:
     async def start(self, timeout: float | None) -> None:
         """Takes the reserves. A slow bucket has no unit to spare, so its waiters go late."""
         lag = 0.0
-        for at, figures in enumerate(self._held.result.limits):
+        for at, figures in enumerate(self._figures):
             limit, count = self._limits[at], self._counts[at]
             if not limit.is_bucket or not self._costs[at]:
                 continue
@@ -102,7 +129,7 @@ class Call:
             is_for_store = self._account.note_report(limit, report, self.sent_at, max_pause)
             if report.reset is None or report.reset >= elapsed:
                 at = self._limits.index(limit)
-                self._spare[at] = report.remaining - self._held.result.limits[at].remaining
+                self._spare[at] = report.remaining - self._figures[at].remaining
                 if is_for_store and self._spare[at] < 0:
                     await self._believe(at, report.remaining)
         self._account.unanswered.pop(id(self), None)
@@ -111,7 +138,7 @@ class Call:
     async def _believe(self, at: int, remaining: int) -> None:
         """The figure is as old as the request, so what has come back since then is added."""
         limit = self._limits[at]
-        remaining += max(await self._remaining(limit) - self._held.result.limits[at].remaining, 0)
+        remaining += max(await self._remaining(limit) - self._figures[at].remaining, 0)
         rule = limit.rule(self._account.count(limit))
         await self._runner.perform(LOWER, [(rule, self._key, remaining)])
 
@@ -123,7 +150,7 @@ class Call:
         """Quick buckets resume with no burst. A slow one would lose much of its allowance."""
         items = [
             (rule, self._key, 0)
-            for rule, limit in zip(self._rules, self._limits, strict=True)
+            for (rule, *_), limit in zip(self._items, self._limits, strict=True)
             if limit.is_bucket
             and limit.unit == "requests"
             and limit.window <= min(60, limit.count / 4)
@@ -132,8 +159,10 @@ class Call:
             await self._runner.perform(PAUSE, items, seconds)
 
     async def _charge(self, costs: Sequence[int]) -> None:
-        totals = {at: cost + self._reserves.get(at, 0) for at, cost in enumerate(costs)}
-        await self._held._correct(totals, self._runner)
+        for at, cost in enumerate(costs):
+            self._admission.settle(1 << at, cost + self._reserves.get(at, 0))
+        if self._admission.advance():
+            await self._runner.take_steps(self._admission)
 
     async def _settled(self, at: int, used: int) -> int:
         """No refund lifts what remains above what the provider's headers have said."""
@@ -178,7 +207,8 @@ class Call:
     async def release(self) -> None:
         self.is_released = True
         self._account.unanswered.pop(id(self), None)
-        await self._held._release(self._runner)
+        if self._admission.holds_permits:
+            await self._admission.release(self._runner)
 
     async def finish(self) -> None:
         """With no usage, the estimate stands. Finishing again does nothing."""

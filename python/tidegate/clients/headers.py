@@ -116,8 +116,8 @@ def _all_reports(headers: Mapping[str, str], request_window: int | None) -> Iter
 
 
 def reports(headers: Mapping[str, str], request_window: int | None) -> list[Report]:
-    """Those that make sense and are of the present. `headers` must ignore case."""
-    if _count(headers.get("age")):
+    """Those that make sense and are of the present. Names must be in lower case."""
+    if "limit" not in " ".join(headers) or _count(headers.get("age")):
         return []
     # The reset of an allowance that is whole is the moment of the reply, which has just passed.
     found = (

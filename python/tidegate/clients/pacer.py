@@ -54,8 +54,11 @@ class Sending(Protocol):
     is_final: bool
     """Set if the response is a refusal that no wait will cure."""
 
+    def request_fields(self) -> Mapping[str, str]:
+        """The request's headers, by their names in lower case."""
+
     async def send(self) -> tuple[int, Mapping[str, str]]:
-        """The response's status and headers."""
+        """The response's status, and its headers by their names in lower case."""
 
     def was_unsent(self, error: BaseException) -> bool: ...
 
@@ -141,7 +144,7 @@ class Pacer:
                 await (call.hand_back() if sending.was_unsent(error) else call.finish())
                 raise
             try:
-                pause = await self._take_reply(request, call, status, _lowered(fields))
+                pause = await self._take_reply(request, call, status, fields)
                 longest = self._max_pause if patience is None else min(patience, self._max_pause)
                 if pause is None or pause > longest or not retries:
                     if self._has_cap:
@@ -155,10 +158,11 @@ class Pacer:
 
     def _describe(self, sending: Sending, runner: Runner) -> _Request:
         request, options = sending.request, self._options
-        fields = _lowered(request.headers)
+        fields = sending.request_fields()
         target = find_target(str(request.url), fields.get("user-agent", ""))
         choose_key = options.get("key")
-        body = tokens.parse(sending.body) if self._counts_tokens or not choose_key else {}
+        is_read = sending.body and (self._counts_tokens or not choose_key)
+        body = tokens.parse(sending.body) if is_read else {}
         key = choose_key(request) if choose_key else usual_key(target, fields, body)
         costs = {"requests": 1}
         if self._counts_tokens:
@@ -179,17 +183,19 @@ class Pacer:
                     raise denial
                 await runner.sleep(denial.retry_after)
             call = Call(self._limits, account, request.key, request.costs, runner)
-            waiters = collector().waiters if self._has_cap else set()
-            waiters.add(call)
-            try:
-                await call.admit(_left(patience, began), _priority.get())
-            finally:
-                waiters.discard(call)
+            if not (is_prompt := call.admit_at_once(_left(patience, began), _priority.get())):
+                waiters = collector().waiters if self._has_cap else set()
+                waiters.add(call)
+                try:
+                    await call.wait_for_turn()
+                finally:
+                    waiters.discard(call)
             try:
                 left = _left(patience, began)
-                wait = max(map(account.cold_wait, self._limits))
+                wait = max(map(account.cold_wait, self._limits)) if account.has_waited else 0
                 wait = 0 if left is not None and wait >= left else wait
-                if not wait and not call.is_outdated() and not await self._hindrance(request):
+                is_current = is_prompt or not (call.is_outdated() or await self._hindrance(request))
+                if not wait and is_current:
                     for allowance in _allowances(request):
                         allowance.take()
                     await call.start(left)
@@ -204,7 +210,7 @@ class Pacer:
         """A pause, or an allowance that the provider says is spent."""
         if not (gate := await request.runner.perform(PEEK, [(self._gate, request.key, 1)])):
             return RateLimitExceeded(gate)
-        if wait := max((each.wait() for each in _allowances(request)), default=0):
+        if (allowances := _allowances(request)) and (wait := max(map(Allowance.wait, allowances))):
             message = f"the provider says that no calls are left: retry after {wait:g} s"
             return RateLimitExceeded(message, wait)
         return None
@@ -259,7 +265,7 @@ class Pacer:
         return None if fields.get("x-should-retry") == "false" else pause
 
 
-def _lowered(fields: Mapping[str, str]) -> dict[str, str]:
+def lowered(fields: Mapping[str, str]) -> dict[str, str]:
     """The libraries' own mappings are slow to search, and above all for what they lack."""
     return {name.lower(): value for name, value in fields.items()}
 

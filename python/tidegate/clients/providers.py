@@ -128,7 +128,7 @@ class Target(NamedTuple):
     port: int | None
     path: str
     model: str | None
-    keys_in_query: tuple[list[str] | None, ...]
+    keys_in_query: tuple[tuple[str, ...] | None, ...]
 
 
 @functools.lru_cache(256)
@@ -140,8 +140,8 @@ def find_target(url: str, user_agent: str) -> Target:
     model = found and next(filter(None, found.groups()))
     # Other than at Google, `key` is as likely to name what is asked for.
     keys = (
-        [each for each in query.get("key", ()) if each.startswith("AIza")] or None,
-        query.get("api_key"),
+        tuple(each for each in query.get("key", ()) if each.startswith("AIza")) or None,
+        tuple(query.get("api_key", ())) or None,
     )
     return Target(next(known, _UNKNOWN), parts.hostname, parts.port, parts.path, model, keys)
 
@@ -150,10 +150,13 @@ def usual_key(target: Target, headers: Mapping[str, str], body: dict[str, Any]) 
     """Anything that might change from call to call is left out, or the limit would vanish."""
     given, own_key = headers.get("authorization", ""), target.provider.own_key
     is_lasting = _LASTING_KEY.match(given) or (own_key and re.match(own_key, given))
-    secrets = [
-        given if is_lasting else None,
-        *map(headers.get, _KEY_HEADERS),
-        *target.keys_in_query,
-    ]
-    model = (body.keys() & _PROMPT_FIELDS and body.get("model")) or target.model
-    return hashlib.sha256(ascii((target.host, target.port, secrets, model)).encode()).hexdigest()
+    secrets = (given if is_lasting else None, *map(headers.get, _KEY_HEADERS))
+    model = (body and body.keys() & _PROMPT_FIELDS and body.get("model")) or target.model
+    digest = _digest if isinstance(model, str | None) else _digest.__wrapped__
+    return digest(target.host, target.port, secrets + target.keys_in_query, model)
+
+
+@functools.lru_cache(256)
+def _digest(host: str | None, port: int | None, secrets: tuple[Any, ...], model: object) -> str:
+    listed = [list(each) if isinstance(each, tuple) else each for each in secrets]
+    return hashlib.sha256(ascii((host, port, listed, model)).encode()).hexdigest()

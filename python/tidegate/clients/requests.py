@@ -9,7 +9,7 @@ from requests.adapters import BaseAdapter, HTTPAdapter
 from urllib3.exceptions import MaxRetryError, NewConnectionError
 
 from tidegate.clients.call import Call
-from tidegate.clients.pacer import LONGEST_REFUSAL, Options, Pacer
+from tidegate.clients.pacer import LONGEST_REFUSAL, Options, Pacer, lowered
 from tidegate.core.runners import SYNC, run_sync
 
 __all__ = ["PacedAdapter"]
@@ -30,9 +30,12 @@ class _Sending:
         body = request.body or b""
         self.body = body if isinstance(body, bytes | str) else None
 
+    def request_fields(self) -> Mapping[str, str]:
+        return lowered(self.request.headers)
+
     async def send(self) -> tuple[int, Mapping[str, str]]:
         self.response, self.previewed = self._send(), b""
-        return self.response.status_code, self.response.headers
+        return self.response.status_code, lowered(self.response.headers)
 
     def was_unsent(self, error: BaseException) -> bool:
         cause = error.args[0] if error.args else None

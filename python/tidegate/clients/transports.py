@@ -12,17 +12,23 @@ from tidegate.core.errors import BackendFailure, RateLimitExceeded
 from tidegate.core.runners import ASYNC, SYNC, run_sync
 
 _OWN_ERRORS = (RateLimitExceeded, BackendFailure, ValueError, TypeError)
+# The SDKs of OpenAI, Anthropic, Groq and others come from one generator, and behave alike.
+_SDK_HEADER = "x-stainless-lang"
 
 
-def _is_from_sdk(request: Any) -> bool:
-    """Those of OpenAI, Anthropic, Groq and others come from one generator, and behave alike."""
-    return "x-stainless-lang" in request.headers
+def _fields(headers: Any) -> dict[str, str]:
+    """By their names in lower case. The library's own mapping is slow to search and to list."""
+    fields: dict[str, str] = {}
+    for raw_name, raw_value in headers.raw:
+        name, value = raw_name.lower().decode("latin-1"), raw_value.decode("latin-1")
+        fields[name] = f"{fields[name]}, {value}" if name in fields else value
+    return fields
 
 
-def _own_timeout(request: Any) -> float | None:
+def _own_timeout(request: Any, is_from_sdk: bool) -> float | None:
     """None if it is the default of httpx or of an SDK, which nobody chose with a queue in mind."""
     timeouts = request.extensions.get("timeout", {})
-    defaults = (5, 60, 600) if _is_from_sdk(request) else (5,)
+    defaults = (5, 60, 600) if is_from_sdk else (5,)
     pool: float | None = timeouts.get("pool")
     return None if timeouts.get("connect") == 5 and pool in defaults else pool
 
@@ -56,15 +62,19 @@ class _Sending:
 
     def __init__(self, library: Any, send: Callable[[Any], Any], request: Any) -> None:
         self._library, self._send, self.request = library, send, request
-        self.timeout = _own_timeout(request)
+        self._request_fields = _fields(request.headers)
+        self.timeout = _own_timeout(request, _SDK_HEADER in self._request_fields)
         self.body: bytes | str | None = None
         if isinstance(request.stream, library.ByteStream):
             self.body = request.read()
         self._previewed = b""
 
+    def request_fields(self) -> Mapping[str, str]:
+        return self._request_fields
+
     def _take(self, response: Any) -> tuple[int, Mapping[str, str]]:
         self.response, self._previewed = response, b""
-        return response.status_code, response.headers
+        return response.status_code, _fields(response.headers)
 
     def was_unsent(self, error: BaseException) -> bool:
         library = self._library
@@ -84,9 +94,11 @@ class _Sending:
             return b""
 
     def answer(self) -> Any:
-        """The response, with this for its stream."""
+        """The response, with this for its stream unless there is nothing to watch it for."""
         response = self.response
-        if self.is_final and _is_from_sdk(self.request):
+        if response.status_code < 300 and not self.call.needs_body:
+            return response
+        if self.is_final and _SDK_HEADER in self._request_fields:
             response.headers["x-should-retry"] = "false"
         return self._library.Response(
             response.status_code,
@@ -182,7 +194,7 @@ class _Paced:
             self._send = getattr(self._inner, self._handle)
 
     def _fail(self, request: Any, error: Exception) -> Any:
-        if not _is_from_sdk(request):
+        if _SDK_HEADER not in request.headers:
             raise error
         return _raising_response(self._library)(error)
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
-from typing import Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 from weakref import WeakSet
 
 from tidegate import _native
 from tidegate._native import AcquireResult
 from tidegate.core.calls import acquire_all, acquire_all_sync, perform, perform_sync
-from tidegate.core.holding import AsyncHold, Held, SyncHold
+from tidegate.core.holding import Held
+from tidegate.core.steps import finish_sync
 from tidegate.core.storage import Storage, as_storage
 from tidegate.core.types import Description, Duration, Key
 
@@ -85,35 +86,36 @@ class Algorithm(_native.Limiter):
         self, key: Key, cost: int = 1, block: bool = False, timeout: Duration | None = None
     ) -> AcquireResult:
         """Take `cost` units if they fit now or, with `block`, wait up to `timeout` for a turn."""
+        if timeout is not None:
+            _native.check_timeout(timeout)
         if not self._remote:
-            if timeout is not None:
-                _native.check_timeout(timeout)
             if not block:
                 return self.acquire_sync(key, cost)
             if (result := self._acquire_if_free(key, cost)) is not None:
                 return result
+        elif not block:
+            exchange: Any = _native.perform(_native.ACQUIRE, ((self, key, cost),), None)
+            carried: AcquireResult = await exchange.storage._carry(exchange)
+            return carried
         return await acquire_all(((self, key, cost),), block, timeout)
 
     def _acquire_sync(
         self, key: Key, cost: int, block: bool, timeout: Duration | None
     ) -> AcquireResult:
         """The extension's `acquire_sync` comes here with a call that may sleep or do I/O."""
-        return acquire_all_sync(((self, key, cost),), block, timeout)
+        if block or timeout is not None:
+            return acquire_all_sync(((self, key, cost),), block, timeout)
+        return finish_sync(_native.perform(_native.ACQUIRE, ((self, key, cost),), None))
 
-    def hold(
-        self, key: Key, cost: int = 1, block: bool = False, timeout: Duration | None = None
-    ) -> AbstractAsyncContextManager[Held]:
-        """Run an `async with` block under the rule, or raise RateLimitExceeded.
+    if TYPE_CHECKING:  # the extension has these, but does not know of Held
 
-        A cap's permit lasts as long as the block. `timeout` is the longest wait, with `block` or in
-        a leaky bucket's queue.
-        """
-        return AsyncHold(((self, key, cost),), block, timeout)
+        def hold(
+            self, key: Key, cost: int = 1, block: bool = False, timeout: Duration | None = None
+        ) -> AbstractAsyncContextManager[Held]: ...
 
-    def hold_sync(
-        self, key: Key, cost: int = 1, block: bool = False, timeout: Duration | None = None
-    ) -> AbstractContextManager[Held]:
-        return SyncHold(((self, key, cost),), block, timeout)
+        def hold_sync(
+            self, key: Key, cost: int = 1, block: bool = False, timeout: Duration | None = None
+        ) -> AbstractContextManager[Held]: ...
 
     async def peek(self, key: Key, cost: int = 1) -> AcquireResult:
         """Say whether `acquire` would be allowed, and report the state as it stands."""

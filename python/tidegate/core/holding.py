@@ -1,17 +1,15 @@
 """Work that has been admitted: its permit, and its cost, which may be known only afterwards."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from typing import Self
 
-from tidegate._native import PEEK, WAITS, AcquireResult, charge_options
+from tidegate._native import PEEK, AcquireResult, Hold, make_hold, set_subclasses
 from tidegate.core import steps
 from tidegate.core.errors import RateLimitExceeded
 from tidegate.core.runners import ASYNC, SYNC, Runner, run_sync
 from tidegate.core.types import Duration, Item
-
-_AT_ONCE = charge_options(0, None)
-_ONCE = "a hold can be entered only once: call hold again for each block"
 
 
 class Admission(steps.Admission):
@@ -44,13 +42,11 @@ class Admission(steps.Admission):
             await runner.take_steps(self)
 
 
-class Held:
+class Held(Hold):
     """What `hold` gives. `result` is the decision that admitted the work."""
 
+    _admission: Admission
     _result: AcquireResult | None = None
-
-    def __init__(self) -> None:
-        self._admission = Admission()
 
     @property
     def result(self) -> AcquireResult:
@@ -77,81 +73,52 @@ class Held:
             raise ValueError("this hold has several items: say with name= whose cost this is")
         numbers = sum(1 << at for at in chosen)
         before = self._admission.result(numbers)
-        await self._correct(dict.fromkeys(chosen, cost), runner)
+        self._result = self.result  # kept now, since settling changes the summary
+        self._admission.settle(numbers, cost)
+        await self._admission.take_steps(runner)
         if (result := self._admission.result(numbers)) != before:
             return result
         return await runner.perform(PEEK, [(charges[at][0], charges[at][1], 0) for at in chosen])
 
-    def _begin(
-        self, items: tuple[Item, ...], block: bool, timeout: Duration | None, priority: int = 0
-    ) -> bool:
-        """Add the items, and decide them if that takes no waiting. True leaves it to `_finish`."""
-        options = _AT_ONCE
-        if block or timeout is not None:
-            options = charge_options(WAITS if block else 0, timeout, None, priority)
-        self._admission.add(items, None, options)
-        return block or self._admission.advance()
-
-    async def _finish(self, block: bool, runner: Runner) -> None:
+    async def _finish(self, block: bool, runner: Runner) -> Self:
         admission = self._admission
-        if block:
-            admission.expect_wait(runner)
-        await admission.decide(runner)
-        self._result = admission.result()
-        if admission.is_denied:
-            raise RateLimitExceeded(self.result)
-        if admission.delay:
-            await admission.sleep_out_delay(runner)
-
-    async def _release(self, runner: Runner) -> None:
-        if self._admission.holds_permits:
-            await self._admission.release(runner)
-
-    async def _correct(self, costs: Mapping[int, int], runner: Runner) -> None:
-        """Bring the items at these positions to these costs."""
-        self._result = self.result  # kept now, since settling changes the summary
-        for at, cost in costs.items():
-            self._admission.settle(1 << at, cost)
-        await self._admission.take_steps(runner)
-
-
-class _Hold(Held):
-    def __init__(self, items: tuple[Item, ...], block: bool, timeout: Duration | None) -> None:
-        self._admission = Admission()
-        self._items, self._block, self._timeout = items, block, timeout
-
-    async def _finish_or_release(self, runner: Runner) -> None:
         try:
-            await self._finish(self._block, runner)
+            if block:
+                admission.expect_wait(runner)
+            await admission.decide(runner)
+            if admission.is_denied:
+                raise RateLimitExceeded(self.result)
+            if admission.delay:
+                self._result = admission.result()  # kept now, since time changes the summary
+                await admission.sleep_out_delay(runner)
         except BaseException:
-            await self._release(runner)
+            if admission.holds_permits:
+                await admission.release(runner)
             raise
-
-
-class AsyncHold(_Hold):
-    async def __aenter__(self) -> Held:
-        if self._admission.charges:
-            raise RuntimeError(_ONCE)
-        if self._begin(self._items, self._block, self._timeout):
-            await self._finish_or_release(ASYNC)
         return self
 
-    async def __aexit__(self, kind: object, error: object, traceback: object) -> None:
-        if self._admission.holds_permits and self._admission.leave(kind):
-            await ASYNC.take_steps(self._admission)
+
+class AsyncHold(Held):
+    __aenter__, __aexit__ = Hold._aenter, Hold._aexit
+
+    def _finish_entering(self, block: bool) -> Awaitable[Held]:
+        return self._finish(block, ASYNC)
+
+    def _finish_leaving(self) -> Awaitable[None]:
+        return steps.take_steps(self._admission)
 
 
-class SyncHold(_Hold):
-    def __enter__(self) -> Held:
-        if self._admission.charges:
-            raise RuntimeError(_ONCE)
-        if self._begin(self._items, self._block, self._timeout):
-            run_sync(self._finish_or_release(SYNC))
-        return self
+class SyncHold(Held):
+    __enter__, __exit__ = Hold._enter, Hold._exit
 
-    def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        if self._admission.holds_permits and self._admission.leave(kind):
-            steps.take_steps_sync(self._admission)
+    def _finish_entering(self, block: bool) -> Held:
+        return run_sync(self._finish(block, SYNC))
+
+    def _finish_leaving(self) -> None:
+        steps.take_steps_sync(self._admission)
+
+
+set_subclasses(AsyncHold, SyncHold, Admission)
 
 
 def hold_all(
@@ -162,11 +129,13 @@ def hold_all(
     A cap's permit lasts as long as the block. `timeout` is the longest wait, with `block` or in a
     leaky bucket's queue.
     """
-    return AsyncHold(tuple(items), block, timeout)
+    hold: AsyncHold = make_hold(False, tuple(items), block, timeout)
+    return hold
 
 
 def hold_all_sync(
     items: Sequence[Item], block: bool = False, timeout: Duration | None = None
 ) -> AbstractContextManager[Held]:
     """`hold_all` for code without an event loop."""
-    return SyncHold(tuple(items), block, timeout)
+    hold: SyncHold = make_hold(True, tuple(items), block, timeout)
+    return hold

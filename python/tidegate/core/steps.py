@@ -18,25 +18,11 @@ _LONGEST_SLEEP = 3600.0
 
 async def finish(outcome: AcquireResult | Exchange) -> AcquireResult:
     """Carry a call or a query to Redis, if that is where it must go."""
-    if isinstance(outcome, AcquireResult):
-        return outcome
-    try:
-        await outcome.storage._carry(outcome)
-    except BaseException:
-        outcome.close()  # at once, since it may have taken a permit
-        raise
-    return outcome.finish()
+    return outcome if isinstance(outcome, AcquireResult) else await outcome.storage._carry(outcome)
 
 
 def finish_sync(outcome: AcquireResult | Exchange) -> AcquireResult:
-    if isinstance(outcome, AcquireResult):
-        return outcome
-    try:
-        outcome.storage._carry_sync(outcome)
-    except BaseException:
-        outcome.close()
-        raise
-    return outcome.finish()
+    return outcome if isinstance(outcome, AcquireResult) else outcome.storage._carry_sync(outcome)
 
 
 class Admission(_native.Admission):
@@ -104,7 +90,7 @@ async def take_steps(admission: Admission) -> None:
             if isinstance(step, Exchange):
                 # A call that was sent may book a turn, so its answer is heard out.
                 call = loop and loop.create_task(finish(step))
-                await (asyncio.shield(call) if call else finish(step))
+                await (asyncio.shield(call) if call else step.storage._carry(step))
             elif alarm:
                 await alarm.sleep(step)
             else:

@@ -8,8 +8,7 @@ import time
 from collections.abc import Collection, Coroutine, Mapping, Sequence
 from typing import Any, Self
 
-from tidegate._native import MAX_KEY, SHORT_KEY, AcquireResult
-from tidegate.core.abstracts import Algorithm
+from tidegate._native import BY_ADDRESS, IS_PREFLIGHT, MAX_KEY, SHORT_KEY, AcquireResult
 from tidegate.core.errors import RateLimitExceeded
 from tidegate.core.holding import Admission
 from tidegate.core.runners import Runner
@@ -48,6 +47,9 @@ class Charges(Admission):
     """What the call has said of itself."""
     awaits_response = False
     """The call is part of a request, by whose response it is judged."""
+    method = ""
+    as_preflight = False
+    """The limits are being charged on the allowance that a client has for CORS preflights."""
     names_beneath: frozenset[str] = frozenset()
     """Of limits in the same stack that are charged later, with some other decorator in between."""
 
@@ -80,25 +82,26 @@ class Charges(Admission):
             logger.exception("shadow limit %s would have failed %s", limit.name, self.who())
         return limit.terms.shadow
 
-    async def rule_for(
-        self, limit: Limit, runner: Runner, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> Algorithm | None:
-        terms, rule = limit.terms, limit.terms.rule
-        if terms.exempt_when and await runner.call(terms.exempt_when, args, kwargs):
-            return None
-        text = rule if isinstance(rule, str) else await runner.call(rule, args, kwargs)
-        return None if text is None else self.rules.get(limit, text)
-
     async def price(
         self, limit: Limit, runner: Runner, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Charge | None:
         """What the limit asks of this call, or None if it does not apply."""
-        if (rule := await self.rule_for(limit, runner, args, kwargs)) is None:
+        terms = limit.terms
+        if terms.methods and self.method not in terms.methods:
             return None
-        key_func, cost = limit.terms.key_func, limit.terms.cost
+        if terms.exempt_when and await runner.call(terms.exempt_when, args, kwargs):
+            return None
+        source, key_func, cost = terms.rule, terms.key_func, terms.cost
+        text = source if isinstance(source, str) else await runner.call(source, args, kwargs)
+        if text is None:
+            return None
+        rule = self.rules.get(limit, text)
+        if self.as_preflight:
+            key: Key = b"\xfe" + str(self.default_key()).encode()
+            return rule, key, 1, terms.options(BY_ADDRESS | IS_PREFLIGHT), limit
         key, kind = self.key(limit, await runner.call(key_func, args, kwargs) if key_func else None)
         units = cost if isinstance(cost, int) else await runner.call(cost, args, kwargs)
-        return rule, key, units, limit.terms.options(kind), limit
+        return rule, key, units, terms.options(kind), limit
 
     def charge(
         self,
@@ -138,13 +141,14 @@ class Charges(Admission):
         kwargs: Mapping[str, Any],
         target: Charges,
     ) -> None:
-        args, count = args or self.default_args(), 0
+        args, count, is_watched = args or self.default_args(), 0, self.rules.observers.any
         try:
             for limit in limits:
                 try:
                     if charge := await self.price(limit, runner, args, kwargs):
                         target.add((charge,))
                         count += 1
+                        is_watched |= limit.terms.shadow
                         if limit.terms.block:
                             target.expect_wait(runner)
                 except Exception as error:
@@ -153,17 +157,21 @@ class Charges(Admission):
         except BaseException:
             target.cancel()
             raise
-        if count:
+        if count and (is_watched or target.advance()):
             await self.decide_last(count, runner, target)
+        target.may_wait = False
 
     async def decide_last(self, count: int, runner: Runner, target: Charges) -> None:
         """Decide the charges that were last added to `target`, and raise any denial."""
         began = None if target.may_wait else time.monotonic()
         await target.decide(runner)
         seconds = None if began is None else time.monotonic() - began
+        observed = self.rules.observers.any
+        if target.is_denied and not observed:
+            raise self.deny(target.result())
         numbered = list(enumerate(target.charges))[-count:]
         enforced = [each for each in numbered if not each[1][-1].terms.shadow]
-        if self.rules.observers.any:
+        if observed:
             await self._tell(enforced, seconds, runner, target)
         if target.is_denied:
             raise self.deny(target.result())
@@ -173,7 +181,8 @@ class Charges(Admission):
                 if fault or outcome == "shadow_denied":
                     verb = f"failed ({fault})" if fault else "denied"
                     logger.warning("shadow limit %s would have %s %s", limit.name, verb, self.who())
-                await self._tell([(number, charge)], None, runner, target)
+                if observed:
+                    await self._tell([(number, charge)], None, runner, target)
         if target.delay:
             await target.sleep_out_delay(runner)
 
@@ -181,7 +190,7 @@ class Charges(Admission):
         self, made: list[tuple[int, Charge]], seconds: float | None, runner: Runner, target: Charges
     ) -> None:
         result = target.summary(_mask(made)) if made else None
-        if result is not None and self.rules.observers.any:
+        if result is not None:
             outcomes = [(*self._subject(each), target.outcome(number)[0]) for number, each in made]
             decision = Decision(outcomes, result, seconds, made[0][1][-1].terms.shadow)
             await self.rules.observers.tell(decision, runner)

@@ -24,7 +24,7 @@ def step_of(timeout: float) -> float:
     So the time for which other threads, greenlets or tasks keep this one from running, however
     long, costs the server one step.
     """
-    return max(timeout / 25, 0.001)
+    return timeout / 25 if timeout > 0.025 else 0.001
 
 
 class Progress:
@@ -33,22 +33,28 @@ class Progress:
     count = 0
 
 
+_NO_PROGRESS = Progress()
+
+
 class Timer:
     """Gives the server `limit` seconds in all, and `silence` for any one wait.
 
     A server that is making `progress` with other handshakes is not silent.
     """
 
-    def __init__(self, limit: float, silence: float, progress: Progress | None = None) -> None:
-        self.limit, self.silence, self.spent = limit, min(silence, limit), 0.0
-        self.progress = progress or Progress()
+    __slots__ = ("limit", "progress", "silence", "spent")
 
-    def wait(self, is_ready: Callable[[float], object], share: int = 1) -> None:
+    def __init__(self, limit: float, silence: float, progress: Progress = _NO_PROGRESS) -> None:
+        self.limit, self.silence, self.spent, self.progress = limit, silence, 0.0, progress
+
+    def wait(self, is_ready: Callable[[float], object], unit: int = 1, share: int = 1) -> None:
+        """`is_ready` waits for a time, which it takes in seconds times `unit`."""
         heard_at, heard, step = self.spent, self.progress.count, step_of(self.silence)
-        while self.spent < min(heard_at + self.silence, self.limit / share):
+        while self.spent < heard_at + self.silence and self.spent < self.limit / share:
             began = time.monotonic()
-            ready = is_ready(step)
-            self.spent += min(time.monotonic() - began, step)
+            ready = is_ready(step * unit)
+            took = time.monotonic() - began
+            self.spent += took if took < step else step
             if ready:
                 return
             if heard != self.progress.count:
@@ -106,8 +112,9 @@ class Connection:
     def _wait(self, events: int, timer: Timer, share: int = 1) -> None:
         poller = select.poll()
         poller.register(self.sock, events)
-        timer.wait(lambda seconds: poller.poll(seconds * 1000), share)
-        timer.progress.count += events == select.POLLIN
+        timer.wait(poller.poll, 1000, share)
+        if timer.progress is not _NO_PROGRESS:
+            timer.progress.count += events == select.POLLIN
 
     def flush(self) -> None:
         try:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple, TypeAlias
 
-from tidegate._native import MOST_JOINED, Exchange, join_head
+from tidegate._native import AcquireResult, Exchange, join_messages
 from tidegate.core.carrier.connection import NO_ANSWER, Connection, step_of
 from tidegate.core.carrier.pool import Pool, report
 from tidegate.core.carrier.settings import Address
@@ -16,12 +16,15 @@ from tidegate.core.carrier.settings import Address
 # Further calls wait here, before their deadline starts. Otherwise a big enough burst would time
 # out on a healthy server, and be admitted by the outage policy on top of what the server admitted.
 _MOST_IN_FLIGHT = 128
+# So many are sent without waiting for the rest, and the server works while the loop does.
+_MOST_JOINED = 32
 
 _Outcome: TypeAlias = tuple[list[object], BaseException | None]
 """The replies that came, and why any others did not."""
 _Future: TypeAlias = asyncio.Future[_Outcome]
 _Parts: TypeAlias = tuple[int, int, int, int]
 """For joining a message: its count of keys, their length, the length of its call, and its slot."""
+_Batch: TypeAlias = tuple[list[tuple[bytes, _Parts]], list[_Future]]
 
 
 class _Request(NamedTuple):
@@ -39,7 +42,7 @@ class _Pipeline:
         self._context = contextvars.Context()  # the first caller's would be kept alive
         self._requests: deque[_Request] = deque()
         self._replies: list[object] = []
-        self._joining: dict[int, list[tuple[bytes, _Parts, _Future]]] = {}  # by slot
+        self._joining: dict[int, _Batch] = {}  # by slot
         self._timeout = timeout
         self._ticking = self._flushing = self._is_retired = False
         self.connection: Connection | None = None
@@ -76,20 +79,21 @@ class _Pipeline:
         return not self.failure and not self._is_retired
 
     def send(self, payload: bytes, replies: int, parts: _Parts) -> _Future:
-        outcome: _Future = self._loop.create_future()
+        outcome: _Future = asyncio.Future(loop=self._loop)
         if not (connection := self.connection):
             outcome.set_result(([], self.failure))
             return outcome
-        is_idle = not self._requests and not self._joining
-        if is_idle or not parts[0]:
+        is_due = not self._requests and not self._joining
+        if is_due or not parts[0]:
             self._expect(replies, [outcome])
             connection.unsent += payload
         else:
-            messages = self._joining.setdefault(parts[3], [])
-            messages.append((payload, parts, outcome))
-            if len(messages) == MOST_JOINED:
-                self._join(connection, self._joining.pop(parts[3]))
-        if is_idle:
+            if (batch := self._joining.get(parts[3])) is None:
+                batch = self._joining[parts[3]] = [], []
+            batch[0].append((payload, parts))
+            batch[1].append(outcome)
+            is_due = len(batch[1]) == _MOST_JOINED
+        if is_due:
             self._flush()
         elif not self._flushing:  # one write for all that this turn of the loop adds
             self._flushing = True
@@ -102,20 +106,15 @@ class _Pipeline:
         if not self._ticking:
             self._tick(step)
 
-    def _join(self, connection: Connection, messages: list[tuple[bytes, _Parts, _Future]]) -> None:
-        self._expect(1, [outcome for *_, outcome in messages])
-        pieces = [join_head(len(messages), sum([parts[0] for _, parts, _ in messages]))]
-        pieces += [payload[-keys - call : -call] for payload, (_, keys, call, _), _ in messages]
-        pieces += [payload[-call:] for payload, (_, _, call, _), _ in messages]
-        connection.unsent += b"".join(pieces)
-
     def _flush(self, when_writable: bool = False) -> None:
         if not (connection := self.connection):
             return
         if when_writable:
             self._loop.remove_writer(connection.sock)
         while self._joining:
-            self._join(connection, self._joining.popitem()[1])
+            messages, outcomes = self._joining.popitem()[1]
+            self._expect(1, outcomes)
+            connection.unsent += join_messages(messages)
         try:
             connection.flush()
         except OSError as error:
@@ -173,8 +172,7 @@ class _Pipeline:
     def fail(self, failure: BaseException) -> None:
         self.failure = self.failure or failure.with_traceback(None)
         while self._joining:
-            outcomes = [outcome for *_, outcome in self._joining.popitem()[1]]
-            self._requests.append(_Request(0, 0, outcomes))
+            self._requests.append(_Request(0, 0, self._joining.popitem()[1][1]))
         while self._requests:
             self._answer(failure)
         if connection := self.connection:
@@ -188,11 +186,16 @@ class LoopCarrier:
     def __init__(self, pool_for: Callable[[Address], Pool]) -> None:
         self._pool_for = pool_for
         self._pipelines: dict[Address, _Pipeline] = {}
-        self._room = asyncio.Semaphore(_MOST_IN_FLIGHT)
+        self._room = _MOST_IN_FLIGHT  # asyncio's Semaphore would add a tenth to each call
+        self._waiting: deque[asyncio.Future[None]] = deque()
 
-    async def carry(self, exchange: Exchange, wait_to_connect: bool = False) -> None:
-        async with self._room:
-            spent = 0.0
+    async def carry(self, exchange: Exchange, wait_to_connect: bool) -> AcquireResult:
+        has_room, spent = self._room > 0, 0.0
+        try:
+            if has_room:
+                self._room -= 1
+            else:
+                has_room = await self._wait_for_room()
             while message := exchange.next(spent):
                 address, payload, count, delay, timeout, patient, parts = message
                 if delay:
@@ -208,8 +211,33 @@ class LoopCarrier:
                 replies, failure = await pipeline.send(payload, count, parts)
                 if not report(exchange, replies, failure, sent):
                     pipeline.end_after(replies)
-                timed_out = isinstance(failure, TimeoutError)
+                timed_out = failure and isinstance(failure, TimeoutError)
                 spent += delay + (timeout if timed_out else pipeline.clock - began)
+        except BaseException:
+            exchange.close()  # at once, since it may have taken a permit
+            raise
+        finally:
+            if has_room and not (self._waiting and self._wake_next()):
+                self._room += 1
+        return exchange.finish()
+
+    async def _wait_for_room(self) -> bool:
+        self._waiting.append(turn := asyncio.get_running_loop().create_future())
+        try:
+            await turn
+        except asyncio.CancelledError:
+            if turn.done() and not turn.cancelled() and not self._wake_next():
+                self._room += 1
+            raise
+        return True
+
+    def _wake_next(self) -> bool:
+        """Pass a call's room to the first that still waits for it. False if none does."""
+        while self._waiting:
+            if not (turn := self._waiting.popleft()).done():
+                turn.set_result(None)
+                return True
+        return False
 
     def close(self) -> None:
         """Call this on the loop."""

@@ -49,7 +49,7 @@ class Pool:
             pass
         else:
             return connection
-        silence = self._connect_timeout if patient else timeout
+        silence = self._connect_timeout if patient else min(timeout, self._connect_timeout)
         timer = Timer(self._connect_timeout, silence, self._progress)
         connection = self._connect(timer)
         if self._access.tls:
@@ -110,7 +110,7 @@ def report(
         exchange.unsent()
     if isinstance(failure, _Refusal):
         replies = [str(failure)]
-    if not all(map(exchange.reply, replies)):
+    if not exchange.reply(replies):
         return False
     if failure:
         hung_up = isinstance(failure, _HANG_UPS) or "UNEXPECTED_EOF" in str(failure)

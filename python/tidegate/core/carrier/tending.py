@@ -30,7 +30,8 @@ class Tending:
 
     def tend(self, storage: _Storage) -> None:
         self._is_ending = False
-        self._start(storage)
+        if not self._running.locked():
+            self._start(storage)
 
     def wind_down(self) -> None:
         """Go on only while there is something to send, or a permit to renew."""

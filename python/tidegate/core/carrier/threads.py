@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 
 from tidegate._native import Exchange
 from tidegate.core.carrier.connection import Timer
@@ -18,10 +18,17 @@ _MOST_IN_FLIGHT = 32
 class ThreadCarrier:
     def __init__(self, pool_for: Callable[[Address], Pool]) -> None:
         self._pool_for = pool_for
-        self._room = threading.Semaphore(_MOST_IN_FLIGHT)
+        # A Semaphore, written out so that a call which finds room takes no lock.
+        self._room = [None] * _MOST_IN_FLIGHT
+        self._has_room = threading.Condition()
+        self._waiting = 0
 
     def carry(self, exchange: Exchange, wait_to_connect: bool = False) -> None:
-        with self._room:
+        try:
+            self._room.pop()
+        except IndexError:
+            self._wait_for_room()
+        try:
             spent = 0.0
             while message := exchange.next(spent):
                 address, payload, count, delay, timeout, patient, _ = message
@@ -39,7 +46,24 @@ class ThreadCarrier:
                     pool.idle.append(connection)
                 else:
                     pool.idle.clear()  # they would fail in turn
-                spent += delay + (timeout if isinstance(failure, TimeoutError) else timer.spent)
+                timed_out = failure and isinstance(failure, TimeoutError)
+                spent += delay + (timeout if timed_out else timer.spent)
+        finally:
+            self._room.append(None)
+            if self._waiting:
+                with self._has_room:
+                    self._has_room.notify()
+
+    def _wait_for_room(self) -> None:
+        with self._has_room:
+            self._waiting += 1
+            try:
+                while True:
+                    with suppress(IndexError):
+                        return self._room.pop()
+                    self._has_room.wait()
+            finally:
+                self._waiting -= 1
 
     def probe(self, exchange: Exchange) -> None:
         """Carry a probe in the background."""

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import os
+from collections.abc import Coroutine
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from tidegate import _native
+from tidegate._native import AcquireResult, Exchange
 from tidegate.core.carrier.settings import Accesses, describe_client, describe_endpoint
 from tidegate.core.loops import asyncio_loop, in_trio_thread
 from tidegate.core.storage.base import Clock, Storage
@@ -107,29 +109,33 @@ class RedisStorage(Storage):
             if is_ending:
                 self._carriers.close_connections()
 
-    def _carry_sync(self, exchange: _native.Exchange, wait_to_connect: bool = False) -> None:
-        self._set_out().threads.carry(exchange, wait_to_connect)
+    def _carry_sync(self, exchange: Exchange, wait_to_connect: bool = False) -> AcquireResult:
+        try:
+            self._set_out().threads.carry(exchange, wait_to_connect)
+        except BaseException:
+            exchange.close()  # at once, since it may have taken a permit
+            raise
+        return exchange.finish()
 
-    async def _carry(self, exchange: _native.Exchange, wait_to_connect: bool = False) -> None:
+    def _carry(
+        self, exchange: Exchange, wait_to_connect: bool = False
+    ) -> Coroutine[Any, Any, AcquireResult]:
         if loop := asyncio_loop():
-            await self._set_out().on(loop).carry(exchange, wait_to_connect)
-        else:
-            await in_trio_thread(self._carry_sync, exchange, wait_to_connect)
+            return self._set_out().on(loop).carry(exchange, wait_to_connect)
+        return in_trio_thread(self._carry_sync, exchange, wait_to_connect)
 
-    def _greeting(self) -> _native.Exchange:
+    def _greeting(self) -> Exchange:
         limiter = _native.Limiter(self, "1/second", "token_bucket", None)
         exchange = _native.perform(_native.PEEK, ((limiter, "", 1),), None)
-        assert isinstance(exchange, _native.Exchange)
+        assert isinstance(exchange, Exchange)
         return exchange
 
     async def initialize(self) -> None:
         """Connect now. A wrong password or certificate raises; a server that is down does not."""
-        await self._carry(greeting := self._greeting(), wait_to_connect=True)
-        greeting.finish()
+        await self._carry(self._greeting(), wait_to_connect=True)
 
     def initialize_sync(self) -> None:
-        self._carry_sync(greeting := self._greeting(), wait_to_connect=True)
-        greeting.finish()
+        self._carry_sync(self._greeting(), wait_to_connect=True)
 
     async def close(self) -> None:
         self.close_sync()
