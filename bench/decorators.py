@@ -7,7 +7,6 @@ the calls that ran are counted.
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -16,6 +15,7 @@ import ratelimit
 import throttled
 
 import harness
+import sketches
 import tidegate
 
 MANY = 10**9
@@ -53,20 +53,6 @@ def race(work: str, timer: Callable[[Any], float], functions: dict[str, Any]) ->
     return list(times.values())
 
 
-def sketch(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Decides nothing. It only marks the call as the present one, which `settle` depends on."""
-    present: ContextVar[object] = ContextVar("present")
-
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        token = present.set(object())
-        try:
-            return function(*args, **kwargs)
-        finally:
-            present.reset(token)
-
-    return wrapper
-
-
 def compare_functions(limiter: tidegate.Limiter, rule: tidegate.Rule) -> None:
     def work(key: str) -> bool:
         return True
@@ -77,7 +63,7 @@ def compare_functions(limiter: tidegate.Limiter, rule: tidegate.Rule) -> None:
         {
             "tidegate": limiter.limit(RULE)(work),
             "tidegate with a key_func": limiter.limit(RULE, key_func=lambda key: key)(work),
-            "a sketch that decides nothing": sketch(work),
+            sketches.NAME: sketches.decorate(work),
             "ratelimit": ratelimit.limits(MANY, 3600)(work),
             "throttled-py": throttled.Throttled("key", quota=throttled.per_hour(MANY))(work),
         },
@@ -111,13 +97,14 @@ def compare_coroutines(limiter: tidegate.Limiter, rule: tidegate.Rule) -> None:
             return True
 
     with asyncio.Runner() as runner:
-        ours, keyed, held, peer = race(
+        ours, keyed, held, _, peer = race(
             "A limited coroutine",
             partial(time_awaits, runner=runner),
             {
                 "tidegate": limiter.limit(RULE)(work),
                 "tidegate with a key_func": limiter.limit(RULE, key_func=lambda key: key)(work),
                 "tidegate's hold, with a cap": held_work,
+                sketches.NAME: sketches.decorate_async(work),
                 "aiolimiter": their_work,
             },
         )

@@ -26,6 +26,7 @@ import slowapi
 import slowapi.util
 
 import harness
+import sketches
 import tidegate.adapters.django
 import tidegate.adapters.fastapi
 import tidegate.adapters.flask
@@ -111,23 +112,28 @@ def with_slowapi(app: fastapi.FastAPI) -> Any:
     return app.state.limiter.limit(RULE)
 
 
+def api_key(request: fastapi.Request) -> str:
+    return request.headers["x-api-key"]
+
+
 def with_plans(app: fastapi.FastAPI) -> Any:
     limiter = tidegate.adapters.fastapi.Limiter(app, storage="memory://", default_limits=RULE)
-    return limiter.limit(
-        lambda request: f"{RULE}; 8 concurrent",
-        key_func=lambda request: request.headers["x-api-key"],
-    )
+    return limiter.limit(lambda request: f"{RULE}; 8 concurrent", key_func=api_key)
 
 
 async def compare_fastapi() -> None:
     ours = partial(tidegate.adapters.fastapi.Limiter, storage="memory://")
-    plain, plans, peer, _ = added(
+    plain, plans, peer, *_ = added(
         "FastAPI",
         fastapi_app(lambda app: lambda route: route),
         {
             "tidegate": fastapi_app(lambda app: ours(app).limit(RULE)),
             "tidegate with plans": fastapi_app(with_plans),
             "slowapi": fastapi_app(with_slowapi),
+            sketches.NAME: fastapi_app(sketches.on_fastapi),
+            f"{sketches.NAME}, with plans": fastapi_app(
+                partial(sketches.on_fastapi, key_func=api_key)
+            ),
         },
     )
     harness.score("fastapi", "one limit", harness.ratio(plain, peer))
@@ -153,12 +159,13 @@ def compare_flask() -> None:
         storage_uri="memory://",
         headers_enabled=True,
     )
-    plain, peer, _ = added(
+    plain, peer, *_ = added(
         "Flask",
         flask_app(lambda app: lambda route: route),
         {
             "tidegate": flask_app(lambda app: ours(app).limit(RULE)),
             "Flask-Limiter": flask_app(lambda app: theirs(app=app).limit(RULE)),
+            sketches.NAME: flask_app(sketches.on_flask),
         },
     )
     harness.score("flask", "one limit", harness.ratio(plain, peer))
@@ -190,12 +197,13 @@ def compare_django() -> None:
         tidegate.adapters.django.Limiter(storage="memory://"),
     )
     theirs = django_ratelimit.decorators.ratelimit(key="ip", rate="1000000000/h")
-    plain, peer, _ = added(
+    plain, peer, *_ = added(
         "Django",
         bare,
         {
             "tidegate": django_app("ours", ours.limit(RULE), ours),
             "django-ratelimit": django_app("theirs", theirs),
+            sketches.NAME: django_app("sketch", sketches.pass_through, sketches.DjangoMiddleware),
         },
     )
     harness.score("django", "one limit", harness.ratio(plain, peer))

@@ -4,6 +4,8 @@ Every contestant starts each round empty, with a limit that admits all of the ro
 """
 
 import asyncio
+import hashlib
+import socket
 import statistics
 import subprocess
 import sys
@@ -16,6 +18,7 @@ from typing import Any
 
 import drogue.core.algorithms
 import drogue.core.storage.memory
+import hiredis
 import limits
 import limits.aio
 import pyrate_limiter
@@ -38,6 +41,7 @@ CLASSES = {
 }
 OUR_CALLS, THEIR_CALLS = KEYS * 200, KEYS * 20
 TASKS = 64
+SKETCH = "a sketch that decides nothing"
 
 Times = dict[str, list[float]]
 
@@ -151,7 +155,9 @@ def time_pyrate() -> float:
 
 
 def score_against_fastest_peer(target: str, times: Times, form: str = "") -> None:
-    peers = [samples for name, samples in times.items() if not name.startswith("tidegate")]
+    peers = [
+        samples for name, samples in times.items() if not name.startswith(("tidegate", SKETCH))
+    ]
     fastest = min(peers, key=statistics.median)
     for algorithm in CLASSES:
         ratio = harness.ratio(fastest, times[f"tidegate {algorithm}"])
@@ -304,18 +310,47 @@ def time_limits_awaited(url: str) -> float:
         return timed("limits", KEYS, lambda: runner.run(run()))
 
 
+def time_sketch(server: Server, is_awaited: bool) -> float:
+    """Sends ready bytes for a script that only does what any decision must: it reads the clock and
+    a key, and writes the key."""
+    script = (
+        "redis.call('TIME') redis.call('MGET', KEYS[1]) "
+        "redis.call('SET', KEYS[1], ARGV[1], 'PX', '60000') return 1"
+    )
+    sha = hashlib.sha1(script.encode()).hexdigest()
+    server.call("SCRIPT", "LOAD", script)
+    commands = [hiredis.pack_command(("EVALSHA", sha, 1, key, bytes(24))) for key in KEYS]
+
+    async def run() -> int:
+        reader, writer = await asyncio.open_connection(sock=connection)
+        admitted = 0
+        for command in commands:
+            writer.write(command)
+            admitted += await reader.read(64) == b":1\r\n"
+        writer.close()
+        return admitted
+
+    def run_sync() -> int:
+        return sum(connection.send(each) and connection.recv(64) == b":1\r\n" for each in commands)
+
+    with socket.create_connection(("127.0.0.1", server.port)) as connection:
+        return timed(SKETCH, KEYS, (lambda: asyncio.run(run())) if is_awaited else run_sync)
+
+
 def compare_redis() -> None:
     with tempfile.TemporaryDirectory() as directory, Server(directory) as server:
 
         def empty() -> str:
             return f"{server.url}?prefix={uuid.uuid4().hex[:8]}:"
 
-        times = harness.interleave(with_limits(KEYS, KEYS, server.url, empty))
+        contestants = with_limits(KEYS, KEYS, server.url, empty)
+        times = harness.interleave(contestants | {SKETCH: partial(time_sketch, server, False)})
         harness.figures("Python `acquire_sync` on local Redis, 1,000 keys", "ns", times)
         score_against_fastest_peer("redis-python", times)
 
         contestants = {f"tidegate {a}": partial(time_ours_awaited, a, empty) for a in CLASSES}
         contestants["limits fixed-window"] = partial(time_limits_awaited, server.url)
+        contestants[SKETCH] = partial(time_sketch, server, True)
         times = harness.interleave(contestants)
         harness.figures("Python `await acquire` on local Redis, 1,000 keys", "ns", times)
         score_against_fastest_peer("redis-python", times, ", awaited")

@@ -1,0 +1,127 @@
+"""Bare sketches: the least that a limiter with tidegate's interface must do, with no decision.
+
+A sketch that misses a target shows that no tuning of tidegate could reach it.
+"""
+
+import functools
+import inspect
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from typing import Any
+
+import fastapi
+import flask
+
+NAME = "a sketch that decides nothing"
+HEADERS = [
+    ("RateLimit", '"api";r=999999;t=1'),
+    ("RateLimit-Policy", '"api";q=1000000;w=1'),
+    ("X-RateLimit-Limit", "1000000"),
+    ("X-RateLimit-Remaining", "999999"),
+    ("X-RateLimit-Reset", "1800000000"),
+]
+ASGI_HEADERS = [(name.lower().encode(), value.encode()) for name, value in HEADERS]
+
+Function = Callable[..., Any]
+
+present: ContextVar[object] = ContextVar("present")
+"""A call must be marked as the present one, or `settle` and `failed` could not find it."""
+
+
+def decorate(function: Function) -> Function:
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        token = present.set(object())
+        try:
+            return function(*args, **kwargs)
+        finally:
+            present.reset(token)
+
+    return wrapper
+
+
+def decorate_async(function: Callable[..., Awaitable[Any]]) -> Function:
+    async def wrapper(*args: Any, **kwargs: Any) -> Any:
+        token = present.set(object())
+        try:
+            return await function(*args, **kwargs)
+        finally:
+            present.reset(token)
+
+    return wrapper
+
+
+# ---- Web frameworks. Default limits and blocks need a hook that every request passes.
+
+
+class ASGIMiddleware:
+    def __init__(self, app: Function) -> None:
+        self.app = app
+
+    async def __call__(self, scope: Any, receive: Function, send: Function) -> None:
+        def send_with_headers(message: Any) -> Any:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message["headers"], *ASGI_HEADERS]
+            return send(message)
+
+        token = present.set(scope)
+        try:
+            await self.app(scope, receive, send_with_headers)
+        finally:
+            present.reset(token)
+
+
+def pass_through(function: Function) -> Function:
+    """The decorator on an endpoint, whose request is already the present call."""
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    @functools.wraps(function)
+    async def async_wrapper(*args: Any, **kwargs: Any) -> Any:
+        return await function(*args, **kwargs)
+
+    return async_wrapper if inspect.iscoroutinefunction(function) else wrapper
+
+
+def on_fastapi(app: fastapi.FastAPI, key_func: Function | None = None) -> Function:
+    """A function of the request must run as a dependency, to come after authentication."""
+
+    async def charge(request: fastapi.Request) -> None:
+        assert key_func and key_func(request)
+
+    app.add_middleware(ASGIMiddleware)
+    if key_func:
+        app.router.dependencies.append(fastapi.Depends(charge))
+    return pass_through
+
+
+def on_flask(app: flask.Flask) -> Function:
+    """The hooks decide, add the headers, and release the permit of a request that has failed."""
+
+    @app.after_request
+    def add_headers(response: flask.Response) -> flask.Response:
+        response.headers[len(response.headers) :] = HEADERS
+        return response
+
+    app.before_request(lambda: None if flask.request.remote_addr else "")
+    app.teardown_request(lambda error: None)
+    return pass_through
+
+
+class DjangoMiddleware:
+    def __init__(self, get_response: Function) -> None:
+        self.get_response = get_response
+
+    def process_view(self, *_: object) -> None:
+        """This is where the route is known."""
+
+    def __call__(self, request: Any) -> Any:
+        token = present.set(request)
+        try:
+            response = self.get_response(request)
+        finally:
+            present.reset(token)
+        for name, value in HEADERS:
+            response.headers[name] = value
+        return response
