@@ -12,7 +12,7 @@ add_subdirectory(replay)
 add_subdirectory(server)
 
 add_library(tidegate_shell OBJECT
-            cli/main.c cli/child.c cli/report.c cli/target.c cli/wait.c
+            cli/main.c cli/child.c cli/report.c cli/store.c cli/target.c cli/wait.c
             cli/acquire.c cli/adjust.c cli/pace.c cli/pause.c cli/peek.c cli/reset.c cli/run.c
             cli/stats.c)
 target_link_libraries(tidegate_shell PUBLIC tidegate_common)

@@ -91,9 +91,6 @@ typedef struct request_context {
   struct request_timer *hold;
 } request_context;
 
-/* NULL if the request has met no limit. */
-request_context *context_of(const ngx_http_request_t *r);
-
 /* The handlers of the phases before and after authentication. */
 ngx_int_t request_limit(ngx_http_request_t *r);
 ngx_int_t request_limit_after_auth(ngx_http_request_t *r);
@@ -120,6 +117,12 @@ void response_note_statuses(request_context *self);
 
 /* Tells it of the response. `status` is 0 if there is none. */
 void response_report(request_context *self, int status);
+
+/* The cleanup of the request's pool, which ends its admission. */
+void context_close(void *data);
+
+/* NULL if the request has met no limit. */
+request_context *context_of(const ngx_http_request_t *r);
 
 /* ---- metrics.c ---- */
 

@@ -6,21 +6,6 @@
 /* One match serves each request in turn, since an admission copies what it needs. */
 static policy_match match;
 
-static void close_context(void *data) {
-  request_context *self = data;
-  metrics_count(self);
-  response_report(self, 0);
-  steps_finish(self);
-}
-
-/* A redirect clears a module's context, but not the pool's cleanups. */
-request_context *context_of(const ngx_http_request_t *r) {
-  for (const ngx_pool_cleanup_t *cleanup = r->pool->cleanup; cleanup; cleanup = cleanup->next)
-    if (cleanup->handler == close_context && ((request_context *)cleanup->data)->request == r)
-      return cleanup->data;
-  return NULL;
-}
-
 /* nginx's own text of an IPv4 address is already its key. */
 static tidegate_status find_client(request_context *self, tidegate_error *error) {
   const ngx_connection_t *connection = self->request->connection;
@@ -47,7 +32,7 @@ static request_context *open_context(ngx_http_request_t *r, const main_settings 
       !(self->admission = tidegate_admission_open(settings->store, NULL, 0, NULL)))
     return NULL;
   self->state = tidegate_admission_get_state(self->admission);
-  cleanup->handler = close_context;
+  cleanup->handler = context_close;
   return self;
 }
 

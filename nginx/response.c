@@ -126,3 +126,18 @@ void response_watch(ngx_conf_t *cf, main_settings *settings) {
   next_header_filter = ngx_http_top_header_filter;
   ngx_http_top_header_filter = filter_header;
 }
+
+void context_close(void *data) {
+  request_context *self = data;
+  metrics_count(self);
+  response_report(self, 0);
+  steps_finish(self);
+}
+
+/* A redirect clears a module's context, but not the pool's cleanups. */
+request_context *context_of(const ngx_http_request_t *r) {
+  for (const ngx_pool_cleanup_t *cleanup = r->pool->cleanup; cleanup; cleanup = cleanup->next)
+    if (cleanup->handler == context_close && ((request_context *)cleanup->data)->request == r)
+      return cleanup->data;
+  return NULL;
+}

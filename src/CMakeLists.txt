@@ -13,15 +13,16 @@ add_library(tidegate_objects OBJECT
   core/address.c core/buffer.c core/calendar.c core/decision.c core/error.c core/exact.c
   core/limit.c core/rolling.c core/zone.c
   http/answer.c http/client.c http/metrics.c http/request.c
-  limiter/app.c limiter/calls.c limiter/fallback.c limiter/limiter.c limiter/line.c
-  limiter/override.c limiter/queries.c limiter/store.c limiter/wait.c limiter/waiter.c
+  limiter/app.c limiter/calls.c limiter/limiter.c limiter/line.c
+  limiter/override.c limiter/queries.c limiter/open_store.c limiter/wait.c limiter/waiter.c
   limiter/waiter_answers.c limiter/waiter_permits.c limiter/waiter_steps.c
   local/blocks.c local/local.c local/memory.c local/notes.c local/outage.c local/run.c
   local/several.c local/shared.c
   os/adverts.c os/descriptor.c os/fork.c os/os.c os/presence.c os/quick_clock.c
   os/region.c
   rule/format.c rule/parse.c rule/scan.c rule/zones.c
-  store/identity.c store/note.c store/noting.c store/plan.c store/question.c store/url.c
+  store/identity.c store/note.c store/noting.c store/plan.c store/question.c store/store.c
+  store/url.c
   table/blob.c table/classes.c table/decide.c table/direct.c table/entry.c table/holders.c table/lane.c
   table/lock.c table/rebuild.c table/repair.c table/room.c table/table.c table/time.c
   table/version1.c table/whole.c)

@@ -1,10 +1,10 @@
 /* Reads a rule's `match` and `unless`. */
-#include "rules.h"
+#include "policy/rules.h"
 
 #include <string.h>
 #include <strings.h>
 
-#include "match.h"
+#include "policy/match.h"
 
 #define MAX_ALTERNATIVES 256
 

@@ -1,5 +1,5 @@
-#include "keys_file.h"
-#include "rules.h"
+#include "policy/keys_file.h"
+#include "policy/rules.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -10,16 +10,6 @@
 #define MAX_TIMEOUT (3600 * TIDEGATE_SECOND)
 #define MAX_HOPS 16
 
-const char *config_source_name(config_source source) {
-  static const char *const sources[] = {
-      [CONFIG_KEY_IP] = "ip",          [CONFIG_KEY_GLOBAL] = "global",
-      [CONFIG_KEY_PATH] = "path",      [CONFIG_KEY_HEADER] = "header:",
-      [CONFIG_KEY_COOKIE] = "cookie:", [CONFIG_KEY_QUERY] = "query:",
-      [CONFIG_KEY_GIVEN] = "",
-  };
-  return sources[source];
-}
-
 void config_key_kind(const config_rule *rule, char kind[CONFIG_KEY_KIND_SIZE]) {
   /* Programs that call a rule by name may give it any key. */
   bool takes_any =
@@ -29,13 +19,6 @@ void config_key_kind(const config_rule *rule, char kind[CONFIG_KEY_KIND_SIZE]) {
     snprintf(kind + used, CONFIG_KEY_KIND_SIZE - used, "%s%s%s", i ? "," : "",
              config_source_name(rule->parts[i].source),
              rule->parts[i].name ? rule->parts[i].name : "");
-}
-
-const config_rule *config_find_rule(const config *settings, const char *name) {
-  for (size_t i = 0; i < settings->rule_count; i++)
-    if (strcmp(settings->rules[i].name, name) == 0)
-      return &settings->rules[i];
-  return NULL;
 }
 
 /* Leaves `text` NULL for a field that is absent or blank. */

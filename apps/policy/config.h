@@ -3,6 +3,8 @@
 #ifndef TIDEGATE_POLICY_CONFIG_H
 #define TIDEGATE_POLICY_CONFIG_H
 
+#include <string.h>
+
 #include <tidegate.h>
 
 #define CONFIG_MAX_BYTES (8 << 20)
@@ -146,14 +148,27 @@ __attribute__((format(printf, 4, 5))) bool
 config_fail(const config *settings, size_t line, config_error *error, const char *format, ...);
 
 /* The rule of that name, or NULL. */
-const config_rule *config_find_rule(const config *settings, const char *name);
+static inline const config_rule *config_find_rule(const config *settings, const char *name) {
+  for (size_t i = 0; i < settings->rule_count; i++)
+    if (strcmp(settings->rules[i].name, name) == 0)
+      return &settings->rules[i];
+  return NULL;
+}
 
 /* The rule's key as it is written, such as "ip" or "header:X-Api-Key,path". */
 #define CONFIG_KEY_KIND_SIZE 200
 void config_key_kind(const config_rule *rule, char kind[CONFIG_KEY_KIND_SIZE]);
 
 /* As written in a key: "ip", or "header:" with the name to follow. */
-const char *config_source_name(config_source source);
+static inline const char *config_source_name(config_source source) {
+  static const char *const sources[] = {
+      [CONFIG_KEY_IP] = "ip",          [CONFIG_KEY_GLOBAL] = "global",
+      [CONFIG_KEY_PATH] = "path",      [CONFIG_KEY_HEADER] = "header:",
+      [CONFIG_KEY_COOKIE] = "cookie:", [CONFIG_KEY_QUERY] = "query:",
+      [CONFIG_KEY_GIVEN] = "",
+  };
+  return sources[source];
+}
 
 bool config_has_cap(const tidegate_rule *limit);
 

@@ -1,11 +1,11 @@
 /* A trie, whose roots are hosts and whose edges are the segments of paths. A node is known only by
  * the hash of the way to it, so a collision can add a rule to a set but never lose one. */
-#include "index.h"
+#include "policy/index.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "match.h"
+#include "policy/match.h"
 
 #define ANY_HOST UINT64_C(0xcbf29ce484222325)
 #define NO_RULE UINT32_MAX

@@ -2,8 +2,8 @@
 #ifndef TIDEGATE_POLICY_INDEX_H
 #define TIDEGATE_POLICY_INDEX_H
 
-#include "config.h"
-#include "path.h"
+#include "policy/config.h"
+#include "policy/path.h"
 
 typedef struct rule_index rule_index;
 

@@ -1,6 +1,6 @@
-#include "key.h"
+#include "policy/key.h"
 
-#include "match.h"
+#include "policy/match.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -7,7 +7,7 @@
 #ifndef TIDEGATE_POLICY_KEY_H
 #define TIDEGATE_POLICY_KEY_H
 
-#include "policy.h"
+#include "policy/policy.h"
 
 /* Text that grows. Once memory runs out it is `failed`, and takes no more. */
 typedef struct key_text {

@@ -1,4 +1,4 @@
-#include "keys_file.h"
+#include "policy/keys_file.h"
 
 #include <csv.h>
 #include <errno.h>
@@ -8,7 +8,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "reader.h"
+#include "policy/reader.h"
 
 #define HEX "0123456789abcdefABCDEF"
 enum {

@@ -2,7 +2,7 @@
 #ifndef TIDEGATE_POLICY_KEYS_FILE_H
 #define TIDEGATE_POLICY_KEYS_FILE_H
 
-#include "config.h"
+#include "policy/config.h"
 
 /* The key's plan, or NULL. Sets `label`, to NULL if it has none. */
 const config_tier *keys_find(const config_rule *rule, const char *key, size_t length,

@@ -1,4 +1,4 @@
-#include "limiters.h"
+#include "policy/limiters.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -2,8 +2,8 @@
 #ifndef TIDEGATE_POLICY_LIMITERS_H
 #define TIDEGATE_POLICY_LIMITERS_H
 
-#include "index.h"
-#include "policy.h"
+#include "policy/index.h"
+#include "policy/policy.h"
 
 struct policy {
   const config *settings;

@@ -1,4 +1,4 @@
-#include "match.h"
+#include "policy/match.h"
 
 #include <string.h>
 #include <strings.h>

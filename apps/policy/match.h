@@ -2,8 +2,8 @@
 #ifndef TIDEGATE_POLICY_MATCH_H
 #define TIDEGATE_POLICY_MATCH_H
 
-#include "path.h"
-#include "policy.h"
+#include "policy/path.h"
+#include "policy/policy.h"
 
 typedef struct span {
   const char *start;

@@ -5,10 +5,10 @@
 #include <strings.h>
 
 #include "common/keys.h"
-#include "key.h"
-#include "keys_file.h"
-#include "limiters.h"
-#include "match.h"
+#include "policy/key.h"
+#include "policy/keys_file.h"
+#include "policy/limiters.h"
+#include "policy/match.h"
 
 static void reset(policy_match *match) {
   match->standing = (policy_standing){0};

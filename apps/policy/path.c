@@ -1,4 +1,4 @@
-#include "path.h"
+#include "policy/path.h"
 
 #include <string.h>
 #include <tidegate.h>

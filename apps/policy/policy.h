@@ -3,7 +3,7 @@
 #ifndef TIDEGATE_POLICY_POLICY_H
 #define TIDEGATE_POLICY_POLICY_H
 
-#include "config.h"
+#include "policy/config.h"
 
 /* ---- A configuration joined to a store ---- */
 

@@ -1,4 +1,4 @@
-#include "reader.h"
+#include "policy/reader.h"
 
 #include <errno.h>
 #include <stdarg.h>

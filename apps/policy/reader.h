@@ -3,7 +3,7 @@
 #ifndef TIDEGATE_POLICY_READER_H
 #define TIDEGATE_POLICY_READER_H
 
-#include "match.h"
+#include "policy/match.h"
 
 #include <yaml.h>
 

@@ -2,7 +2,7 @@
 #ifndef TIDEGATE_POLICY_RULES_H
 #define TIDEGATE_POLICY_RULES_H
 
-#include "reader.h"
+#include "policy/reader.h"
 
 /* Read the other settings first: the keys of overrides depend on ipv6_prefix. */
 bool rules_read(reader *in, const yaml_node_t *list);

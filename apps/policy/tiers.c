@@ -1,12 +1,12 @@
 /* Reads a rule's limits: its own, its overrides and its plans. */
-#include "rules.h"
+#include "policy/rules.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
-#include "key.h"
-#include "match.h"
+#include "policy/key.h"
+#include "policy/match.h"
 
 #define MAX_PLANS 256
 

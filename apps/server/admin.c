@@ -4,7 +4,7 @@
 
 #include "admin/admin.h"
 #include "common/format.h"
-#include "endpoints.h"
+#include "server/endpoints.h"
 
 static const struct admin_call {
   const char *name;

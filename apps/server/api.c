@@ -6,8 +6,8 @@
 
 #include "common/format.h"
 #include "common/keys.h"
-#include "endpoints.h"
-#include "guard.h"
+#include "server/endpoints.h"
+#include "server/guard.h"
 
 #define PERMIT_DIGITS 16
 #define BAD_REQUEST(...) request_refuse(self, MHD_HTTP_BAD_REQUEST, __VA_ARGS__)

@@ -3,8 +3,8 @@
 #include <string.h>
 #include <strings.h>
 
-#include "endpoints.h"
-#include "guard.h"
+#include "server/endpoints.h"
+#include "server/guard.h"
 
 /* `joined` has room for all the headers. NULL if there is no such header. */
 static const char *join_forwarded_for(const request_head *head, char *joined) {

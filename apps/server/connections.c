@@ -1,4 +1,4 @@
-#include "connections.h"
+#include "server/connections.h"
 
 #include <sys/resource.h>
 #include <sys/socket.h>

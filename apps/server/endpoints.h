@@ -1,7 +1,7 @@
 #ifndef TIDEGATE_SERVER_ENDPOINTS_H
 #define TIDEGATE_SERVER_ENDPOINTS_H
 
-#include "request.h"
+#include "server/request.h"
 
 #define CHECK_PREFIX "/check"
 #define API_PREFIX "/v1/"

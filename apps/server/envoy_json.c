@@ -1,9 +1,9 @@
 /* /json: Envoy's call over plain HTTP, as envoyproxy/ratelimit takes it. */
 #include <stdlib.h>
 
-#include "endpoints.h"
 #include "envoy/messages.h"
-#include "guard.h"
+#include "server/endpoints.h"
+#include "server/guard.h"
 
 void envoy_conclude(server *owner, const envoy_call *call, int64_t started, const char *peer,
                     envoy_answer *answer) {

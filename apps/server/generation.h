@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 
 #include "envoy/limiters.h"
-#include "settings.h"
+#include "server/settings.h"
 
 typedef struct generation {
   atomic_size_t users;

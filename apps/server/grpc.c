@@ -1,11 +1,11 @@
-#include "grpc.h"
+#include "server/grpc.h"
 
 #include <nghttp2/nghttp2.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "endpoints.h"
 #include "envoy/messages.h"
+#include "server/endpoints.h"
 
 #define PREFIX 5 /* of a message: a flag for compression, and its length */
 #define RATE_LIMIT_PATH "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit"
@@ -128,7 +128,7 @@ static bool decide(stream *self) {
   grpc_session *session = self->session;
   server *owner = session->host->server;
   while (envoy_call_next(self->call, &self->task))
-    if (event_loop_perform(owner->loop, &self->task))
+    if (server_perform(owner, &self->task))
       return false;
   session->deciding--;
   owner->deciding--;

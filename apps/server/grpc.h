@@ -2,7 +2,7 @@
 #ifndef TIDEGATE_SERVER_GRPC_H
 #define TIDEGATE_SERVER_GRPC_H
 
-#include "state.h"
+#include "server/state.h"
 
 #define GRPC_MAX_STREAMS 1024                /* of one connection at once */
 #define GRPC_MAX_CALLS 8192                  /* of all connections */

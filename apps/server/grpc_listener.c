@@ -1,4 +1,4 @@
-#include "grpc_listener.h"
+#include "server/grpc_listener.h"
 
 #ifdef __linux__
 
@@ -11,7 +11,7 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
-#include "grpc.h"
+#include "server/grpc.h"
 
 #define BUFFER_SIZE (64 << 10) /* more than a TLS record, so a read leaves none half taken */
 #define BATCH 64

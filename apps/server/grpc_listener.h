@@ -3,7 +3,7 @@
 #ifndef TIDEGATE_SERVER_GRPC_LISTENER_H
 #define TIDEGATE_SERVER_GRPC_LISTENER_H
 
-#include "state.h"
+#include "server/state.h"
 
 #define GRPC_TEND_INTERVAL (TIDEGATE_SECOND / 4) /* the longest between two calls of `read` */
 

@@ -1,4 +1,4 @@
-#include "guard.h"
+#include "server/guard.h"
 
 #include <stdlib.h>
 #include <string.h>

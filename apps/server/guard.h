@@ -2,7 +2,7 @@
 #ifndef TIDEGATE_SERVER_GUARD_H
 #define TIDEGATE_SERVER_GUARD_H
 
-#include "request.h"
+#include "server/request.h"
 
 /* Whether the peer's forwarding headers count. */
 bool guard_trusts_peer(const request *self);

@@ -1,4 +1,4 @@
-#include "holds.h"
+#include "server/holds.h"
 
 #include <errno.h>
 #include <fcntl.h>

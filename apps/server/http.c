@@ -1,11 +1,12 @@
-#include "http.h"
+#include "server/http.h"
 
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "endpoints.h"
-#include "grpc_listener.h"
+#include "server/endpoints.h"
+#include "server/grpc_listener.h"
+#include "server/loop.h"
 
 #define IDLE_SECONDS 120    /* longer than the proxies keep an idle connection */
 #define KEPT_KEY_BYTES 4096 /* between the requests of a connection */
@@ -39,7 +40,7 @@ static void work_and_resume(void *subject) {
 /* On a local store, or at the admin address, the tasks are all carried out at once. */
 static bool awaits_redis(request *self) {
   while (self->endpoint->next(self))
-    if (event_loop_perform(self->server->loop, &self->task))
+    if (server_perform(self->server, &self->task))
       return true;
   return false;
 }
@@ -348,6 +349,7 @@ bool http_serve(server *owner, void (*wait)(void *context), void *context) {
   owner->grpc = owner->grpc_address ? grpc_listener_open(owner) : NULL;
   if (needs_loop && (owner->grpc || !owner->grpc_address))
     owner->loop = event_loop_open(owner->store, owner->grpc);
+  owner->transport = event_loop_transport(owner->loop);
   owner->worker = worker_open(work_and_resume);
   owner->holds = holds_open(most, end_hold);
   owner->log = log_open();

@@ -2,7 +2,7 @@
 #ifndef TIDEGATE_SERVER_HTTP_H
 #define TIDEGATE_SERVER_HTTP_H
 
-#include "state.h"
+#include "server/state.h"
 
 /* Serves until `wait` returns, then finishes the requests in hand. False if it could not start. */
 bool http_serve(server *owner, void (*wait)(void *context), void *context);

@@ -1,4 +1,4 @@
-#include "leases.h"
+#include "server/leases.h"
 
 #include <pthread.h>
 #include <search.h>

@@ -2,7 +2,7 @@
 #ifndef TIDEGATE_SERVER_LEASES_H
 #define TIDEGATE_SERVER_LEASES_H
 
-#include "generation.h"
+#include "server/generation.h"
 
 /* May be used from any thread. */
 typedef struct leases leases;

@@ -1,4 +1,4 @@
-#include "listen.h"
+#include "server/listen.h"
 
 #include <arpa/inet.h>
 #include <stdio.h>

@@ -4,7 +4,7 @@
 
 #include <tidegate.h>
 
-#include "listen.h"
+#include "server/listen.h"
 
 typedef struct listener {
   int socket;

@@ -1,4 +1,4 @@
-#include "loop.h"
+#include "server/loop.h"
 
 #include <poll.h>
 #include <pthread.h>
@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "grpc_listener.h"
+#include "server/grpc_listener.h"
 
 struct event_loop {
   tidegate_transport *transport; /* or NULL */
@@ -88,14 +88,8 @@ bool event_loop_start(event_loop *self, struct MHD_Daemon *daemon) {
   return self->daemon;
 }
 
-bool event_loop_perform(event_loop *self, tidegate_task *task) {
-  if (self && self->transport) {
-    tidegate_transport_submit(self->transport, task);
-    return true;
-  }
-  task->status = task->call ? tidegate_perform(task->call, &task->result, &task->error)
-                            : tidegate_ask(task->query, &task->result, &task->error);
-  return false;
+tidegate_transport *event_loop_transport(const event_loop *self) {
+  return self ? self->transport : NULL;
 }
 
 void event_loop_wake(event_loop *self) {

@@ -14,9 +14,8 @@ struct grpc_listener;
 event_loop *event_loop_open(tidegate_store *store, struct grpc_listener *grpc);
 bool event_loop_start(event_loop *self, struct MHD_Daemon *daemon);
 
-/* Only from the loop's own thread. Returns true if Redis is being asked, and `done` will be called.
- * Otherwise the task has been carried out. `self` may be NULL. */
-bool event_loop_perform(event_loop *self, tidegate_task *task);
+/* NULL on a local store, or if `self` is. */
+tidegate_transport *event_loop_transport(const event_loop *self);
 
 /* From any thread. The first follows MHD_resume_connection, which does not wake a loop of ours. */
 void event_loop_wake(event_loop *self);

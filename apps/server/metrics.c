@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "endpoints.h"
+#include "server/endpoints.h"
 
 static void print_own(FILE *out, const server *front) {
   fprintf(out,

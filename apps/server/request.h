@@ -6,7 +6,7 @@
 
 #include "admin/admin.h"
 #include "envoy/call.h"
-#include "state.h"
+#include "server/state.h"
 
 #define REQUEST_MAX_HEADER_BYTES (32 << 10)
 #define REQUEST_MAX_HEADERS 200

@@ -1,5 +1,5 @@
 /* Starting, reloading and stopping. */
-#include "server.h"
+#include "server/server.h"
 
 #include <pthread.h>
 #include <signal.h>
@@ -12,7 +12,7 @@
 
 #include "common/state.h"
 #include "common/store.h"
-#include "http.h"
+#include "server/http.h"
 
 #define GRPC_DEFAULT "127.0.0.1:8081"
 #define TEND_INTERVAL 250000 /* microseconds */

@@ -2,7 +2,7 @@
 #ifndef TIDEGATE_SERVER_SERVER_H
 #define TIDEGATE_SERVER_SERVER_H
 
-#include "settings.h"
+#include "server/settings.h"
 
 /* Serves until it is told to stop. Returns the exit status. */
 int server_run(const server_options *options);

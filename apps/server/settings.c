@@ -1,11 +1,11 @@
-#include "settings.h"
+#include "server/settings.h"
 
 #include <openssl/ssl.h>
 #include <stdlib.h>
 #include <strings.h>
 
 #include "common/store.h"
-#include "listen.h"
+#include "server/listen.h"
 
 #define TOKEN_FORM "at least 16 ASCII characters, with no space"
 

@@ -8,14 +8,13 @@
 
 #include <stdatomic.h>
 
-#include "connections.h"
-#include "generation.h"
-#include "holds.h"
-#include "leases.h"
-#include "listener.h"
-#include "log.h"
-#include "loop.h"
-#include "worker.h"
+#include "server/connections.h"
+#include "server/generation.h"
+#include "server/holds.h"
+#include "server/leases.h"
+#include "server/listener.h"
+#include "server/log.h"
+#include "server/worker.h"
 
 typedef enum server_phase {
   SERVER_RUNNING,
@@ -30,7 +29,8 @@ typedef struct server {
   tidegate_store *store, *counters;
   struct listener *grpc_address; /* NULL unless it is the front, and serves Envoy */
   struct grpc_listener *grpc;
-  event_loop *loop; /* NULL unless it is the front, and has Redis or gRPC */
+  tidegate_transport *transport; /* that of `loop`, or NULL */
+  struct event_loop *loop;       /* NULL unless it is the front, and has Redis or gRPC */
   worker *worker;
   holds *holds;
   leases *leases;
@@ -43,6 +43,18 @@ typedef struct server {
   atomic_size_t in_hand;  /* requests from their headers to the end of their answer */
   atomic_size_t deciding; /* those that may be suspended, which libmicrohttpd cannot stop with */
 } server;
+
+/* Only from the thread that reads requests. Returns true if Redis is being asked, and `done` will
+ * be called. Otherwise the task has been carried out. */
+static inline bool server_perform(const server *self, tidegate_task *task) {
+  if (self->transport) {
+    tidegate_transport_submit(self->transport, task);
+    return true;
+  }
+  task->status = task->call ? tidegate_perform(task->call, &task->result, &task->error)
+                            : tidegate_ask(task->query, &task->result, &task->error);
+  return false;
+}
 
 /* The rules for a request that is starting, which must release them. */
 generation *server_retain_rules(server *owner);

@@ -2,7 +2,7 @@
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 
-#include "settings.h"
+#include "server/settings.h"
 
 /* Envoy offers no protocol unless it is set up to, and then this is not called. */
 static int choose_http2(SSL *tls, const unsigned char **chosen, unsigned char *length,

@@ -1,4 +1,4 @@
-/* An admission's life, from opening to closing, and what it says of itself. */
+/* An admission's charges: adding them, keeping their figures, and summing them up. */
 #include "admission/admission.h"
 
 #include <stdlib.h>
@@ -7,7 +7,6 @@
 #include "core/error.h"
 #include "core/exact.h"
 #include "core/sized.h"
-#include "limiter/calls.h"
 #include "local/blocks.h"
 
 tidegate_admission *tidegate_admission_open(tidegate_store *store, const tidegate_client *client,
@@ -38,10 +37,6 @@ void tidegate_admission_check_address(tidegate_admission *self, const char *addr
   memcpy(self->address, address, length);
   self->address[length] = '\0';
   self->must_check_address = true;
-}
-
-void tidegate_admission_block(tidegate_admission *self) {
-  tg_admission_deny(self, 0, &(tidegate_result){.blocked = true, .retry_after = TIDEGATE_NEVER});
 }
 
 static tidegate_status check_item(const tidegate_admission *self, const tidegate_item *item,
@@ -178,72 +173,54 @@ void tidegate_admission_set_wake(tidegate_admission *self, void (*wake)(void *co
   self->loop = loop;
 }
 
-/* ---- Ending early, and ending ---- */
+/* ---- Calls on the charges ---- */
+
+tidegate_call *tg_admission_write_call(const tidegate_admission *self,
+                                       tidegate_admission_step *step, tg_step_purpose purpose,
+                                       tidegate_operation operation, uint64_t charges) {
+  tg_admission_step *own = (tg_admission_step *)step->opaque;
+  size_t count = 0;
+  for (uint64_t left = charges; left; left &= left - 1, count++) {
+    const tg_charge *charge = tg_first_charge(self, left);
+    own->items[count] = charge->view.item;
+    own->labels[count] = charge->options.label;
+  }
+  own->purpose = purpose;
+  own->charges = charges;
+  own->call = (tidegate_call){.size = sizeof own->call,
+                              .operation = operation,
+                              .items = own->items,
+                              .count = count,
+                              .charged_at = TIDEGATE_JUST_NOW,
+                              .figures = own->figures,
+                              .permit = &own->permit,
+                              .labels = own->labels};
+  step->action = TIDEGATE_ACTION_CALL;
+  step->call = &own->call;
+  step->query = NULL;
+  return &own->call;
+}
+
+void tg_admission_take_figures(tidegate_admission *self, uint64_t charges,
+                               const tidegate_result *result, const tidegate_figures *figures) {
+  self->call_count++;
+  self->decided |= charges;
+  if (!(charges & self->shadows))
+    self->now = tg_max(self->now, result->now);
+  for (uint64_t left = charges; left; left &= left - 1) {
+    tg_charge *charge = tg_first_charge(self, left);
+    charge->view.result = *result;
+    charge->view.result.overridden |= charge->view.item.limiter->base != NULL;
+    charge->call = self->call_count;
+    for (size_t i = 0; i < charge->view.item.limiter->rule.count; i++)
+      charge->figures[i] = *figures++;
+  }
+}
 
 void tg_admission_set_due(tidegate_admission *self, uint64_t charges, int64_t due) {
   for (uint64_t left = charges; left; left &= left - 1)
     tg_first_charge(self, left)->due = due;
   self->must_correct |= charges;
-}
-
-static void undo(tidegate_admission *self, uint64_t charges) {
-  tg_admission_set_due(self, charges, 0);
-  self->refunded |= charges;
-  self->must_release |= charges;
-  self->unjudged &= ~charges;
-  self->state.needs_response = self->unjudged;
-}
-
-void tidegate_admission_refund(tidegate_admission *self) {
-  tg_deciding_stop(self);
-  undo(self, tg_all_charges(self) & ~self->final);
-}
-
-void tg_admission_deny(tidegate_admission *self, uint64_t deniers, const tidegate_result *result) {
-  self->state.is_denied = true;
-  self->state.is_blocked = !deniers;
-  self->deniers = deniers;
-  self->denial = *result;
-  tidegate_admission_refund(self);
-}
-
-void tidegate_admission_cancel(tidegate_admission *self) {
-  if (!self->pending && !self->wait && !self->is_deciding)
-    return;
-  tg_deciding_stop(self);
-  bool is_queued = false;
-  for (uint64_t left = self->latest & self->charged & ~self->shadows; left; left &= left - 1)
-    is_queued |= tg_first_charge(self, left)->view.result.delay > 0;
-  self->must_release |= self->latest;
-  if (!is_queued)
-    undo(self, self->latest & ~self->final);
-}
-
-void tidegate_admission_end(tidegate_admission *self) {
-  tg_deciding_stop(self);
-  self->must_release |= tg_all_charges(self);
-}
-
-void tidegate_admission_abandon(tidegate_admission *self) {
-  tidegate_admission_end(self);
-  tg_deciding_abandon(self);
-  for (tidegate_admission_step step; self->holders && tg_admission_write_release(self, &step);)
-    tg_release_without_waiting(step.call);
-}
-
-void tidegate_admission_close(tidegate_admission *self) {
-  if (!self)
-    return;
-  if (self->holders || self->wait)
-    tidegate_admission_abandon(self);
-  for (size_t i = 0; i < self->state.count; i++) {
-    if (self->charges[i]->later)
-      free(self->charges[i]->later);
-    free(self->charges[i]);
-  }
-  if (self->charges != self->few)
-    free(self->charges);
-  free(self);
 }
 
 /* ---- What was decided ---- */

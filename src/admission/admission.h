@@ -124,8 +124,6 @@ void tg_admission_override(tidegate_admission *self, uint64_t bit, tidegate_limi
 /* Sets what the charges should come to, which takes effect for those that have been or get made. */
 void tg_admission_set_due(tidegate_admission *self, uint64_t charges, int64_t due);
 
-void tg_admission_deny(tidegate_admission *self, uint64_t deniers, const tidegate_result *result);
-
 /* Fills the step with a call on the charges, each at its first cost. */
 tidegate_call *tg_admission_write_call(const tidegate_admission *self,
                                        tidegate_admission_step *step, tg_step_purpose purpose,
@@ -145,8 +143,5 @@ void tg_deciding_stop(tidegate_admission *self);
 
 /* Has a waiter leave at once, unless its call is under way. */
 void tg_deciding_abandon(tidegate_admission *self);
-
-/* False if no permit is to be released. */
-bool tg_admission_write_release(tidegate_admission *self, tidegate_admission_step *step);
 
 #endif

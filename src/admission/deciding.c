@@ -24,6 +24,45 @@ static int64_t time_left(const tidegate_admission *self, uint64_t charges) {
   return timeout == TIDEGATE_FOREVER ? timeout : tg_max(timeout - self->state.waited, 0);
 }
 
+/* ---- Stopping early ---- */
+
+static void undo(tidegate_admission *self, uint64_t charges) {
+  tg_admission_set_due(self, charges, 0);
+  self->refunded |= charges;
+  self->must_release |= charges;
+  self->unjudged &= ~charges;
+  self->state.needs_response = self->unjudged;
+}
+
+void tidegate_admission_refund(tidegate_admission *self) {
+  tg_deciding_stop(self);
+  undo(self, tg_all_charges(self) & ~self->final);
+}
+
+static void deny(tidegate_admission *self, uint64_t deniers, const tidegate_result *result) {
+  self->state.is_denied = true;
+  self->state.is_blocked = !deniers;
+  self->deniers = deniers;
+  self->denial = *result;
+  tidegate_admission_refund(self);
+}
+
+void tidegate_admission_block(tidegate_admission *self) {
+  deny(self, 0, &(tidegate_result){.blocked = true, .retry_after = TIDEGATE_NEVER});
+}
+
+void tidegate_admission_cancel(tidegate_admission *self) {
+  if (!self->pending && !self->wait && !self->is_deciding)
+    return;
+  tg_deciding_stop(self);
+  bool is_queued = false;
+  for (uint64_t left = self->latest & self->charged & ~self->shadows; left; left &= left - 1)
+    is_queued |= tg_first_charge(self, left)->view.result.delay > 0;
+  self->must_release |= self->latest;
+  if (!is_queued)
+    undo(self, self->latest & ~self->final);
+}
+
 /* ---- Writing steps ---- */
 
 static void write_block_check(tidegate_admission *self, tidegate_admission_step *step) {
@@ -151,7 +190,7 @@ static void take_denial(tidegate_admission *self, uint64_t charges, const tidega
   }
   for (uint64_t left = brief ? charges : 0; left; left &= left - 1)
     tg_first_charge(self, left)->view.result = denial;
-  tg_admission_deny(self, charges, &denial);
+  deny(self, charges, &denial);
 }
 
 static void take_decision(tidegate_admission *self, uint64_t charges, const tidegate_result *result,
@@ -282,7 +321,7 @@ tidegate_status tg_deciding_report(tidegate_admission *self, tg_admission_step *
   case TG_TO_CHECK_BLOCK:
     /* This fails for a peer that is only a name, which no block can cover. */
     if (is_ok && result->blocked && step->heeds_block)
-      tg_admission_deny(self, 0, result);
+      deny(self, 0, result);
     else if (is_ok && step->override && !(step->charges & (self->must_release | self->refunded)))
       tg_admission_override(self, step->charges, step->override);
     return TIDEGATE_OK;

@@ -4,52 +4,11 @@
 #include "admission/admission.h"
 #include "core/error.h"
 #include "core/exact.h"
+#include "limiter/calls.h"
 #include "os/os.h"
 
 _Static_assert(sizeof(tg_admission_step) <= sizeof((tidegate_admission_step *)0)->opaque,
                "a step has too little room");
-
-tidegate_call *tg_admission_write_call(const tidegate_admission *self,
-                                       tidegate_admission_step *step, tg_step_purpose purpose,
-                                       tidegate_operation operation, uint64_t charges) {
-  tg_admission_step *own = (tg_admission_step *)step->opaque;
-  size_t count = 0;
-  for (uint64_t left = charges; left; left &= left - 1, count++) {
-    const tg_charge *charge = tg_first_charge(self, left);
-    own->items[count] = charge->view.item;
-    own->labels[count] = charge->options.label;
-  }
-  own->purpose = purpose;
-  own->charges = charges;
-  own->call = (tidegate_call){.size = sizeof own->call,
-                              .operation = operation,
-                              .items = own->items,
-                              .count = count,
-                              .charged_at = TIDEGATE_JUST_NOW,
-                              .figures = own->figures,
-                              .permit = &own->permit,
-                              .labels = own->labels};
-  step->action = TIDEGATE_ACTION_CALL;
-  step->call = &own->call;
-  step->query = NULL;
-  return &own->call;
-}
-
-void tg_admission_take_figures(tidegate_admission *self, uint64_t charges,
-                               const tidegate_result *result, const tidegate_figures *figures) {
-  self->call_count++;
-  self->decided |= charges;
-  if (!(charges & self->shadows))
-    self->now = tg_max(self->now, result->now);
-  for (uint64_t left = charges; left; left &= left - 1) {
-    tg_charge *charge = tg_first_charge(self, left);
-    charge->view.result = *result;
-    charge->view.result.overridden |= charge->view.item.limiter->base != NULL;
-    charge->call = self->call_count;
-    for (size_t i = 0; i < charge->view.item.limiter->rule.count; i++)
-      charge->figures[i] = *figures++;
-  }
-}
 
 /* ---- Corrections ---- */
 
@@ -139,7 +98,8 @@ static bool write_failure(tidegate_admission *self, tidegate_admission_step *ste
 
 /* ---- Permits ---- */
 
-bool tg_admission_write_release(tidegate_admission *self, tidegate_admission_step *step) {
+/* False if no permit is to be released. */
+static bool write_release(tidegate_admission *self, tidegate_admission_step *step) {
   uint64_t holder = tg_lowest(self->holders & self->must_release);
   if (!holder)
     return false;
@@ -152,12 +112,41 @@ bool tg_admission_write_release(tidegate_admission *self, tidegate_admission_ste
   return true;
 }
 
+/* ---- Ending ---- */
+
+void tidegate_admission_end(tidegate_admission *self) {
+  tg_deciding_stop(self);
+  self->must_release |= tg_all_charges(self);
+}
+
+void tidegate_admission_abandon(tidegate_admission *self) {
+  tidegate_admission_end(self);
+  tg_deciding_abandon(self);
+  for (tidegate_admission_step step; self->holders && write_release(self, &step);)
+    tg_release_without_waiting(step.call);
+}
+
+void tidegate_admission_close(tidegate_admission *self) {
+  if (!self)
+    return;
+  if (self->holders || self->wait)
+    tidegate_admission_abandon(self);
+  for (size_t i = 0; i < self->state.count; i++) {
+    if (self->charges[i]->later)
+      free(self->charges[i]->later);
+    free(self->charges[i]);
+  }
+  if (self->charges != self->few)
+    free(self->charges);
+  free(self);
+}
+
 /* ---- Taking the steps ---- */
 
 bool tidegate_admission_next(tidegate_admission *self, tidegate_admission_step *step) {
   return tg_deciding_next(self, step) ||
          (self->must_correct & self->charged && write_correction(self, step)) ||
-         write_failure(self, step) || tg_admission_write_release(self, step);
+         write_failure(self, step) || write_release(self, step);
 }
 
 tidegate_status tidegate_admission_report(tidegate_admission *self, tidegate_admission_step *step,

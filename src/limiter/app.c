@@ -16,7 +16,7 @@ tidegate_store *tidegate_store_open_app(const tidegate_app *app,
 #include <stdlib.h>
 
 #include "core/sized.h"
-#include "limiter/fallback.h"
+#include "limiter/calls.h"
 #include "local/local.h"
 #include "os/app_files.h"
 #include "os/proc.h"

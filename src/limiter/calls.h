@@ -1,4 +1,4 @@
-/* The calls that only the library makes. */
+/* What the files of this folder offer the rest of the library. */
 #ifndef TG_LIMITER_CALLS_H
 #define TG_LIMITER_CALLS_H
 
@@ -9,5 +9,9 @@ void tg_release_without_waiting(const tidegate_call *call);
 
 /* A store's `open_override`. */
 tidegate_limiter *tg_override_open(tidegate_limiter *base, const char *rule);
+
+/* For a file at an absolute path. Linux only. */
+tidegate_store *tg_store_open_file(const char *path, const tidegate_store_options *options,
+                                   tidegate_error *error);
 
 #endif

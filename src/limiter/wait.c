@@ -1,10 +1,6 @@
 /* A waiter driven by the calling thread. */
 #include "os/os.h"
 
-int64_t tidegate_steady_now(void) {
-  return tg_os_steady();
-}
-
 static void wake(void *event) {
   tg_event_set(event);
 }

@@ -180,7 +180,9 @@ size_t tg_local_cap(const tidegate_store_options *options, size_t room) {
   return (size_t)tg_max(tg_min((int64_t)(memory / 8), (int64_t)(room / 4)), TG_MIN_MEMORY);
 }
 
-tidegate_status tg_local_clear(tidegate_store *store, tidegate_error *error) {
+tidegate_status tidegate_store_clear(tidegate_store *store, tidegate_error *error) {
+  if (!store || !store->table)
+    return tg_fail(error, TIDEGATE_ERR_ARGUMENT, "only a memory or shared store can be cleared");
   tg_lock_outcome outcome = tg_table_clear(store->table);
   return outcome == TG_LOCKED ? TIDEGATE_OK : tg_local_stalled(store, outcome, error);
 }

@@ -25,8 +25,6 @@ size_t tg_local_cap(const tidegate_store_options *options, size_t room);
  * small for one. Linux only. */
 bool tg_local_prefers_ram(const tidegate_store_options *options, const char *directory);
 
-tidegate_status tg_local_clear(tidegate_store *store, tidegate_error *error);
-
 /* Whether any other store, of any process, has this one's file open. */
 bool tg_local_has_other_users(const tidegate_store *store);
 

@@ -27,6 +27,10 @@ int64_t tg_os_steady(void) {
   return read_clock(TG_STEADY_CLOCK);
 }
 
+int64_t tidegate_steady_now(void) {
+  return tg_os_steady();
+}
+
 int64_t tg_os_unix_time(void) {
   return read_clock(CLOCK_REALTIME);
 }

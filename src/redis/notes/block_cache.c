@@ -145,10 +145,10 @@ bool tg_block_cache_forget(const tidegate_store *store, tg_log_place from) {
   if (!enter(store, from, &known))
     return false;
   *word(store, COMPLETE_AT) = 0;
-  tg_local_clear(store->journal, NULL);
+  tidegate_store_clear(store->journal, NULL);
   if (store->owns_fallback && store->options.fallback)
-    tg_local_clear(store->options.fallback, NULL);
-  tg_local_clear(store->blocks, NULL);
+    tidegate_store_clear(store->options.fallback, NULL);
+  tidegate_store_clear(store->blocks, NULL);
   return leave(store, (progress){.reading = 1, .swept_reading = 1});
 }
 

@@ -13,6 +13,26 @@
 #define FAULT(reason) (&(tidegate_error){TIDEGATE_ERR_UNAVAILABLE, reason})
 enum { MOST_READS = 64 }; /* at a time, so that an endless reply cannot keep the loop */
 
+/* Without memory, the descriptor goes unwatched, and what waits for it times out. */
+void tg_transport_watch(tidegate_transport *self, int descriptor, short events) {
+  size_t at = 0;
+  while (at < self->polled_count && self->polled[at].fd != descriptor)
+    at++;
+  if (descriptor < 0 || events == (at < self->polled_count ? self->polled[at].events : 0))
+    return;
+  if (at == self->polled_count) {
+    struct pollfd *grown = realloc(self->polled, (at + 1 + TIDEGATE_MOST_AWAITED) * sizeof *grown);
+    if (!grown)
+      return;
+    self->polled = grown;
+    self->polled_count++;
+  }
+  self->polled[at] =
+      events ? (struct pollfd){descriptor, events, 0} : self->polled[--self->polled_count];
+  if (self->watch)
+    self->watch(self->context, descriptor, events & POLLIN, events & POLLOUT);
+}
+
 static struct tg_owed *owed_at(tg_pipeline *self, size_t index) {
   return &self->owed[(self->first + index) % (TG_MOST_ACTIVE + 1)];
 }

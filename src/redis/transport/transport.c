@@ -5,26 +5,6 @@
 
 _Static_assert(sizeof(tg_request) <= sizeof((tidegate_task *)0)->opaque, "a task is too small");
 
-/* Without memory, the descriptor goes unwatched, and what waits for it times out. */
-void tg_transport_watch(tidegate_transport *self, int descriptor, short events) {
-  size_t at = 0;
-  while (at < self->polled_count && self->polled[at].fd != descriptor)
-    at++;
-  if (descriptor < 0 || events == (at < self->polled_count ? self->polled[at].events : 0))
-    return;
-  if (at == self->polled_count) {
-    struct pollfd *grown = realloc(self->polled, (at + 1 + TIDEGATE_MOST_AWAITED) * sizeof *grown);
-    if (!grown)
-      return;
-    self->polled = grown;
-    self->polled_count++;
-  }
-  self->polled[at] =
-      events ? (struct pollfd){descriptor, events, 0} : self->polled[--self->polled_count];
-  if (self->watch)
-    self->watch(self->context, descriptor, events & POLLIN, events & POLLOUT);
-}
-
 static void watch_for_resolver(void *context, ares_socket_t descriptor, int reads, int writes) {
   tg_transport_watch(context, descriptor, (short)((reads ? POLLIN : 0) | (writes ? POLLOUT : 0)));
 }
