@@ -21,7 +21,7 @@
 
 #include <tidegate.h>
 
-enum { KEY_SIZE = 13, BATCH = 64, MOST_LANES = 2, COST = 7 };
+enum { KEY_SIZE = 13, BATCH = 64, MOST_CHECKS = 2, COST = 7 };
 
 typedef char tape_key[KEY_SIZE];
 
@@ -149,7 +149,7 @@ static void *run_lane(void *argument) {
 }
 
 static void run_threads(lane *lanes, size_t count) {
-  pthread_t threads[MOST_LANES];
+  pthread_t threads[MOST_CHECKS];
   for (size_t i = 0; i < count; i++)
     if (pthread_create(&threads[i], NULL, run_lane, &lanes[i]) != 0)
       errx(1, "cannot start a thread");
@@ -278,7 +278,7 @@ int main(int argc, char **argv) {
       limiter =
           open_limiter(argv[4], argv[3], numbers[0] * (pass == pass_cost ? COST : 1), numbers[1]);
       puts("0");
-    } else if (strncmp(line, "time ", 5) == 0 && runnable && lanes >= 1 && lanes <= MOST_LANES) {
+    } else if (strncmp(line, "time ", 5) == 0 && runnable && lanes >= 1 && lanes <= MOST_CHECKS) {
       time_lanes((lane){pass, limiter, keys + first, count, passes, 0}, lanes,
                  strcmp(mode, "processes") == 0);
     } else if (strncmp(line, "tail ", 5) == 0 && runnable) {

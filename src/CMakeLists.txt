@@ -13,19 +13,19 @@ add_library(tidegate_objects OBJECT
   core/address.c core/buffer.c core/calendar.c core/decision.c core/error.c core/exact.c
   core/limit.c core/rolling.c core/zone.c
   http/answer.c http/client.c http/metrics.c http/request.c
-  limiter/app.c limiter/calls.c limiter/limiter.c limiter/line.c
-  limiter/override.c limiter/queries.c limiter/open_store.c limiter/wait.c limiter/waiter.c
+  limiter/app.c limiter/calls.c limiter/limiter.c limiter/wait_queue.c
+  limiter/override.c limiter/admin.c limiter/open_store.c limiter/waiter_thread.c limiter/waiter.c
   limiter/waiter_answers.c limiter/waiter_permits.c limiter/waiter_steps.c
-  local/blocks.c local/local.c local/memory.c local/notes.c local/outage.c local/run.c
-  local/several.c local/shared.c
-  os/adverts.c os/descriptor.c os/fork.c os/os.c os/presence.c os/quick_clock.c
+  local/blocks.c local/local.c local/memory.c local/notes.c local/outage.c local/plans.c
+  local/fast_path.c local/shared.c
+  os/discovery.c os/descriptor.c os/fork.c os/os.c os/liveness.c os/quick_clock.c
   os/region.c
   rule/format.c rule/parse.c rule/scan.c rule/zones.c
-  store/identity.c store/note.c store/noting.c store/plan.c store/question.c store/store.c
+  store/identity.c store/note.c store/registry.c store/plan.c store/admin_call.c store/store.c
   store/url.c
-  table/blob.c table/classes.c table/decide.c table/direct.c table/entry.c table/holders.c table/lane.c
-  table/lock.c table/rebuild.c table/repair.c table/room.c table/table.c table/time.c
-  table/version1.c table/whole.c)
+  table/blob.c table/classes.c table/decide.c table/fast_path.c table/entry.c table/holders.c table/fast_check.c
+  table/lock.c table/rebuild.c table/repair.c table/allocation.c table/table.c table/time.c
+  table/version1.c table/scan.c)
 if(NOT TIDEGATE_PORTABLE)
   target_sources(tidegate_objects PRIVATE
     local/file_header.c os/app_files.c os/proc.c os/state_directory.c os/store_file.c
@@ -33,7 +33,7 @@ if(NOT TIDEGATE_PORTABLE)
 endif()
 target_link_libraries(tidegate_objects PRIVATE tidegate_internal)
 # Pairing the words of a state in vector registers only lengthens a decision's critical path.
-set_source_files_properties(table/direct.c table/lane.c local/several.c PROPERTIES
+set_source_files_properties(table/fast_path.c table/fast_check.c local/fast_path.c PROPERTIES
                             COMPILE_OPTIONS -fno-tree-slp-vectorize)
 
 add_library(tidegate SHARED $<TARGET_OBJECTS:tidegate_objects>)

@@ -10,7 +10,7 @@
   "  --json         print JSON\n"
 
 /* For peek and reset, with neither --limit nor --rule. Returns the exit status. */
-int cli_visit_client(cli_target *target, const char *id, bool resets, cli_style style);
+int cli_peek_or_reset_client(cli_target *target, const char *id, bool resets, cli_style style);
 
 /* Opens a store that exists. If none is named, it lists those that are in use, and returns false.
  */

@@ -43,7 +43,7 @@ static void print_answer(const json_t *answer, bool resets) {
     puts("a reset lifts no block: 'tidegate unblock' does");
 }
 
-int cli_visit_client(cli_target *target, const char *id, bool resets, cli_style style) {
+int cli_peek_or_reset_client(cli_target *target, const char *id, bool resets, cli_style style) {
   if (target->cost)
     return app_usage_error("--cost needs --limit or --rule");
   admin_request request = {.key = target->key, .id = id, .name = target->name};

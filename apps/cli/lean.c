@@ -48,7 +48,7 @@ bool cli_target_open_configured(cli_target *target) {
   return cli_become_full();
 }
 
-int cli_visit_client(cli_target *target, const char *id, bool resets, cli_style style) {
+int cli_peek_or_reset_client(cli_target *target, const char *id, bool resets, cli_style style) {
   (void)target, (void)id, (void)resets, (void)style;
   return hand_over();
 }

@@ -35,7 +35,7 @@ int cli_peek(int argc, char **argv) {
     return APP_ERROR;
   target.key = operands.items[0];
   if (!target.limit && !target.rule)
-    return cli_visit_client(&target, id, false, style);
+    return cli_peek_or_reset_client(&target, id, false, style);
   if (id)
     return app_usage_error("--id goes with --name, and not with --limit or --rule");
   return cli_call_once(&target, (tidegate_call){.operation = TIDEGATE_PEEK}, "would be allowed",

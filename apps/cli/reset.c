@@ -32,7 +32,7 @@ int cli_reset(int argc, char **argv) {
     return APP_ERROR;
   target.key = operands.items[0];
   if (!target.limit && !target.rule)
-    return cli_visit_client(&target, id, true, style);
+    return cli_peek_or_reset_client(&target, id, true, style);
   if (id)
     return app_usage_error("--id goes with --name, and not with --limit or --rule");
 

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "policy/match.h"
+#include "policy/applies.h"
 
 #define MAX_ALTERNATIVES 256
 

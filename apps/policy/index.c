@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "policy/match.h"
+#include "policy/applies.h"
 
 #define ANY_HOST UINT64_C(0xcbf29ce484222325)
 #define NO_RULE UINT32_MAX

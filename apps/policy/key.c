@@ -1,12 +1,12 @@
 #include "policy/key.h"
 
-#include "policy/match.h"
+#include "policy/applies.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
-#define STAND_IN_LENGTH (sizeof KEY_STAND_IN - 1)
+#define ADDRESS_MARK_LENGTH (sizeof KEY_BY_ADDRESS - 1)
 
 static void key_append(key_text *text, const char *bytes, size_t length) {
   if (text->failed)
@@ -30,12 +30,13 @@ static void append_string(key_text *text, const char *string) {
   key_append(text, string, strlen(string));
 }
 
-static bool is_stand_in(span value) {
-  return value.length >= STAND_IN_LENGTH && memcmp(value.start, KEY_STAND_IN, STAND_IN_LENGTH) == 0;
+static bool is_by_address(span value) {
+  return value.length >= ADDRESS_MARK_LENGTH &&
+         memcmp(value.start, KEY_BY_ADDRESS, ADDRESS_MARK_LENGTH) == 0;
 }
 
 static void append_escaped(key_text *text, span value, bool in_list) {
-  if (is_stand_in(value) || (value.length && *value.start == *KEY_OF_PREFLIGHT))
+  if (is_by_address(value) || (value.length && *value.start == *KEY_OF_PREFLIGHT))
     append_string(text, "\\");
   size_t done = 0;
   for (size_t i = 0; i < value.length; i++) {
@@ -130,7 +131,7 @@ static void append_value(const config_rule *rule, const config_key_part *part,
   if (value.length)
     append_escaped(text, value, rule->part_count > 1);
   else
-    key_of_address(KEY_STAND_IN, request, text);
+    key_of_address(KEY_BY_ADDRESS, request, text);
   if (is_header(part, "Authorization"))
     respell_authorization(text, start);
   free(space);
@@ -176,9 +177,10 @@ static void append_named_part(key_text *text, config_source source, span name, i
     return;
   if (source == CONFIG_KEY_IP) {
     append_address(text, name, ipv6_prefix);
-  } else if (is_stand_in(name)) {
-    append_string(text, KEY_STAND_IN);
-    append_address(text, (span){name.start + STAND_IN_LENGTH, name.length - STAND_IN_LENGTH},
+  } else if (is_by_address(name)) {
+    append_string(text, KEY_BY_ADDRESS);
+    append_address(text,
+                   (span){name.start + ADDRESS_MARK_LENGTH, name.length - ADDRESS_MARK_LENGTH},
                    ipv6_prefix);
   } else if (source == CONFIG_KEY_PATH && !memchr(name.start, '\\', name.length)) {
     append_named_path(text, name);

@@ -16,7 +16,7 @@ typedef struct key_text {
   bool failed;
 } key_text;
 
-#define KEY_STAND_IN "ip:"
+#define KEY_BY_ADDRESS "ip:"
 #define KEY_OF_PREFLIGHT "\xfe"
 
 /* Appends the mark and the client's address. */

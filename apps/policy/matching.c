@@ -5,10 +5,10 @@
 #include <strings.h>
 
 #include "common/keys.h"
+#include "policy/applies.h"
 #include "policy/key.h"
 #include "policy/keys_file.h"
 #include "policy/limiters.h"
-#include "policy/match.h"
 
 static void reset(policy_match *match) {
   match->standing = (policy_standing){0};
@@ -120,7 +120,7 @@ static size_t add_key(policy_match *match, const policy *rules, const config_rul
     if (!facts.is_by_address && !text.failed && sent.length <= TIDEGATE_MAX_KEY)
       item.unlisted_length = (item.is_authorization ? bare_token(sent) : sent).length;
     match->text_length = text.length;
-    key_of_address(KEY_STAND_IN, request, &text);
+    key_of_address(KEY_BY_ADDRESS, request, &text);
     facts.is_by_address = true;
   }
   item.is_by_address = facts.is_by_address;

@@ -3,7 +3,7 @@
 #ifndef TIDEGATE_POLICY_READER_H
 #define TIDEGATE_POLICY_READER_H
 
-#include "policy/match.h"
+#include "policy/applies.h"
 
 #include <yaml.h>
 

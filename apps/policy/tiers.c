@@ -5,8 +5,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "policy/applies.h"
 #include "policy/key.h"
-#include "policy/match.h"
 
 #define MAX_PLANS 256
 

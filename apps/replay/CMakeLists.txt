@@ -13,7 +13,7 @@ file(CONFIGURE OUTPUT page_style.h CONTENT "static const unsigned char page_styl
 add_library(tidegate_replay STATIC
   client.c format.c gaps.c holders.c memory.c notes.c progress.c report.c requests.c run.c set.c
   routes.c suggest.c traffic.c
-  read/advice.c read/choices.c read/csv_row.c read/directive.c read/entry.c read/input.c
+  read/advice.c read/options.c read/csv_row.c read/directive.c read/entry.c read/input.c
   read/json.c read/lines.c read/log.c read/pattern.c read/presets.c read/record.c read/request.c
   read/sshd.c read/table.c read/times.c read/values.c
   show/charts.c show/content.c show/decisions.c show/json.c show/page.c show/terminal.c)

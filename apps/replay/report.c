@@ -61,7 +61,7 @@ static replay_profile *find_profile(const replay_section *section, uint32_t key)
 }
 
 static int64_t units_of(const replay_traffic *traffic, replay_request request, bool is_cap) {
-  int64_t cost = replay_traffic_terms(traffic, request.terms).cost;
+  int64_t cost = replay_traffic_demand(traffic, request.demand).cost;
   return is_cap ? cost > 0 : cost;
 }
 

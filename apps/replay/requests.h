@@ -9,8 +9,8 @@
 
 typedef struct replay_request {
   int64_t time;
-  uint32_t key;   /* an id in the keys of the list's owner */
-  uint32_t terms; /* an id in replay_traffic.terms */
+  uint32_t key;    /* an id in the keys of the list's owner */
+  uint32_t demand; /* an id in replay_traffic.demands */
 } replay_request;
 
 /* Starts zeroed. */

@@ -15,7 +15,7 @@ typedef struct replay_route {
 
 /* Starts zeroed. */
 typedef struct replay_routes {
-  replay_requests requests; /* whose `terms` are their routes' hashes */
+  replay_requests requests; /* whose `demand` are their routes' hashes */
   replay_route *table;
   char *space;
   size_t room;

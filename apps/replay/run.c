@@ -120,13 +120,13 @@ static int64_t end_of(const run *pass, replay_request request, int64_t delay) {
 static bool decide_one(run *pass, replay_request request, tidegate_result *result) {
   const replay_traffic *traffic = pass->report->traffic;
   replay_bytes key = replay_set_get(&traffic->scopes->keys, request.key);
-  replay_terms terms = replay_traffic_terms(traffic, request.terms);
-  bool waits = terms.timeout != REPLAY_NO_WAITING;
-  tidegate_item item = {*pass->limiters, key.data, key.length, terms.cost};
+  replay_demand demand = replay_traffic_demand(traffic, request.demand);
+  bool waits = demand.timeout != REPLAY_NO_WAITING;
+  tidegate_item item = {*pass->limiters, key.data, key.length, demand.cost};
   tidegate_call call = {.size = sizeof call,
                         .operation = TIDEGATE_ACQUIRE,
                         .patience = waits ? TIDEGATE_TURN_WITHIN : TIDEGATE_ANY_QUEUE,
-                        .timeout = waits ? terms.timeout : 0,
+                        .timeout = waits ? demand.timeout : 0,
                         .items = &item,
                         .count = 1,
                         .permit = &(tidegate_permit){0}};
@@ -146,12 +146,12 @@ static size_t decide_by_rule(run *pass, const replay_request *requests, size_t m
   tidegate_result results[BATCH];
   size_t count = 0;
   for (; count < most && requests[count].time == pass->now; count++) {
-    replay_terms terms = replay_traffic_terms(traffic, requests[count].terms);
-    if (terms.timeout != REPLAY_NO_WAITING || traffic->has_cap)
+    replay_demand demand = replay_traffic_demand(traffic, requests[count].demand);
+    if (demand.timeout != REPLAY_NO_WAITING || traffic->has_cap)
       break;
     replay_bytes key = replay_set_get(&traffic->scopes->keys, requests[count].key);
     __builtin_prefetch(key.data);
-    batch[count] = (tidegate_request){key.data, key.length, terms.cost};
+    batch[count] = (tidegate_request){key.data, key.length, demand.cost};
   }
   if (count > 1) {
     tidegate_status status = tidegate_acquire_batch(*pass->limiters, batch, count, results);
@@ -174,18 +174,18 @@ static size_t scope_of(const replay_traffic *traffic, replay_charge charge) {
   return traffic->limiters[charge.limiter].scope;
 }
 
-static bool add_charges(run *pass, replay_terms terms, const replay_charge *charges, size_t count,
+static bool add_charges(run *pass, replay_demand demand, const replay_charge *charges, size_t count,
                         tidegate_admission *admission) {
   const replay_traffic *traffic = pass->report->traffic;
   policy_match match;
-  match.is_denied = terms.is_denied;
-  match.is_preflight = terms.is_preflight;
+  match.is_denied = demand.is_denied;
+  match.is_preflight = demand.is_preflight;
   match.count = count;
   for (size_t i = 0; i < count; i++) {
     const replay_scope *scope = &traffic->scopes[scope_of(traffic, charges[i])];
     replay_bytes key = replay_set_get(&scope->keys, charges[i].key);
     match.items[i] = (policy_item){
-        .item = {pass->limiters[charges[i].limiter], key.data, key.length, terms.cost},
+        .item = {pass->limiters[charges[i].limiter], key.data, key.length, demand.cost},
         .rule = scope->source,
         .is_by_address = scope->details[charges[i].key].is_by_address};
   }
@@ -210,7 +210,7 @@ static bool tally_charges(run *pass, replay_request request, const replay_charge
     if (charge->outcome == TIDEGATE_DENIED)
       deniers[verdict.denier_count++] = rule->name;
     replay_tally *tally = tally_of(pass, scope_of(pass->report->traffic, charges[i]));
-    replay_request own = {request.time, charges[i].key, request.terms};
+    replay_request own = {request.time, charges[i].key, request.demand};
     if (charge->outcome == TIDEGATE_UNCHARGED)
       replay_requests_add(&tally->refusals, own);
     else
@@ -233,16 +233,16 @@ static bool respond(run *pass, int status, tidegate_admission *admission) {
 
 static bool decide_by_policy(run *pass, replay_request request) {
   const replay_traffic *traffic = pass->report->traffic;
-  replay_terms terms = replay_traffic_terms(traffic, request.terms);
+  replay_demand demand = replay_traffic_demand(traffic, request.demand);
   replay_charge charges[TIDEGATE_MAX_CALL_LIMITS];
-  size_t count = replay_traffic_charges(traffic, request.terms, charges);
+  size_t count = replay_traffic_charges(traffic, request.demand, charges);
   tidegate_admission *admission = replay_need(tidegate_admission_open(pass->store, NULL, 0, NULL));
   const tidegate_admission_state *state = tidegate_admission_get_state(admission);
   int64_t delay = 0;
-  bool is_done = add_charges(pass, terms, charges, count, admission) &&
+  bool is_done = add_charges(pass, demand, charges, count, admission) &&
                  tidegate_admission_perform(admission, &delay, &pass->error) == TIDEGATE_OK &&
                  tally_charges(pass, request, charges, count, admission) &&
-                 (!state->needs_response || respond(pass, terms.status, admission));
+                 (!state->needs_response || respond(pass, demand.status, admission));
   if (is_done && state->holds_permits)
     replay_holders_add(&pass->holders,
                        (replay_holder){end_of(pass, request, delay), .admission = admission});

@@ -131,7 +131,7 @@ static void gather_route(replay_suggestion *self, const replay_traffic *traffic,
   view(self, traffic);
   self->traffic.has_costs = false;
   for (const replay_request *each = all->items; each < all->items + all->count; each++)
-    if (bsearch(&(int64_t){each->terms}, hashes, matches, sizeof *hashes, compare_numbers)) {
+    if (bsearch(&(int64_t){each->demand}, hashes, matches, sizeof *hashes, compare_numbers)) {
       replay_bytes client = replay_set_get(&traffic->scopes->keys, each->key);
       replay_requests_add(
           &self->scope.requests,

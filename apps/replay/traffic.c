@@ -10,12 +10,12 @@
 #include "replay/client.h"
 #include "replay/format.h"
 
-static const replay_terms usual_terms = {.cost = 1, .timeout = REPLAY_NO_WAITING};
+static const replay_demand usual_demand = {.cost = 1, .timeout = REPLAY_NO_WAITING};
 
 static void start(replay_traffic *traffic, size_t scope_count) {
   *traffic = (replay_traffic){.scope_count = scope_count, .proxies.size = sizeof traffic->proxies};
   traffic->scopes = replay_array(scope_count, sizeof *traffic->scopes);
-  replay_set_add(&traffic->terms, &usual_terms, sizeof usual_terms);
+  replay_set_add(&traffic->demands, &usual_demand, sizeof usual_demand);
 }
 
 static tidegate_rule with_ban_last(tidegate_rule rule) {
@@ -91,10 +91,10 @@ static bool add_to_rule(replay_traffic *traffic, const replay_entry *entry, repl
   traffic->pending_length += key.length;
 
   replay_request request = {.time = entry->time};
-  replay_terms terms = {
+  replay_demand demand = {
       .cost = entry->cost, .timeout = entry->timeout, .duration = duration_of(traffic, entry)};
-  if (memcmp(&terms, &usual_terms, sizeof terms) != 0)
-    request.terms = replay_set_add(&traffic->terms, &terms, sizeof terms);
+  if (memcmp(&demand, &usual_demand, sizeof demand) != 0)
+    request.demand = replay_set_add(&traffic->demands, &demand, sizeof demand);
   replay_requests *all = &traffic->scopes->requests;
   replay_requests_add(all, request);
   if (traffic->routes && entry->is_address) {
@@ -156,29 +156,29 @@ static bool add_to_policy(replay_traffic *traffic, const replay_entry *entry, re
     replay_set_add(&traffic->listed_clients, client.key, strlen(client.key));
 
   struct {
-    replay_terms terms;
+    replay_demand demand;
     replay_charge charges[TIDEGATE_MAX_CALL_LIMITS];
   } asked;
-  asked.terms = (replay_terms){entry->cost,
-                               REPLAY_NO_WAITING,
-                               duration_of(traffic, entry),
-                               traffic->reads_statuses ? entry->status : 0,
-                               match->is_denied,
-                               match->is_preflight};
+  asked.demand = (replay_demand){entry->cost,
+                                 REPLAY_NO_WAITING,
+                                 duration_of(traffic, entry),
+                                 traffic->reads_statuses ? entry->status : 0,
+                                 match->is_denied,
+                                 match->is_preflight};
   replay_scope *whole = traffic->scopes;
   uint32_t key = replay_set_add(&whole->keys, client.key, strlen(client.key));
   size_t count = 0;
   for (const policy_item *item = match->items; item < match->items + match->count; item++)
     if (!item->is_unlimited)
       asked.charges[count++] = add_charge(traffic, item, key);
-  uint32_t terms =
-      replay_set_add(&traffic->terms, &asked, sizeof asked.terms + count * sizeof *asked.charges);
+  uint32_t demand = replay_set_add(&traffic->demands, &asked,
+                                   sizeof asked.demand + count * sizeof *asked.charges);
 
-  replay_requests_add(&whole->requests, (replay_request){entry->time, key, terms});
+  replay_requests_add(&whole->requests, (replay_request){entry->time, key, demand});
   for (size_t i = 0; i < count; i++)
     replay_requests_add(
         &traffic->scopes[traffic->limiters[asked.charges[i].limiter].scope].requests,
-        (replay_request){entry->time, asked.charges[i].key, terms});
+        (replay_request){entry->time, asked.charges[i].key, demand});
   return true;
 }
 
@@ -215,11 +215,11 @@ bool replay_traffic_finish(replay_traffic *traffic, int64_t tick, replay_notes *
   return true;
 }
 
-size_t replay_traffic_charges(const replay_traffic *traffic, uint32_t terms,
+size_t replay_traffic_charges(const replay_traffic *traffic, uint32_t demand,
                               replay_charge charges[TIDEGATE_MAX_CALL_LIMITS]) {
-  replay_bytes asked = replay_set_get(&traffic->terms, terms);
-  size_t size = asked.length - sizeof(replay_terms);
-  memcpy(charges, asked.data + sizeof(replay_terms), size);
+  replay_bytes asked = replay_set_get(&traffic->demands, demand);
+  size_t size = asked.length - sizeof(replay_demand);
+  memcpy(charges, asked.data + sizeof(replay_demand), size);
   return size / sizeof *charges;
 }
 
@@ -261,7 +261,7 @@ void replay_traffic_free(replay_traffic *traffic) {
   }
   free(traffic->scopes);
   free(traffic->pending_text);
-  replay_set_free(&traffic->terms);
+  replay_set_free(&traffic->demands);
   replay_set_free(&traffic->models);
   replay_set_free(&traffic->listed_clients);
   free(traffic->limiters);

@@ -28,12 +28,12 @@ typedef struct replay_scope {
 } replay_scope;
 
 /* What a request asks for. In the set, its charges follow it. */
-typedef struct replay_terms {
+typedef struct replay_demand {
   int64_t cost, timeout;
   int64_t duration;                /* 0 unless there is a cap */
   int32_t status;                  /* 0 unless some rule depends on it */
   int16_t is_denied, is_preflight; /* as in policy_match */
-} replay_terms;
+} replay_demand;
 
 /* One of a policy's rules that a request meets. */
 typedef struct replay_charge {
@@ -52,7 +52,7 @@ typedef struct replay_traffic {
   /* The first has every request, by client. A policy adds one for each of its rules. */
   replay_scope *scopes;
   size_t scope_count;
-  replay_set terms; /* so that a request need only hold an id */
+  replay_set demands; /* so that a request need only hold an id */
   tidegate_proxy_options proxies;
   bool has_cap, reads_statuses;
   bool has_costs;            /* other than 1 */
@@ -92,19 +92,19 @@ bool replay_traffic_add(void *context, const replay_entry *entry, replay_cause *
  * is that of the input's clock. Returns false after printing that there is nothing to go by. */
 bool replay_traffic_finish(replay_traffic *traffic, int64_t tick, replay_notes *notes);
 
-static inline replay_terms replay_traffic_terms(const replay_traffic *traffic, uint32_t id) {
-  replay_terms terms;
-  memcpy(&terms, replay_set_get(&traffic->terms, id).data, sizeof terms);
-  return terms;
+static inline replay_demand replay_traffic_demand(const replay_traffic *traffic, uint32_t id) {
+  replay_demand demand;
+  memcpy(&demand, replay_set_get(&traffic->demands, id).data, sizeof demand);
+  return demand;
 }
 
 static inline int64_t replay_traffic_end(const replay_traffic *traffic, replay_request request) {
-  int64_t duration = replay_traffic_terms(traffic, request.terms).duration;
+  int64_t duration = replay_traffic_demand(traffic, request.demand).duration;
   return duration > INT64_MAX - request.time ? INT64_MAX : request.time + duration;
 }
 
 /* Returns how many there are. */
-size_t replay_traffic_charges(const replay_traffic *traffic, uint32_t terms,
+size_t replay_traffic_charges(const replay_traffic *traffic, uint32_t demand,
                               replay_charge charges[TIDEGATE_MAX_CALL_LIMITS]);
 
 /* A printable name for a key, which gives away no header or cookie. The caller frees it. */

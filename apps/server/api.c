@@ -6,8 +6,8 @@
 
 #include "common/format.h"
 #include "common/keys.h"
+#include "server/access.h"
 #include "server/endpoints.h"
-#include "server/guard.h"
 
 #define PERMIT_DIGITS 16
 #define BAD_REQUEST(...) request_refuse(self, MHD_HTTP_BAD_REQUEST, __VA_ARGS__)
@@ -212,7 +212,7 @@ static bool read_api(request *self, const request_head *head) {
     return request_refuse(self, MHD_HTTP_NOT_FOUND,
                           "the calls are acquire, renew, release, peek, reset, adjust, pause, top, "
                           "rules, block, unblock, blocks, override, remove_override and overrides");
-  if (!guard_api(self, head, !wanted->name || wanted->privileged))
+  if (!access_api(self, head, !wanted->name || wanted->privileged))
     return false;
   json_error_t error;
   json_t *body = !wanted->name && !self->body
@@ -223,7 +223,7 @@ static bool read_api(request *self, const request_head *head) {
     return BAD_REQUEST("the body is not JSON: %s", self->body ? error.text : "it is empty");
   bool ok = !json_is_object(body) ? BAD_REQUEST("the body must be a JSON object")
             : admin && (!wanted->name || is_for_operator(self, body))
-                ? guard_api(self, head, true) && admin_call_read(self, admin, body)
+                ? access_api(self, head, true) && admin_call_read(self, admin, body)
                 : read_call(self, wanted, body);
   json_decref(body);
   memcpy(self->client.address, self->peer, sizeof self->peer);

@@ -3,8 +3,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "server/access.h"
 #include "server/endpoints.h"
-#include "server/guard.h"
 
 /* `joined` has room for all the headers. NULL if there is no such header. */
 static const char *join_forwarded_for(const request_head *head, char *joined) {
@@ -112,11 +112,11 @@ static bool read_check(request *self, const request_head *head) {
   if (tidegate_client_find(self->peer, forwarded_for, &settings->proxies, &self->client,
                            &self->error) != TIDEGATE_OK)
     return request_fail(self);
-  bool trusted = guard_trusts_peer(self);
+  bool trusted = access_trusts_peer(self);
   if (forwarded_for && !trusted)
     log_problem(self->server->log, self->peer,
                 "forwarding headers are ignored, because the peer is not in trusted_proxies");
-  if (!guard_check(self, head, trusted && forwarded_for))
+  if (!access_check(self, head, trusted && forwarded_for))
     return false;
 
   policy_request original = {.client = &self->client,

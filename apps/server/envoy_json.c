@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "envoy/messages.h"
+#include "server/access.h"
 #include "server/endpoints.h"
-#include "server/guard.h"
 
 void envoy_conclude(server *owner, const envoy_call *call, int64_t started, const char *peer,
                     envoy_answer *answer) {
@@ -22,7 +22,8 @@ static bool read_call(request *self, const request_head *head) {
     return request_refuse(self, MHD_HTTP_NOT_FOUND,
                           "/json needs --envoy-config, and is not at the admin address");
   /* It is as open as gRPC is, so it must be no way around client certificates. */
-  if (!(self->rules->server.checks_clients ? guard_api(self, head, false) : guard_post(self, head)))
+  if (!(self->rules->server.checks_clients ? access_api(self, head, false)
+                                           : access_post(self, head)))
     return false;
   json_error_t fault;
   json_t *body = json_loadb(self->body ? self->body : "", self->body_length,

@@ -126,7 +126,7 @@ static enum MHD_Result finish_work(request *self) {
   self->stage = REQUEST_HELD;
   self->server->held++;
   MHD_suspend_connection(self->http);
-  holds_add(self->server->holds, tidegate_steady_now() + self->hold, self->link.socket, self);
+  delays_add(self->server->delays, tidegate_steady_now() + self->hold, self->link.socket, self);
   return MHD_YES;
 }
 
@@ -351,9 +351,9 @@ bool http_serve(server *owner, void (*wait)(void *context), void *context) {
     owner->loop = event_loop_open(owner->store, owner->grpc);
   owner->transport = event_loop_transport(owner->loop);
   owner->worker = worker_open(work_and_resume);
-  owner->holds = holds_open(most, end_hold);
+  owner->delays = delays_open(most, end_hold);
   owner->log = log_open();
-  bool is_whole = owner->worker && owner->holds && owner->log && (owner->loop || !needs_loop);
+  bool is_whole = owner->worker && owner->delays && owner->log && (owner->loop || !needs_loop);
   struct MHD_Daemon *daemon = is_whole ? start_daemon(owner, (unsigned)most) : NULL;
   bool has_run = daemon && (!owner->loop || event_loop_start(owner->loop, daemon));
   if (has_run) {
@@ -362,7 +362,7 @@ bool http_serve(server *owner, void (*wait)(void *context), void *context) {
   }
   /* These go first, since either may still be returning from a call into the daemon. */
   worker_close(owner->worker);
-  holds_close(owner->holds);
+  delays_close(owner->delays);
   event_loop_close(owner->loop);
   grpc_listener_close(owner->grpc);
   if (daemon)

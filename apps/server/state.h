@@ -9,8 +9,8 @@
 #include <stdatomic.h>
 
 #include "server/connections.h"
+#include "server/delays.h"
 #include "server/generation.h"
-#include "server/holds.h"
 #include "server/leases.h"
 #include "server/listener.h"
 #include "server/log.h"
@@ -32,7 +32,7 @@ typedef struct server {
   tidegate_transport *transport; /* that of `loop`, or NULL */
   struct event_loop *loop;       /* NULL unless it is the front, and has Redis or gRPC */
   worker *worker;
-  holds *holds;
+  delays *delays;
   leases *leases;
   server_log *log;
   connections connections;

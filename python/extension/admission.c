@@ -370,18 +370,18 @@ static PyObject *admission_summary(PyObject *object, PyObject *const *args, Py_s
   uint64_t charges = count ? PyLong_AsUnsignedLongLongMask(*args) : 0;
   if (!self->admission || !tidegate_admission_summarize(self->admission, charges, &summary))
     return Py_NewRef(Py_None);
-  PyObject *policies = PyTuple_New((Py_ssize_t)summary.count);
-  for (Py_ssize_t i = 0; policies && summary.charges; summary.charges &= summary.charges - 1) {
+  PyObject *rules = PyTuple_New((Py_ssize_t)summary.count);
+  for (Py_ssize_t i = 0; rules && summary.charges; summary.charges &= summary.charges - 1) {
     PyObject *charge = PyTuple_GetItem(self->charges, __builtin_ctzll(summary.charges));
     const limiter_object *rule = (limiter_object *)PyTuple_GetItem(charge, RULE);
-    PyObject *in_force = policy_in_force(rule, summary.items[i].limiter, (PyObject *)self->store);
-    if (!in_force || PyTuple_SetItem(policies, i++, in_force) < 0)
-      Py_CLEAR(policies);
+    PyObject *in_force = rule_in_force(rule, summary.items[i].limiter, (PyObject *)self->store);
+    if (!in_force || PyTuple_SetItem(rules, i++, in_force) < 0)
+      Py_CLEAR(rules);
   }
-  PyObject *result = policies ? result_from(self->store->state, &summary.result, policies,
-                                            summary.figures, summary.limit_count)
-                              : NULL;
-  Py_XDECREF(policies);
+  PyObject *result = rules ? result_from(self->store->state, &summary.result, rules,
+                                         summary.figures, summary.limit_count)
+                           : NULL;
+  Py_XDECREF(rules);
   return result;
 }
 

@@ -1,4 +1,4 @@
-/* What a result derives from its policies: HTTP headers, the problem body, each limit's figures. */
+/* What a result derives from its rules: HTTP headers, the problem body, each limit's figures. */
 #include "native.h"
 
 #include <string.h>
@@ -31,20 +31,20 @@ static PyObject *unpickled(const result_object *self, const char *name, PyTypeOb
                                PyMapping_GetItemString(self->source, name));
 }
 
-static size_t list_policies(const result_object *self,
-                            const policy *policies[TIDEGATE_MAX_CALL_LIMITS]) {
+static size_t list_rules(const result_object *self,
+                         const rule_handle *rules[TIDEGATE_MAX_CALL_LIMITS]) {
   if (!self->source)
     return 0;
   bool several = PyTuple_CheckExact(self->source);
   size_t count = several ? (size_t)PyTuple_Size(self->source) : 1;
   for (size_t i = 0; i < count; i++) {
     PyObject *capsule = several ? PyTuple_GetItem(self->source, (Py_ssize_t)i) : self->source;
-    policies[i] = PyCapsule_GetPointer(capsule, NULL);
+    rules[i] = PyCapsule_GetPointer(capsule, NULL);
   }
   return count;
 }
 
-/* An unpickled result has lost its policies, and keeps the headers that they gave. */
+/* An unpickled result has lost its rules, and keeps the headers that they gave. */
 static bool recall_answer(const result_object *self, tidegate_answer *answer) {
   PyObject *headers = PyDict_GetItemString(self->source, "headers"), *name, *value;
   answer->header_count = 0;
@@ -59,15 +59,15 @@ static bool recall_answer(const result_object *self, tidegate_answer *answer) {
 static bool format_answer(const result_object *self, tidegate_answer *answer) {
   if (is_unpickled(self))
     return recall_answer(self, answer);
-  const policy *policies[TIDEGATE_MAX_CALL_LIMITS];
+  const rule_handle *rules[TIDEGATE_MAX_CALL_LIMITS];
   tidegate_item items[TIDEGATE_MAX_CALL_LIMITS];
-  size_t count = list_policies(self, policies);
+  size_t count = list_rules(self, rules);
   answer->header_count = 0;
   answer->body = "";
   if (count == 0 && !self->value.blocked)
     return true;
   for (size_t i = 0; i < count; i++)
-    items[i] = (tidegate_item){.limiter = policies[i]->limiter};
+    items[i] = (tidegate_item){.limiter = rules[i]->limiter};
   tidegate_status status =
       tidegate_answer_format(items, count, &self->value, self->figures, answer);
   if (status != TIDEGATE_OK) {
@@ -208,13 +208,13 @@ PyObject *result_limits(PyObject *object, void *Py_UNUSED(closure)) {
     return unpickled(self, "limits", &PyTuple_Type);
   const module_state *state = PyType_GetModuleState(Py_TYPE(object));
   const tidegate_figures only = figures_of(&self->value);
-  const policy *policies[TIDEGATE_MAX_CALL_LIMITS];
-  size_t count = list_policies(self, policies);
+  const rule_handle *rules[TIDEGATE_MAX_CALL_LIMITS];
+  size_t count = list_rules(self, rules);
   PyObject *list = PyList_New(0);
   for (size_t i = 0, at = 0; list && i < count; i++) {
-    const tidegate_rule *rule = tidegate_limiter_rule(policies[i]->limiter);
+    const tidegate_rule *rule = tidegate_limiter_rule(rules[i]->limiter);
     for (size_t j = 0; list && j < rule->count; j++)
-      if (!append_figures(list, state->types[FIGURES_TYPE], policies[i]->name, &rule->limits[j],
+      if (!append_figures(list, state->types[FIGURES_TYPE], rules[i]->name, &rule->limits[j],
                           self->figures ? &self->figures[at++] : &only, &self->value))
         Py_CLEAR(list);
   }

@@ -26,7 +26,7 @@ static bool read_limiter(const limiter_object *limiter, item_list *list) {
     return false;
   }
   list->items[list->count].limiter = limiter->limiter;
-  return PyTuple_SetItem(list->policies, (Py_ssize_t)list->count, Py_NewRef(limiter->policy)) == 0;
+  return PyTuple_SetItem(list->rules, (Py_ssize_t)list->count, Py_NewRef(limiter->handle)) == 0;
 }
 
 static bool read_item(module_state *state, PyObject *triple, bool deltas, item_list *list) {
@@ -54,8 +54,8 @@ bool items_read(module_state *state, PyObject *sequence, bool deltas, item_list 
   Py_ssize_t count = PyTuple_Size(triples);
   if (count == 0)
     PyErr_SetString(PyExc_ValueError, "items must not be empty");
-  list->policies = count ? PyTuple_New(count) : NULL;
-  bool read = list->policies != NULL;
+  list->rules = count ? PyTuple_New(count) : NULL;
+  bool read = list->rules != NULL;
   for (Py_ssize_t i = 0; read && i < count; i++)
     read = read_item(state, PyTuple_GetItem(triples, i), deltas, list);
   Py_DECREF(triples);
@@ -67,7 +67,7 @@ bool items_read(module_state *state, PyObject *sequence, bool deltas, item_list 
 void items_release(item_list *list) {
   while (list->count > 0)
     Py_DECREF(list->keys[--list->count]);
-  Py_CLEAR(list->policies);
+  Py_CLEAR(list->rules);
   Py_CLEAR(list->store);
 }
 
@@ -113,7 +113,7 @@ static PyObject *perform_locally(module_state *state, tidegate_call call, const 
     return NULL;
   if (status != TIDEGATE_OK)
     return raise_error(&error);
-  return result_from(state, &result, list->policies, figures, list->limit_count);
+  return result_from(state, &result, list->rules, figures, list->limit_count);
 }
 
 PyObject *perform(PyObject *module, PyObject *const *args, Py_ssize_t count) {

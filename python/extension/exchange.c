@@ -321,7 +321,7 @@ static PyObject *exchange_finish(PyObject *object, PyObject *Py_UNUSED(args)) {
     return Py_NewRef(Py_None);
   if (self->is_query)
     return query_result(self->store->state, &result);
-  return result_from(self->store->state, &result, self->list.policies, self->figures,
+  return result_from(self->store->state, &result, self->list.rules, self->figures,
                      self->list.limit_count);
 }
 

@@ -92,7 +92,7 @@ PyObject *set_spare_zone_directory(PyObject *Py_UNUSED(module), PyObject *path) 
   return text ? Py_NewRef(Py_None) : NULL;
 }
 
-static void policy_free(policy *self) {
+static void rule_handle_free(rule_handle *self) {
   if (!self->owner)
     tidegate_limiter_close(self->limiter);
   Py_XDECREF(self->owner);
@@ -100,41 +100,41 @@ static void policy_free(policy *self) {
   PyMem_Free(self);
 }
 
-static void policy_capsule_free(PyObject *capsule) {
-  policy_free(PyCapsule_GetPointer(capsule, NULL));
+static void rule_capsule_free(PyObject *capsule) {
+  rule_handle_free(PyCapsule_GetPointer(capsule, NULL));
 }
 
-static PyObject *capsule_of(policy *self) {
-  PyObject *capsule = self->name ? PyCapsule_New(self, NULL, policy_capsule_free) : NULL;
+static PyObject *capsule_of(rule_handle *self) {
+  PyObject *capsule = self->name ? PyCapsule_New(self, NULL, rule_capsule_free) : NULL;
   if (!capsule)
-    policy_free(self);
+    rule_handle_free(self);
   return capsule;
 }
 
 /* Takes over the limiter, even if it fails. */
-static PyObject *policy_capsule(tidegate_limiter *limiter, const char *name) {
-  policy *self = PyMem_Malloc(sizeof *self);
+static PyObject *rule_capsule(tidegate_limiter *limiter, const char *name) {
+  rule_handle *self = PyMem_Malloc(sizeof *self);
   if (!self) {
     tidegate_limiter_close(limiter);
     return PyErr_NoMemory();
   }
-  *self = (policy){limiter, *name ? PyUnicode_FromString(name) : Py_NewRef(Py_None), NULL};
+  *self = (rule_handle){limiter, *name ? PyUnicode_FromString(name) : Py_NewRef(Py_None), NULL};
   return capsule_of(self);
 }
 
-PyObject *policy_in_force(const limiter_object *rule, tidegate_limiter *limiter, PyObject *store) {
+PyObject *rule_in_force(const limiter_object *rule, tidegate_limiter *limiter, PyObject *store) {
   if (limiter == rule->limiter)
-    return Py_NewRef(rule->policy);
-  policy *self = PyMem_Malloc(sizeof *self);
+    return Py_NewRef(rule->handle);
+  rule_handle *self = PyMem_Malloc(sizeof *self);
   if (!self)
     return PyErr_NoMemory();
-  PyObject *owner = PyTuple_Pack(2, rule->policy, store);
+  PyObject *owner = PyTuple_Pack(2, rule->handle, store);
   if (!owner) {
     PyMem_Free(self);
     return NULL;
   }
-  const policy *own = PyCapsule_GetPointer(rule->policy, NULL);
-  *self = (policy){limiter, Py_NewRef(own->name), owner};
+  const rule_handle *own = PyCapsule_GetPointer(rule->handle, NULL);
+  *self = (rule_handle){limiter, Py_NewRef(own->name), owner};
   return capsule_of(self);
 }
 
@@ -170,8 +170,8 @@ static int limiter_init(PyObject *object, PyObject *args, PyObject *keywords) {
     raise_error(&error);
     return -1;
   }
-  self->policy = policy_capsule(limiter, options.name);
-  if (!self->policy)
+  self->handle = rule_capsule(limiter, options.name);
+  if (!self->handle)
     return -1;
   self->limiter = limiter;
   self->limit_count = rule.count;
@@ -188,7 +188,7 @@ static int limiter_traverse(PyObject *object, visitproc visit, void *arg) {
 static void limiter_dealloc(PyObject *object) {
   limiter_object *self = (limiter_object *)object;
   PyObject_GC_UnTrack(object);
-  Py_XDECREF(self->policy);
+  Py_XDECREF(self->handle);
   Py_XDECREF((PyObject *)self->store);
   free_object(object);
 }
@@ -244,7 +244,7 @@ static PyObject *acquire_now(limiter_object *self, PyObject *key, PyObject *cost
     return raise_status(status);
   if (must_wait)
     return Py_NewRef(Py_None);
-  return result_from(store->state, &result, self->policy, figures, self->limit_count);
+  return result_from(store->state, &result, self->handle, figures, self->limit_count);
 }
 
 enum { KEY, COST, BLOCK, TIMEOUT, PARAMETERS };

@@ -109,7 +109,7 @@ typedef struct store_object {
   struct store_object *fallback;
   PyObject *last_address; /* of a message to Redis, or NULL */
   struct notice *notices; /* not yet logged, oldest first */
-  bool is_behind;         /* it needs tending, and Python has not been told */
+  bool is_behind;         /* it needs polling, and Python has not been told */
 } store_object;
 
 extern PyType_Spec store_spec;
@@ -129,25 +129,25 @@ bool store_log_notices(store_object *self);
 
 /* A limiter and its name, in a capsule that results share in order to format their headers. The
  * capsule leads to no container, so a result needs no garbage collection. */
-typedef struct policy {
+typedef struct rule_handle {
   tidegate_limiter *limiter;
   PyObject *name;  /* an exact str, or None */
   PyObject *owner; /* NULL, unless the limiter is only borrowed and this keeps it open */
-} policy;
+} rule_handle;
 
 typedef struct limiter_object {
   PyObject ob_base;
   tidegate_limiter *limiter;
   store_object *store;
-  PyObject *policy;
+  PyObject *handle;
   size_t limit_count;
 } limiter_object;
 
 extern PyType_Spec limiter_spec;
 
 bool limiter_is_open(const limiter_object *self);
-/* The rule's policy or, if `limiter` is an override's, one for that. */
-PyObject *policy_in_force(const limiter_object *rule, tidegate_limiter *limiter, PyObject *store);
+/* The rule's handle or, if `limiter` is an override's, one for that. */
+PyObject *rule_in_force(const limiter_object *rule, tidegate_limiter *limiter, PyObject *store);
 PyObject *set_spare_zone_directory(PyObject *module, PyObject *path);
 PyObject *check_rule(PyObject *module, PyObject *args);
 PyObject *kinds_in_rule(PyObject *module, PyObject *args);
@@ -157,7 +157,7 @@ PyObject *kinds_in_rule(PyObject *module, PyObject *args);
 typedef struct result_object {
   PyObject ob_base;
   tidegate_result value;
-  /* A policy or a tuple of them. An unpickled result has a dict of what answer.c would derive from
+  /* A handle or a tuple of them. An unpickled result has a dict of what answer.c would derive from
    * them, and one made by hand has NULL. */
   PyObject *source;
   tidegate_figures *figures; /* NULL if there is one limit, and no override */
@@ -169,7 +169,7 @@ extern PyStructSequence_Desc figures_description;
 /* Those of a result that has one limit. */
 tidegate_figures figures_of(const tidegate_result *result);
 
-PyObject *result_from(module_state *state, const tidegate_result *value, PyObject *policies,
+PyObject *result_from(module_state *state, const tidegate_result *value, PyObject *rules,
                       const tidegate_figures *figures, size_t limit_count);
 PyObject *restore_result(PyObject *module, PyObject *args);
 
@@ -189,7 +189,7 @@ typedef struct item_list {
   size_t count;
   size_t limit_count;
   store_object *store;
-  PyObject *policies;
+  PyObject *rules;
   PyObject *keys[TIDEGATE_MAX_CALL_LIMITS];
   tidegate_item items[TIDEGATE_MAX_CALL_LIMITS];
 } item_list;

@@ -54,7 +54,7 @@ PyObject *store_ask(PyObject *object, PyObject *args) {
   int kind;
   item_list list;
   list.count = 0;
-  list.policies = NULL;
+  list.rules = NULL;
   list.store = NULL;
   if (!store_is_open(self) ||
       !PyArg_ParseTuple(args, "iO|Ozz", &kind, &target, &duration, &query.label, &query.rule) ||

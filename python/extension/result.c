@@ -4,14 +4,14 @@
 #include <stddef.h>
 #include <string.h>
 
-PyObject *result_from(module_state *state, const tidegate_result *value, PyObject *policies,
+PyObject *result_from(module_state *state, const tidegate_result *value, PyObject *rules,
                       const tidegate_figures *figures, size_t limit_count) {
   result_object *self = PyObject_New(result_object, state->types[RESULT_TYPE]);
   if (!self)
     return NULL;
   self->value = *value;
-  Py_XINCREF(policies);
-  self->source = policies;
+  Py_XINCREF(rules);
+  self->source = rules;
   self->figures = NULL;
   if (limit_count > 1 || (limit_count && value->overridden)) {
     self->figures = PyMem_Malloc(limit_count * sizeof *figures);

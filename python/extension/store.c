@@ -56,7 +56,7 @@ bool store_log_notices(store_object *self) {
   if (!self->is_behind)
     return true;
   self->is_behind = false;
-  PyObject *told = PyObject_CallMethod((PyObject *)self, "_start_tending", NULL);
+  PyObject *told = PyObject_CallMethod((PyObject *)self, "_start_polling", NULL);
   Py_XDECREF(told);
   return told != NULL;
 }
@@ -168,7 +168,7 @@ static PyObject *store_url(PyObject *object, void *Py_UNUSED(closure)) {
   return store_is_open(self) ? PyUnicode_FromFormat("%s", tidegate_store_url(self->store)) : NULL;
 }
 
-static PyObject *store_tend_interval(PyObject *object, void *Py_UNUSED(closure)) {
+static PyObject *store_poll_interval(PyObject *object, void *Py_UNUSED(closure)) {
   return seconds_from(tidegate_store_tend_interval(((store_object *)object)->store));
 }
 
@@ -205,7 +205,7 @@ static PyObject *store_advertise(PyObject *object, PyObject *user) {
   return text ? Py_NewRef(Py_None) : NULL;
 }
 
-static PyObject *store_needs_tending(PyObject *object, PyObject *is_ending) {
+static PyObject *store_needs_polling(PyObject *object, PyObject *is_ending) {
   tidegate_store *store = ((store_object *)object)->store;
   tidegate_stats stats = {.size = sizeof stats};
   tidegate_store_stats(store, &stats);
@@ -257,7 +257,7 @@ static PyObject *store_format_metrics(PyObject *object, PyObject *storages) {
 
 static PyGetSetDef properties[] = {
     {"url", store_url, NULL, "The store's URL, without its password.", NULL},
-    {"_tend_interval", store_tend_interval, NULL, NULL, NULL},
+    {"_poll_interval", store_poll_interval, NULL, NULL, NULL},
     {"_endpoint", store_endpoint, NULL, NULL, NULL},
     {0},
 };
@@ -270,7 +270,7 @@ static PyMethodDef methods[] = {
     {"_ask", store_ask, METH_VARARGS, NULL},
     {"_may_block", store_may_block, METH_NOARGS, NULL},
     {"_advertise", store_advertise, METH_O, NULL},
-    {"_needs_tending", store_needs_tending, METH_O, NULL},
+    {"_needs_polling", store_needs_polling, METH_O, NULL},
     {"_count_decision", store_count_decision, METH_VARARGS, NULL},
     {"_count_result", store_count_result, METH_VARARGS, NULL},
     {"_format_metrics", store_format_metrics, METH_O, NULL},

@@ -1,7 +1,6 @@
 """Exact, fast rate limiting: in a process, across a machine, or through Redis."""
 
 from tidegate._native import VERSION, AcquireResult, LimitFigures
-from tidegate.core.abstracts import Algorithm
 from tidegate.core.algorithms import (
     AlgorithmType,
     FixedWindowAlgorithm,
@@ -12,6 +11,7 @@ from tidegate.core.algorithms import (
     SlidingWindowAlgorithm,
     TokenBucketAlgorithm,
 )
+from tidegate.core.base_algorithm import Algorithm
 from tidegate.core.calls import acquire_all, acquire_all_sync
 from tidegate.core.errors import BackendFailure, ConfigurationError, StoreUnavailable
 from tidegate.core.holding import Held, hold_all, hold_all_sync

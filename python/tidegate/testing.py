@@ -32,11 +32,11 @@ class Clock:
     def __enter__(self) -> Self:
         stores: dict[object, Storage] = {}
 
-        def stand_in(storage: Storage) -> Storage:
+        def substitute(storage: Storage) -> Storage:
             place = storage if storage._is_private else storage.url
             return stores.get(place) or stores.setdefault(place, open_private(self))
 
-        self._outer = Rules.redirect(stand_in)
+        self._outer = Rules.redirect(substitute)
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -5,9 +5,9 @@
 #include "store/store.h"
 
 /* Units that were taken at one instant. A window refunds them only if it is given that instant. */
-typedef struct tg_payment {
+typedef struct tg_debit {
   int64_t units, charged_at;
-} tg_payment;
+} tg_debit;
 
 typedef struct tg_charge {
   tidegate_charge view;
@@ -17,8 +17,8 @@ typedef struct tg_charge {
   unsigned call;  /* tells apart the calls that its result may be from */
   /* Steps bring `paid` to `due`. */
   int64_t paid, due;
-  tg_payment first;
-  tg_payment *later; /* from settling upwards, oldest first */
+  tg_debit first;
+  tg_debit *later; /* from settling upwards, oldest first */
   size_t later_count;
   tidegate_permit permit;     /* the first charge of a batch has that of them all */
   tidegate_figures figures[]; /* one for each limit, and then the key and its alias */

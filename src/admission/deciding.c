@@ -144,7 +144,7 @@ static void take_allowance(tidegate_admission *self, uint64_t charges,
     charge->view.outcome = TIDEGATE_ALLOWED;
     charge->batch = charges;
     charge->paid = charge->view.item.cost;
-    charge->first = (tg_payment){charge->paid, result->charged_at};
+    charge->first = (tg_debit){charge->paid, result->charged_at};
   }
   self->charged |= charges;
   if (permit->id) {

@@ -12,8 +12,8 @@ _Static_assert(sizeof(tg_admission_step) <= sizeof((tidegate_admission_step *)0)
 
 /* ---- Corrections ---- */
 
-/* The payment from which a refund comes next: the newest that has anything left. */
-static tg_payment *newest_payment(tg_charge *charge) {
+/* The debit from which a refund comes next: the newest that has anything left. */
+static tg_debit *newest_debit(tg_charge *charge) {
   while (charge->later_count && !charge->later[charge->later_count - 1].units)
     charge->later_count--;
   return charge->later_count ? &charge->later[charge->later_count - 1] : &charge->first;
@@ -21,9 +21,9 @@ static tg_payment *newest_payment(tg_charge *charge) {
 
 /* Sets the charge's next correction, which may be 0, and returns its charged_at. */
 static int64_t next_correction(tg_charge *charge, int64_t *delta) {
-  const tg_payment *payment = newest_payment(charge);
-  *delta = tg_max(charge->due - charge->paid, -payment->units);
-  return *delta < 0 ? payment->charged_at : TIDEGATE_JUST_NOW;
+  const tg_debit *debit = newest_debit(charge);
+  *delta = tg_max(charge->due - charge->paid, -debit->units);
+  return *delta < 0 ? debit->charged_at : TIDEGATE_JUST_NOW;
 }
 
 /* One call makes all the corrections that have the same charged_at. */
@@ -46,7 +46,7 @@ static bool write_correction(tidegate_admission *self, tidegate_admission_step *
     deltas[count++] = delta;
     limits += own_limits;
     charge->paid += delta;
-    newest_payment(charge)->units += tg_min(delta, 0);
+    newest_debit(charge)->units += tg_min(delta, 0);
   }
   if (!charges)
     return false;
@@ -59,15 +59,15 @@ static bool write_correction(tidegate_admission *self, tidegate_admission_step *
 }
 
 /* Without memory for the record, the units stay charged. */
-static void add_payment(tg_charge *charge, tg_payment payment) {
+static void add_debit(tg_charge *charge, tg_debit debit) {
   size_t count = charge->later_count;
   if (!(count & (count - 1))) {
-    tg_payment *grown = realloc(charge->later, (2 * count + 1) * sizeof *grown);
+    tg_debit *grown = realloc(charge->later, (2 * count + 1) * sizeof *grown);
     if (!grown)
       return;
     charge->later = grown;
   }
-  charge->later[charge->later_count++] = payment;
+  charge->later[charge->later_count++] = debit;
 }
 
 /* One that failed may have reached the store, so it is not made again. */
@@ -80,7 +80,7 @@ static tidegate_status take_correction(tidegate_admission *self, const tg_admiss
   const tidegate_item *item = step->items;
   for (uint64_t left = step->charges; left; left &= left - 1, item++)
     if (item->cost > 0)
-      add_payment(tg_first_charge(self, left), (tg_payment){item->cost, result->charged_at});
+      add_debit(tg_first_charge(self, left), (tg_debit){item->cost, result->charged_at});
   return TIDEGATE_OK;
 }
 

@@ -1,5 +1,5 @@
 /* SipHash-1-3 (Aumasson and Bernstein), the keyed hash by which a table knows its keys. It is
- * written out here because it is on the hot path, and libc has none. */
+ * written out here because it is on the fast path, and libc has none. */
 #ifndef TG_CORE_SIPHASH_H
 #define TG_CORE_SIPHASH_H
 

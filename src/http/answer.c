@@ -6,7 +6,7 @@
 #include "store/store.h"
 
 typedef struct policy {
-  const tg_policy_name *name;
+  const tg_header_name *name;
   int ordinal; /* among the policies of this name, from 1; 0 if it is the only one */
   const tidegate_limit *limit;
   tidegate_figures figures;
@@ -51,7 +51,7 @@ TG_INLINE char *put_number(char *out, const char *label, int64_t number) {
 }
 
 TG_INLINE char *put_name(char *out, const policy *item) {
-  out = (char *)memcpy(put(out, "\""), item->name->text, TG_MOST_POLICY_NAME) + item->name->length;
+  out = (char *)memcpy(put(out, "\""), item->name->text, TG_MOST_HEADER_NAME) + item->name->length;
   return put(item->ordinal ? put_number(out, "-", item->ordinal) : out, "\"");
 }
 
@@ -90,7 +90,7 @@ static size_t list_policies(const tidegate_item *items, size_t count,
         ban = *figures;
         continue;
       }
-      next->name = &item->limiter->policy_name;
+      next->name = &item->limiter->header_name;
       next->limit = figures->limit ? figures->limit : limit;
       next->figures = *figures;
       give_ordinal(policies, next++);

@@ -5,9 +5,9 @@
 
 #include "core/error.h"
 #include "core/exact.h"
-#include "limiter/line.h"
+#include "limiter/wait_queue.h"
 #include "local/blocks.h"
-#include "local/several.h"
+#include "local/fast_path.h"
 #include "redis/backend.h"
 
 /* `clock` is NULL, or has any reading that was taken already. */
@@ -34,25 +34,26 @@ __attribute__((noinline)) static tidegate_status perform_generally(const tidegat
 TG_INLINE bool is_plain(const tidegate_call *call) {
   const tidegate_item *item = call->items;
   const tidegate_limiter *limiter = item->limiter;
-  return call->count == 1 && limiter->direct.acquire_batch && item->key && item->cost > 0 &&
+  return call->count == 1 && limiter->fast_path.acquire_batch && item->key && item->cost > 0 &&
          item->key_length <= TIDEGATE_MAX_KEY && !(call->no_strike && limiter->name_bit) &&
          !tg_blocks_may_have_name(limiter->store->table, limiter->name_bit) &&
          !(call->labels && *call->labels) && !limiter->store->options.one_shot &&
          (call->patience == TIDEGATE_ANY_QUEUE ||
-          (call->timeout >= 0 && limiter->direct.limit.algorithm != TIDEGATE_LEAKY_BUCKET));
+          (call->timeout >= 0 && limiter->fast_path.limit.algorithm != TIDEGATE_LEAKY_BUCKET));
 }
 
 TG_INLINE tidegate_status perform_plainly(const tidegate_call *call, tidegate_result *result,
                                           tidegate_error *error) {
   const tidegate_item *item = call->items;
-  const tg_direct *direct = &item->limiter->direct;
+  const tg_fast_path *fast_path = &item->limiter->fast_path;
   if (call->operation == TIDEGATE_PEEK) {
     tg_clock clock = tg_store_clock(item->limiter->store);
-    if (TG_RARELY(!direct->peek(direct, item->key, item->key_length, item->cost, &clock, result)))
+    if (TG_RARELY(
+            !fast_path->peek(fast_path, item->key, item->key_length, item->cost, &clock, result)))
       return perform_generally(call, &clock, result, error);
   } else {
     tidegate_status status =
-        direct->acquire(direct, item->key, item->key_length, item->cost, result);
+        fast_path->acquire(fast_path, item->key, item->key_length, item->cost, result);
     if (TG_RARELY(status != TIDEGATE_OK))
       return tg_fail_plainly(error, status);
   }
@@ -77,7 +78,7 @@ static bool release_quickly(const tidegate_call *call, tidegate_result *result) 
     return false;
   bool was_waited_for = ((const tg_permit *)call->permit)->was_waited_for;
   int64_t remaining;
-  if (!tg_several_release(item, call->permit, &remaining))
+  if (!tg_fast_release(item, call->permit, &remaining))
     return false;
   *result = (tidegate_result){.allowed = true, .remaining = remaining};
   item->limiter->store->released(item, 1, was_waited_for, remaining);
@@ -101,8 +102,8 @@ TG_INLINE tidegate_status perform(const tidegate_call *call, tidegate_result *re
   if (call->operation == TIDEGATE_PEEK)
     return perform_generally(call, NULL, result, error);
   tg_clock clock = tg_store_clock(call->items->limiter->store);
-  return tg_several_acquire(call, &clock, result) ? TIDEGATE_OK
-                                                  : perform_generally(call, &clock, result, error);
+  return tg_fast_acquire_all(call, &clock, result) ? TIDEGATE_OK
+                                                   : perform_generally(call, &clock, result, error);
 }
 
 tidegate_status tidegate_perform(const tidegate_call *call, tidegate_result *result,
@@ -125,7 +126,7 @@ TG_INLINE tidegate_status check_request(const void *key, size_t key_length, int6
                                          : TIDEGATE_OK;
 }
 
-/* Out of line, so that the hot path needs no stack frame to reach. */
+/* Out of line, so that the fast path needs no stack frame to reach. */
 __attribute__((noinline)) static tidegate_status acquire_generally(tidegate_limiter *limiter,
                                                                    const void *key,
                                                                    size_t key_length, int64_t cost,
@@ -136,10 +137,10 @@ __attribute__((noinline)) static tidegate_status acquire_generally(tidegate_limi
 
 tidegate_status tidegate_acquire(tidegate_limiter *limiter, const void *key, size_t key_length,
                                  int64_t cost, tidegate_result *result) {
-  if (TG_RARELY(!limiter) || TG_RARELY(!limiter->direct.acquire) || TG_RARELY(!result) ||
+  if (TG_RARELY(!limiter) || TG_RARELY(!limiter->fast_path.acquire) || TG_RARELY(!result) ||
       TG_RARELY(!key) || TG_RARELY(key_length > TIDEGATE_MAX_KEY))
     return acquire_generally(limiter, key, key_length, cost, result);
-  return limiter->direct.acquire(&limiter->direct, key, key_length, cost, result);
+  return limiter->fast_path.acquire(&limiter->fast_path, key, key_length, cost, result);
 }
 
 tidegate_status tidegate_acquire_batch(tidegate_limiter *limiter, const tidegate_request *requests,
@@ -157,8 +158,8 @@ tidegate_status tidegate_acquire_batch(tidegate_limiter *limiter, const tidegate
     if (status != TIDEGATE_OK)
       return status;
   }
-  if (limiter->direct.acquire_batch && !limiter->name_bit)
-    return limiter->direct.acquire_batch(&limiter->direct, requests, count, results);
+  if (limiter->fast_path.acquire_batch && !limiter->name_bit)
+    return limiter->fast_path.acquire_batch(&limiter->fast_path, requests, count, results);
   return limiter->store->kind->acquire_batch(limiter, requests, count, results);
 }
 
@@ -173,7 +174,7 @@ tidegate_status tidegate_acquire_all(const tidegate_item *items, size_t count,
  * A supplied clock is to be read once for a call, which a failed try would break. */
 bool tidegate_acquire_if_free(const tidegate_item *items, size_t count, tidegate_figures *figures,
                               tidegate_result *result) {
-  if (!items || !count || atomic_load_explicit(&tg_line_count, memory_order_relaxed))
+  if (!items || !count || atomic_load_explicit(&tg_queue_count, memory_order_relaxed))
     return false;
   for (const tidegate_item *item = items; item < items + count; item++)
     if (!item->limiter || !item->limiter->store->table || item->limiter->store->options.clock ||

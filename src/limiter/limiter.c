@@ -7,7 +7,7 @@
 #include "local/local.h"
 #include "rule/zones.h"
 #include "store/identity.h"
-#include "store/noting.h"
+#include "store/registry.h"
 
 /* Seeds have a secret of their own, so that no key can be chosen to cancel one. `scope` is that of
  * the store for which this one is the fallback, or 0. */
@@ -64,8 +64,8 @@ static tidegate_status set_limits(tidegate_limiter *limiter, const tidegate_rule
   return TIDEGATE_OK;
 }
 
-static void set_policy_name(tg_policy_name *shown, const char *name) {
-  for (name = *name ? name : "default"; *name && shown->length < TG_MOST_POLICY_NAME; name++)
+static void set_header_name(tg_header_name *shown, const char *name) {
+  for (name = *name ? name : "default"; *name && shown->length < TG_MOST_HEADER_NAME; name++)
     shown->text[shown->length++] =
         (char)(*name >= ' ' && *name <= '~' && *name != '"' && *name != '\\' ? *name : '_');
 }
@@ -92,9 +92,9 @@ static tidegate_limiter *open_in_scope(tidegate_store *store, const tidegate_rul
   limiter->options.title = copy_text(&space, options->title, TG_MOST_SHOWN);
   limiter->options.key_kind = copy_text(&space, options->key_kind, TG_MOST_SHOWN);
   limiter->on_failure = store->on_failure;
-  tg_policy_parse(options->on_failure, &limiter->on_failure);
+  tg_on_failure_parse(options->on_failure, &limiter->on_failure);
   limiter->options.on_failure = NULL;
-  set_policy_name(&limiter->policy_name, limiter->name);
+  set_header_name(&limiter->header_name, limiter->name);
   atomic_fetch_add(&store->references, 1);
   limiter->store = store;
   limiter->is_failure_counter = is_failure_counter;
@@ -108,7 +108,7 @@ static tidegate_limiter *open_in_scope(tidegate_store *store, const tidegate_rul
   }
   set_seeds(limiter, scope);
   if (*limiter->name && !scope && !is_failure_counter && !store->options.keeps_no_notes)
-    tg_noting_prepare(limiter);
+    tg_registry_prepare(limiter);
   tg_local_choose_path(limiter);
   return limiter;
 }
@@ -147,7 +147,7 @@ static bool read_options(tidegate_limiter_options *own, const tidegate_limiter_o
     tg_error_set(error, TIDEGATE_ERR_ARGUMENT,
                  is_sized ? "options.showing or ipv6_prefix is out of range"
                           : "options.size is not set");
-  else if (!(is_valid = tg_policy_parse(own->on_failure, &(tg_policy){0})))
+  else if (!(is_valid = tg_on_failure_parse(own->on_failure, &(tg_on_failure){0})))
     tg_error_set(error, TIDEGATE_ERR_ARGUMENT, "on_failure \"%.40s\" is not local, allow or deny",
                  own->on_failure);
   own->name = own->name ? own->name : "";

@@ -201,7 +201,7 @@ static tidegate_store *open_part(const tidegate_store *store, const char *first,
   if (!opened)
     *fault = cause;
   if (opened || (opened = open_in(store, second, part, max_memory, &cause)))
-    opened->on_failure = TG_POLICY_DENY;
+    opened->on_failure = TG_ON_FAILURE_DENY;
   return opened;
 }
 
@@ -297,9 +297,9 @@ static tidegate_status take_duration(tg_url *url, const char *name, int64_t leas
   return TIDEGATE_OK;
 }
 
-static tidegate_status take_policy(tidegate_store *store, tg_url *url, tidegate_error *error) {
+static tidegate_status take_on_failure(tidegate_store *store, tg_url *url, tidegate_error *error) {
   const char *text = tg_url_take(url, "on_failure");
-  return tg_policy_parse(text, &store->on_failure)
+  return tg_on_failure_parse(text, &store->on_failure)
              ? TIDEGATE_OK
              : tg_fail(error, TIDEGATE_ERR_URL,
                        "bad store URL: on_failure \"%.40s\" is not local, allow or deny", text);
@@ -317,11 +317,11 @@ static tidegate_status open_url(tidegate_store *store, tg_url *url, tidegate_sto
   /* While a file's lock is stuck, there is no second store that all its users would share. A
    * program that has no fallback at all gets an error. */
   store->on_failure =
-      shared && !fallback && !store->options.one_shot ? TG_POLICY_DENY : TG_POLICY_LOCAL;
+      shared && !fallback && !store->options.one_shot ? TG_ON_FAILURE_DENY : TG_ON_FAILURE_LOCAL;
   if (take_size(store, url, error) != TIDEGATE_OK ||
       take_duration(url, "timeout", 1000, &store->timeout, error) != TIDEGATE_OK ||
       take_duration(url, "permit_ttl", 100000, &store->permit_ttl, error) != TIDEGATE_OK ||
-      take_policy(store, url, error) != TIDEGATE_OK)
+      take_on_failure(store, url, error) != TIDEGATE_OK)
     return TIDEGATE_ERR_URL;
   store->url = strdup(url->shown);
   if (!store->url)
@@ -366,7 +366,7 @@ tidegate_store *tidegate_store_open_with(const char *url, const tidegate_store_o
     return NULL;
   }
   *store = (tidegate_store){.options = given,
-                            .advert.number = -1,
+                            .discovery_file.number = -1,
                             .timeout = DEFAULT_TIMEOUT,
                             .permit_ttl = DEFAULT_PERMIT_TTL,
                             .released = tg_permit_released,

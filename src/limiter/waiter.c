@@ -1,4 +1,4 @@
-/* A waiter's life, from joining a line to leaving it. */
+/* A waiter's life, from joining a queue to leaving it. */
 #include "limiter/waiter.h"
 
 #include <string.h>
@@ -8,7 +8,7 @@
 #include "limiter/calls.h"
 
 static void lock(tidegate_waiter *self) {
-  if (tg_line_lock(&self->member))
+  if (tg_queue_lock(&self->member))
     return;
   /* After a fork, the turns and the permit are the parent's. */
   self->permit.id = 0;
@@ -23,26 +23,26 @@ static bool has_nothing_yet(const tidegate_waiter *self) {
 }
 
 static bool join(tidegate_waiter *self) {
-  tg_member *member = &self->member;
-  if (!tg_line_join(member))
+  tg_queue_member *member = &self->member;
+  if (!tg_queue_join(member))
     return false;
-  tg_member *ahead = member->previous;
+  tg_queue_member *ahead = member->previous;
   while (outranks(member, ahead) && has_nothing_yet(waiter_of(ahead)))
     ahead = ahead->previous;
-  tg_line_move(member, ahead);
+  tg_queue_move(member, ahead);
   if (outranks(member, ahead))
     wake(ahead);
   return true;
 }
 
-static void withdraw_stand_in(tidegate_waiter *self) {
-  if (!self->stand_in)
+static void withdraw_placeholder(tidegate_waiter *self) {
+  if (!self->placeholder)
     return;
-  lock(self->stand_in);
-  leave_line(self->stand_in);
-  tg_line_unlock(&self->stand_in->member);
-  free(self->stand_in);
-  self->stand_in = NULL;
+  lock(self->placeholder);
+  leave_queue(self->placeholder);
+  tg_queue_unlock(&self->placeholder->member);
+  free(self->placeholder);
+  self->placeholder = NULL;
 }
 
 /* The item whose limit demands the longest wait, going by the last answer. */
@@ -59,28 +59,29 @@ static const tidegate_item *slowest_item(const tidegate_waiter *self) {
   return slowest;
 }
 
-/* Call with no line locked. Without memory for a stand-in, the waiter only loses its precedence. */
-static void place_stand_in(tidegate_waiter *self) {
-  uint64_t line_id;
-  if (tg_line_id(slowest_item(self), 1, &line_id, NULL) != TIDEGATE_OK)
+/* Call with no queue locked. Without memory for a placeholder, the waiter only loses its
+ * precedence. */
+static void place_placeholder(tidegate_waiter *self) {
+  uint64_t queue_id;
+  if (tg_queue_id(slowest_item(self), 1, &queue_id, NULL) != TIDEGATE_OK)
     return;
-  if (self->stand_in && self->stand_in->member.line_id != line_id)
-    withdraw_stand_in(self);
-  tidegate_waiter *stand_in = self->stand_in;
-  if (!stand_in) {
-    stand_in = self->stand_in = calloc(1, sizeof *stand_in);
-    if (!stand_in)
+  if (self->placeholder && self->placeholder->member.queue_id != queue_id)
+    withdraw_placeholder(self);
+  tidegate_waiter *placeholder = self->placeholder;
+  if (!placeholder) {
+    placeholder = self->placeholder = calloc(1, sizeof *placeholder);
+    if (!placeholder)
       return;
-    stand_in->member.line_id = line_id;
-    stand_in->options.loop = self->options.loop;
-    stand_in->options.priority = self->options.priority;
-    stand_in->leaving = true; /* so that it inherits nothing */
+    placeholder->member.queue_id = queue_id;
+    placeholder->options.loop = self->options.loop;
+    placeholder->options.priority = self->options.priority;
+    placeholder->leaving = true; /* so that it inherits nothing */
   }
-  lock(stand_in);
-  stand_in->retry_at = stand_in->expected_at = self->retry_at;
-  if (!stand_in->member.line)
-    join(stand_in);
-  tg_line_unlock(&stand_in->member);
+  lock(placeholder);
+  placeholder->retry_at = placeholder->expected_at = self->retry_at;
+  if (!placeholder->member.queue)
+    join(placeholder);
+  tg_queue_unlock(&placeholder->member);
 }
 
 static tidegate_waiter *copy_items(const tidegate_item *items, size_t count, size_t limits) {
@@ -105,7 +106,7 @@ static tidegate_waiter *copy_items(const tidegate_item *items, size_t count, siz
   return self;
 }
 
-static bool needs_no_line(const tg_decision *decision) {
+static bool needs_no_queue(const tg_decision *decision) {
   bool free_of_cost = true;
   for (size_t i = 0; i < decision->count; i++) {
     if (decision->checks[i].cost > decision->checks[i].limit->most_cost)
@@ -115,7 +116,7 @@ static bool needs_no_line(const tg_decision *decision) {
   return free_of_cost;
 }
 
-/* Never 0, which is a stand-in's. */
+/* Never 0, which is a placeholder's. */
 static uint64_t shape_of(const tg_plan *plan) {
   uint64_t shape = plan->permit.caps;
   for (size_t i = 0; i < plan->call.count; i++)
@@ -138,28 +139,28 @@ tidegate_waiter *tidegate_waiter_open(const tidegate_item *items, size_t count,
                         .timeout = options.timeout,
                         .permit = options.permit};
   tg_plan plan;
-  uint64_t line_id;
+  uint64_t queue_id;
   if (tg_plan_make(&call, &plan, error) != TIDEGATE_OK ||
-      tg_line_id(items, count, &line_id, error) != TIDEGATE_OK)
+      tg_queue_id(items, count, &queue_id, error) != TIDEGATE_OK)
     return NULL;
   tidegate_waiter *self = copy_items(items, count, plan.decision.count);
   booking *blank = malloc(sizeof *blank);
   bool joined = false;
   if (self && blank) {
     self->blank = blank;
-    self->member.line_id = line_id;
+    self->member.queue_id = queue_id;
     options.figures = options.figures ? options.figures : self->options.figures;
     self->options = options;
     self->deadline = tg_add_saturating(now, options.timeout);
     self->shape = shape_of(&plan);
     self->books = tg_items_have_one_key(items, count);
     self->needs_permit = plan.permit.caps;
-    self->unqueued = needs_no_line(&plan.decision);
+    self->unqueued = needs_no_queue(&plan.decision);
     self->retry_at = self->look_ahead_at = INT64_MIN;
     self->expected_at = now;
     lock(self);
     joined = self->unqueued || join(self);
-    tg_line_unlock(&self->member);
+    tg_queue_unlock(&self->member);
   }
   if (joined) {
     if (options.permit)
@@ -177,15 +178,15 @@ tidegate_waiter *tidegate_waiter_open(const tidegate_item *items, size_t count,
 tidegate_step tidegate_waiter_next(tidegate_waiter *waiter, int64_t now) {
   lock(waiter);
   /* If there is no memory to join again, it goes on alone: the store still keeps the limit. */
-  if (!waiter->member.line && !waiter->unqueued && !waiter->leaving)
+  if (!waiter->member.queue && !waiter->unqueued && !waiter->leaving)
     join(waiter);
-  if (waiter->member.line && !waiter->member.previous)
-    waiter->member.line->overdue_since = TIDEGATE_NEVER;
+  if (waiter->member.queue && !waiter->member.previous)
+    waiter->member.queue->overdue_since = TIDEGATE_NEVER;
   tidegate_step step = tg_waiter_step(waiter, now);
   waiter->expected_at = tg_add_saturating(now, step.sleep);
-  tg_line_unlock(&waiter->member);
+  tg_queue_unlock(&waiter->member);
   if (step.kind == TIDEGATE_STEP_DONE)
-    withdraw_stand_in(waiter);
+    withdraw_placeholder(waiter);
   return step;
 }
 
@@ -196,17 +197,17 @@ void tidegate_waiter_report(tidegate_waiter *waiter, const tidegate_result *resu
   if (purpose != NO_CALL)
     tg_waiter_accept(waiter, purpose, result, now);
   bool held_up = !waiter->leaving && !waiter->held;
-  tg_line_unlock(&waiter->member);
+  tg_queue_unlock(&waiter->member);
   if (purpose == BOOK && !waiter->books && held_up)
-    place_stand_in(waiter);
+    place_placeholder(waiter);
   else if (!held_up)
-    withdraw_stand_in(waiter);
+    withdraw_placeholder(waiter);
 }
 
 void tidegate_waiter_give_up(tidegate_waiter *waiter) {
   lock(waiter);
   waiter->leaving = true;
-  tg_line_unlock(&waiter->member);
+  tg_queue_unlock(&waiter->member);
 }
 
 static void abandon(const tidegate_waiter *self, tidegate_permit permit) {
@@ -227,9 +228,9 @@ void tidegate_waiter_close(tidegate_waiter *waiter) {
     waiter->held->returnable = false;
     waiter->held = tg_waiter_pass_down(waiter, waiter->held);
   }
-  leave_line(waiter);
-  tg_line_unlock(&waiter->member);
-  withdraw_stand_in(waiter);
+  leave_queue(waiter);
+  tg_queue_unlock(&waiter->member);
+  withdraw_placeholder(waiter);
   if (waiter->under_way != RELEASE)
     abandon(waiter, waiter->permit);
   if (waiter->under_way == BOOK || waiter->under_way == BOOK_AHEAD || waiter->under_way == RELEASE)

@@ -1,9 +1,9 @@
-/* Waiting in line, as a state machine that leaves sleeping and I/O to its owner.
+/* Waiting in a queue, as a state machine that leaves sleeping and I/O to its owner.
  *
- * The first in line books its turn, however far off. Those behind it book only turns that are due
- * within LOOKAHEAD, each after the one ahead. That reaches high rates with coarse timers, and
+ * The first in the queue books its turn, however far off. Those behind it book only turns that are
+ * due within LOOKAHEAD, each after the one ahead. That reaches high rates with coarse timers, and
  * bounds what a stalled process can release at once. A waiter that leaves passes its booking down
- * the line, so the booking that is handed back is always the latest, which the store can undo.
+ * the queue, so the booking that is handed back is always the latest, which the store can undo.
  *
  * A newcomer passes those of lower priority who have nothing yet. One who has a far turn gives way
  * by itself: it gives up what it holds as if it were leaving, and steps behind the newcomer.
@@ -11,15 +11,15 @@
  * A permit is taken with a waiter's first booking, and is the waiter's from then on.
  *
  * A call with several keys cannot book, since one user's far turn would hold a global limit for
- * everyone. Only the first in line asks, and asks again after retry_after. Meanwhile it has a
- * stand-in in the line of the item that holds it up, so that later calls for that item alone do not
- * book ahead of it for ever. */
+ * everyone. Only the first in the queue asks, and asks again after retry_after. Meanwhile it has a
+ * placeholder in the queue of the item that holds it up, so that later calls for that item alone do
+ * not book ahead of it for ever. */
 #ifndef TG_LIMITER_WAITER_H
 #define TG_LIMITER_WAITER_H
 
 #include <stdlib.h>
 
-#include "limiter/line.h"
+#include "limiter/wait_queue.h"
 #include "store/plan.h"
 
 #define LOOKAHEAD INT64_C(10000)
@@ -37,7 +37,7 @@ typedef struct booking {
 typedef enum call_kind {
   NO_CALL,
   BOOK,
-  BOOK_AHEAD, /* from behind the first in line */
+  BOOK_AHEAD, /* from behind the first in the queue */
   PROBE,      /* peek, to learn at once if the timeout is too short */
   HAND_BACK,
   REFRESH, /* peek, for a result that describes the present */
@@ -46,7 +46,7 @@ typedef enum call_kind {
 } call_kind;
 
 struct tidegate_waiter {
-  tg_member member; /* first, so that a member is its waiter */
+  tg_queue_member member; /* first, so that a member is its waiter */
   tidegate_waiter_options options;
   int64_t deadline;
   uint64_t shape; /* waiters that have the same can use each other's turns and permits */
@@ -60,7 +60,7 @@ struct tidegate_waiter {
   bool probed;
   bool leaving;
   bool giving_way;
-  int64_t retry_at;      /* when to ask again as first in line */
+  int64_t retry_at;      /* when to ask again as first in the queue */
   int64_t look_ahead_at; /* when to ask again from behind */
   int64_t expected_at;   /* when its owner should next ask for a step */
 
@@ -71,7 +71,7 @@ struct tidegate_waiter {
   tidegate_permit permit;
   tidegate_permit asked_permit; /* for the call under way */
 
-  tidegate_waiter *stand_in; /* several keys only. It holds a place, and takes no steps */
+  tidegate_waiter *placeholder; /* several keys only. It holds a place, and takes no steps */
 
   tidegate_call call;
   tidegate_result result;
@@ -86,18 +86,18 @@ extern atomic_size_t tg_permit_seekers;
 void tg_permit_released(const tidegate_item *items, size_t count, bool was_waited_for,
                         int64_t remaining);
 
-/* All that follows needs the line's lock. */
+/* All that follows needs the queue's lock. */
 
-static inline tidegate_waiter *waiter_of(tg_member *member) {
+static inline tidegate_waiter *waiter_of(tg_queue_member *member) {
   return (tidegate_waiter *)member;
 }
 
-static inline tidegate_waiter *first_in_line(tidegate_waiter *self) {
-  return self->member.line ? waiter_of(self->member.line->first) : self;
+static inline tidegate_waiter *first_in_queue(tidegate_waiter *self) {
+  return self->member.queue ? waiter_of(self->member.queue->first) : self;
 }
 
 /* Either may be NULL. */
-static inline bool outranks(tg_member *one, tg_member *other) {
+static inline bool outranks(tg_queue_member *one, tg_queue_member *other) {
   return one && other && waiter_of(one)->options.priority > waiter_of(other)->options.priority;
 }
 
@@ -130,9 +130,9 @@ static inline int64_t time_left(const tidegate_waiter *self, int64_t now) {
   return self->deadline == TIDEGATE_FOREVER ? TIDEGATE_FOREVER : tg_max(self->deadline - now, 0);
 }
 
-static inline void wake(tg_member *member) {
+static inline void wake(tg_queue_member *member) {
   tidegate_waiter *waiter = waiter_of(member);
-  if (!waiter || !waiter->options.wake) /* nobody, or a stand-in */
+  if (!waiter || !waiter->options.wake) /* nobody, or a placeholder */
     return;
   waiter->expected_at = INT64_MIN;
   waiter->options.wake(waiter->options.context);
@@ -143,15 +143,15 @@ static inline void discard(booking **owned) {
   *owned = NULL;
 }
 
-static inline void leave_line(tidegate_waiter *self) {
-  if (!self->member.line)
+static inline void leave_queue(tidegate_waiter *self) {
+  if (!self->member.queue)
     return;
   wake(self->member.next);
-  tg_line_leave(&self->member);
+  tg_queue_leave(&self->member);
 }
 
-/* For how much longer a line is to leave a free permit to other processes. */
-int64_t tg_permit_courtesy(uint64_t line_id);
+/* For how much longer a queue is to leave a free permit to other processes. */
+int64_t tg_permit_courtesy(uint64_t queue_id);
 
 /* What to do next. */
 tidegate_step tg_waiter_step(tidegate_waiter *self, int64_t now);

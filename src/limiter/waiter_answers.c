@@ -1,6 +1,6 @@
 /* What a waiter makes of the store's answers, and where its bookings go. */
 #include "limiter/waiter.h"
-#include "store/noting.h"
+#include "store/registry.h"
 
 static bool would_take(const tidegate_waiter *self, const tidegate_waiter *heir,
                        const booking *offer) {
@@ -28,7 +28,7 @@ static bool suits_exactly(const booking *offer, const tidegate_waiter *heir) {
 }
 
 booking *tg_waiter_pass_down(tidegate_waiter *self, booking *offer) {
-  for (tg_member *at = self->member.next; self->books && at && offer; at = at->next) {
+  for (tg_queue_member *at = self->member.next; self->books && at && offer; at = at->next) {
     tidegate_waiter *heir = waiter_of(at);
     if (!would_take(self, heir, offer))
       continue;
@@ -69,7 +69,7 @@ static void deny(tidegate_waiter *self, const tidegate_result *result, int64_t r
     for (size_t left = item->limiter->rule.count; left--;)
       denies |= figures++->denied;
     if (denies && item->limiter->name_bit && !result->blocked && !result->unavailable)
-      tg_note_denial(item, NULL, result->now, retry_after);
+      tg_log_denial(item, NULL, result->now, retry_after);
   }
 }
 
@@ -116,7 +116,7 @@ static void accept_denial(tidegate_waiter *self, call_kind purpose, const tidega
                           int64_t now) {
   int64_t left = time_left(self, now);
   int64_t wait = left && self->needs_permit ? wait_apart_from_caps(self) : result->retry_after;
-  const tidegate_waiter *first = first_in_line(self);
+  const tidegate_waiter *first = first_in_queue(self);
   if (purpose == PROBE && !(left && first->cap_is_full))
     wait = tg_max(wait, tg_max(first->retry_at, now) - now);
   self->probed = true;

@@ -10,39 +10,39 @@
 
 atomic_size_t tg_permit_seekers;
 
-/* When each line last began to stand back. A line's mutex covers its place here. */
+/* When each queue last began to stand back. A queue's mutex covers its place here. */
 static struct {
-  uint64_t line_id;
+  uint64_t queue_id;
   int64_t since;
-} courtesies[16 * TG_LINE_MUTEXES];
+} courtesies[16 * TG_QUEUE_MUTEXES];
 
-#define COURTESY_OF(line_id) courtesies[(line_id) % (sizeof courtesies / sizeof *courtesies)]
+#define COURTESY_OF(queue_id) courtesies[(queue_id) % (sizeof courtesies / sizeof *courtesies)]
 
-int64_t tg_permit_courtesy(uint64_t line_id) {
-  return COURTESY_OF(line_id).line_id == line_id
-             ? tg_max(COURTESY_OF(line_id).since + COURTESY - tg_os_steady(), 0)
+int64_t tg_permit_courtesy(uint64_t queue_id) {
+  return COURTESY_OF(queue_id).queue_id == queue_id
+             ? tg_max(COURTESY_OF(queue_id).since + COURTESY - tg_os_steady(), 0)
              : 0;
 }
 
-static void consider_courtesy(uint64_t line_id) {
+static void consider_courtesy(uint64_t queue_id) {
   int64_t now = tg_os_steady();
-  if (now - COURTESY_OF(line_id).since < COURTESY_EVERY)
+  if (now - COURTESY_OF(queue_id).since < COURTESY_EVERY)
     return;
-  COURTESY_OF(line_id).line_id = line_id;
-  COURTESY_OF(line_id).since = now;
+  COURTESY_OF(queue_id).queue_id = queue_id;
+  COURTESY_OF(queue_id).since = now;
 }
 
 void tg_permit_released(const tidegate_item *items, size_t count, bool was_waited_for,
                         int64_t remaining) {
-  tg_member visitor = {0};
+  tg_queue_member visitor = {0};
   if ((!was_waited_for && !tg_permit_seekers) ||
-      tg_line_id(items, count, &visitor.line_id, NULL) != TIDEGATE_OK)
+      tg_queue_id(items, count, &visitor.queue_id, NULL) != TIDEGATE_OK)
     return;
   const tg_table *table = items->limiter->store->table;
-  tg_line_lock(&visitor);
+  tg_queue_lock(&visitor);
   if (remaining <= 1 && !(table && table->region.file.number < 0))
-    consider_courtesy(visitor.line_id);
-  tg_member *at = tg_line_first(visitor.line_id);
+    consider_courtesy(visitor.queue_id);
+  tg_queue_member *at = tg_queue_first(visitor.queue_id);
   while (at && !lacks_permit(waiter_of(at)))
     at = at->next;
   if (at) {
@@ -50,5 +50,5 @@ void tg_permit_released(const tidegate_item *items, size_t count, bool was_waite
     waiter_of(at)->has_news = true;
     wake(at);
   }
-  tg_line_unlock(&visitor);
+  tg_queue_unlock(&visitor);
 }

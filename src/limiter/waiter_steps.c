@@ -44,26 +44,26 @@ static tidegate_step ask(tidegate_waiter *self, call_kind purpose, int64_t timeo
 
 static tidegate_step finish(tidegate_waiter *self) {
   self->leaving = true;
-  leave_line(self);
+  leave_queue(self);
   return (tidegate_step){.kind = TIDEGATE_STEP_DONE, .result = &self->result};
 }
 
-/* Takes a stopped loop's waiters out of the line. They join again at its end if the loop resumes.
+/* Takes a stopped loop's waiters out of the queue. They join again at its end if the loop resumes.
  */
 static void pass_stalled_loop(tidegate_waiter *self, int64_t now) {
-  tg_line *line = self->member.line;
-  const tidegate_waiter *first = waiter_of(line->first);
+  tg_wait_queue *queue = self->member.queue;
+  const tidegate_waiter *first = waiter_of(queue->first);
   const void *loop = first->options.loop;
   if (!loop || loop == self->options.loop || first->expected_at > now)
     return;
-  line->overdue_since = tg_min(line->overdue_since, now);
-  if (now - line->overdue_since < STALL)
+  queue->overdue_since = tg_min(queue->overdue_since, now);
+  if (now - queue->overdue_since < STALL)
     return;
-  for (tg_member *at = line->first, *next; at; at = next) {
+  for (tg_queue_member *at = queue->first, *next; at; at = next) {
     next = at->next;
     if (waiter_of(at)->options.loop == loop) {
       wake(at);
-      leave_line(waiter_of(at));
+      leave_queue(waiter_of(at));
     }
   }
 }
@@ -86,7 +86,7 @@ static tidegate_step sleep_until(const tidegate_waiter *self, int64_t instant, i
 static tidegate_step ask_for_rest(tidegate_waiter *self, call_kind purpose, int64_t timeout,
                                   int64_t now) {
   int64_t courtesy =
-      lacks_permit(self) && purpose != PROBE ? tg_permit_courtesy(self->member.line_id) : 0;
+      lacks_permit(self) && purpose != PROBE ? tg_permit_courtesy(self->member.queue_id) : 0;
   if (courtesy && now < self->deadline)
     return sleep_until(self, tg_min(now + courtesy, self->deadline), now);
   /* The blank from opening is gone only if the waiter booked and then lost its turn in a fork.
@@ -112,7 +112,7 @@ static tidegate_step await_turn(tidegate_waiter *self, int64_t now) {
 }
 
 static bool may_look_ahead(tidegate_waiter *self, int64_t now) {
-  const tidegate_waiter *first = first_in_line(self);
+  const tidegate_waiter *first = first_in_queue(self);
   return self->books && is_covered(waiter_of(self->member.previous)) && is_covered(first) &&
          first->held->due >= now - LOOKAHEAD;
 }
@@ -122,10 +122,10 @@ static tidegate_step seek_turn(tidegate_waiter *self, int64_t now) {
   if (!self->member.previous)
     return now < self->retry_at ? sleep_until(self, self->retry_at, now)
                                 : ask_for_rest(self, BOOK, left, now);
-  /* Out of time, it takes any room that is there, unless the first in line is waiting for that
+  /* Out of time, it takes any room that is there, unless the first in the queue is waiting for that
    * room. Merely standing behind another thread's call must not be a denial. */
   if (left == 0)
-    return ask_for_rest(self, first_in_line(self)->retry_at > now ? PROBE : BOOK_AHEAD, 0, now);
+    return ask_for_rest(self, first_in_queue(self)->retry_at > now ? PROBE : BOOK_AHEAD, 0, now);
   if (outranks(&self->member, self->member.previous)) /* who is about to start, or to give way */
     return sleep_until(self, self->deadline, now);
   if (may_look_ahead(self, now))
@@ -138,11 +138,11 @@ static tidegate_step seek_turn(tidegate_waiter *self, int64_t now) {
 }
 
 static void step_back(tidegate_waiter *self) {
-  tg_member *member = &self->member;
+  tg_queue_member *member = &self->member;
   wake(member->previous); /* who may have to give way next */
   wake(member->next);
   while (outranks(member->next, member))
-    tg_line_move(member, member->next);
+    tg_queue_move(member, member->next);
   self->giving_way = false;
   self->retry_at = self->look_ahead_at = INT64_MIN;
 }

@@ -6,7 +6,7 @@
 
 typedef struct tg_local {
   tg_table table;
-  bool is_present; /* the table's presence is open */
+  bool has_liveness; /* the table's liveness is open */
   atomic_bool told_of_eviction;
   /* Releases that met a stopped holder's lock, and the process that made them. */
   _Atomic(struct tg_late_release *) late_releases;

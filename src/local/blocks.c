@@ -46,15 +46,15 @@ static const char *read_override(const tidegate_store *store, const tg_subject *
              : NULL;
 }
 
-void tg_blocks_screen_plan(const tidegate_store *store, tg_plan *plan) {
-  for (uint64_t left = plan->screened | plan->sought; left; left &= left - 1) {
+void tg_blocks_check_plan(const tidegate_store *store, tg_plan *plan) {
+  for (uint64_t left = plan->checks_blocks | plan->checks_overrides; left; left &= left - 1) {
     size_t i = (size_t)__builtin_ctzll(left);
     if (!tg_blocks_may_have_name(store->table, plan->call.items[i].limiter->name_bit))
       continue;
     tg_subject subject;
     subject_of(&plan->call.items[i], plan->call.keys_are_digests, &subject);
-    uint64_t block = plan->screened >> i & 1 ? rank_of(store, &subject) : 0;
-    bool has_override = plan->sought >> i & 1 && rank_as(store, &subject, TG_OF_OVERRIDE);
+    uint64_t block = plan->checks_blocks >> i & 1 ? rank_of(store, &subject) : 0;
+    bool has_override = plan->checks_overrides >> i & 1 && rank_as(store, &subject, TG_OF_OVERRIDE);
     if (!block && !has_override)
       continue;
     tg_time time = tg_table_time(store->table, &plan->clock, 0);
@@ -89,26 +89,26 @@ bool tg_blocks_may_have(const tidegate_store *store, const tidegate_item *item) 
          (!item->limiter->base && rank_as(store, &subject, TG_OF_OVERRIDE));
 }
 
-void tg_blocks_screen(const tidegate_store *store, tg_question *question, tg_time time) {
-  if (!question->query.address) {
+void tg_blocks_check(const tidegate_store *store, tg_admin_call *admin_call, tg_time time) {
+  if (!admin_call->query.address) {
     tg_blob blob;
-    question->until = end_of(rank_as(store, &question->subject, TG_OF_KEY), time);
-    question->subject.bytes[0] = TG_OF_OVERRIDE;
+    admin_call->until = end_of(rank_as(store, &admin_call->subject, TG_OF_KEY), time);
+    admin_call->subject.bytes[0] = TG_OF_OVERRIDE;
     const char *rule =
-        read_override(store, &question->subject, store != question->query.store, time, &blob);
+        read_override(store, &admin_call->subject, store != admin_call->query.store, time, &blob);
     if (rule)
-      tg_question_override(question, rule);
+      tg_admin_call_override(admin_call, rule);
     return;
   }
-  const tg_address *address = &question->address;
+  const tg_address *address = &admin_call->address;
   bool is_ipv4 = tg_address_is_ipv4(address);
-  question->until = 0;
+  admin_call->until = 0;
   for (int longest = 128, first; longest >= (is_ipv4 ? 128 : 64); longest -= 64) {
     uint64_t lengths = tg_word_get(lengths_of(store->table, address, longest, &first));
     for (lengths &= is_ipv4 ? UINT32_MAX : UINT64_MAX; lengths; lengths &= lengths - 1) {
       tg_subject subject;
       tg_subject_of_range(tg_range_of(*address, first + __builtin_ctzll(lengths)), &subject);
-      question->until = tg_max(question->until, end_of(rank_of(store, &subject), time));
+      admin_call->until = tg_max(admin_call->until, end_of(rank_of(store, &subject), time));
     }
   }
 }

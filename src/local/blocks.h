@@ -2,8 +2,8 @@
 #ifndef TG_LOCAL_BLOCKS_H
 #define TG_LOCAL_BLOCKS_H
 
+#include "store/admin_call.h"
 #include "store/plan.h"
-#include "store/question.h"
 
 /* The header's first words of `notes` have a bit for each length of range that was ever blocked,
  * and one for some of the names: see tg_name_bit. So most requests need no look-up. */
@@ -18,11 +18,12 @@ TG_INLINE bool tg_blocks_may_have_name(const tg_table *table, uint64_t name_bit)
 bool tg_blocks_may_have(const tidegate_store *store, const tidegate_item *item);
 
 /* Gives the plan its blocks and overrides, by the time of its clock. */
-void tg_blocks_screen_plan(const tidegate_store *store, tg_plan *plan);
+void tg_blocks_check_plan(const tidegate_store *store, tg_plan *plan);
 
-/* Gives the question its override, and the end of the last block on its target, which may be past.
+/* Gives the admin call its override, and the end of the last block on its target, which may be
+ * past.
  */
-void tg_blocks_screen(const tidegate_store *store, tg_question *question, tg_time time);
+void tg_blocks_check(const tidegate_store *store, tg_admin_call *admin_call, tg_time time);
 
 /* Stores the block, whose blob may be empty, until its `until`. Sets `had` to the end of the one
  * before, or 0. Fails as tg_blob_change does. */

@@ -5,13 +5,13 @@
 #include "core/error.h"
 #include "local/backend.h"
 #include "local/blocks.h"
+#include "local/fast_path.h"
 #include "local/notes.h"
 #include "local/outage.h"
-#include "local/run.h"
-#include "local/several.h"
+#include "local/plans.h"
 #include "os/proc.h"
-#include "store/noting.h"
-#include "table/whole.h"
+#include "store/registry.h"
+#include "table/scan.h"
 
 #define DEFAULT_CAP ((uint64_t)256 << 20)
 
@@ -21,7 +21,7 @@ static tidegate_status decide(tg_plan *plan, tidegate_result *result, tidegate_e
     return plan->call.operation == TIDEGATE_RENEW ? tg_local_renew(plan, error)
                                                   : tg_local_release(plan, result, error);
   if (TG_RARELY(tg_blocks_may_have_name(plan->store->table, TG_NAME_BITS)))
-    tg_blocks_screen_plan(plan->store, plan);
+    tg_blocks_check_plan(plan->store, plan);
   if (TG_RARELY(plan->blocked)) {
     tg_plan_deny_blocked(plan, result);
     return TIDEGATE_OK;
@@ -37,9 +37,10 @@ static tidegate_status decide(tg_plan *plan, tidegate_result *result, tidegate_e
   return tg_outage_decide(plan, false, result, error);
 }
 
-static tidegate_status acquire_generally(const tg_direct *direct, const tidegate_request *request,
-                                         const tg_clock *clock, tidegate_result *result) {
-  tidegate_item item = {(tidegate_limiter *)direct, request->key, request->key_length,
+static tidegate_status acquire_generally(const tg_fast_path *fast_path,
+                                         const tidegate_request *request, const tg_clock *clock,
+                                         tidegate_result *result) {
+  tidegate_item item = {(tidegate_limiter *)fast_path, request->key, request->key_length,
                         request->cost};
   tidegate_call call = {.size = sizeof call, .items = &item, .count = 1};
   tg_plan plan;
@@ -58,54 +59,55 @@ static bool may_be_blocked(const tidegate_item *item) {
 
 static void note(const tidegate_item *item, const tidegate_result *result) {
   bool denies = !result->allowed && !result->blocked && !result->unavailable;
-  tg_note_call(item, NULL, result, denies ? result->retry_after : 0);
+  tg_record_call(item, NULL, result, denies ? result->retry_after : 0);
 }
 
-/* The hot path knows nothing of names, so one that has none pays nothing for them. */
-static tidegate_status acquire_named(const tg_direct *direct, const void *key, size_t key_length,
-                                     int64_t cost, tidegate_result *result) {
-  const tidegate_item item = {(tidegate_limiter *)direct, key, key_length, cost};
+/* The fast path knows nothing of names, so one that has none pays nothing for them. */
+static tidegate_status acquire_named(const tg_fast_path *fast_path, const void *key,
+                                     size_t key_length, int64_t cost, tidegate_result *result) {
+  const tidegate_item item = {(tidegate_limiter *)fast_path, key, key_length, cost};
   tidegate_status status =
-      may_be_blocked(&item) ? acquire_generally(direct, &(tidegate_request){key, key_length, cost},
-                                                &direct->clock, result)
-                            : item.limiter->acquire_unnoted(direct, key, key_length, cost, result);
+      may_be_blocked(&item)
+          ? acquire_generally(fast_path, &(tidegate_request){key, key_length, cost},
+                              &fast_path->clock, result)
+          : item.limiter->acquire_unnoted(fast_path, key, key_length, cost, result);
   if (status == TIDEGATE_OK)
     note(&item, result);
   return status;
 }
 
 void tg_local_choose_path(tidegate_limiter *limiter) {
-  limiter->direct = (tg_direct){.table = limiter->store->table,
-                                .seed = limiter->seeds->present,
-                                .limit = limiter->limits[0],
-                                .class_tag = limiter->seeds->class_tag,
-                                .has_former = limiter->seeds->former,
-                                .clock = tg_store_clock(limiter->store),
-                                .acquire_generally = acquire_generally};
+  limiter->fast_path = (tg_fast_path){.table = limiter->store->table,
+                                      .seed = limiter->seeds->present,
+                                      .limit = limiter->limits[0],
+                                      .class_tag = limiter->seeds->class_tag,
+                                      .has_former = limiter->seeds->former,
+                                      .clock = tg_store_clock(limiter->store),
+                                      .acquire_generally = acquire_generally};
   if (limiter->store->table)
-    limiter->direct.acquire = tg_several_acquire_one;
+    limiter->fast_path.acquire = tg_fast_acquire;
   if (limiter->store->table && limiter->rule.count == 1)
-    tg_direct_choose(&limiter->direct);
-  if (limiter->name_bit && limiter->direct.acquire_batch) {
-    limiter->acquire_unnoted = limiter->direct.acquire;
-    limiter->direct.acquire = acquire_named;
+    tg_fast_path_choose(&limiter->fast_path);
+  if (limiter->name_bit && limiter->fast_path.acquire_batch) {
+    limiter->acquire_unnoted = limiter->fast_path.acquire;
+    limiter->fast_path.acquire = acquire_named;
   }
 }
 
 static tidegate_status acquire_batch(tidegate_limiter *limiter, const tidegate_request *requests,
                                      size_t count, tidegate_result *results) {
-  const tg_direct *direct = &limiter->direct;
+  const tg_fast_path *fast_path = &limiter->fast_path;
   bool at_once =
-      direct->acquire_batch && !tg_blocks_may_have_name(direct->table, limiter->name_bit);
+      fast_path->acquire_batch && !tg_blocks_may_have_name(fast_path->table, limiter->name_bit);
   tidegate_status status =
-      at_once ? direct->acquire_batch(direct, requests, count, results) : TIDEGATE_OK;
+      at_once ? fast_path->acquire_batch(fast_path, requests, count, results) : TIDEGATE_OK;
   for (size_t i = 0; i < count && status == TIDEGATE_OK; i++) {
     const tidegate_item item = {limiter, requests[i].key ? requests[i].key : "",
                                 requests[i].key_length, requests[i].cost};
     if (at_once)
       note(&item, &results[i]);
     else
-      status = direct->acquire(direct, item.key, item.key_length, item.cost, &results[i]);
+      status = fast_path->acquire(fast_path, item.key, item.key_length, item.cost, &results[i]);
   }
   return status;
 }
@@ -120,7 +122,7 @@ static bool may_block(tidegate_store *store, const tidegate_item *item) {
   return tg_blocks_may_have(store, item);
 }
 
-static void tend(tidegate_store *store) {
+static void poll_store(tidegate_store *store) {
   tg_local_make_late_releases(store);
   tg_local_erase(store);
 }
@@ -133,8 +135,8 @@ static void count(tidegate_store *store, tidegate_stats *stats) {
 static void close_local(tidegate_store *store) {
   tg_local *local = store->backend;
   tg_local_drop_late_releases(store);
-  if (local->is_present)
-    tg_presence_close(&local->table.presence);
+  if (local->has_liveness)
+    tg_liveness_close(&local->table.liveness);
   tg_region_close(&local->table.region);
   free(local);
 }
@@ -145,7 +147,7 @@ static const tg_store_kind kind = {.decide = decide,
                                    .keep = tg_local_keep,
                                    .ask = tg_local_ask,
                                    .may_block = may_block,
-                                   .tend = tend,
+                                   .poll = poll_store,
                                    .count = count,
                                    .close = close_local};
 
@@ -165,8 +167,8 @@ tidegate_status tg_local_join(tidegate_store *store, tidegate_error *error) {
   const char *prefix = store->prefix ? store->prefix : "";
   store->scope = tg_siphash(&local->table.secret, prefix, strlen(prefix));
   tidegate_status status =
-      tg_presence_open(&local->table.presence, &local->table.region.file, error);
-  local->is_present = status == TIDEGATE_OK;
+      tg_liveness_open(&local->table.liveness, &local->table.region.file, error);
+  local->has_liveness = status == TIDEGATE_OK;
   return status;
 }
 

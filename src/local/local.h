@@ -28,7 +28,7 @@ bool tg_local_prefers_ram(const tidegate_store_options *options, const char *dir
 /* Whether any other store, of any process, has this one's file open. */
 bool tg_local_has_other_users(const tidegate_store *store);
 
-/* Gives the limiter the hot path, if it can use that. */
+/* Gives the limiter the fast path, if it can use that. */
 void tg_local_choose_path(tidegate_limiter *limiter);
 
 #endif

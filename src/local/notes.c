@@ -2,7 +2,7 @@
 
 #include "core/error.h"
 #include "local/blocks.h"
-#include "local/run.h"
+#include "local/plans.h"
 
 /* A client's denial goes in one of the ways of the set that it hashes to. The sets take about a
  * fortieth of a small table at most. */
@@ -134,10 +134,10 @@ bool tg_local_keep(tidegate_store *store, tg_note_kind kind, const tidegate_note
 
 /* A block ends by the table's steady time, whatever the system clock has done since. */
 static void list(const tg_blob *blob, void *context) {
-  tg_question *question = context;
+  tg_admin_call *admin_call = context;
   tidegate_note note;
   tg_note_kind kind = tg_note_unpack(blob->bytes, blob->length, &note);
-  if (kind != tg_question_lists(question))
+  if (kind != tg_admin_call_lists(admin_call))
     return;
   int64_t end = kind == TG_DENIAL_NOTE ? note.at + TG_DENIAL_LIFE : note.until;
   int64_t step = end == TIDEGATE_NEVER ? 0 : blob->until - end;
@@ -145,15 +145,15 @@ static void list(const tg_blob *blob, void *context) {
   note.until += note.until == TIDEGATE_NEVER ? 0 : step;
   tg_blob moved;
   tg_note_pack(kind, &note, &moved);
-  tg_buffer_add_item(&question->listed, moved.bytes, moved.length);
+  tg_buffer_add_item(&admin_call->listed, moved.bytes, moved.length);
 }
 
-static tidegate_status set_blocks(tg_question *question, tg_time time, tidegate_error *error) {
-  const tidegate_store *store = question->query.store;
+static tidegate_status set_blocks(tg_admin_call *admin_call, tg_time time, tidegate_error *error) {
+  const tidegate_store *store = admin_call->query.store;
   tidegate_status status = TIDEGATE_OK;
   size_t at = 0, length;
   for (const unsigned char *item;
-       status == TIDEGATE_OK && (item = tg_buffer_next_item(&question->changes, &at, &length));) {
+       status == TIDEGATE_OK && (item = tg_buffer_next_item(&admin_call->changes, &at, &length));) {
     tg_subject subject;
     tidegate_note note;
     tg_blob block;
@@ -164,8 +164,8 @@ static tidegate_status set_blocks(tg_question *question, tg_time time, tidegate_
     block.length = 0;
     if (block.until)
       tg_note_pack(tg_block_kind(&subject), &note, &block);
-    status = tg_blocks_set(store, &subject, &block, store->scope, time, &question->until);
-    question->until = block.until ? block.until : question->until;
+    status = tg_blocks_set(store, &subject, &block, store->scope, time, &admin_call->until);
+    admin_call->until = block.until ? block.until : admin_call->until;
   }
   if (status == TIDEGATE_ERR_UNAVAILABLE)
     return tg_local_stalled(store, TG_STILL_STALLED, error);
@@ -176,19 +176,19 @@ static tidegate_status set_blocks(tg_question *question, tg_time time, tidegate_
                  store->url);
 }
 
-tidegate_status tg_local_ask(tg_question *question, tidegate_error *error) {
-  tidegate_store *store = question->query.store;
+tidegate_status tg_local_ask(tg_admin_call *admin_call, tidegate_error *error) {
+  tidegate_store *store = admin_call->query.store;
   tg_blobs blobs = blobs_of(store, tg_store_clock(store));
-  question->now = blobs.time.now;
-  if (!tg_instant_valid(question->now))
+  admin_call->now = blobs.time.now;
+  if (!tg_instant_valid(admin_call->now))
     return tg_fail_plainly(error, TIDEGATE_ERR_INSTANT);
-  if (question->query.kind == TIDEGATE_SCREEN) {
-    tg_blocks_screen(store, question, blobs.time);
+  if (admin_call->query.kind == TIDEGATE_SCREEN) {
+    tg_blocks_check(store, admin_call, blobs.time);
     return TIDEGATE_OK;
   }
-  if (!tg_question_lists(question))
-    return set_blocks(question, blobs.time, error);
+  if (!tg_admin_call_lists(admin_call))
+    return set_blocks(admin_call, blobs.time, error);
   erase(&blobs);
-  tg_lock_outcome outcome = tg_blobs_each(&blobs, list, question);
+  tg_lock_outcome outcome = tg_blobs_each(&blobs, list, admin_call);
   return outcome == TG_LOCKED ? TIDEGATE_OK : tg_local_stalled(store, TG_STILL_STALLED, error);
 }

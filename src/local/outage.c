@@ -1,7 +1,7 @@
 #include "local/outage.h"
 
 #include "core/error.h"
-#include "local/run.h"
+#include "local/plans.h"
 
 /* When a caller who is denied by on_failure=deny should try again. */
 #define RETRY_AFTER TIDEGATE_SECOND
@@ -16,8 +16,8 @@ int64_t tg_outage_now(const tidegate_store *store, tg_clock *clock) {
   return clock->is_foreign ? tg_outage_steady(store) + clock->offset : tg_os_unix_time();
 }
 
-tg_policy tg_outage_policy(const tg_plan *plan) {
-  tg_policy strictest = TG_POLICY_ALLOW;
+tg_on_failure tg_outage_on_failure(const tg_plan *plan) {
+  tg_on_failure strictest = TG_ON_FAILURE_ALLOW;
   for (const tidegate_item *item = plan->call.items; item < plan->call.items + plan->call.count;
        item++)
     strictest = item->limiter->on_failure > strictest ? item->limiter->on_failure : strictest;
@@ -45,7 +45,7 @@ static void deny(tg_decision *decision, tidegate_result *result) {
 }
 
 /* Answers as for a new key, and stores nothing. */
-static tidegate_status decide_blindly(tg_plan *plan, tg_policy policy, tidegate_result *result,
+static tidegate_status decide_blindly(tg_plan *plan, tg_on_failure policy, tidegate_result *result,
                                       tidegate_error *error) {
   tg_decision *decision = &plan->decision;
   int64_t now = tg_outage_now(plan->store, &plan->clock);
@@ -56,16 +56,16 @@ static tidegate_status decide_blindly(tg_plan *plan, tg_policy policy, tidegate_
     decision->checks[i].records = (tg_records){0};
   }
   tg_decide(decision, now, result);
-  if (policy == TG_POLICY_DENY)
+  if (policy == TG_ON_FAILURE_DENY)
     deny(decision, result);
   return TIDEGATE_OK;
 }
 
 /* A table with a stopped holder can still be read, so its fallback starts from that. */
-static tidegate_status decide_after_glance(tg_plan *plan, unsigned depth, tidegate_result *result,
-                                           tidegate_error *error) {
+static tidegate_status decide_from_unlocked_read(tg_plan *plan, unsigned depth,
+                                                 tidegate_result *result, tidegate_error *error) {
   tg_check known[TIDEGATE_MAX_CALL_LIMITS];
-  tg_local_glance(plan, depth);
+  tg_local_read_unlocked(plan, depth);
   memcpy(known, plan->decision.checks, plan->decision.count * sizeof *known);
   tg_job job = {.decision = &plan->decision,
                 .clock = plan->clock,
@@ -74,35 +74,35 @@ static tidegate_status decide_after_glance(tg_plan *plan, unsigned depth, tidega
   return tg_local_run(plan, depth + 1, &job, result, error);
 }
 
-static tidegate_status decide_by_policy(tg_plan *plan, tidegate_result *result,
-                                        tidegate_error *error) {
+static tidegate_status decide_by_on_failure(tg_plan *plan, tidegate_result *result,
+                                            tidegate_error *error) {
   tidegate_status status = TIDEGATE_ERR_UNAVAILABLE;
   const tidegate_store *store = plan->store;
-  tg_policy policy = tg_outage_policy(plan);
-  for (unsigned depth = 0; policy == TG_POLICY_LOCAL && store->options.fallback; depth++) {
+  tg_on_failure policy = tg_outage_on_failure(plan);
+  for (unsigned depth = 0; policy == TG_ON_FAILURE_LOCAL && store->options.fallback; depth++) {
     tg_job job = {.decision = &plan->decision, .clock = plan->clock};
-    status = store->table ? decide_after_glance(plan, depth, result, error)
+    status = store->table ? decide_from_unlocked_read(plan, depth, result, error)
                           : tg_local_run(plan, depth + 1, &job, result, error);
     if (status != TIDEGATE_ERR_UNAVAILABLE)
       return status;
     store = store->options.fallback;
     policy = store->on_failure;
   }
-  return policy == TG_POLICY_LOCAL ? status : decide_blindly(plan, policy, result, error);
+  return policy == TG_ON_FAILURE_LOCAL ? status : decide_blindly(plan, policy, result, error);
 }
 
 tidegate_status tg_outage_decide(tg_plan *plan, bool is_refused, tidegate_result *result,
                                  tidegate_error *error) {
   tidegate_store *store = plan->store;
   if (plan->decision.operation == TIDEGATE_RESET || plan->call.keys_are_digests ||
-      (tg_outage_policy(plan) == TG_POLICY_LOCAL && !store->options.fallback))
+      (tg_outage_on_failure(plan) == TG_ON_FAILURE_LOCAL && !store->options.fallback))
     return TIDEGATE_ERR_UNAVAILABLE;
   plan->decision.is_refused = is_refused;
   for (size_t i = 0; i < plan->decision.count; i++)
     plan->decision.checks[i].is_settled = plan->decision.checks[i].has_no_room = false;
   *result = (tidegate_result){.allowed = true};
   tidegate_status status =
-      tg_plan_is_for_permit(plan) ? TIDEGATE_OK : decide_by_policy(plan, result, error);
+      tg_plan_is_for_permit(plan) ? TIDEGATE_OK : decide_by_on_failure(plan, result, error);
   if (status == TIDEGATE_OK) {
     if (is_refused && result->allowed)
       deny(&plan->decision, result);
@@ -113,7 +113,7 @@ tidegate_status tg_outage_decide(tg_plan *plan, bool is_refused, tidegate_result
 }
 
 void tg_outage_prepare(tg_plan *plan, const tidegate_result *result, uint64_t only_raised) {
-  if (!plan->store->options.fallback || tg_outage_policy(plan) != TG_POLICY_LOCAL ||
+  if (!plan->store->options.fallback || tg_outage_on_failure(plan) != TG_ON_FAILURE_LOCAL ||
       tg_plan_is_for_permit(plan) || plan->call.keys_are_digests)
     return;
   const tg_decision *made = &plan->decision;

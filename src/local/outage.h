@@ -5,7 +5,7 @@
 #include "store/plan.h"
 
 /* The strictest on_failure of the plan's limiters. */
-tg_policy tg_outage_policy(const tg_plan *plan);
+tg_on_failure tg_outage_on_failure(const tg_plan *plan);
 
 /* Decides by that. With `is_refused`, a request that it would allow is unavailable instead. Where
  * there is no policy to apply, returns ERR_UNAVAILABLE and leaves `error` as the store set it. */

@@ -24,7 +24,7 @@ bool tg_local_has_other_users(const tidegate_store *store) {
 
 #include "local/file_header.h"
 #include "os/state_directory.h"
-#include "table/whole.h"
+#include "table/scan.h"
 
 #define MAX_NAME 200
 /* Setting up a file includes flushing it, which takes longer than any decision. */

@@ -18,7 +18,7 @@ add_script(inspect inspect)
 
 target_sources(tidegate_objects PRIVATE
   call.c denial_cache.c exchange.c probe.c store.c sweep.c
-  notes/block_cache.c notes/outbox.c notes/run.c
+  notes/block_cache.c notes/outbox.c notes/exchange.c
   outage/fallback.c outage/journal.c
   protocol/arguments.c protocol/blake2b.c protocol/keys.c protocol/resp.c protocol/script.c
   topology/location.c topology/servers.c topology/settings.c)

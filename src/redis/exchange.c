@@ -342,7 +342,8 @@ static bool take_answer(tidegate_exchange *self, const tidegate_reply *reply,
 
 static void take_inspection(tidegate_exchange *self, const tidegate_reply *reply) {
   tg_redis *redis = self->redis;
-  char policy[TG_POLICY_SIZE], where[TG_LOCATION_TEXT_SIZE], warning[2 * TG_LOCATION_TEXT_SIZE];
+  char policy[TG_MAXMEMORY_POLICY_SIZE], where[TG_LOCATION_TEXT_SIZE],
+      warning[2 * TG_LOCATION_TEXT_SIZE];
   if (tg_reply_evicts(reply, policy) && !atomic_exchange(&redis->has_warned_of_eviction, true)) {
     snprintf(warning, sizeof warning,
              "Redis at %s has maxmemory-policy %s, so it forgets limits when it is full: "

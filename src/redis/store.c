@@ -60,7 +60,7 @@ static bool may_block(tidegate_store *store, const tidegate_item *item) {
          tg_blocks_may_have(store->blocks, item);
 }
 
-static void tend(tidegate_store *store) {
+static void poll_store(tidegate_store *store) {
   tg_redis *redis = store->backend;
   if (redis->blocking &&
       (tg_journal_is_pending(&redis->journal) || redis->outbox.needed_at || *redis->permits.count))
@@ -98,7 +98,7 @@ static const tg_store_kind kind = {.acquire_batch = acquire_batch,
                                    .digest = digest,
                                    .keep = keep,
                                    .may_block = may_block,
-                                   .tend = tend,
+                                   .poll = poll_store,
                                    .keep_renewed = keep_renewed,
                                    .count = count,
                                    .close = close_backend,

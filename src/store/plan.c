@@ -2,7 +2,7 @@
 
 #include "core/error.h"
 #include "core/sized.h"
-#include "store/noting.h"
+#include "store/registry.h"
 
 _Static_assert(sizeof(tg_turn) == sizeof(tidegate_turn) &&
                    sizeof(tg_permit) == sizeof(tidegate_permit),
@@ -148,7 +148,7 @@ static tidegate_status set_turn(tg_plan *plan, tidegate_error *error) {
   const tg_turn *given = (const tg_turn *)plan->call.turn;
   tg_decision *decision = &plan->decision;
   bool fits = given && given->count == (int64_t)decision->count;
-  if (!given || (given->count && !fits && !plan->sought))
+  if (!given || (given->count && !fits && !plan->checks_overrides))
     return refuse(error, "the turn is missing, or was booked under another rule");
   /* A spent turn came at time 0, so it always lapses. */
   decision->argument = fits ? given->comes_at : 0;
@@ -210,8 +210,8 @@ static tidegate_status make_checks(tg_plan *plan, tidegate_error *error) {
       return status;
     add_checks(plan, i);
     uint64_t bit = item->limiter->name_bit && !tg_plan_is_for_permit(plan) ? UINT64_C(1) << i : 0;
-    plan->screened |= call->operation <= TIDEGATE_PEEK && item->cost ? bit : 0;
-    plan->sought |= item->limiter->base ? 0 : bit;
+    plan->checks_blocks |= call->operation <= TIDEGATE_PEEK && item->cost ? bit : 0;
+    plan->checks_overrides |= item->limiter->base ? 0 : bit;
   }
   if (call->operation == TIDEGATE_RESET)
     add_failure_counters(plan);
@@ -231,7 +231,7 @@ tidegate_status tg_plan_make(const tidegate_call *call, tg_plan *plan, tidegate_
     return refuse(error, "only a peek or a reset takes digests");
   plan->given_items = call->items;
   plan->given_count = call->count;
-  plan->screened = plan->blocked = plan->sought = plan->overridden = 0;
+  plan->checks_blocks = plan->blocked = plan->checks_overrides = plan->overridden = 0;
   plan->blocked_until = plan->blocked_at = 0;
   plan->is_noted_elsewhere = false;
   tidegate_status status = make_checks(plan, error);
@@ -304,9 +304,9 @@ static void leave_notes(const tg_plan *plan, const tidegate_result *result) {
       wait = denies && check->figures.denied ? tg_max(tg_max(wait, check->figures.retry_after), 1)
                                              : wait;
     if (item->limiter->name_bit && call->operation == TIDEGATE_RESET)
-      tg_note_reset(item, call->keys_are_digests, result->now);
+      tg_log_reset(item, call->keys_are_digests, result->now);
     else if (item->limiter->name_bit)
-      tg_note_call(item, call->labels ? call->labels[i] : NULL, result, wait);
+      tg_record_call(item, call->labels ? call->labels[i] : NULL, result, wait);
   }
 }
 

@@ -42,8 +42,8 @@ struct tg_plan {
   tg_permit permit; /* for an ACQUIRE, the one to be taken, which has caps only if there is one */
   size_t limit_count;
   /* Each of these has a bit for each item. */
-  uint64_t screened, blocked;  /* a block on its key would deny the call, and it has one */
-  uint64_t sought, overridden; /* an override on its key would apply, and it has one */
+  uint64_t checks_blocks, blocked; /* a block on its key would deny the call, and it has one */
+  uint64_t checks_overrides, overridden; /* an override on its key would apply, and it has one */
   int64_t blocked_until, blocked_at;
   bool is_noted_elsewhere;
   tg_decision decision;

@@ -19,7 +19,7 @@ void tidegate_store_close(tidegate_store *store) {
   tidegate_store_close(store->blocks);
   tidegate_store_close(store->journal);
   tidegate_store_close(store->permits);
-  tg_descriptor_close(&store->advert);
+  tg_descriptor_close(&store->discovery_file);
   free((char *)store->options.state_directory);
   free(store->prefix);
   free(store->url);
@@ -36,7 +36,7 @@ bool tidegate_store_is_remote(const tidegate_store *store) {
 
 void tidegate_store_tend(tidegate_store *store) {
   for (; store; store = store->options.fallback)
-    store->kind->tend(store);
+    store->kind->poll(store);
 }
 
 tidegate_status tidegate_store_stats(tidegate_store *store, tidegate_stats *stats) {

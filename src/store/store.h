@@ -6,10 +6,10 @@
 
 #include "os/descriptor.h"
 #include "store/note.h"
-#include "table/direct.h"
+#include "table/fast_path.h"
 
 typedef struct tg_plan tg_plan;
-typedef struct tg_question tg_question;
+typedef struct tg_admin_call tg_admin_call;
 
 typedef struct tg_store_kind {
   /* Sets each check's `before`, runs tg_decide, and stores each `after`, in one atomic step. In an
@@ -23,11 +23,11 @@ typedef struct tg_store_kind {
                  unsigned char digest[TIDEGATE_DIGEST_SIZE]);
   /* Keeps the note of a rule or a denial, without waiting. False if it should be offered again. */
   bool (*keep)(tidegate_store *store, tg_note_kind kind, const tidegate_note *note);
-  tidegate_status (*ask)(tg_question *question, tidegate_error *error);
+  tidegate_status (*ask)(tg_admin_call *admin_call, tidegate_error *error);
   /* False if it is known that the item's key has no block or override, or with NULL, that no
    * address is blocked. */
   bool (*may_block)(tidegate_store *store, const tidegate_item *item);
-  void (*tend)(tidegate_store *store);
+  void (*poll)(tidegate_store *store);
   /* Takes over the renewals of the plan's permit. NULL if permits need none. */
   tidegate_status (*keep_renewed)(const tg_plan *plan);
   /* Adds its own figures. */
@@ -38,14 +38,18 @@ typedef struct tg_store_kind {
 } tg_store_kind;
 
 /* What on_failure says, from the most lenient to the strictest. */
-typedef enum tg_policy { TG_POLICY_ALLOW, TG_POLICY_LOCAL, TG_POLICY_DENY } tg_policy;
+typedef enum tg_on_failure {
+  TG_ON_FAILURE_ALLOW,
+  TG_ON_FAILURE_LOCAL,
+  TG_ON_FAILURE_DENY
+} tg_on_failure;
 
-/* Leaves `policy` alone if the text is NULL. False if it names none. */
-static inline bool tg_policy_parse(const char *text, tg_policy *policy) {
+/* Leaves `on_failure` alone if the text is NULL. False if it names none. */
+static inline bool tg_on_failure_parse(const char *text, tg_on_failure *on_failure) {
   static const char *const names[] = {"allow", "local", "deny"};
-  for (tg_policy each = 0; text && each <= TG_POLICY_DENY; each++)
+  for (tg_on_failure each = 0; text && each <= TG_ON_FAILURE_DENY; each++)
     if (strcmp(text, names[each]) == 0) {
-      *policy = each;
+      *on_failure = each;
       return true;
     }
   return !text;
@@ -62,11 +66,11 @@ struct tidegate_store {
    * permits that this process renews. */
   tidegate_store *blocks, *journal, *permits;
   bool owns_fallback; /* so no other store's states are in it */
-  tg_descriptor advert;
+  tg_descriptor discovery_file;
   tidegate_store_options options; /* with its own strings, and the `fallback` in use or NULL */
   int64_t timeout;
   int64_t permit_ttl;
-  tg_policy on_failure;
+  tg_on_failure on_failure;
   char *url;
   char *prefix; /* a local store's, or NULL. Under each prefix, state is apart from all others' */
   /* Lets those who wait for a permit know that one is free. */
@@ -87,22 +91,24 @@ typedef struct tg_seeds {
 } tg_seeds;
 
 /* A limiter's name with only what needs no escape in either an HTTP header or JSON. */
-#define TG_MOST_POLICY_NAME 64
-typedef struct tg_policy_name {
+#define TG_MOST_HEADER_NAME 64
+typedef struct tg_header_name {
   unsigned char length;
-  char text[TG_MOST_POLICY_NAME + 1];
-} tg_policy_name;
+  char text[TG_MOST_HEADER_NAME + 1];
+} tg_header_name;
 
 struct tidegate_limiter {
-  tg_direct direct; /* first, so that it is its limiter. Its functions are NULL if there is none */
+  tg_fast_path
+      fast_path; /* first, so that it is its limiter. Its functions are NULL if there is none */
   tidegate_store *store;
-  uint64_t name_bit;                    /* tg_name_bit, or 0 if it leaves no notes */
-  _Atomic int64_t announced_at;         /* by the store's clock */
-  tg_acquire_function *acquire_unnoted; /* what `direct.acquire` has been wrapped around, or NULL */
-  int64_t most_cost;                    /* that can fit under all the limits */
-  unsigned families;                    /* a bit for each that the rule has */
-  tg_policy on_failure;
-  tg_policy_name policy_name;
+  uint64_t name_bit;            /* tg_name_bit, or 0 if it leaves no notes */
+  _Atomic int64_t announced_at; /* by the store's clock */
+  tg_acquire_function
+      *acquire_unnoted; /* what `fast_path.acquire` has been wrapped around, or NULL */
+  int64_t most_cost;    /* that can fit under all the limits */
+  unsigned families;    /* a bit for each that the rule has */
+  tg_on_failure on_failure;
+  tg_header_name header_name;
   tg_limit limits[TIDEGATE_MAX_LIMITS];
   tg_seeds seeds[TIDEGATE_MAX_LIMITS];
   tidegate_rule rule;

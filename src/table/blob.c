@@ -1,6 +1,6 @@
 #include "table/blob.h"
 
-#include "table/room.h"
+#include "table/allocation.h"
 
 /* A record with no units would be dropped when its list moves, so each starts with a 1. */
 enum { PAYLOAD = TG_RECORD_SIZE - 1, WORD = 8, CLASS_TAG = 0x6e6f7465, MOST_ATTEMPTS = 64 };
@@ -51,7 +51,8 @@ static void write_blob(const tg_blobs *blobs, tg_group *group, int slot, const t
   tg_group_write(group, slot, entry);
 }
 
-static tg_room store_blob(const tg_blobs *blobs, tg_place place, int slot, const tg_blob *blob) {
+static tg_allocation store_blob(const tg_blobs *blobs, tg_place place, int slot,
+                                const tg_blob *blob) {
   tg_table *table = blobs->table;
   tg_want want = {.time = blobs->time,
                   .spared = &place.id,
@@ -59,20 +60,20 @@ static tg_room store_blob(const tg_blobs *blobs, tg_place place, int slot, const
                   .id = place.id,
                   .class = tg_class_claim(table, CLASS_TAG),
                   .list_flags = TG_OF_BLOB};
-  tg_room room = {.kind = TG_ROOM_AT_SLOT, .slot = slot};
-  if (slot < 0 && (room = tg_place_make_room(table, place, &want)).kind == TG_ROOM_AT_SLOT)
-    tg_group_insert(table, place.group, room.slot,
+  tg_allocation allocation = {.kind = TG_ALLOCATED, .slot = slot};
+  if (slot < 0 && (allocation = tg_place_allocate(table, place, &want)).kind == TG_ALLOCATED)
+    tg_group_insert(table, place.group, allocation.slot,
                     (tg_entry){place.id, 0, (uint64_t)want.class << TG_CLASS_SHIFT, TG_OF_BLOB},
                     blobs->time);
-  if (room.kind != TG_ROOM_AT_SLOT)
-    return room;
+  if (allocation.kind != TG_ALLOCATED)
+    return allocation;
   uint32_t records = records_for(blob->length);
-  if (records > tg_entry_records(place.group, &place.group->entries[room.slot], 0).capacity) {
+  if (records > tg_entry_records(place.group, &place.group->entries[allocation.slot], 0).capacity) {
     want.list_slots = (unsigned)((records * TG_RECORD_SIZE - 1) / sizeof(tg_entry) + 1);
-    return tg_place_make_room(table, place, &want);
+    return tg_place_allocate(table, place, &want);
   }
-  write_blob(blobs, place.group, room.slot, blob);
-  return room;
+  write_blob(blobs, place.group, allocation.slot, blob);
+  return allocation;
 }
 
 static bool lock(tg_table *table, tg_place *place, bool waits) {
@@ -89,22 +90,23 @@ static bool lock(tg_table *table, tg_place *place, bool waits) {
 
 tidegate_status tg_blob_change(const tg_blobs *blobs, uint64_t id,
                                bool (*change)(tg_blob *blob, void *context), void *context) {
-  tg_room room = {.kind = TG_ROOM_MOVED};
-  for (int attempts = 0; room.kind == TG_ROOM_MOVED && attempts < MOST_ATTEMPTS; attempts++) {
+  tg_allocation allocation = {.kind = TG_ENTRIES_MOVED};
+  for (int attempts = 0; allocation.kind == TG_ENTRIES_MOVED && attempts < MOST_ATTEMPTS;
+       attempts++) {
     tg_place place = tg_table_locate(blobs->table, id);
     if (!lock(blobs->table, &place, blobs->is_pinned))
       return TIDEGATE_ERR_UNAVAILABLE;
     int slot = tg_place_find(place);
     tg_blob blob;
     read_blob(place.group, slot, blobs->time, &blob);
-    room.kind = TG_ROOM_AT_SLOT;
+    allocation.kind = TG_ALLOCATED;
     if (change(&blob, context) && (blob.until || slot >= 0))
-      room = store_blob(blobs, place, slot, &blob);
+      allocation = store_blob(blobs, place, slot, &blob);
     tg_unlock(&place.group->owner);
   }
-  return room.kind == TG_ROOM_AT_SLOT   ? TIDEGATE_OK
-         : room.kind == TG_ROOM_STALLED ? TIDEGATE_ERR_UNAVAILABLE
-                                        : TIDEGATE_ERR_MEMORY;
+  return allocation.kind == TG_ALLOCATED            ? TIDEGATE_OK
+         : allocation.kind == TG_ALLOCATION_STALLED ? TIDEGATE_ERR_UNAVAILABLE
+                                                    : TIDEGATE_ERR_MEMORY;
 }
 
 uint64_t tg_blob_rank(tg_table *table, uint64_t id) {

@@ -1,8 +1,8 @@
 #include "table/decide.h"
 
 #include "core/algorithm.h"
+#include "table/allocation.h"
 #include "table/holders.h"
-#include "table/room.h"
 
 /* Making room starts a decision again. Only a damaged table needs anything like this many goes. */
 #define MOST_ATTEMPTS 4096
@@ -13,8 +13,8 @@ typedef struct attempt {
   tg_check *checks;
   size_t count;
   tg_time time;
-  uint64_t replaced; /* a bit for each check whose records are not its entry's own */
-  uint64_t roomless; /* and for each that cannot be stored */
+  uint64_t replaced;    /* a bit for each check whose records are not its entry's own */
+  uint64_t unallocated; /* and for each that cannot be stored */
   size_t lock_count;
   tg_group *locks[2 * TIDEGATE_MAX_CALL_LIMITS]; /* in order of address, which rules out deadlock */
   uint64_t ids[TIDEGATE_MAX_CALL_LIMITS];
@@ -120,7 +120,7 @@ static void read_check(attempt *self, size_t i) {
     tg_holders_sweep(self->table, group, slot);
   read_entry(self->table, check, &job->targets[i], group, slot, self->time);
   if (is_cap) {
-    check->has_no_room = self->roomless >> i & 1 ||
+    check->has_no_room = self->unallocated >> i & 1 ||
                          tg_cap_find(&check->records, job->decision->holder) >= TG_CAP_MOST_HOLDERS;
     if (job->source == TG_AT_LEAST_KNOWN)
       check->has_no_room |=
@@ -171,7 +171,7 @@ static void take_as_known(attempt *self) {
 static bool must_write(const attempt *self, size_t i) {
   const tg_check *check = &self->checks[i];
   bool is_replaced = self->replaced >> i & 1 && self->job->source == TG_AS_KNOWN;
-  if (self->roomless >> i & 1 || !(is_replaced || tg_check_changed(check)))
+  if (self->unallocated >> i & 1 || !(is_replaced || tg_check_changed(check)))
     return false;
   for (size_t j = 0; j < self->count; j++) {
     int64_t lead = self->checks[j].after.until - check->after.until;
@@ -201,19 +201,19 @@ static tg_want want_of(const attempt *self, size_t i) {
 }
 
 static progress ask_for(attempt *self, size_t i, const tg_want *want) {
-  tg_room room = tg_place_make_room(self->table, self->places[i], want);
-  self->job->has_evicted |= room.has_evicted;
-  switch (room.kind) {
-  case TG_ROOM_AT_SLOT:
-    self->slots[i] = room.slot;
+  tg_allocation allocation = tg_place_allocate(self->table, self->places[i], want);
+  self->job->has_evicted |= allocation.has_evicted;
+  switch (allocation.kind) {
+  case TG_ALLOCATED:
+    self->slots[i] = allocation.slot;
     return GO_ON;
-  case TG_ROOM_NONE:
-    self->roomless |= UINT64_C(1) << i;
+  case TG_GROUP_FULL:
+    self->unallocated |= UINT64_C(1) << i;
     return START_AGAIN;
-  case TG_ROOM_MOVED:
+  case TG_ENTRIES_MOVED:
     return START_AGAIN;
-  case TG_ROOM_STALLED:
-    self->job->stall = room.stall;
+  case TG_ALLOCATION_STALLED:
+    self->job->stall = allocation.stall;
     return STALLED;
   }
   __builtin_unreachable();
@@ -293,7 +293,7 @@ static progress decide_locked(attempt *self, tidegate_result *result) {
         return START_AGAIN;
     }
   }
-  decision->holder = (int64_t)self->table->presence.id;
+  decision->holder = (int64_t)self->table->liveness.id;
   if (decision->operation != TIDEGATE_RELEASE)
     decision->epoch = tg_table_epoch(self->table);
   self->replaced = 0;
@@ -326,13 +326,13 @@ tidegate_status tg_table_decide(tg_table *table, tg_job *job, tidegate_result *r
   self.job = job;
   self.checks = job->decision->checks;
   self.count = job->decision->count;
-  self.roomless = self.lock_count = 0;
+  self.unallocated = self.lock_count = 0;
   for (size_t i = 0; i < self.count; i++)
     self.ids[i] = job->targets[i].id;
   progress made = START_AGAIN;
   for (unsigned attempts = 0; made == START_AGAIN; attempts++) {
     if (attempts == MOST_ATTEMPTS)
-      self.roomless = UINT64_MAX;
+      self.unallocated = UINT64_MAX;
     made = lock_all(&self);
     /* Read under the locks, so that a key sees times in the order of its requests. */
     if (made == GO_ON)
@@ -347,7 +347,7 @@ tidegate_status tg_table_decide(tg_table *table, tg_job *job, tidegate_result *r
   return made == STALLED ? TIDEGATE_ERR_UNAVAILABLE : TIDEGATE_OK;
 }
 
-void tg_table_glance(tg_table *table, tg_job *job) {
+void tg_table_read_unlocked(tg_table *table, tg_job *job) {
   tg_time time = tg_table_time(table, &job->clock, 0);
   for (size_t i = 0; i < job->decision->count; i++) {
     tg_place place = tg_table_locate(table, job->targets[i].id);

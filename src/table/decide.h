@@ -37,6 +37,6 @@ typedef struct tg_job {
 tidegate_status tg_table_decide(tg_table *table, tg_job *job, tidegate_result *result);
 
 /* Sets each check's `before` and records without the locks, for when a holder has stopped. */
-void tg_table_glance(tg_table *table, tg_job *job);
+void tg_table_read_unlocked(tg_table *table, tg_job *job);
 
 #endif

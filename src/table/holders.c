@@ -4,13 +4,13 @@
 #define FRESH_BITS 18
 
 static bool is_dead(tg_table *table, uint64_t holder) {
-  if (holder == table->presence.id)
+  if (holder == table->liveness.id)
     return false;
   tg_word *known = &table->living[holder % (sizeof table->living / sizeof *table->living)];
   uint64_t lately = holder ^ (uint64_t)tg_quick_clock_read(&table->clock) >> FRESH_BITS << 32;
   if (tg_word_get(known) == lately)
     return false;
-  bool dead = tg_presence_is_dead(&table->presence, holder);
+  bool dead = tg_liveness_is_dead(&table->liveness, holder);
   if (!dead)
     tg_word_set(known, lately);
   return dead;

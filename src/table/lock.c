@@ -37,8 +37,8 @@ bool tg_group_spin(const tg_table *table, tg_group *group) {
 
 /* The exchange picks one of the waiters who saw the same death. */
 static bool take_over(const tg_table *table, tg_word *lock, uint64_t owner) {
-  return owner ? tg_presence_is_dead(&table->presence, owner & ~(WATCHED | OVERDUE)) &&
-                     atomic_compare_exchange_strong(lock, &owner, table->presence.id)
+  return owner ? tg_liveness_is_dead(&table->liveness, owner & ~(WATCHED | OVERDUE)) &&
+                     atomic_compare_exchange_strong(lock, &owner, table->liveness.id)
                : tg_try_lock(table, lock);
 }
 

@@ -12,7 +12,7 @@ typedef enum tg_lock_outcome {
 
 TG_INLINE bool tg_try_lock(const tg_table *table, tg_word *lock) {
   uint64_t nobody = 0;
-  return atomic_compare_exchange_strong_explicit(lock, &nobody, table->presence.id,
+  return atomic_compare_exchange_strong_explicit(lock, &nobody, table->liveness.id,
                                                  memory_order_acquire, memory_order_relaxed);
 }
 

@@ -4,7 +4,7 @@
 
 #include "core/aes.h"
 #include "core/siphash.h"
-#include "os/presence.h"
+#include "os/liveness.h"
 #include "os/quick_clock.h"
 #include "os/region.h"
 #include "table/layout.h"
@@ -28,7 +28,7 @@ typedef struct tg_table {
   int64_t anchor;              /* the table's steady time less this process's steady clock */
   _Atomic int64_t next_look;   /* at the system clock, in steady time */
   tg_quick_clock clock;
-  tg_presence presence;
+  tg_liveness liveness;
   _Atomic(_Atomic uint32_t *) levels[TG_LEVELS];
 
   int64_t timeout; /* the longest wait for a lock */
@@ -41,7 +41,7 @@ typedef struct tg_table {
   tg_version1 version1;
   tg_region region;
   /* For a table that is not large: the directory's word as it was last seen, for each of
-   * `hint_count` nodes. It spares the tuned paths a walk whose length they could not predict. */
+   * `hint_count` nodes. It spares the fast paths a walk whose length they could not predict. */
   _Atomic uint32_t hints[TG_MOST_ROOTS << TG_HINT_DEPTH];
 } tg_table;
 

@@ -3,7 +3,7 @@
 #define REPLAY_READ_INPUT_H
 
 #include "replay/notes.h"
-#include "replay/read/choices.h"
+#include "replay/read/options.h"
 
 #define REPLAY_MOST_REQUESTS 2000000000
 

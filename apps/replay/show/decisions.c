@@ -34,7 +34,7 @@ void replay_decisions_row(FILE *out, const replay_report *report, size_t run,
   const tidegate_result *result = verdict->result;
   fprintf(out, "%s,", app_seconds(request.time, "never").text);
   write_text(out, replay_set_get(&traffic->scopes->keys, request.key));
-  fprintf(out, ",%" PRId64 ",%d,", replay_traffic_terms(traffic, request.terms).cost,
+  fprintf(out, ",%" PRId64 ",%d,", replay_traffic_demand(traffic, request.demand).cost,
           result->allowed);
   if (verdict->limited)
     fprintf(out, "%" PRId64, result->remaining);

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 from tidegate._native import BY_ADDRESS, BY_AUTHORIZATION, Networks, find_client, is_preflight
 from tidegate.adapters.clients import Clients, Peer
-from tidegate.core.abstracts import AcquireResult
+from tidegate.core.base_algorithm import AcquireResult
 from tidegate.core.errors import BackendFailure, RateLimitExceeded, UntrustedProxyError
 from tidegate.core.runners import Runner
 from tidegate.core.types import Key
 from tidegate.limiter.charges import Charges, fitted
+from tidegate.limiter.options import Computed, Limit
 from tidegate.limiter.stores import Rules
-from tidegate.limiter.terms import Computed, Limit
 
 logger = logging.getLogger("tidegate")
 
@@ -50,7 +50,7 @@ class Reply(NamedTuple):
         )
 
 
-def stand_in_key(address_key: str) -> bytes:
+def address_fallback_key(address_key: str) -> bytes:
     """For a request whose `key_func` gives None. It is not UTF-8, so no text can claim it."""
     return b"\xff" + address_key.encode()
 
@@ -82,9 +82,9 @@ class Route:
         self.defaults = defaults
         self.own = own
         self.late = tuple(each for each in own if each.late)
-        self.prepaid = tuple(each for each in own if each.fixed and not each.terms.per_message)
+        self.prepaid = tuple(each for each in own if each.fixed and not each.spec.per_message)
         self.early = defaults + self.prepaid
-        self.per_message = any(each.terms.per_message for each in own)
+        self.per_message = any(each.spec.per_message for each in own)
 
 
 class RequestContext(Charges, ABC):
@@ -167,12 +167,12 @@ class RequestContext(Charges, ABC):
     def key(self, limit: Limit, given: Any) -> tuple[Key, int]:
         if given is None:
             address = self.client()[1]
-            return stand_in_key(address) if limit.terms.key_func else address, BY_ADDRESS
+            return address_fallback_key(address) if limit.spec.key_func else address, BY_ADDRESS
         if isinstance(given, IPv4Address | IPv6Address):
-            return stand_in_key(self.settings.clients.key_of(given)), BY_ADDRESS
+            return address_fallback_key(self.settings.clients.key_of(given)), BY_ADDRESS
         if isinstance(given, str) and (" " in given or "\t" in given):
             return fitted(given), BY_AUTHORIZATION * (given == self.header("authorization"))
-        is_address = limit.terms.pays_for_work and given in (self._client or self.peer()[:1])
+        is_address = limit.spec.pays_for_work and given in (self._client or self.peer()[:1])
         return fitted(given), BY_ADDRESS * is_address
 
     def who(self) -> str:
@@ -300,7 +300,7 @@ class RequestContext(Charges, ABC):
         helper, so the endpoint's work has begun and stays charged.
         """
         self.unreached = _without(self.unreached, limits)
-        messages = tuple([limit for limit in limits if limit.terms.per_message])
+        messages = tuple([limit for limit in limits if limit.spec.per_message])
         limits = _without(limits, messages)
         (helper or self).limits += limits
         if self.settings.has_exemptions and await self._is_exempt(runner):
@@ -432,7 +432,7 @@ def _tighter(one: AcquireResult | None, other: AcquireResult | None) -> AcquireR
 
 def _warn_of_redirect(call: Charges) -> None:
     for number, (*_, limit) in enumerate(call.charges):
-        if limit.terms.only_failures and not limit.has_warned and not call.outcome(number)[1]:
+        if limit.spec.only_failures and not limit.has_warned and not call.outcome(number)[1]:
             limit.has_warned = True
             logger.warning(
                 "%s cannot tell whether a form that was answered by a redirect has succeeded, so "

@@ -28,13 +28,13 @@ from tidegate.core.errors import RateLimitExceeded
 from tidegate.core.runners import Runner, SyncRunner, is_awaitable, run_sync
 from tidegate.limiter.default_store import is_under_test, next_app
 from tidegate.limiter.guards import AsyncStream, Stream
+from tidegate.limiter.options import Limit, LimitSpec, Options, RuleSource
 from tidegate.limiter.stores import Rules
-from tidegate.limiter.terms import Limit, Options, RuleSource, Terms
 from tidegate.limiter.wrapping import Args, Function, Kwargs, is_async, layers, limits_on, name_of
 
 __all__ = ["Limiter", "RateLimitExceeded"]
 
-_TERMS = "_tidegate_terms"
+_SPEC = "_tidegate_spec"
 
 
 class _AsyncRunner(Runner):
@@ -81,10 +81,10 @@ class Limiter(WebLimiter):
 
         It runs after authentication. Each route has its own state, unless it has a `name`.
         """
-        limiter, terms = self, check_route_quota(self._terms(rule, options))
+        limiter, spec = self, check_route_quota(self._spec(rule, options))
 
         class Throttle:
-            limited_by, limit_terms = limiter, terms
+            limited_by, limit_spec = limiter, spec
 
             def allow_request(self, request: Any, view: Any) -> bool:
                 context = limiter._context()
@@ -93,7 +93,7 @@ class Limiter(WebLimiter):
                 # REST framework asks the remaining throttles even after one has refused.
                 if not context.throttled:
                     try:
-                        run_sync(context.reach(limiter._limit_on_route(terms), _SYNC, request))
+                        run_sync(context.reach(limiter._limit_on_route(spec), _SYNC, request))
                     except RateLimitExceeded:
                         context.throttled = True
                 return not context.throttled
@@ -130,13 +130,13 @@ class Limiter(WebLimiter):
     def _check_order(self, function: Function, wrapper: Function) -> None:
         """A URLconf names each view once it is fully decorated, so no order is wrong."""
 
-    def _wrap(self, function: Function, terms: Terms, name: str) -> Function:
+    def _wrap(self, function: Function, spec: LimitSpec, name: str) -> Function:
         """Leave traces for the decorators that hide the wrapper from `find_route`.
 
         `method_decorator` copies its attributes, and `api_view` gives its name to a class.
         """
-        wrapper = super()._wrap(function, terms, name)
-        setattr(wrapper, f"{_TERMS}{id(terms)}", (self, terms))
+        wrapper = super()._wrap(function, spec, name)
+        setattr(wrapper, f"{_SPEC}{id(spec)}", (self, spec))
         if _view_of(function) is None:
             place = wrapper.__module__, wrapper.__name__
             self._by_name[place].update(dict.fromkeys(limits_on(wrapper, self)))
@@ -145,14 +145,14 @@ class Limiter(WebLimiter):
     def _limits_on(self, part: Any, view_class: object) -> tuple[Limit, ...]:
         limits = limits_on(part, self)
         if getattr(view_class, method := getattr(part, "__name__", ""), self) is part:
-            name, seen = f"{name_of(view_class)}.{method}", [each.terms for each in limits]
+            name, seen = f"{name_of(view_class)}.{method}", [each.spec for each in limits]
             traces = [
                 value
                 for key, value in getattr(part, "__dict__", {}).items()
-                if key.startswith(_TERMS)
+                if key.startswith(_SPEC)
             ]
-            hidden = [terms for limiter, terms in traces if limiter is self and terms not in seen]
-            limits += tuple(self._limit_for(part, terms, name) for terms in hidden)
+            hidden = [spec for limiter, spec in traces if limiter is self and spec not in seen]
+            limits += tuple(self._limit_for(part, spec, name) for spec in hidden)
         return limits
 
     def _name_for(self, function: Function) -> str:
@@ -245,7 +245,7 @@ class _Context(EnvironContext):
         limits: tuple[Limit, ...] = ()
         for throttle in view_class.throttle_classes if throttles is None else throttles:
             if getattr(throttle, "limited_by", None) is self.limiter:
-                limits += self.limiter._limit_on_route(throttle.limit_terms)
+                limits += self.limiter._limit_on_route(throttle.limit_spec)
         if self.method.lower() in vars(view_class):
             limits += tuple(
                 self.limiter._by_name.get((view_class.__module__, view_class.__name__), ())

@@ -12,7 +12,7 @@ from tidegate.adapters import require
 from tidegate.adapters.web import WebLimiter, check_route_quota
 from tidegate.core.errors import RateLimitExceeded
 from tidegate.limiter.charges import Charges
-from tidegate.limiter.terms import Limit, Options, RuleSource
+from tidegate.limiter.options import Limit, Options, RuleSource
 from tidegate.limiter.wrapping import Function
 
 __all__ = ["Limiter", "RateLimitExceeded"]
@@ -32,10 +32,10 @@ class Limiter(starlette.Limiter):
 
         Each route that it serves has its own state, unless it has a `name`.
         """
-        terms = check_route_quota(self._terms(rule, options))
+        spec = check_route_quota(self._spec(rule, options))
 
         async def charge(connection: HTTPConnection) -> None:
-            await self._context().reach(self._limit_on_route(terms), self._async_runner, connection)
+            await self._context().reach(self._limit_on_route(spec), self._async_runner, connection)
 
         return charge
 

@@ -17,12 +17,12 @@ from tidegate.adapters.clients import Peer, peer_in_environ
 from tidegate.adapters.context import PROBLEM_TYPE, Reply, RequestContext, Route
 from tidegate.adapters.web import Settings, WebLimiter, check_route_quota, handler_of, is_a
 from tidegate.adapters.wsgi import EnvironContext
-from tidegate.core.abstracts import AcquireResult
+from tidegate.core.base_algorithm import AcquireResult
 from tidegate.core.errors import RateLimitExceeded
 from tidegate.core.runners import SyncRunner, run_sync
 from tidegate.limiter.guards import Stream
+from tidegate.limiter.options import LimitSpec
 from tidegate.limiter.stores import Rules
-from tidegate.limiter.terms import Terms
 
 __all__ = ["Limiter", "RateLimitExceeded"]
 
@@ -130,21 +130,21 @@ class Limiter(WebLimiter):
         if context and context.must_close and not context.streams:
             run_sync(context.close(500 if isinstance(error, Exception) else 0, _RUNNER))
 
-    def _decorate(self, target: Any, terms: Terms) -> Any:
+    def _decorate(self, target: Any, spec: LimitSpec) -> Any:
         if isinstance(target, Flask):
             raise TypeError("limit takes a view or a blueprint: for an app, use default_limits=")
         if not isinstance(target, Blueprint):
-            return super()._decorate(target, terms)
+            return super()._decorate(target, spec)
 
-        check_route_quota(terms)
+        check_route_quota(spec)
 
         @target.before_request
         def charge() -> None:
             context = self._context()
             if not _answers_itself():
-                run_sync(context.reach(self._limit_on_route(terms), _RUNNER, None))
+                run_sync(context.reach(self._limit_on_route(spec), _RUNNER, None))
             elif context.is_preflight():
-                context.unreached += self._limit_on_route(terms)
+                context.unreached += self._limit_on_route(spec)
 
         return target
 

@@ -27,8 +27,8 @@ from tidegate.adapters.context import (
 from tidegate.adapters.web import Settings, WebLimiter, handler_of, is_a
 from tidegate.core.errors import RateLimitExceeded, SetupError
 from tidegate.core.runners import ASYNC, SyncRunner
+from tidegate.limiter.options import LimitSpec, Options, RuleSource
 from tidegate.limiter.stores import Rules
-from tidegate.limiter.terms import Options, RuleSource, Terms
 from tidegate.limiter.wrapping import Args, Kwargs, name_of
 
 __all__ = ["Limiter", "RateLimitExceeded"]
@@ -76,21 +76,21 @@ class Limiter(WebLimiter):
         """
         if options.get("only_failures") or options.get("failures") or options.get("methods"):
             raise TypeError("failures, only_failures and methods do not apply to messages")
-        terms = self._terms(rule, options)
-        if "concurrent" in terms.kinds:
+        spec = self._spec(rule, options)
+        if "concurrent" in spec.kinds:
             raise ValueError("a message has no end to release a cap: use limit for connections")
-        terms.per_message = True
-        return self._decorator(terms)
+        spec.per_message = True
+        return self._decorator(spec)
 
     def exempt(self, endpoint: F) -> F:
         if isinstance(endpoint, Starlette | Router):
             raise TypeError("exempt takes one endpoint: for a router or app, use exempt_when=")
         return super().exempt(endpoint)
 
-    def _decorate(self, target: Any, terms: Terms) -> Any:
+    def _decorate(self, target: Any, spec: LimitSpec) -> Any:
         if isinstance(target, Starlette | Router | BaseRoute):
             raise TypeError("limit takes one endpoint: for a router, use limiter.dependency")
-        return super()._decorate(target, terms)
+        return super()._decorate(target, spec)
 
     def _is_exempt(self, endpoint: object) -> bool:
         return is_a(endpoint, StaticFiles) or super()._is_exempt(endpoint)

@@ -9,7 +9,7 @@ from ipaddress import IPv4Address, IPv6Address
 from typing import Any, ClassVar, TypedDict, TypeVar, Unpack
 
 from tidegate.adapters.clients import Clients, ranges
-from tidegate.adapters.context import RequestContext, RequestSettings, Route, stand_in_key
+from tidegate.adapters.context import RequestContext, RequestSettings, Route, address_fallback_key
 from tidegate.adapters.placement import Placements
 from tidegate.core.algorithms import AlgorithmType
 from tidegate.core.errors import RateLimitExceeded, SetupError
@@ -21,18 +21,18 @@ from tidegate.limiter.charges import Charges, fitted
 from tidegate.limiter.default_store import caller, is_under_test, next_app
 from tidegate.limiter.guards import Guard, guard_async_generator, guard_coroutine, guard_function
 from tidegate.limiter.observers import OnDecision
-from tidegate.limiter.stores import Rules
-from tidegate.limiter.terms import (
+from tidegate.limiter.options import (
     Computed,
     Limit,
+    LimitSpec,
     Options,
     RuleSource,
-    Terms,
     check_flag,
     check_function,
     check_takes,
     unnamed_quota,
 )
+from tidegate.limiter.stores import Rules
 from tidegate.limiter.wrapping import Args, Function, Kwargs, is_async, layers, limits_on, name_of
 
 F = TypeVar("F")
@@ -143,10 +143,10 @@ class WebLimiter(BaseLimiter):
         """If this is an app or router, the endpoint that it was given last."""
         return None
 
-    def _terms(self, rule: RuleSource, options: Options) -> Terms:
-        terms = super()._terms(rule, options)
-        terms.check_functions(["request"], exact=True)
-        return terms
+    def _spec(self, rule: RuleSource, options: Options) -> LimitSpec:
+        spec = super()._spec(rule, options)
+        spec.check_functions(["request"], exact=True)
+        return spec
 
     def _is_async(self, function: Function) -> bool:
         return is_async(function)
@@ -193,14 +193,14 @@ class WebLimiter(BaseLimiter):
             return context.client()[1]
         if isinstance(key, IPv4Address | IPv6Address):
             address = self._settings.clients.key_of(key)
-            return stand_in_key(address) if limit.terms.key_func else address
-        if isinstance(key, str) and not limit.terms.key_func:
+            return address_fallback_key(address) if limit.spec.key_func else address
+        if isinstance(key, str) and not limit.spec.key_func:
             with suppress(ValueError):
                 return self._settings.clients.key_of(key)
         return fitted(key)
 
     def _blocked_key(self, limit: Limit, key: Any) -> Key:
-        if limit.terms.key_func:
+        if limit.spec.key_func:
             return self._state_key(limit, key)
         address, slash, _ = str(key).partition("/")
         found = self._settings.clients.key_of(address)
@@ -215,12 +215,12 @@ class WebLimiter(BaseLimiter):
             dict.fromkeys(limit for part in parts for limit in self._limits_on(part, target))
         )
 
-    def _decorate(self, target: Any, terms: Terms) -> Any:
+    def _decorate(self, target: Any, spec: LimitSpec) -> Any:
         if isinstance(target, type) and hasattr(target, self._dispatch):
             dispatch = self._dispatcher(target)
-            setattr(target, self._dispatch, self._wrap(dispatch, terms, name_of(target)))
+            setattr(target, self._dispatch, self._wrap(dispatch, spec, name_of(target)))
             return target
-        wrapper = super()._decorate(target, terms)
+        wrapper = super()._decorate(target, spec)
         self._check_order(target, wrapper)
         return wrapper
 
@@ -257,13 +257,13 @@ class WebLimiter(BaseLimiter):
     def _limits_on(self, part: object, view_class: object) -> tuple[Limit, ...]:
         return limits_on(part, self)
 
-    def _limit_on_route(self, terms: Terms) -> tuple[Limit]:
-        """Terms that serve many routes, such as a router's, as a limit of the present one."""
+    def _limit_on_route(self, spec: LimitSpec) -> tuple[Limit]:
+        """A spec that serves many routes, such as a router's, as a limit of the present one."""
         context = self._context()
         context.attached += 1
-        place = id(terms), context.route_name(), context.attached
+        place = id(spec), context.route_name(), context.attached
         if place not in self._attached:
-            self._attached[place] = (Limit(terms, f"{place[1]}+{place[2]}"),)
+            self._attached[place] = (Limit(spec, f"{place[1]}+{place[2]}"),)
         return self._attached[place]
 
     def _find_call(self) -> Charges | None:
@@ -311,11 +311,11 @@ class WebLimiter(BaseLimiter):
         return guard_function(function, Guard(admit, present, self._sync_runner, True))
 
 
-def check_route_quota(terms: Terms) -> Terms:
-    """For terms that serve many routes, under each of which they have another name."""
-    if not terms.name and "calendar" in terms.kinds:
-        raise unnamed_quota(terms.rule, "the name in a route's RateLimit header keeps its usage")
-    return terms
+def check_route_quota(spec: LimitSpec) -> LimitSpec:
+    """For a spec that serves many routes, under each of which it has another name."""
+    if not spec.name and "calendar" in spec.kinds:
+        raise unnamed_quota(spec.rule, "the name in a route's RateLimit header keeps its usage")
+    return spec
 
 
 def handler_of(view_class: object, method: str) -> object:

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from tidegate import _native
 from tidegate._native import AcquireResult
-from tidegate.core.abstracts import Algorithm
+from tidegate.core.base_algorithm import Algorithm
 from tidegate.core.calls import acquire_all, acquire_all_sync
 from tidegate.core.storage import Storage
 from tidegate.core.types import Description, Duration, OnFailure, showing

@@ -11,33 +11,33 @@ from typing import Any, TypeVar, Unpack, cast
 from weakref import WeakKeyDictionary
 
 from tidegate._native import PEEK
-from tidegate.core.abstracts import AcquireResult
 from tidegate.core.algorithms import AlgorithmType
+from tidegate.core.base_algorithm import AcquireResult
 from tidegate.core.calls import perform, perform_sync
 from tidegate.core.errors import SetupError
 from tidegate.core.runners import ASYNC, SYNC, Runner, run_sync
 from tidegate.core.storage import Storage
 from tidegate.core.types import Item, Key, showing
-from tidegate.limiter.blocking import Blocking
+from tidegate.limiter.admin import Admin
 from tidegate.limiter.charges import Charges
 from tidegate.limiter.observers import Observers, OnDecision
-from tidegate.limiter.stores import check_store_lasts, choose_store
-from tidegate.limiter.terms import (
+from tidegate.limiter.options import (
     Computed,
     Limit,
+    LimitSpec,
     Options,
     RuleSource,
-    Terms,
     check_flag,
     check_function,
     check_takes,
 )
+from tidegate.limiter.stores import check_store_lasts, choose_store
 from tidegate.limiter.wrapping import MARK, Function, Mark, layers, limits_on, mark_of, name_of
 
 F = TypeVar("F")
 
 
-class BaseLimiter(Blocking):
+class BaseLimiter(Admin):
     _ipv6_prefix = 0
 
     def __init__(
@@ -73,7 +73,7 @@ class BaseLimiter(Blocking):
         if texts := [rule for rule in rules if isinstance(rule, str)]:
             rules = ["; ".join(texts), *(rule for rule in rules if not isinstance(rule, str))]
         self._defaults = tuple(
-            Limit(self._terms(rule, {"name": self._unique("default")}), "", isinstance(rule, str))
+            Limit(self._spec(rule, {"name": self._unique("default")}), "", isinstance(rule, str))
             for rule in rules
         )
         self._named["default"] = list(self._defaults)
@@ -95,7 +95,7 @@ class BaseLimiter(Blocking):
         on_failure: "local", "allow" or "deny" while the store is out of reach, for this limit.
         show_keys: True lets the store show denied keys as they are, and False hides even addresses.
         """
-        return self._decorator(self._terms(rule, options))
+        return self._decorator(self._spec(rule, options))
 
     async def settle(self, cost: int, name: str | None = None) -> AcquireResult | None:
         """Give the present call's true cost, so that the difference is charged or refunded.
@@ -111,15 +111,15 @@ class BaseLimiter(Blocking):
 
     async def _settle(self, cost: int, name: str | None, runner: Runner) -> AcquireResult | None:
         call: Charges | None = self._present_call("settle")
-        while call and name is not None and all(each.terms.name != name for each in call.limits):
+        while call and name is not None and all(each.spec.name != name for each in call.limits):
             call = call.outer
         if call is None:
             raise ValueError(f"the present call has no limit named {name!r}")
         if name is None:
             own = [limit for limit in call.limits if limit not in self._defaults] or call.limits
-            limits = [limit for limit in own if limit.terms.has_cost] or own
+            limits = [limit for limit in own if limit.spec.has_cost] or own
         else:
-            limits = [limit for limit in call.limits if limit.terms.name == name]
+            limits = [limit for limit in call.limits if limit.spec.name == name]
         return await call.set_cost(limits, cost, runner)
 
     def succeeded(self) -> None:
@@ -186,40 +186,40 @@ class BaseLimiter(Blocking):
     def _guard(self, function: Function, limits: tuple[Limit, ...]) -> Function:
         """A function that calls `function` once the limits allow it."""
 
-    def _terms(self, rule: RuleSource, options: Options) -> Terms:
+    def _spec(self, rule: RuleSource, options: Options) -> LimitSpec:
         if unknown := sorted(options.keys() - Options.__optional_keys__):
             known = ", ".join(Options.__annotations__)
             raise TypeError(f"a limit has no option {unknown[0]!r}; the options are {known}")
-        terms = Terms(rule, **(self._inherited | options), has_cost="cost" in options)
-        terms.shadow |= self._shadow
-        terms.ipv6_prefix = self._ipv6_prefix
+        spec = LimitSpec(rule, **(self._inherited | options), has_cost="cost" in options)
+        spec.shadow |= self._shadow
+        spec.ipv6_prefix = self._ipv6_prefix
         # A test runner may yet start, and then the first use of the rule decides.
         if self._chosen is None and "unittest" not in sys.modules:
-            check_store_lasts(terms.rule, terms.kinds)
-        if terms.name:
-            named = self._named.setdefault(terms.name, [])
-            if all(limit.terms != terms for limit in named):
-                named.append(Limit(terms))
-        return terms
+            check_store_lasts(spec.rule, spec.kinds)
+        if spec.name:
+            named = self._named.setdefault(spec.name, [])
+            if all(limit.spec != spec for limit in named):
+                named.append(Limit(spec))
+        return spec
 
-    def _decorator(self, terms: Terms) -> Callable[[F], F]:
+    def _decorator(self, spec: LimitSpec) -> Callable[[F], F]:
         def decorate(target: F) -> F:
-            return cast(F, self._decorate(target, terms))
+            return cast(F, self._decorate(target, spec))
 
         return decorate
 
-    def _decorate(self, target: Any, terms: Terms) -> Any:
+    def _decorate(self, target: Any, spec: LimitSpec) -> Any:
         if isinstance(target, staticmethod | classmethod):
-            return type(target)(self._decorate(target.__func__, terms))
+            return type(target)(self._decorate(target.__func__, spec))
         if not callable(target) or isinstance(target, type):
             raise TypeError(f"@limiter.limit(RULE) takes a function or method, not {target!r}")
-        return self._wrap(target, terms, self._name_for(target))
+        return self._wrap(target, spec, self._name_for(target))
 
     def _name_for(self, function: Function) -> str:
         return name_of(function)
 
-    def _wrap(self, function: Function, terms: Terms, name: str) -> Function:
-        limits: tuple[Limit, ...] = (self._limit_for(function, terms, name),)
+    def _wrap(self, function: Function, spec: LimitSpec, name: str) -> Function:
+        limits: tuple[Limit, ...] = (self._limit_for(function, spec, name),)
         # Stacked decorators become one wrapper, so that they are one call to the store.
         if mark := mark_of(function, self):
             limits = tuple(dict.fromkeys(limits + mark.limits))
@@ -231,8 +231,8 @@ class BaseLimiter(Blocking):
         setattr(wrapper, MARK, Mark(wrapper, self, limits, inner))
         return wrapper
 
-    def _limit_for(self, function: Function, terms: Terms, name: str) -> Limit:
-        """The same terms on the same function are the same limit, however often they are applied.
+    def _limit_for(self, function: Function, spec: LimitSpec, name: str) -> Limit:
+        """The same spec on the same function is the same limit, however often it is applied.
 
         Django's `method_decorator`, for one, applies its decorator again for every request.
         """
@@ -242,13 +242,13 @@ class BaseLimiter(Blocking):
             except TypeError:  # a callable object that cannot be hashed or weakly referenced
                 declared = []
             for declared_as, limit in declared:
-                if declared_as == name and limit.terms == terms:
+                if declared_as == name and limit.spec == spec:
                     return limit
             # Another limiter's decorator beneath has given the same function the same names.
             taken = {limit.name for limit in limits_on(function, None)}
-            while (place := "" if terms.name else self._unique(name)) in taken:
+            while (place := "" if spec.name else self._unique(name)) in taken:
                 pass
-            limit = Limit(terms, place)
+            limit = Limit(spec, place)
             declared.append((name, limit))
             return limit
 
@@ -272,13 +272,13 @@ class BaseLimiter(Blocking):
     def _items(self, target: object, key: Any, rule: str | None) -> list[Item]:
         limits, rules = self._limits_named(target), self._current_rules()
         items: dict[object, Item] = {}
-        for limit in [limit for limit in limits if not limit.terms.shadow] or limits:
-            terms = limit.terms
-            text = terms.rule if isinstance(terms.rule, str) else rule
+        for limit in [limit for limit in limits if not limit.spec.shadow] or limits:
+            spec = limit.spec
+            text = spec.rule if isinstance(spec.rule, str) else rule
             if text is None:
                 raise TypeError(f"the rule of {limit.name} is a function: say which with rule=")
-            if key is None and terms.key_func:
+            if key is None and spec.key_func:
                 raise TypeError(f"{limit.name} has a key_func: say which key")
             state = rules.get(limit, text), self._state_key(limit, key)
-            items[state] = (*state, terms.cost if isinstance(terms.cost, int) else 1)
+            items[state] = (*state, spec.cost if isinstance(spec.cost, int) else 1)
         return list(items.values())

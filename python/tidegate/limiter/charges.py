@@ -14,8 +14,8 @@ from tidegate.core.holding import Admission
 from tidegate.core.runners import Runner
 from tidegate.core.types import Charge, Key
 from tidegate.limiter.observers import Decision
+from tidegate.limiter.options import Limit
 from tidegate.limiter.stores import Rules
-from tidegate.limiter.terms import Limit
 
 logger = logging.getLogger("tidegate")
 
@@ -78,30 +78,30 @@ class Charges(Admission):
 
     def excuses(self, limit: Limit, error: Exception) -> bool:
         """Whether to go on without a limit that cannot be worked out."""
-        if limit.terms.shadow:  # a trial must not be what fails the call
+        if limit.spec.shadow:  # a trial must not be what fails the call
             logger.exception("shadow limit %s would have failed %s", limit.name, self.who())
-        return limit.terms.shadow
+        return limit.spec.shadow
 
     async def price(
         self, limit: Limit, runner: Runner, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Charge | None:
         """What the limit asks of this call, or None if it does not apply."""
-        terms = limit.terms
-        if terms.methods and self.method not in terms.methods:
+        spec = limit.spec
+        if spec.methods and self.method not in spec.methods:
             return None
-        if terms.exempt_when and await runner.call(terms.exempt_when, args, kwargs):
+        if spec.exempt_when and await runner.call(spec.exempt_when, args, kwargs):
             return None
-        source, key_func, cost = terms.rule, terms.key_func, terms.cost
+        source, key_func, cost = spec.rule, spec.key_func, spec.cost
         text = source if isinstance(source, str) else await runner.call(source, args, kwargs)
         if text is None:
             return None
         rule = self.rules.get(limit, text)
         if self.as_preflight:
             key: Key = b"\xfe" + str(self.default_key()).encode()
-            return rule, key, 1, terms.options(BY_ADDRESS | IS_PREFLIGHT), limit
+            return rule, key, 1, spec.packed(BY_ADDRESS | IS_PREFLIGHT), limit
         key, kind = self.key(limit, await runner.call(key_func, args, kwargs) if key_func else None)
         units = cost if isinstance(cost, int) else await runner.call(cost, args, kwargs)
-        return rule, key, units, terms.options(kind), limit
+        return rule, key, units, spec.packed(kind), limit
 
     def charge(
         self,
@@ -148,8 +148,8 @@ class Charges(Admission):
                     if charge := await self.price(limit, runner, args, kwargs):
                         target.add((charge,))
                         count += 1
-                        is_watched |= limit.terms.shadow
-                        if limit.terms.block:
+                        is_watched |= limit.spec.shadow
+                        if limit.spec.block:
                             target.expect_wait(runner)
                 except Exception as error:
                     if not self.excuses(limit, error):
@@ -170,13 +170,13 @@ class Charges(Admission):
         if target.is_denied and not observed:
             raise self.deny(target.result())
         numbered = list(enumerate(target.charges))[-count:]
-        enforced = [each for each in numbered if not each[1][-1].terms.shadow]
+        enforced = [each for each in numbered if not each[1][-1].spec.shadow]
         if observed:
             await self._tell(enforced, seconds, runner, target)
         if target.is_denied:
             raise self.deny(target.result())
         for number, charge in numbered if len(enforced) < count else ():
-            if (limit := charge[-1]).terms.shadow:
+            if (limit := charge[-1]).spec.shadow:
                 outcome, _, fault = target.outcome(number)
                 if fault or outcome == "shadow_denied":
                     verb = f"failed ({fault})" if fault else "denied"
@@ -192,7 +192,7 @@ class Charges(Admission):
         result = target.summary(_mask(made)) if made else None
         if result is not None:
             outcomes = [(*self._subject(each), target.outcome(number)[0]) for number, each in made]
-            decision = Decision(outcomes, result, seconds, made[0][1][-1].terms.shadow)
+            decision = Decision(outcomes, result, seconds, made[0][1][-1].spec.shadow)
             await self.rules.observers.tell(decision, runner)
 
     def _subject(self, charge: Charge) -> tuple[str, Key]:
@@ -222,7 +222,7 @@ class Charges(Admission):
         if has_failed is not None:
             self.judge(EVERY_CHARGE, has_failed)
         for number, charge in enumerate(self.charges if outcome else ()):
-            if callable(test := charge[-1].terms.only_failures):
+            if callable(test := charge[-1].spec.only_failures):
                 self.judge(1 << number, await runner.call(test, outcome, {}))
 
     async def end_call(self, runner: Runner, value: Any, error: BaseException | None) -> None:

@@ -22,8 +22,8 @@ from tidegate.limiter.guards import (
     guard_generator,
 )
 from tidegate.limiter.observers import OnDecision
+from tidegate.limiter.options import Computed, Limit, LimitSpec, Options, RuleSource
 from tidegate.limiter.stores import Rules
-from tidegate.limiter.terms import Computed, Limit, Options, RuleSource, Terms
 from tidegate.limiter.wrapping import Args, Function, Kwargs, is_async, limits_on
 
 
@@ -62,24 +62,24 @@ class Limiter(BaseLimiter):
     def _state_key(self, limit: Limit, key: Key | None) -> Key:
         return "" if key is None else fitted(key)
 
-    def _terms(self, rule: RuleSource, options: Options) -> Terms:
+    def _spec(self, rule: RuleSource, options: Options) -> LimitSpec:
         for option in options.keys() & {"methods", "failures"}:
             raise TypeError(f"{option} is for endpoints: use a Limiter from tidegate.adapters")
-        return super()._terms(rule, options)
+        return super()._spec(rule, options)
 
     def _guard(self, function: Function, limits: tuple[Limit, ...]) -> Function:
         beneath = limits_on(function, self)
-        names_beneath = frozenset(limit.policy for limit in beneath)
+        names_beneath = frozenset(limit.state_name for limit in beneath)
         if not beneath:
             limits += self._defaults
         for limit in limits:
-            limit.terms.check_functions(_required_parameters(function), exact=False)
+            limit.spec.check_functions(_required_parameters(function), exact=False)
         # What is the same for every call stands on a class, so that a call sets nothing.
         shared = {"rules": self._rules, "limits": limits, "names_beneath": names_beneath}
         guard = partial(_make_guard, type("Call", (Charges,), shared), self._calls)
 
         if inspect.isasyncgenfunction(function) or inspect.isgeneratorfunction(function):
-            if any(limit.terms.only_failures for limit in limits):
+            if any(limit.spec.only_failures for limit in limits):
                 raise TypeError("only_failures cannot judge a generator, which has no one outcome")
             if inspect.isgeneratorfunction(function):
                 return guard_generator(function, guard(SYNC, follows_streams=True))
@@ -94,9 +94,9 @@ def _make_guard(
 ) -> Guard:
     """Limits that differ from call to call only in one key leave their charges with the guard."""
     rules, limits = kind.rules, kind.limits
-    key_func = next(filter(None, (limit.terms.key_func for limit in limits)), None)
+    key_func = next(filter(None, (limit.spec.key_func for limit in limits)), None)
     is_regular = all(
-        limit.varies_only_in_key and limit.terms.key_func in (None, key_func) for limit in limits
+        limit.varies_only_in_key and limit.spec.key_func in (None, key_func) for limit in limits
     )
 
     def new_call() -> Charges:
@@ -108,7 +108,7 @@ def _make_guard(
         if is_regular and not rules.observers.any:
             flags = 0 if key_func else BY_ADDRESS
             guard.charges = tuple(
-                rules.charge_for(limit, None if limit.terms.key_func else "", flags)
+                rules.charge_for(limit, None if limit.spec.key_func else "", flags)
                 for limit in limits
             )
             rules.observers.bypassing.add(guard)

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from weakref import WeakSet
 
 from tidegate._native import Guard
-from tidegate.core.abstracts import AcquireResult
+from tidegate.core.base_algorithm import AcquireResult
 from tidegate.core.runners import Runner
 from tidegate.core.types import Key
 

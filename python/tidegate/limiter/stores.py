@@ -10,7 +10,7 @@ from typing import ClassVar
 from weakref import WeakSet
 
 from tidegate._native import BY_ADDRESS
-from tidegate.core.abstracts import Algorithm, StandIn
+from tidegate.core.base_algorithm import Algorithm, Substitute
 from tidegate.core.errors import SetupError
 from tidegate.core.storage import Storage, as_storage
 from tidegate.core.types import Charge, Description, Key
@@ -22,7 +22,7 @@ from tidegate.limiter.default_store import (
     open_private,
 )
 from tidegate.limiter.observers import Observers
-from tidegate.limiter.terms import Limit
+from tidegate.limiter.options import Limit
 
 _CACHED_RULES = 4096
 _LOGGERS = ("tidegate", "uvicorn.error", "gunicorn.error", "hypercorn.error")
@@ -42,7 +42,7 @@ def check_store_lasts(rule: object, kinds: tuple[str, ...]) -> None:
 
 
 def refuse_default_store(reason: str) -> None:
-    if not (Algorithm._stand_in or is_under_test()):
+    if not (Algorithm._substitute or is_under_test()):
         raise SetupError(
             f"{reason} from the default store: name a store with storage= or TIDEGATE_STORE, "
             "such as shared:///var/lib/app/limits or redis://localhost"
@@ -69,18 +69,18 @@ class Rules:
         logger.info("tidegate keeps its limits in %s", covered)
 
     @staticmethod
-    def redirect(stand_in: StandIn) -> StandIn:
-        """Move every app and algorithm to the stand-in for its store. Returns the one before."""
+    def redirect(substitute: Substitute) -> Substitute:
+        """Move every app and algorithm to the substitute for its store. Returns the one before."""
         for rules in list(Rules._all):
             rules._opened.cache_clear()
             rules.constant_charges.cache_clear()
             rules.observers.reset_guards()
-        return Algorithm._redirect(stand_in)
+        return Algorithm._redirect(substitute)
 
     @property
     def storage(self) -> Storage:
-        if stand_in := Algorithm._stand_in:
-            return stand_in(self._storage)
+        if substitute := Algorithm._substitute:
+            return substitute(self._storage)
         if self._used:
             return self._storage
         with self._lock:
@@ -92,9 +92,9 @@ class Rules:
 
     def get(self, limit: Limit, text: str) -> Algorithm:
         rule = self._opened(
-            limit.policy, text, limit.terms.algorithm, limit.generic, limit.description
+            limit.state_name, text, limit.spec.algorithm, limit.generic, limit.description
         )
-        if not limit.terms.name:
+        if not limit.spec.name:
             limit.check_quota_is_named(text, rule._kinds)
         return rule
 
@@ -106,12 +106,12 @@ class Rules:
 
     def charge_for(self, limit: Limit, key: Key | None, kind: int) -> Charge:
         """For a limit that varies only in its key. A key of None is the one given with the call."""
-        rule, cost = limit.terms.rule, limit.terms.cost
+        rule, cost = limit.spec.rule, limit.spec.cost
         assert isinstance(rule, str) and isinstance(cost, int)
-        return self.get(limit, rule), key, cost, limit.terms.options(kind), limit
+        return self.get(limit, rule), key, cost, limit.spec.packed(kind), limit
 
     def clear(self) -> None:
-        if self.chosen and not Algorithm._stand_in and not _is_memory(self.storage):
+        if self.chosen and not Algorithm._substitute and not _is_memory(self.storage):
             raise ValueError(
                 f"reset_all empties only a default or memory store, not {self.storage.url}"
             )

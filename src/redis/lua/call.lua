@@ -36,7 +36,7 @@ end
 
 -- The turn, and nothing if that is too far off. A denial gives the items that have pushed.
 local function find_turn(call, count, values, waits, longest_wait, longest_queue)
-  local turn, pushers = 0, nil
+  local turn, denied_items = 0, nil
   for i = 1, count do
     local family, action, item, flags, n, a, b, c, d, e = unpack_numbers(CHECK, call, check_at(i))
     local wait, queue, fits_at_front = 0, 0, false
@@ -48,16 +48,16 @@ local function find_turn(call, count, values, waits, longest_wait, longest_queue
       wait, queue, fits_at_front = families[family](WAIT, values[i], now, n, a, b, c, d, e)
     end
     if wait > (family < CAP and longest_wait or 0) or (flags % 2 == IS_LEAKY and queue > longest_queue) then
-      pushers = pushers or {}
+      denied_items = denied_items or {}
       if action == NEVER or family == BAN then
-        pushers[item] = false
-      elseif family ~= CAP and not fits_at_front and pushers[item] == nil then
-        pushers[item] = true
+        denied_items[item] = false
+      elseif family ~= CAP and not fits_at_front and denied_items[item] == nil then
+        denied_items[item] = true
       end
     end
     waits[i], turn = wait, max(turn, wait)
   end
-  return pushers and 0 or turn, pushers
+  return denied_items and 0 or turn, denied_items
 end
 
 local function decide(call)
@@ -75,13 +75,13 @@ local function decide(call)
     end
   end
 
-  local turn, pushers, outcome = 0, nil, 0
-  if operation <= TRY then turn, pushers = find_turn(call, count, values, waits, bound, longest_queue) end
-  local acts = operation == CORRECT or (operation == ADMIT and not pushers) or (operation == HAND_BACK and now < bound)
-  for i = 1, (acts or (pushers and call_flags >= ACQUIRES)) and count or 0 do
+  local turn, denied_items, outcome = 0, nil, 0
+  if operation <= TRY then turn, denied_items = find_turn(call, count, values, waits, bound, longest_queue) end
+  local acts = operation == CORRECT or (operation == ADMIT and not denied_items) or (operation == HAND_BACK and now < bound)
+  for i = 1, (acts or (denied_items and call_flags >= ACQUIRES)) and count or 0 do
     local family, action, item, _, n, a, b, c, d, e = unpack_numbers(CHECK, call, check_at(i))
-    if pushers then
-      if family == BAN and n > 0 and pushers[item] and call_flags % 2 == STRIKES then
+    if denied_items then
+      if family == BAN and n > 0 and denied_items[item] and call_flags % 2 == STRIKES then
         afters[i] = ban(STRIKE, values[i], now, n, a, b)
       elseif family == BUCKET and action == TAKE then
         afters[i] = bucket(CONVERT, values[i], now, n, a, b, c, d, e)

@@ -2,8 +2,8 @@
 #ifndef TG_REDIS_NOTES_H
 #define TG_REDIS_NOTES_H
 
+#include "store/admin_call.h"
 #include "store/plan.h"
-#include "store/question.h"
 
 /* ---- The machine's copy of the blocks, which follows the log of them. It is the store's `blocks`,
  * and any thread or process may call these ---- */
@@ -104,18 +104,18 @@ typedef enum tg_notes_step {
   TG_LIST     /* and on, by the kind of note */
 } tg_notes_step;
 
-/* Set `redis`, and `plan` or `question` unless it is a probe's. */
+/* Set `redis`, and `plan` or `admin_call` unless it is a probe's. */
 typedef struct tg_notes_run {
   struct tg_redis *redis;
   tg_plan *plan;
-  tg_question *question;
+  tg_admin_call *admin_call;
   tg_notes_step step; /* the next */
   tg_log_place place;
   tg_buffer taken;      /* to be sent. The owner frees its bytes */
-  size_t sent, sending; /* how much of that, or of a question's changes, Redis has, and will have
+  size_t sent, sending; /* how much of that, or of an admin call's changes, Redis has, and will have
                            after this run */
   int64_t began;
-  tidegate_error fault; /* of a question */
+  tidegate_error fault; /* of an admin call */
 } tg_notes_run;
 
 /* The exchange's next step, or NULL once the process knows all that is needed. `steady` is the

@@ -210,7 +210,7 @@ static void journal_units(tg_fallback *self, size_t index, int64_t units, int64_
       units > 0 ? units_at(self, index, at) : refund_of(self, index, -units, at, moment);
   if (units > 0)
     *(self->plan->call.operation == TIDEGATE_ACQUIRE ? &change.allowed : &change.forced) = units;
-  if (limit->family == TG_BUCKET && tg_outage_policy(self->plan) == TG_POLICY_LOCAL) {
+  if (limit->family == TG_BUCKET && tg_outage_on_failure(self->plan) == TG_ON_FAILURE_LOCAL) {
     change.edge = check->after.until;
     change.until = tg_max(check->before.until, check->after.until);
   } else if (limit->family == TG_BUCKET && units < 0) {
@@ -261,7 +261,8 @@ static void journal_check(tg_fallback *self, size_t index, const tidegate_result
  * tenth of it, or one request, that Redis has not confirmed. Sets `is_locked` if that applies. */
 static bool exceeds_tenth(tg_fallback *self, tg_moment moment, bool *is_locked) {
   tg_journal *journal = &self->redis->journal;
-  if (self->plan->call.operation > TIDEGATE_PEEK || tg_outage_policy(self->plan) != TG_POLICY_LOCAL)
+  if (self->plan->call.operation > TIDEGATE_PEEK ||
+      tg_outage_on_failure(self->plan) != TG_ON_FAILURE_LOCAL)
     return false;
   for (size_t i = 0; i < self->plan->decision.count; i++) {
     const tg_check *check = &self->plan->decision.checks[i];

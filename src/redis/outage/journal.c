@@ -20,7 +20,7 @@ void tg_journal_open(tg_journal *self, tidegate_store *store, tg_table *table) {
 
 /* ---- Entries ---- */
 
-typedef struct visit {
+typedef struct entry_update {
   tg_moment moment;
   const tg_change *given;
   bool may_be_new, left_some_out;
@@ -28,7 +28,7 @@ typedef struct visit {
   tg_change entry;
   tg_buffer *found;
   uint64_t found_count;
-} visit;
+} entry_update;
 
 static tg_blobs blobs_of(const tg_journal *self, tg_moment moment) {
   return (tg_blobs){.table = self->table,
@@ -38,7 +38,8 @@ static tg_blobs blobs_of(const tg_journal *self, tg_moment moment) {
                     .are_words = true};
 }
 
-static tidegate_status visit_entry(tg_journal *self, bool (*change)(tg_blob *, void *), visit *at) {
+static tidegate_status update_entry(tg_journal *self, bool (*change)(tg_blob *, void *),
+                                    entry_update *at) {
   const tg_change *like = at->given;
   tg_secret secret = {{self->table->secret.words[0] ^ like->span,
                        self->table->secret.words[1] ^ like->kind ^ self->mark << 8}};
@@ -49,7 +50,7 @@ static tidegate_status visit_entry(tg_journal *self, bool (*change)(tg_blob *, v
 /* A machine that has never reached Redis has only its own clock to go by. The entry's expiry is by
  * a steady one, and so shows how far that was out. A period's edges stay where they are. */
 static bool read_entry(tg_blob *blob, void *context) {
-  visit *at = context;
+  entry_update *at = context;
   tg_change *entry = &at->entry;
   at->was_there = tg_blob_get_words(blob, entry, sizeof *entry) && entry->family <= TG_BAN &&
                   entry->kind <= TG_RENEWAL && (entry->window > 0 || entry->family >= TG_QUOTA);
@@ -66,7 +67,7 @@ static bool read_entry(tg_blob *blob, void *context) {
   return false;
 }
 
-static bool write_entry(tg_blob *blob, visit *at) {
+static bool write_entry(tg_blob *blob, entry_update *at) {
   tg_blob_set_words(blob, &at->entry, sizeof at->entry);
   blob->until = at->moment.time.now + (at->entry.until - at->moment.now);
   return at->is_written = true;
@@ -86,7 +87,7 @@ static int64_t edge_after(const tg_change *entry, const tg_change *change, int64
 }
 
 static bool merge(tg_blob *blob, void *context) {
-  visit *at = context;
+  entry_update *at = context;
   const tg_change *change = at->given;
   tg_change *entry = &at->entry;
   read_entry(blob, at);
@@ -113,8 +114,8 @@ bool tg_journal_add(tg_journal *self, const tg_change *change, bool may_be_new, 
   tg_change named = *change;
   if (!named.id && may_be_new && tg_os_random(&named.id, sizeof named.id, NULL) != TIDEGATE_OK)
     return false;
-  visit at = {.moment = moment, .given = &named, .may_be_new = may_be_new};
-  if (visit_entry(self, merge, &at) != TIDEGATE_OK || !at.is_written)
+  entry_update at = {.moment = moment, .given = &named, .may_be_new = may_be_new};
+  if (update_entry(self, merge, &at) != TIDEGATE_OK || !at.is_written)
     return false;
   ++*self->version; /* first, so that a pass which ends now does not clear the count */
   *self->count += !at.was_unconfirmed && tg_change_total(change);
@@ -122,14 +123,14 @@ bool tg_journal_add(tg_journal *self, const tg_change *change, bool may_be_new, 
 }
 
 bool tg_journal_find(tg_journal *self, tg_change *change, tg_moment moment) {
-  visit at = {.moment = moment, .given = change};
-  if (visit_entry(self, read_entry, &at) == TIDEGATE_OK && at.was_there)
+  entry_update at = {.moment = moment, .given = change};
+  if (update_entry(self, read_entry, &at) == TIDEGATE_OK && at.was_there)
     *change = at.entry;
   return at.was_there;
 }
 
 static bool mark_confirmed(tg_blob *blob, void *context) {
-  visit *at = context;
+  entry_update *at = context;
   const tg_change *sent = at->given;
   tg_change *entry = &at->entry;
   read_entry(blob, at);
@@ -145,8 +146,8 @@ static bool mark_confirmed(tg_blob *blob, void *context) {
 
 void tg_journal_confirm(tg_journal *self, const tg_change *change, bool left_some_out,
                         tg_moment moment) {
-  visit at = {.moment = moment, .given = change, .left_some_out = left_some_out};
-  if (visit_entry(self, mark_confirmed, &at) != TIDEGATE_OK || !at.is_written ||
+  entry_update at = {.moment = moment, .given = change, .left_some_out = left_some_out};
+  if (update_entry(self, mark_confirmed, &at) != TIDEGATE_OK || !at.is_written ||
       at.entry.confirmed != tg_change_total(&at.entry))
     return;
   for (uint64_t old = *self->count;
@@ -157,7 +158,7 @@ void tg_journal_confirm(tg_journal *self, const tg_change *change, bool left_som
 /* ---- All of them ---- */
 
 static void collect(const tg_blob *blob, void *context) {
-  visit *at = context;
+  entry_update *at = context;
   read_entry((tg_blob *)blob, at);
   at->found_count += at->was_unconfirmed;
   if (at->entry.kind == TG_RENEWAL)
@@ -172,7 +173,7 @@ bool tg_journal_has_room(tg_journal *self, bool is_minor, tg_moment moment) {
   int64_t steady = *self->count < most ? 0 : tg_os_steady();
   if (steady && steady - self->counted_at > RECOUNT_INTERVAL) {
     self->counted_at = steady;
-    visit at = {.moment = moment};
+    entry_update at = {.moment = moment};
     tg_blobs blobs = blobs_of(self, moment);
     if (tg_blobs_each(&blobs, collect, &at) == TG_LOCKED)
       *self->count = at.found_count;
@@ -190,12 +191,12 @@ bool tg_journal_has_room(tg_journal *self, bool is_minor, tg_moment moment) {
 /* Each process starts at a place of its own, so that several which deliver share the work. */
 bool tg_journal_scan(tg_journal *self, tg_buffer *changes, size_t enough, tg_moment moment) {
   if (self->position >= self->end) {
-    self->position = (uint32_t)((self->table->presence.id + self->end) * 2654435761U);
+    self->position = (uint32_t)((self->table->liveness.id + self->end) * 2654435761U);
     self->end = self->position + (UINT64_C(1) << 32);
     self->pass_version = *self->version;
     self->has_found = false;
   }
-  visit at = {.moment = moment, .found = changes};
+  entry_update at = {.moment = moment, .found = changes};
   tg_blobs blobs = blobs_of(self, moment);
   while (self->position < self->end && changes->count < enough)
     self->has_found |= tg_blobs_each_in_group(&blobs, &self->position, collect, &at) != TG_LOCKED;

@@ -70,7 +70,7 @@ bool tg_reply_refuses_script(const tidegate_reply *reply, tidegate_error *fault)
 bool tg_reply_lacks_keys(const tidegate_reply *reply);
 
 /* Whether the answer to INFO names a policy that evicts keys, and which. */
-#define TG_POLICY_SIZE 32
-bool tg_reply_evicts(const tidegate_reply *reply, char policy[TG_POLICY_SIZE]);
+#define TG_MAXMEMORY_POLICY_SIZE 32
+bool tg_reply_evicts(const tidegate_reply *reply, char policy[TG_MAXMEMORY_POLICY_SIZE]);
 
 #endif

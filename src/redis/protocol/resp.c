@@ -148,15 +148,15 @@ bool tg_reply_lacks_keys(const tidegate_reply *reply) {
   return lacks && reply->elements->kind == TIDEGATE_REPLY_STRING;
 }
 
-bool tg_reply_evicts(const tidegate_reply *reply, char policy[TG_POLICY_SIZE]) {
+bool tg_reply_evicts(const tidegate_reply *reply, char policy[TG_MAXMEMORY_POLICY_SIZE]) {
   static const char field[] = "\nmaxmemory_policy:";
   const char *value = reply->kind == TIDEGATE_REPLY_STRING ? find(reply, field) : NULL;
   if (!value)
     return false;
   value += strlen(field);
   size_t length = (size_t)(reply->text + reply->length - value);
-  if (length >= TG_POLICY_SIZE)
-    length = TG_POLICY_SIZE - 1;
+  if (length >= TG_MAXMEMORY_POLICY_SIZE)
+    length = TG_MAXMEMORY_POLICY_SIZE - 1;
   memcpy(policy, value, length);
   policy[length] = '\0';
   policy[strspn(policy, "abcdefghijklmnopqrstuvwxyz-")] = '\0';

@@ -134,8 +134,8 @@ static int64_t take_steps(tidegate_transport *self, int64_t now) {
 int64_t tidegate_transport_run(tidegate_transport *self) {
   tidegate_store *store = self->redis->store;
   int64_t now = tidegate_steady_now(), interval = tidegate_store_tend_interval(store), due;
-  if (self->carries_probes && now - self->tended_at >= interval) {
-    self->tended_at = now;
+  if (self->carries_probes && now - self->polled_at >= interval) {
+    self->polled_at = now;
     tidegate_store_tend(store->options.fallback);
   }
   tg_resolver_advance(&self->resolver, -1);

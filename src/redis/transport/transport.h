@@ -166,7 +166,7 @@ struct tidegate_transport {
   tg_resolver resolver;
   struct pollfd *polled; /* what is watched, with room for TIDEGATE_MOST_AWAITED more */
   size_t polled_count;
-  int64_t tended_at;
+  int64_t polled_at;
 };
 
 /* NULL without memory. */

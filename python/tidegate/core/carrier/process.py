@@ -6,9 +6,9 @@ import weakref
 from contextlib import suppress
 
 from tidegate.core.carrier.loops import LoopCarrier
+from tidegate.core.carrier.polling import Poller
 from tidegate.core.carrier.pool import Pool
 from tidegate.core.carrier.settings import Accesses, Address
-from tidegate.core.carrier.tending import Tending
 from tidegate.core.carrier.threads import ThreadCarrier
 
 
@@ -25,7 +25,7 @@ class Carriers:
 
         self.pid = os.getpid()
         self.threads = ThreadCarrier(pool_for)
-        self.tending = Tending(interval)
+        self.poller = Poller(interval)
         self._pools, self._pool_for = pools, pool_for
         self._loops: dict[asyncio.AbstractEventLoop, LoopCarrier] = {}
         weakref.finalize(self, _close_soon, self._loops, self.pid).atexit = False
@@ -38,7 +38,7 @@ class Carriers:
         return self._loops[loop]
 
     def close(self) -> None:
-        self.tending.wind_down()
+        self.poller.wind_down()
         self.close_connections()
 
     def close_connections(self) -> None:

@@ -79,7 +79,7 @@ class RedisStorage(Storage):
                 "a Redis store needs hiredis, which tidegate's `redis` extra installs",
                 name="hiredis",
             ) from error
-        return Carriers(self._accesses, self._endpoint["connect_timeout"], self._tend_interval)
+        return Carriers(self._accesses, self._endpoint["connect_timeout"], self._poll_interval)
 
     def with_fallback(self, fallback: Storage) -> Storage:
         url, client, clock, isolated = self._opened_with
@@ -97,12 +97,12 @@ class RedisStorage(Storage):
             carriers.threads.probe(probe)
         return carriers
 
-    def _start_tending(self) -> None:
+    def _start_polling(self) -> None:
         """The extension calls this when there is a journal, a permit or blocks to look after."""
         if self._carriers.pid == os.getpid():
-            self._carriers.tending.tend(self)
+            self._carriers.poller.start(self)
 
-    def _tend(self, is_ending: bool) -> None:
+    def _poll(self, is_ending: bool) -> None:
         if probe := self._open_probe():
             with closing(probe):
                 self._carriers.threads.carry(probe)

@@ -1,0 +1,44 @@
+/* One limit's part in the fast path for several. Every check is locked, then asked for its wait,
+ * and then settled. */
+#ifndef TG_TABLE_FAST_CHECK_H
+#define TG_TABLE_FAST_CHECK_H
+
+#include "core/limit.h"
+#include "table/time.h"
+
+typedef struct tg_fast_check {
+  const tg_limit *limit;
+  int64_t cost; /* from 1 to the most cost */
+  uint64_t id;
+  tg_group *group;
+  uint32_t word, class_tag;
+  bool has_lock;   /* unless a later check has the same */
+  tg_entry *entry; /* NULL for a ban that has none */
+  int64_t wait;
+} tg_fast_check;
+
+/* What the checks of a call have in common. */
+typedef struct tg_fast_call {
+  tg_table *table;
+  tg_time time;
+  bool takes_permits;
+  bool may_strike; /* some ban has not begun */
+  int64_t queue;
+  tidegate_result *result;   /* `allowed` is set before the checks are settled */
+  tidegate_figures *figures; /* the next check's, or NULL */
+} tg_fast_call;
+
+typedef struct tg_fast_kind {
+  /* Negative if the general path must decide. */
+  int64_t (*wait)(const tg_fast_check *check, tg_fast_call *pass);
+  /* Charges it if the request is allowed, and adds its figures. */
+  void (*settle)(const tg_fast_check *check, tg_fast_call *pass);
+} tg_fast_kind;
+
+extern const tg_fast_kind tg_fast_kinds[]; /* by algorithm */
+
+/* Sets the entry of a check that has none near its home. False if the general path must make one.
+ * `first` is the call's first check. */
+bool tg_fast_check_find(const tg_table *table, tg_fast_check *check, const tg_fast_check *first);
+
+#endif
