@@ -56,6 +56,8 @@ endif()
 
 find_package(PkgConfig)
 if(TIDEGATE_APPS)
+  add_subdirectory(libs/common)
+  add_subdirectory(libs/policy)
   add_subdirectory(apps)
 endif()
 if(TIDEGATE_NGINX)

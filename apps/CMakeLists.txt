@@ -4,23 +4,22 @@
 #   tidegate_full     adds Redis, configuration files, replay, serve and an operator's commands
 
 add_compile_definitions(_XOPEN_SOURCE=700)
-add_subdirectory(common)
 add_subdirectory(admin)
-add_subdirectory(policy)
 add_subdirectory(envoy)
 add_subdirectory(replay)
 add_subdirectory(server)
 
 add_library(tidegate_shell OBJECT
-            cli/main.c cli/child.c cli/report.c cli/store.c cli/target.c cli/wait.c
-            cli/acquire.c cli/adjust.c cli/pace.c cli/pause.c cli/peek.c cli/reset.c cli/run.c
-            cli/stats.c)
+  cli/main.c cli/report.c cli/store.c cli/target.c cli/wait.c
+  cli/commands/acquire.c cli/commands/adjust.c cli/commands/pace.c cli/commands/pause.c
+  cli/commands/peek.c cli/commands/reset.c cli/commands/run.c cli/commands/stats.c)
+target_include_directories(tidegate_shell PUBLIC .)
 target_link_libraries(tidegate_shell PUBLIC tidegate_common)
 
 add_executable(tidegate_full
-               cli/full.c cli/address_list.c cli/answers.c cli/configured.c cli/table.c
-               cli/block.c cli/check_config.c cli/check_envoy.c
-               cli/client.c cli/lists.c cli/replay.c cli/serve.c)
+  cli/answers.c cli/client.c cli/configured.c cli/full.c
+  cli/commands/block.c cli/commands/check_config.c cli/commands/lists.c cli/commands/replay.c
+  cli/commands/serve.c)
 target_link_libraries(tidegate_full PRIVATE tidegate_shell tidegate_server tidegate_replay
                       tidegate_admin tidegate_policy tidegate_common tidegate_static)
 target_compile_definitions(tidegate_full PRIVATE _DEFAULT_SOURCE _DARWIN_C_SOURCE)

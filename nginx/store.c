@@ -3,7 +3,6 @@
 
 #include <libgen.h>
 
-#include "common/state.h"
 #include "common/store.h"
 
 #define TEND_INTERVAL 250 /* milliseconds */

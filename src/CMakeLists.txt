@@ -10,26 +10,25 @@ target_compile_definitions(tidegate_internal INTERFACE _GNU_SOURCE _DARWIN_C_SOU
 
 add_library(tidegate_objects OBJECT
   admission/admission.c admission/deciding.c admission/response.c admission/steps.c
-  core/address.c core/buffer.c core/calendar.c core/decision.c core/error.c core/exact.c
-  core/limit.c core/rolling.c core/zone.c
+  base/address.c base/buffer.c base/error.c base/exact.c
+  core/calendar.c core/decision.c core/limit.c core/rolling.c core/zone.c
   http/answer.c http/client.c http/metrics.c http/request.c
-  limiter/app.c limiter/calls.c limiter/limiter.c limiter/wait_queue.c
-  limiter/override.c limiter/admin.c limiter/open_store.c limiter/waiter_thread.c limiter/waiter.c
-  limiter/waiter_answers.c limiter/waiter_permits.c limiter/waiter_steps.c
-  local/blocks.c local/local.c local/memory.c local/notes.c local/outage.c local/plans.c
-  local/fast_path.c local/shared.c
-  os/discovery.c os/descriptor.c os/fork.c os/os.c os/liveness.c os/quick_clock.c
-  os/region.c
+  limiter/admin.c limiter/app.c limiter/calls.c limiter/limiter.c limiter/open_store.c
+  limiter/override.c limiter/wait_queue.c limiter/waiter.c limiter/waiter_answers.c
+  limiter/waiter_steps.c limiter/waiter_thread.c
+  local/blocks.c local/fast_path.c local/local.c local/notes.c local/outage.c local/plans.c
+  local/shared.c
+  os/discovery.c os/fork.c os/liveness.c os/os.c os/quick_clock.c os/region.c
   rule/format.c rule/parse.c rule/scan.c rule/zones.c
-  store/identity.c store/note.c store/registry.c store/plan.c store/admin_call.c store/store.c
+  store/admin_call.c store/identity.c store/note.c store/plan.c store/registry.c store/store.c
   store/url.c
-  table/blob.c table/classes.c table/decide.c table/fast_path.c table/entry.c table/holders.c table/fast_check.c
-  table/lock.c table/rebuild.c table/repair.c table/allocation.c table/table.c table/time.c
-  table/version1.c table/scan.c)
+  table/allocation.c table/blob.c table/classes.c table/decide.c table/entry.c table/fast_check.c
+  table/fast_path.c table/lock.c table/rebuild.c table/scan.c table/table.c table/version1.c)
 if(NOT TIDEGATE_PORTABLE)
   target_sources(tidegate_objects PRIVATE
-    local/file_header.c os/app_files.c os/proc.c os/state_directory.c os/store_file.c
-    redis/notes/saved_blocks.c)
+  local/file_header.c
+  os/app_files.c os/proc.c os/store_file.c
+  redis/notes/saved_blocks.c)
 endif()
 target_link_libraries(tidegate_objects PRIVATE tidegate_internal)
 # Pairing the words of a state in vector registers only lengthens a decision's critical path.

@@ -1,7 +1,7 @@
 /* peek and reset, under every named rule. */
 #include <stdio.h>
 
-#include "cli/answers.h"
+#include "cli/admin.h"
 #include "common/message.h"
 #include "common/options.h"
 

@@ -6,10 +6,9 @@
 
 #include "cli/target.h"
 #include "common/message.h"
-#include "common/state.h"
 #include "common/store.h"
 #include "policy/policy.h"
-#include "server/listen.h"
+#include "server/runtime/listener.h"
 
 typedef struct configured {
   config *settings;

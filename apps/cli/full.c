@@ -1,5 +1,5 @@
 /* The program that bin/tidegate hands over to goes no further. */
-#include "cli/program.h"
+#include "cli/commands.h"
 
 bool cli_program_start(int argc, char **argv) {
   (void)argc;

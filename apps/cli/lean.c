@@ -8,7 +8,6 @@
 
 #include "cli/admin.h"
 #include "cli/commands.h"
-#include "cli/program.h"
 #include "cli/target.h"
 #include "common/message.h"
 

@@ -1,3 +1,4 @@
+/* Chooses the subcommand, and lists them all for --help. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -6,7 +7,6 @@
 #include <unistd.h>
 
 #include "cli/commands.h"
-#include "cli/program.h"
 #include "common/message.h"
 
 static const struct command {

@@ -6,10 +6,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cli/program.h"
+#include "cli/commands.h"
 #include "cli/target.h"
 #include "common/message.h"
-#include "common/state.h"
 #include "common/store.h"
 
 /* An outage that fails the call is in the call's error too, so its notice waits for the outcome. */

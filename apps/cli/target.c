@@ -4,7 +4,6 @@
 
 #include "common/message.h"
 #include "common/options.h"
-#include "common/state.h"
 #include "common/store.h"
 
 static const char *conflict(const cli_target *target) {

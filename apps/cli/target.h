@@ -1,6 +1,6 @@
 /* The state that a command's options name: a store, and a key under a rule. */
-#ifndef CLI_TARGET_H
-#define CLI_TARGET_H
+#ifndef TIDEGATE_CLI_TARGET_H
+#define TIDEGATE_CLI_TARGET_H
 
 #include <tidegate.h>
 
@@ -63,5 +63,16 @@ int cli_call_once(cli_target *target, tidegate_call call, const char *verb, cli_
 
 /* Whether the state is in this process's memory, where no other can reach it. */
 bool cli_target_is_private(const cli_target *target);
+
+/* ---- wait.c: waiting for a turn in a way that a signal can end ---- */
+
+/* Like tidegate_wait, but a signal that asks the process to end hands the turn back before it takes
+ * effect. Signal handlers and the mask are left as they were. With `announce`, a long wait is
+ * mentioned on a terminal. `permit` may be NULL. Returns false after printing an error. */
+bool cli_wait(const cli_target *target, int64_t timeout, bool announce, tidegate_permit *permit,
+              tidegate_result *result);
+
+/* Sleeps until tidegate_steady_now() reaches `instant`. */
+void cli_sleep_until(int64_t instant);
 
 #endif

@@ -1,4 +1,5 @@
-#include "cli/wait.h"
+/* Waiting for a turn in a way that a signal can end. */
+#include "cli/target.h"
 
 #include <math.h>
 #include <signal.h>

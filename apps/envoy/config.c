@@ -8,7 +8,7 @@
 #include <strings.h>
 #include <sys/stat.h>
 
-#include "policy/reader.h"
+#include "policy/config/reader.h"
 
 #define MOST_FOLDERS_DEEP 4
 

@@ -1,4 +1,5 @@
-#include "envoy/limiters.h"
+/* A configuration's limits on a store, and those that calls bring as overrides. */
+#include "envoy/call.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* The JSON is proto3's, for the kinds of field that envoy.proto has. */
-#include "envoy/messages.h"
+#include "envoy/call.h"
 
 #include <ctype.h>
 #include <errno.h>

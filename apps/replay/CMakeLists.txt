@@ -11,14 +11,14 @@ string(REGEX REPLACE "(..)" "0x\\1," style "${style}")
 file(CONFIGURE OUTPUT page_style.h CONTENT "static const unsigned char page_style[] = {${style}};\n")
 
 add_library(tidegate_replay STATIC
-  client.c format.c gaps.c holders.c memory.c notes.c progress.c report.c requests.c run.c set.c
-  routes.c suggest.c traffic.c
-  read/advice.c read/options.c read/csv_row.c read/directive.c read/entry.c read/input.c
-  read/json.c read/lines.c read/log.c read/pattern.c read/presets.c read/record.c read/request.c
-  read/sshd.c read/table.c read/times.c read/values.c
+  client.c containers.c format.c gaps.c notes.c report.c routes.c run.c suggest.c traffic.c
+  read/advice.c read/csv.c read/directive.c read/entry.c read/input.c read/json.c read/lines.c
+  read/log.c read/options.c read/pattern.c read/presets.c read/record.c read/request.c read/sshd.c
+  read/times.c read/values.c
   show/charts.c show/content.c show/decisions.c show/json.c show/page.c show/terminal.c)
 target_include_directories(tidegate_replay PRIVATE ${CMAKE_CURRENT_BINARY_DIR} ${CSV_INCLUDE_DIR})
 target_link_libraries(tidegate_replay
   PUBLIC tidegate_common tidegate_policy tidegate_static
   PRIVATE PkgConfig::JANSSON PkgConfig::YAJL ZLIB::ZLIB ${CSV_LIBRARY})
 target_compile_definitions(tidegate_replay PRIVATE _GNU_SOURCE)
+target_include_directories(tidegate_replay PUBLIC ..)

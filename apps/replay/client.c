@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "replay/memory.h"
+#include "replay/containers.h"
 
 /* The proxy that wrote a list vouches only for its last address. W3C logs encode the spaces. */
 static replay_bytes last_of(replay_bytes list) {

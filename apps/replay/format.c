@@ -7,7 +7,7 @@
 #include <string.h>
 #include <time.h>
 
-#include "replay/memory.h"
+#include "replay/containers.h"
 
 static const struct unit {
   int64_t length;

@@ -1,7 +1,9 @@
 /* The figures of a replay. A run is one pass over the traffic, and --compare makes one for each
  * algorithm. */
-#ifndef REPLAY_REPORT_H
-#define REPLAY_REPORT_H
+#ifndef TIDEGATE_REPLAY_REPORT_H
+#define TIDEGATE_REPLAY_REPORT_H
+
+#include <stdio.h>
 
 #include "replay/traffic.h"
 
@@ -106,5 +108,16 @@ int64_t *replay_peaks_by_key(const replay_traffic *traffic, int64_t window);
 int64_t replay_section_usual_peak(const replay_section *section, unsigned percent);
 
 void replay_report_free(replay_report *report);
+
+/* ---- run.c ---- */
+
+/* Puts the traffic through real limiters, on a store whose clock is the requests' own. */
+
+/* Makes the report's runs, each on an empty store of the URL's kind, and writes each decision to
+ * `decisions` unless that is NULL. Returns false after printing an error. */
+bool replay_run(replay_report *report, const char *url, FILE *decisions);
+
+/* Finds what is wrong with a URL before any input is read. Returns false after printing it. */
+bool replay_check_store(const char *url);
 
 #endif

@@ -3,8 +3,8 @@
 #ifndef REPLAY_ROUTES_H
 #define REPLAY_ROUTES_H
 
+#include "replay/containers.h"
 #include "replay/read/entry.h"
-#include "replay/requests.h"
 
 typedef struct replay_route {
   uint32_t hash;

@@ -7,7 +7,7 @@
 
 #include "policy/path.h"
 #include "replay/format.h"
-#include "replay/run.h"
+#include "replay/report.h"
 
 #define WINDOWS 2
 #define OUTLIER 5 /* times the peak of a busy client */

@@ -1,11 +1,12 @@
-#include "server/http.h"
+/* Carries requests from libmicrohttpd to the endpoints, and their answers back. */
+#include "server/server.h"
 
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "server/endpoints.h"
-#include "server/grpc_listener.h"
+#include "server/endpoints/endpoints.h"
+#include "server/grpc/grpc.h"
 #include "server/loop.h"
 
 #define IDLE_SECONDS 120    /* longer than the proxies keep an idle connection */

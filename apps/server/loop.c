@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "server/grpc_listener.h"
+#include "server/grpc/grpc.h"
 
 struct event_loop {
   tidegate_transport *transport; /* or NULL */

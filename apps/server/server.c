@@ -10,9 +10,7 @@
 #include <sys/time.h>
 #include <unistd.h>
 
-#include "common/state.h"
 #include "common/store.h"
-#include "server/http.h"
 
 #define GRPC_DEFAULT "127.0.0.1:8081"
 #define TEND_INTERVAL 250000 /* microseconds */

@@ -17,7 +17,7 @@ from tidegate.core.errors import BackendFailure, ConfigurationError, StoreUnavai
 from tidegate.core.holding import Held, hold_all, hold_all_sync
 from tidegate.core.storage import MemoryStorage, RedisStorage, SharedStorage, Storage, open_storage
 from tidegate.limiter import Limiter, RateLimitExceeded, SetupError
-from tidegate.limiter.notes import Block, Limited, Override
+from tidegate.limiter.admin import Block, Limited, Override
 
 __version__ = VERSION
 

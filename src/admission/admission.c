@@ -3,10 +3,10 @@
 
 #include <stdlib.h>
 
+#include "base/error.h"
+#include "base/exact.h"
+#include "base/sized.h"
 #include "core/decision.h"
-#include "core/error.h"
-#include "core/exact.h"
-#include "core/sized.h"
 #include "local/blocks.h"
 
 tidegate_admission *tidegate_admission_open(tidegate_store *store, const tidegate_client *client,

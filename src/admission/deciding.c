@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "admission/admission.h"
+#include "base/exact.h"
 #include "core/cap.h"
-#include "core/exact.h"
 #include "os/os.h"
 
 static uint64_t take_first(uint64_t *set) {

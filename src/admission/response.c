@@ -3,8 +3,8 @@
 #include <strings.h>
 
 #include "admission/admission.h"
-#include "core/exact.h"
-#include "core/sized.h"
+#include "base/exact.h"
+#include "base/sized.h"
 
 static bool is_listed(const tidegate_statuses *statuses, int status) {
   return statuses && (unsigned)status < 8 * sizeof *statuses &&

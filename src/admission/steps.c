@@ -2,9 +2,9 @@
 #include <stdlib.h>
 
 #include "admission/admission.h"
-#include "core/error.h"
-#include "core/exact.h"
-#include "limiter/calls.h"
+#include "base/error.h"
+#include "base/exact.h"
+#include "limiter/limiter.h"
 #include "os/os.h"
 
 _Static_assert(sizeof(tg_admission_step) <= sizeof((tidegate_admission_step *)0)->opaque,

@@ -3,7 +3,7 @@
 #ifndef TG_CORE_BAN_H
 #define TG_CORE_BAN_H
 
-#include "core/exact.h"
+#include "base/exact.h"
 #include "core/limit.h"
 
 /* By this level, even the shortest first ban has doubled past the longest. */

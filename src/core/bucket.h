@@ -12,7 +12,7 @@
 #ifndef TG_CORE_BUCKET_H
 #define TG_CORE_BUCKET_H
 
-#include "core/exact.h"
+#include "base/exact.h"
 #include "core/limit.h"
 
 /* A bucket as it is at some instant. */

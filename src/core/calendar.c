@@ -1,6 +1,6 @@
 #include "core/calendar.h"
 
-#include "core/exact.h"
+#include "base/exact.h"
 
 #define SECOND INT64_C(1000000)
 

@@ -2,7 +2,7 @@
 #ifndef TG_CORE_CALENDAR_H
 #define TG_CORE_CALENDAR_H
 
-#include "core/date.h"
+#include "base/date.h"
 #include "core/zone.h"
 
 typedef struct tg_calendar {

@@ -3,7 +3,7 @@
 #ifndef TG_CORE_QUOTA_H
 #define TG_CORE_QUOTA_H
 
-#include "core/exact.h"
+#include "base/exact.h"
 #include "core/limit.h"
 
 /* The state of the period that takes new requests. */

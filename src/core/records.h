@@ -3,7 +3,7 @@
 #ifndef TG_CORE_RECORDS_H
 #define TG_CORE_RECORDS_H
 
-#include "core/bytes.h"
+#include "base/bytes.h"
 
 #define TG_RECORD_SIZE 12
 #define TG_UNITS_MASK ((INT64_C(1) << 40) - 1)

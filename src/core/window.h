@@ -7,7 +7,7 @@
 #ifndef TG_CORE_WINDOW_H
 #define TG_CORE_WINDOW_H
 
-#include "core/exact.h"
+#include "base/exact.h"
 #include "core/limit.h"
 
 /* The window that takes new requests: the current one, or a later one that holds a booking. */

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "core/date.h"
+#include "base/date.h"
 
 enum { HEADER_SIZE = 44, TYPE_SIZE = 6, HOUR = 3600, LONGEST_RULE = 127 };
 

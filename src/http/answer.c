@@ -2,7 +2,7 @@
  * draft-ietf-httpapi-ratelimit-headers, which may still change. */
 #include <string.h>
 
-#include "core/exact.h"
+#include "base/exact.h"
 #include "store/store.h"
 
 typedef struct policy {

@@ -2,9 +2,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "core/address.h"
-#include "core/error.h"
-#include "core/sized.h"
+#include "base/address.h"
+#include "base/error.h"
+#include "base/sized.h"
 
 typedef struct hop {
   enum { ADDRESS, UNIX_SOCKET, OTHER } kind;

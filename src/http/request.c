@@ -4,7 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "core/error.h"
+#include "base/error.h"
 
 tidegate_status tidegate_statuses_add(tidegate_statuses *statuses, const char *text,
                                       tidegate_error *error) {

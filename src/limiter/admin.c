@@ -1,7 +1,7 @@
 /* The calls of tidegate/notes.h. */
 #include <stdlib.h>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "local/outage.h"
 #include "os/discovery.h"
 #include "redis/backend.h"

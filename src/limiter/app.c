@@ -1,5 +1,5 @@
 /* The store of an application whose user has named none. */
-#include "core/error.h"
+#include "base/error.h"
 
 #ifdef TIDEGATE_PORTABLE
 
@@ -15,8 +15,8 @@ tidegate_store *tidegate_store_open_app(const tidegate_app *app,
 #include <fcntl.h>
 #include <stdlib.h>
 
-#include "core/sized.h"
-#include "limiter/calls.h"
+#include "base/sized.h"
+#include "limiter/limiter.h"
 #include "local/local.h"
 #include "os/app_files.h"
 #include "os/proc.h"

@@ -1,13 +1,13 @@
 /* tidegate_perform and its shorthands. */
-#include "limiter/calls.h"
+#include "limiter/limiter.h"
 
 #include <string.h>
 
-#include "core/error.h"
-#include "core/exact.h"
+#include "base/error.h"
+#include "base/exact.h"
 #include "limiter/wait_queue.h"
 #include "local/blocks.h"
-#include "local/fast_path.h"
+#include "local/local.h"
 #include "redis/backend.h"
 
 /* `clock` is NULL, or has any reading that was taken already. */

@@ -1,11 +1,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/error.h"
+#include "base/sized.h"
 #include "core/bucket.h"
-#include "core/error.h"
-#include "core/sized.h"
 #include "local/local.h"
-#include "rule/zones.h"
+#include "rule/scan.h"
 #include "store/identity.h"
 #include "store/registry.h"
 

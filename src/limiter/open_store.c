@@ -3,9 +3,9 @@
 #include <string.h>
 #include <strings.h>
 
-#include "core/error.h"
-#include "core/sized.h"
-#include "limiter/calls.h"
+#include "base/error.h"
+#include "base/sized.h"
+#include "limiter/limiter.h"
 #include "limiter/waiter.h"
 #include "local/local.h"
 #include "redis/backend.h"
@@ -60,7 +60,7 @@ static void open_files(tidegate_store *store) {
 
 #include "local/file_header.h"
 #include "local/local.h"
-#include "os/state_directory.h"
+#include "os/store_file.h"
 
 #define DIRECTORY ".redis"
 #define LINK "disk"

@@ -1,6 +1,6 @@
 /* The limiters that stand for another while a key has an override. */
-#include "core/error.h"
-#include "limiter/calls.h"
+#include "base/error.h"
+#include "limiter/limiter.h"
 #include "store/identity.h"
 
 static const tidegate_limit *find_like(const tidegate_rule *rule, const tidegate_limit *limit) {

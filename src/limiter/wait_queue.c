@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "core/error.h"
-#include "core/siphash.h"
+#include "base/error.h"
+#include "base/hash.h"
 #include "os/fork.h"
 #include "os/os.h"
 #include "store/store.h"

@@ -3,9 +3,9 @@
 
 #include <string.h>
 
-#include "core/error.h"
-#include "core/sized.h"
-#include "limiter/calls.h"
+#include "base/error.h"
+#include "base/sized.h"
+#include "limiter/limiter.h"
 
 static void lock(tidegate_waiter *self) {
   if (tg_queue_lock(&self->member))

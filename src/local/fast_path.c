@@ -1,4 +1,5 @@
-#include "local/fast_path.h"
+/* The fast path for a call with several limits, a rolling window or a cap. */
+#include "local/local.h"
 
 #include "core/cap.h"
 #include "local/backend.h"

@@ -5,7 +5,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "local/local.h"
 
 #define MAGIC "TIDEGATE"

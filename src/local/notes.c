@@ -1,8 +1,7 @@
-#include "local/notes.h"
-
-#include "core/error.h"
+/* The rule registry, denial log and block list of a memory or shared store. */
+#include "base/error.h"
+#include "local/backend.h"
 #include "local/blocks.h"
-#include "local/plans.h"
 
 /* A client's denial goes in one of the ways of the set that it hashes to. The sets take about a
  * fortieth of a small table at most. */

@@ -1,7 +1,7 @@
 #include "local/outage.h"
 
-#include "core/error.h"
-#include "local/plans.h"
+#include "base/error.h"
+#include "local/backend.h"
 
 /* When a caller who is denied by on_failure=deny should try again. */
 #define RETRY_AFTER TIDEGATE_SECOND

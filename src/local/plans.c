@@ -1,8 +1,7 @@
-#include "local/plans.h"
-
+/* Carries out a plan on a store's table. */
 #include <stdlib.h>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "local/backend.h"
 
 typedef struct tg_late_release {

@@ -1,5 +1,5 @@
 /* The table over a mapped file. */
-#include "core/error.h"
+#include "base/error.h"
 #include "local/local.h"
 
 #ifdef TIDEGATE_PORTABLE
@@ -23,7 +23,7 @@ bool tg_local_has_other_users(const tidegate_store *store) {
 #include <sys/mman.h>
 
 #include "local/file_header.h"
-#include "os/state_directory.h"
+#include "os/store_file.h"
 #include "table/scan.h"
 
 #define MAX_NAME 200

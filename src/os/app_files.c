@@ -10,7 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "core/siphash.h"
+#include "base/hash.h"
 #include "os/os.h"
 #include "os/proc.h"
 

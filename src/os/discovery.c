@@ -21,7 +21,7 @@ void tg_discovery_each(void (*each)(void *context, const char *url, const char *
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "core/siphash.h"
+#include "base/hash.h"
 #include "os/store_file.h"
 
 #define SUBDIRECTORY ".running"

@@ -2,7 +2,7 @@
 #ifndef TG_OS_DISCOVERY_H
 #define TG_OS_DISCOVERY_H
 
-#include "os/descriptor.h"
+#include "os/os.h"
 
 /* Leaves `file` alone on failure. */
 void tg_discovery_post(tg_descriptor *file, const char *url, const char *user);

@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "os/os.h"
 #include "os/proc.h"
 

@@ -11,8 +11,8 @@
 
 #include <tidegate.h>
 
-#include "os/descriptor.h"
 #include "os/fork.h"
+#include "os/os.h"
 
 typedef struct tg_liveness {
   tg_fork_hook hook; /* first, so that a hook is its liveness */

@@ -11,7 +11,7 @@
 
 #include <stdatomic.h>
 
-#include "core/exact.h"
+#include "base/exact.h"
 #include "os/os.h"
 
 #define TG_QUICK_SPAN (UINT64_C(1) << 18)

@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-#include "os/descriptor.h"
+#include "os/os.h"
 
 #define TG_HUGE_PAGE ((size_t)2 << 20)
 

@@ -42,7 +42,7 @@ find_path(CARES_INCLUDE_DIR ares.h REQUIRED)
 find_library(CARES_LIBRARY cares REQUIRED)
 
 add_library(tidegate_transport OBJECT
-  transport/blocking.c transport/connection.c transport/pipeline.c transport/reader.c
+  transport/blocking.c transport/connection.c transport/pipeline.c
   transport/resolver.c transport/stream.c transport/transport.c)
 target_include_directories(tidegate_transport SYSTEM PRIVATE ${HIREDIS_INCLUDE_DIR} ${CARES_INCLUDE_DIR})
 target_link_libraries(tidegate_transport PRIVATE tidegate_internal OpenSSL::SSL)

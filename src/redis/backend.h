@@ -2,7 +2,7 @@
 #ifndef TG_REDIS_BACKEND_H
 #define TG_REDIS_BACKEND_H
 
-#include "core/error.h"
+#include "base/error.h"
 #include "local/outage.h"
 #include "os/os.h"
 #include "redis/notes/notes.h"

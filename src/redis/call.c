@@ -8,7 +8,7 @@
  * already charged are refunded. */
 #include <stdlib.h>
 
-#include "local/plans.h"
+#include "local/backend.h"
 #include "redis/exchange.h"
 
 typedef struct slot_part {

@@ -1,3 +1,4 @@
+/* Denies a client who keeps pushing without asking Redis again. */
 #include <stdlib.h>
 
 #include "redis/exchange.h"

@@ -1,3 +1,4 @@
+/* Opening a Redis store, and its members of tg_store_kind. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>

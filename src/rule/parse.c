@@ -3,9 +3,8 @@
 #include <string.h>
 #include <strings.h>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "rule/scan.h"
-#include "rule/zones.h"
 
 #define SEPARATORS ";,|"
 #define MODIFIERS "token sliding fixed gcra leaky rolling moving burst in from"

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "core/error.h"
+#include "base/error.h"
 
 #define MAX_SCALE INT64_C(1000000000000)
 #define MAX_QUOTE 40

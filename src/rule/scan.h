@@ -1,9 +1,12 @@
-/* The words, numbers and durations of rule text. Nothing here depends on the locale. */
+/* The words, numbers, durations and zones of rule text. Nothing here depends on the locale. */
 #ifndef TG_RULE_SCAN_H
 #define TG_RULE_SCAN_H
 
-#include "core/exact.h"
+#include <tidegate.h>
+
+#include "base/exact.h"
 #include "core/limit.h"
+#include "core/zone.h"
 
 #define TG_MAX_TEXT 4096
 
@@ -47,5 +50,11 @@ bool tg_scan_count(tg_scan *scan, const char *what, tg_decimal *count);
 /* Reads "minute", "90s", "1h30m" or bare seconds. One past TG_HORIZON stands for anything longer.
  * `followers` are the words that may come after bare seconds. */
 bool tg_scan_duration(tg_scan *scan, const char *followers, int64_t *duration);
+
+/* ---- The system's time zones, by name ---- */
+
+/* The zone lasts as long as the process, and is NULL for "", which is UTC. Its file is read again
+ * only if it has changed. */
+tidegate_status tg_zone_find(const char *name, const tg_zone **zone, tidegate_error *error);
 
 #endif

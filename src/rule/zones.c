@@ -1,4 +1,5 @@
-#include "rule/zones.h"
+/* Finds and reads the system's time zones. */
+#include "rule/scan.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,7 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "os/os.h"
 
 #define LARGEST_FILE (1 << 20)

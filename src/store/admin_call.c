@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "core/error.h"
-#include "core/sized.h"
+#include "base/error.h"
+#include "base/sized.h"
 #include "store/plan.h"
 #include "store/registry.h"
 

@@ -2,8 +2,8 @@
 #ifndef TG_STORE_NOTE_H
 #define TG_STORE_NOTE_H
 
-#include "core/address.h"
-#include "core/buffer.h"
+#include "base/address.h"
+#include "base/buffer.h"
 #include "table/blob.h"
 
 #define TG_DENIAL_LIFE (3600 * TIDEGATE_SECOND)

@@ -1,7 +1,7 @@
 #include "store/plan.h"
 
-#include "core/error.h"
-#include "core/sized.h"
+#include "base/error.h"
+#include "base/sized.h"
 #include "store/registry.h"
 
 _Static_assert(sizeof(tg_turn) == sizeof(tidegate_turn) &&

@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
-#include "core/exact.h"
-#include "core/sized.h"
+#include "base/exact.h"
+#include "base/sized.h"
 
 const char *tidegate_version(void) {
   return TIDEGATE_VERSION;

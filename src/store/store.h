@@ -4,7 +4,7 @@
 
 #include <stdatomic.h>
 
-#include "os/descriptor.h"
+#include "os/os.h"
 #include "store/note.h"
 #include "table/fast_path.h"
 

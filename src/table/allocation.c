@@ -1,6 +1,6 @@
 #include "table/allocation.h"
 
-#include "table/holders.h"
+#include "table/entry.h"
 
 enum {
   /* A group that keeps more slots than this is split, unless a few long lists take them. */

@@ -2,7 +2,7 @@
 
 #include "core/algorithm.h"
 #include "table/allocation.h"
-#include "table/holders.h"
+#include "table/entry.h"
 
 /* Making room starts a decision again. Only a damaged table needs anything like this many goes. */
 #define MOST_ATTEMPTS 4096

@@ -185,4 +185,9 @@ tg_entry tg_entry_move_list(const tg_group *from, tg_entry entry, tg_group *to, 
 /* Finishes the write of an entry that a dead holder left pending. */
 void tg_group_finish_write(tg_group *group, unsigned slot);
 
+/* ---- Permits of processes that have died ---- */
+
+/* For a cap's entry, with its group locked. */
+void tg_holders_sweep(tg_table *table, tg_group *group, int slot);
+
 #endif

@@ -1,8 +1,8 @@
 #include "table/fast_check.h"
 
 #include "core/decision.h"
+#include "table/entry.h"
 #include "table/fast_step.h"
-#include "table/holders.h"
 
 static bool is_of_a_check(const tg_entry *entry, const tg_fast_check *first,
                           const tg_fast_check *end) {

@@ -42,4 +42,9 @@ tg_lock_outcome tg_word_lock(tg_table *table, tg_word *lock, bool waits);
 /* The same for the header's `rebuilder`. */
 tg_lock_outcome tg_rebuilder_lock(tg_table *table, bool waits);
 
+/* ---- The last steps of a change, which are taken again by whoever finds their author dead ---- */
+
+/* Finishes whatever the group has pending. */
+void tg_group_finish(tg_table *table, tg_group *group);
+
 #endif

@@ -1,6 +1,6 @@
 #include "table/rebuild.h"
 
-#include "table/repair.h"
+#include "table/lock.h"
 
 /* After its file system was found full, a table waits this long before it asks again. */
 #define FULL_REST (TIDEGATE_SECOND / 20)

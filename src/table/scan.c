@@ -1,7 +1,7 @@
 #include "table/scan.h"
 
 #include "table/entry.h"
-#include "table/repair.h"
+#include "table/lock.h"
 
 typedef struct counting {
   tg_time time;

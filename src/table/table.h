@@ -2,8 +2,7 @@
 #ifndef TG_TABLE_TABLE_H
 #define TG_TABLE_TABLE_H
 
-#include "core/aes.h"
-#include "core/siphash.h"
+#include "base/hash.h"
 #include "os/liveness.h"
 #include "os/quick_clock.h"
 #include "os/region.h"

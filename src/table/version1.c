@@ -2,7 +2,7 @@
 
 #include <stdatomic.h>
 
-#include "core/exact.h"
+#include "base/exact.h"
 
 enum { SLOTS = 256, PAGE = 4096 };
 #define UNTIL_MASK ((UINT64_C(1) << 53) - 1)

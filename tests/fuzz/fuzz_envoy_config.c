@@ -1,7 +1,7 @@
 /* A file is refused with a message that names it, or else its limits open. */
 #include <stdlib.h>
 
-#include "envoy/limiters.h"
+#include "envoy/call.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   static tidegate_store *store;

@@ -2,7 +2,7 @@
  * be answered. Either way nothing may be left in hand. */
 #include <stdlib.h>
 
-#include "server/grpc.h"
+#include "server/grpc/grpc.h"
 
 #define MOST_IN_A_FRAME 16000
 

@@ -4,8 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "policy/applies.h"
-#include "policy/index.h"
+#include "policy/matching.h"
 
 #define PICK(words) (words)[take() % (sizeof(words) / sizeof *(words))]
 

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "replay/read/input.h"
-#include "replay/run.h"
+#include "replay/report.h"
 #include "replay/show/show.h"
 
 static const char policy_text[] =

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/text.h"
+#include "common/message.h"
 
 int LLVMFuzzerInitialize(int *argc, char ***argv) {
   (void)argc;

@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
+#include "base/hash.h"
 #include "core/decision.h"
-#include "core/siphash.h"
 #include "support/children.h"
 
 #define MEMORY_SLOTS (1 << 20)

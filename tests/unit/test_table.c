@@ -1,5 +1,5 @@
 /* A local table as it grows, and when it is full. */
-#include "core/siphash.h"
+#include "base/hash.h"
 #include "support/stage.h"
 
 #define SMALLEST "max_memory=32KiB"

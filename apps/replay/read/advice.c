@@ -1,10 +1,11 @@
-#include "replay/read/advice.h"
+/* Says how a file that could not be read might be. */
+#include "replay/read/input.h"
 
 #include <stdio.h>
 #include <string.h>
 
 #include "common/message.h"
-#include "replay/read/table.h"
+#include "replay/read/csv.h"
 #include "replay/read/values.h"
 
 #define LONGEST_QUOTE 300

@@ -1,4 +1,5 @@
-#include "replay/read/directive.h"
+/* Makes a pattern of nginx's log_format or Apache's LogFormat. */
+#include "replay/read/pattern.h"
 
 #include <ctype.h>
 #include <stdio.h>
@@ -6,7 +7,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "replay/memory.h"
+#include "replay/containers.h"
 #include "replay/read/presets.h"
 
 #define SPACES " \t\r\n"

@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 #include "policy/policy.h"
-#include "replay/set.h"
+#include "replay/containers.h"
 
 #define REPLAY_NO_WAITING (-1)
 #define REPLAY_NO_DURATION (-1)

@@ -12,11 +12,10 @@
 
 #include "common/message.h"
 #include "replay/format.h"
-#include "replay/progress.h"
-#include "replay/read/advice.h"
+#include "replay/notes.h"
+#include "replay/read/csv.h"
 #include "replay/read/lines.h"
 #include "replay/read/request.h"
-#include "replay/read/table.h"
 
 #define NAMED_LINES 5
 

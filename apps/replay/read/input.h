@@ -1,9 +1,11 @@
 /* Reads files of any of the formats, and accounts for every line. */
-#ifndef REPLAY_READ_INPUT_H
-#define REPLAY_READ_INPUT_H
+#ifndef TIDEGATE_REPLAY_READ_INPUT_H
+#define TIDEGATE_REPLAY_READ_INPUT_H
 
 #include "replay/notes.h"
-#include "replay/read/options.h"
+#include "replay/read/entry.h"
+#include "replay/read/log.h"
+#include "replay/read/record.h"
 
 #define REPLAY_MOST_REQUESTS 2000000000
 
@@ -31,5 +33,24 @@ bool replay_input_read_path(replay_input *input, const char *path);
 
 /* What to call the file at that path. */
 const char *replay_input_name(const char *path);
+
+/* ---- options.c: the options that describe the input ---- */
+
+/* Each is NULL if it was not given. */
+typedef struct replay_options {
+  const char *format, *time, *key, *cost, *duration, *year;
+} replay_options;
+
+/* Free them whatever it returns. */
+bool replay_choices_read(replay_choices *choices, const replay_options *given, replay_cause *cause);
+void replay_choices_free(replay_choices *choices);
+
+/* ---- advice.c: how a file that could not be read might be ---- */
+
+/* Prints the file's first line, and the option that would read it. `second` may be empty. */
+void replay_advise(const replay_choices *choices, const char *first, const char *second);
+
+/* The names of the record's fields, or only of those that nothing reads. */
+replay_cause replay_list_fields(replay_record *record, bool unused_only);
 
 #endif

@@ -1,4 +1,5 @@
-#include "replay/read/json.h"
+/* Makes a record of a line that is a JSON object. */
+#include "replay/read/log.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <zlib.h>
 
-#include "replay/memory.h"
+#include "replay/containers.h"
 #include "replay/read/entry.h"
 
 /* Small enough to be parsed while it is still in the processor's cache. */

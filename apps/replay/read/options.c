@@ -1,10 +1,10 @@
-#include "replay/read/options.h"
+/* Reads the options that describe the input. */
+#include "replay/read/input.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "replay/read/directive.h"
 #include "replay/read/pattern.h"
 
 #define KINDS "csv json w3c"

@@ -1,8 +1,8 @@
 /* Reads a line by a pattern in the syntax of nginx's log_format. Presets have three things more:
  * $_ is a field with no name, ${name shape} says what a field looks like, and what follows $? may
  * be missing or different. Text after the pattern's end is ignored. */
-#ifndef REPLAY_READ_PATTERN_H
-#define REPLAY_READ_PATTERN_H
+#ifndef TIDEGATE_REPLAY_READ_PATTERN_H
+#define TIDEGATE_REPLAY_READ_PATTERN_H
 
 #include "replay/read/entry.h"
 #include "replay/read/record.h"
@@ -19,5 +19,13 @@ replay_pattern *replay_pattern_open(const char *text, bool of_words, replay_reco
 bool replay_pattern_match(const replay_pattern *pattern, replay_bytes line, replay_record *record);
 
 void replay_pattern_close(replay_pattern *pattern);
+
+/* ---- directive.c ---- */
+
+/* Makes a pattern of nginx's log_format or Apache's LogFormat, as a configuration has it. */
+
+/* `text` is the whole directive, its quoted strings, or their content. Sets `time_format` as in
+ * replay_choices, if the format has one of its own. The caller frees both. */
+char *replay_directive_read(const char *text, char **time_format);
 
 #endif

@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "replay/set.h"
+#include "replay/containers.h"
 
 typedef enum replay_role {
   REPLAY_UNUSED,

@@ -2,7 +2,7 @@
 #ifndef REPLAY_READ_RECORD_H
 #define REPLAY_READ_RECORD_H
 
-#include "replay/memory.h"
+#include "replay/containers.h"
 #include "replay/read/presets.h"
 
 /* The fields that the user can name. A cost may be the sum of several. */

@@ -4,7 +4,7 @@
 
 #include "replay/read/entry.h"
 #include "replay/read/record.h"
-#include "replay/read/times.h"
+#include "replay/read/values.h"
 
 /* What it keeps over one file. Starts zeroed but for the first four. */
 typedef struct replay_maker {

@@ -1,4 +1,5 @@
-#include "replay/read/sshd.h"
+/* Finds the failed logins in OpenSSH's lines of a system log. */
+#include "replay/read/log.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,4 +1,5 @@
-#include "replay/read/times.h"
+/* Reads the dates and times of logs and traces. */
+#include "replay/read/values.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -1,4 +1,5 @@
-#include "replay/show/charts.h"
+/* The page's charts. */
+#include "replay/show/content.h"
 
 #include <inttypes.h>
 

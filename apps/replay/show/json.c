@@ -1,3 +1,4 @@
+/* The report as JSON. */
 #include <jansson.h>
 #include <stdlib.h>
 

@@ -1,9 +1,9 @@
+/* The report as an HTML page. */
 #include <stdlib.h>
 
 #include "page_style.h"
 #include "replay/format.h"
 #include "replay/read/input.h"
-#include "replay/show/charts.h"
 #include "replay/show/content.h"
 #include "replay/show/show.h"
 

@@ -1,4 +1,5 @@
-#include "common/text.h"
+/* The report as text for a terminal. */
+#include "common/message.h"
 #include "replay/format.h"
 #include "replay/show/content.h"
 #include "replay/show/show.h"

@@ -3,7 +3,7 @@
 import json
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Coroutine, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address
 from typing import Any, NamedTuple
@@ -440,3 +440,26 @@ def _warn_of_redirect(call: Charges) -> None:
                 "list the statuses that are failures, as in failures=[401]",
                 limit.name,
             )
+
+
+class EnvironContext(RequestContext):
+    """What Flask's and Django's requests have in common."""
+
+    __slots__ = ("environ", "limiter")
+
+    environ: Mapping[str, Any]
+
+    def header(self, name: str) -> str | None:
+        variable = name.upper().replace("-", "_")
+        value: str | None = self.environ.get(
+            variable if variable.startswith("CONTENT_") else f"HTTP_{variable}"
+        )
+        return value
+
+    def direct_peer(self) -> str | None:
+        environ = self.environ
+        host: str | None = environ.get("REMOTE_ADDR")
+        for name in self.settings.clients.wsgi_names:
+            if name in environ:
+                return None
+        return None if host == "0.0.0.0" else host  # how uWSGI spells a Unix socket

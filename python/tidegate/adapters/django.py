@@ -21,9 +21,8 @@ from django.urls import get_resolver
 from django.views.static import serve
 
 from tidegate.adapters.clients import Peer, peer_in_environ, peer_in_scope
-from tidegate.adapters.context import PROBLEM_TYPE, Reply, Route
+from tidegate.adapters.context import PROBLEM_TYPE, EnvironContext, Reply, Route
 from tidegate.adapters.web import Settings, WebLimiter, check_route_quota, handler_of, is_a
-from tidegate.adapters.wsgi import EnvironContext
 from tidegate.core.errors import RateLimitExceeded
 from tidegate.core.runners import Runner, SyncRunner, is_awaitable, run_sync
 from tidegate.limiter.default_store import is_under_test, next_app

@@ -14,9 +14,8 @@ from werkzeug.exceptions import TooManyRequests
 
 from tidegate.adapters import require
 from tidegate.adapters.clients import Peer, peer_in_environ
-from tidegate.adapters.context import PROBLEM_TYPE, Reply, RequestContext, Route
+from tidegate.adapters.context import PROBLEM_TYPE, EnvironContext, Reply, RequestContext, Route
 from tidegate.adapters.web import Settings, WebLimiter, check_route_quota, handler_of, is_a
-from tidegate.adapters.wsgi import EnvironContext
 from tidegate.core.base_algorithm import AcquireResult
 from tidegate.core.errors import RateLimitExceeded
 from tidegate.core.runners import SyncRunner, run_sync

@@ -2,15 +2,100 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, NamedTuple
 
-from tidegate._native import BLOCK, OVERRIDE, REMOVE_OVERRIDE, UNBLOCK, AcquireResult, check_timeout
+from tidegate._native import (
+    BLOCK,
+    LIST_BLOCKS,
+    LIST_DENIALS,
+    LIST_OVERRIDES,
+    OVERRIDE,
+    REMOVE_OVERRIDE,
+    UNBLOCK,
+    AcquireResult,
+    check_timeout,
+)
 from tidegate.core.runners import ASYNC, SYNC, Runner, run_sync
+from tidegate.core.storage import Storage
 from tidegate.core.types import Duration, Item, Key
-from tidegate.limiter import notes
-from tidegate.limiter.notes import Block, Limited, Override
 from tidegate.limiter.options import Limit
 from tidegate.limiter.stores import Rules, refuse_default_store
+
+
+class Limited(NamedTuple):
+    """A client whom a rule has denied in the last hour. Instants are Unix seconds."""
+
+    rule: str
+    client: str | None
+    """The address or the key. None if the key may be a secret."""
+    id: str
+    denials: int
+    last_denied_at: float
+    until: float
+    shadow: bool
+    digest: bytes
+
+
+class Block(NamedTuple):
+    """`rule` and `id` are None for an address or a range, and `until` may be infinite."""
+
+    rule: str | None
+    client: str | None
+    id: str | None
+    blocked_at: float
+    until: float
+    digest: bytes
+
+
+class Override(NamedTuple):
+    """A key that has `limit` in place of the text of `rule`. `until` may be infinite."""
+
+    rule: str
+    client: str | None
+    id: str
+    limit: str
+    made_at: float
+    until: float
+    digest: bytes
+
+
+def _id_of(digest: bytes) -> str:
+    return digest[7::-1].hex()
+
+
+async def _read(storage: Storage, kind: int, runner: Runner) -> list[tuple[Any, ...]]:
+    rows: list[tuple[Any, ...]] = []
+    await runner.finish(storage._ask(kind, rows))
+    return rows
+
+
+async def _list_limited(storage: Storage, runner: Runner) -> list[Limited]:
+    found = [
+        Limited(rule, who, _id_of(digest), count, at, until, shadow, digest)
+        for rule, who, digest, count, at, until, shadow, _ in await _read(
+            storage, LIST_DENIALS, runner
+        )
+    ]
+    return sorted(found, key=lambda each: -each.denials)
+
+
+async def _list_blocks(storage: Storage, runner: Runner) -> list[Block]:
+    found = [
+        Block(rule or None, who, _id_of(digest) if rule else None, at, until, digest)
+        for rule, who, digest, _, at, until, _, _ in await _read(storage, LIST_BLOCKS, runner)
+    ]
+    return sorted(found, key=lambda each: -each.blocked_at)
+
+
+async def _list_overrides(storage: Storage, runner: Runner) -> list[Override]:
+    found = [
+        Override(rule, who, _id_of(digest), limit, at, until, digest)
+        for rule, who, digest, _, at, until, _, limit in await _read(
+            storage, LIST_OVERRIDES, runner
+        )
+    ]
+    return sorted(found, key=lambda each: -each.made_at)
+
 
 # A block needs only the name of its rule. An override may have a cap only if the rule has one.
 _ANY_RULE = "1/second; 1 concurrent"
@@ -20,17 +105,17 @@ _Noted = Limited | Block | Override
 class Admin(ABC):
     async def limited(self) -> list[Limited]:
         """Who was denied in the last hour by any named rule of the store, the most denied first."""
-        return await notes.limited(self._current_rules().storage, ASYNC)
+        return await _list_limited(self._current_rules().storage, ASYNC)
 
     def limited_sync(self) -> list[Limited]:
-        return run_sync(notes.limited(self._current_rules().storage, SYNC))
+        return run_sync(_list_limited(self._current_rules().storage, SYNC))
 
     async def blocks(self) -> list[Block]:
         """The store's blocks, the latest first."""
-        return await notes.blocks(self._current_rules().storage, ASYNC)
+        return await _list_blocks(self._current_rules().storage, ASYNC)
 
     def blocks_sync(self) -> list[Block]:
-        return run_sync(notes.blocks(self._current_rules().storage, SYNC))
+        return run_sync(_list_blocks(self._current_rules().storage, SYNC))
 
     async def block(self, target: Any, duration: Duration | None, name: object = None) -> None:
         """Shut out an address or a range everywhere or, with `name`, a key under that limit.
@@ -73,10 +158,10 @@ class Admin(ABC):
 
     async def overrides(self) -> list[Override]:
         """The store's overrides, the latest first."""
-        return await notes.overrides(self._current_rules().storage, ASYNC)
+        return await _list_overrides(self._current_rules().storage, ASYNC)
 
     def overrides_sync(self) -> list[Override]:
-        return run_sync(notes.overrides(self._current_rules().storage, SYNC))
+        return run_sync(_list_overrides(self._current_rules().storage, SYNC))
 
     @abstractmethod
     def _current_rules(self) -> Rules: ...

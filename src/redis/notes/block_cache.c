@@ -1,3 +1,4 @@
+/* A machine's copy of the blocks and overrides that are in Redis. */
 #include <stdlib.h>
 
 #include "local/blocks.h"

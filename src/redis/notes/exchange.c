@@ -1,7 +1,8 @@
+/* Runs of the script that keeps the notes, and the exchange for an admin call. */
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "local/blocks.h"
 #include "redis/exchange.h"
 

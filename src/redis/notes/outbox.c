@@ -1,3 +1,4 @@
+/* The notes of rules and denials that a process has yet to send. */
 #include <stdlib.h>
 
 #include "os/os.h"

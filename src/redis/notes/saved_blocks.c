@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "os/state_directory.h"
+#include "os/store_file.h"
 #include "redis/notes/notes.h"
 
 #define DIRECTORY ".cache"

@@ -1,3 +1,4 @@
+/* Deciding without Redis, and writing in the journal what it must be told. */
 #include "core/algorithm.h"
 #include "redis/backend.h"
 

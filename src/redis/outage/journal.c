@@ -1,3 +1,4 @@
+/* The changes that Redis has yet to confirm. */
 #include <stdlib.h>
 
 #include "redis/outage/outage.h"

@@ -1,3 +1,4 @@
+/* BLAKE2b (RFC 7693), by which Redis keys are named. */
 #include "redis/protocol/protocol.h"
 
 enum { BLOCK = 128, ROUNDS = 12 };

@@ -1,3 +1,4 @@
+/* The names of the Redis keys that a plan uses. */
 #include "redis/protocol/protocol.h"
 #include "store/identity.h"
 #include "store/plan.h"

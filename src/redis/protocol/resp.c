@@ -1,4 +1,5 @@
-#include "core/error.h"
+/* Writing commands in the Redis protocol, and recognising errors in its replies. */
+#include "base/error.h"
 #include "redis/protocol/protocol.h"
 
 static void append_header(tg_buffer *commands, char kind, size_t number) {

@@ -1,3 +1,4 @@
+/* A server's host and port, as text and from a redirect. */
 #include <stdio.h>
 
 #include "redis/topology/topology.h"

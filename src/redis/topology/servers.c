@@ -1,6 +1,7 @@
+/* Which server has each slot, and which are out of reach. */
 #include <stdlib.h>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "os/os.h"
 #include "redis/topology/topology.h"
 

@@ -1,8 +1,9 @@
+/* What a Redis URL says. */
 #include <limits.h>
 #include <strings.h>
 #include <sys/un.h>
 
-#include "core/error.h"
+#include "base/error.h"
 #include "redis/topology/topology.h"
 
 enum { REDIS_PORT = 6379, SENTINEL_PORT = 26379 };

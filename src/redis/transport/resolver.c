@@ -1,3 +1,4 @@
+/* Looks up host names with c-ares. */
 #include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>

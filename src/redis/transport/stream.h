@@ -7,7 +7,7 @@
 #include <sys/socket.h>
 #include <tidegate.h>
 
-#include "os/descriptor.h"
+#include "os/os.h"
 
 typedef enum tg_progress { TG_DONE, TG_WAITING, TG_FAILED } tg_progress;
 

@@ -1,5 +1,0 @@
-# Names no library of its own, so that each program can choose the lean or the full one.
-add_library(tidegate_common STATIC format.c keys.c message.c options.c state.c store.c text.c)
-target_include_directories(tidegate_common PUBLIC ${PROJECT_SOURCE_DIR}/apps
-                                                  ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(tidegate_common PUBLIC Threads::Threads)
