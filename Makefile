@@ -49,9 +49,10 @@ test: environment
 lint: environment
 	scripts/lint.sh
 
-test-asan: COMMAND_TESTS := tests/cli tests/replay tests/server tests/envoy_service tests/nginx tests/incident/test_commands.py \
-	tests/outage/test_faults.py tests/redis/test_outages.py tests/redis/test_connecting.py \
-	--ignore tests/server/test_proxies.py --ignore tests/replay/test_page.py
+test-asan: COMMAND_TESTS := tests/apps tests/nginx tests/integration/incident/test_commands.py \
+	tests/integration/outage/test_faults.py tests/library/redis/test_outages.py \
+	tests/library/redis/test_connecting.py \
+	--ignore tests/apps/server/test_proxies.py --ignore tests/apps/replay/test_page.py
 test-tsan: WITHOUT := --exclude-regex '^(table|failure)$$'
 test-asan test-tsan test-portable: test-%: environment
 	cmake --preset $* -DTIDEGATE_WERROR=$(WERROR)

@@ -24,7 +24,7 @@ function(tidegate_fuzzer name)
   target_link_libraries(fuzz_${name} PRIVATE ${ARGN})
 endfunction()
 
-file(GLOB areas CONFIGURE_DEPENDS */CMakeLists.txt)
+file(GLOB areas CONFIGURE_DEPENDS */*/CMakeLists.txt)
 foreach(area ${areas})
   cmake_path(GET area PARENT_PATH directory)
   add_subdirectory(${directory})

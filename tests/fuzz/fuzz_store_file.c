@@ -80,7 +80,7 @@ static void use_all(tidegate_store *store) {
 
 /* The second version is the first, upgraded and used. */
 static void set_up(void) {
-  read_whole(TESTS_DIRECTORY "/shared/version-1.store", sound[0], OLD_SIZE);
+  read_whole(TESTS_DIRECTORY "/library/shared/version-1.store", sound[0], OLD_SIZE);
   read_whole("/proc/sys/kernel/random/boot_id", sound[0] + BOOT_ID_AT, BOOT_ID_SIZE);
   file = memfd_create("fuzzed", 0);
   snprintf(url, sizeof url, "shared:///proc/self/fd/%d?max_memory=32KiB&timeout=1ms", file);

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from cli.conftest import tidegate
+from apps.cli.conftest import tidegate
 from support import redis_servers
 from support.proxies import find
 from support.redis_servers import free_port, wait_until

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from python.web.servers import Server
 from support import redis_servers
 from support.redis_servers import wait_until
-from web.servers import Server
 
 METRICS = "location = /metrics { tidegate_metrics; }"
 

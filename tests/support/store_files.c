@@ -145,7 +145,7 @@ int locks_held(const char *path) {
 void file_copy_fixture(const char *path) {
   char bytes[FIXTURE_BYTES];
   file_write(path, bytes,
-             file_read(TESTS_DIRECTORY "/shared/version-1.store", bytes, sizeof bytes));
+             file_read(TESTS_DIRECTORY "/library/shared/version-1.store", bytes, sizeof bytes));
 }
 
 void assert_fixture_is_whole(const char *url) {

@@ -1,4 +1,0 @@
-from cli.conftest import tidegate
-from server.conftest import serve
-
-__all__ = ["serve", "tidegate"]
