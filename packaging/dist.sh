@@ -91,10 +91,18 @@ make_nginx_package() (
   pack "$tree" libnginx-mod-http-tidegate "$(sed -n 's/^nginx:abi=//p' $nginx/debian/*.abisubstvars)"
 )
 
+# Without -B the linker would still find this machine's glibc first. Debian's Python keeps one
+# header in /usr/include, which the sysroot would hide.
 make_python_packages() {
+  local bin=$work/venv/bin sysroot
   python3 -m venv "$work/venv"
-  "$work/venv/bin/pip" install --quiet --disable-pip-version-check build
-  "$work/venv/bin/python" -m build --outdir "$work/made" "$work/$name"
+  "$bin/pip" install --quiet --disable-pip-version-check 'auditwheel>=6.8' build py-rattler
+  sysroot=$("$bin/python" packaging/sysroot.py "$work/glibc")
+  CFLAGS="--sysroot=$sysroot -B$sysroot/usr/lib64 -idirafter /usr/include" \
+    "$bin/python" -m build --outdir "$work/python" "$work/$name"
+  mv "$work"/python/*.tar.gz "$work/made"
+  "$bin/auditwheel" repair --plat "manylinux_2_28_$(uname -m)" --only-plat --patcher none \
+    --wheel-dir "$work/made" "$work"/python/*.whl
 }
 
 mkdir "$work/made"

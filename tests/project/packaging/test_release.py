@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import tarfile
 import zipfile
 from pathlib import Path
@@ -95,6 +96,19 @@ def test_five_files_have_the_headers_version(dist, version):
         assert f"tidegate-{version}/PKG-INFO" in sdist.getnames()
     with zipfile.ZipFile(only(dist.glob("*.whl"))) as wheel:
         assert f"tidegate-{version}.dist-info/METADATA" in wheel.namelist()
+
+
+def test_the_wheel_needs_no_compiler_and_no_glibc_after_2_28(dist, tmp_path):
+    wheel = only(dist.glob("*-cp311-abi3-manylinux_2_28_*.whl"))
+    run(sys.executable, "-m", "venv", tmp_path)
+    bare = {"PATH": tmp_path / "bin", "PYTHONPATH": ""}
+    run(tmp_path / "bin/pip", "install", "--no-index", wheel, **bare)
+    program = (
+        "import tidegate; print(tidegate.Rule('memory://', '5/day').acquire_sync(1).remaining)"
+    )
+    assert run(tmp_path / "bin/python", "-c", program, cwd=tmp_path, **bare) == "4\n"
+    symbols = run("nm", "--dynamic", only(tmp_path.rglob("_native.abi3.so")))
+    assert max(map(int, re.findall(r"@GLIBC_2\.(\d+)", symbols))) <= 28
 
 
 def test_the_archive_holds_only_sources(dist, version):
