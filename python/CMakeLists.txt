@@ -12,13 +12,23 @@ add_library(_native MODULE
   extension/limiter.c
   extension/module.c
   extension/query.c
+  extension/resp.c
   extension/result.c
   extension/store.c)
-target_compile_definitions(_native PRIVATE Py_LIMITED_API=0x030B0000)
 target_link_libraries(_native PRIVATE tidegate_lean Python::Module m)
-set_target_properties(_native PROPERTIES PREFIX "" SUFFIX ".abi3.so")
 
-set_target_properties(_native tidegate_objects PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
+# One wheel serves every Python from 3.11, but for the free-threaded ones, which have no stable ABI.
+if(Python_SOABI MATCHES "^cpython-[0-9]+t")
+  set_target_properties(_native PROPERTIES PREFIX "" SUFFIX ".${Python_SOABI}.so")
+else()
+  target_compile_definitions(_native PRIVATE Py_LIMITED_API=0x030B0000)
+  set_target_properties(_native PROPERTIES PREFIX "" SUFFIX ".abi3.so")
+endif()
+
+include(CheckIPOSupported)
+check_ipo_supported(RESULT can_link_optimised)
+set_target_properties(_native tidegate_objects PROPERTIES
+                      INTERPROCEDURAL_OPTIMIZATION_RELEASE ${can_link_optimised})
 
 # The library's symbols stay inside the module: calls are direct, and cannot reach another copy of
 # the library that the process has loaded.

@@ -59,7 +59,6 @@ static void note_wake(void *context) {
   module_state *state = self->store->state;
   if (self->woken || !self->wake)
     return;
-  Py_INCREF((PyObject *)self);
   self->woken = true;
   self->next_woken = NULL;
   *(state->first_woken ? &state->last_woken->next_woken : &state->first_woken) = self;
@@ -76,8 +75,9 @@ bool send_wakes(module_state *state) {
     admission_object *first = state->first_woken;
     state->first_woken = first->next_woken;
     first->woken = false;
-    for (int attempt = 0; first->wake && attempt < 2; attempt++) {
-      PyObject *sent = PyObject_CallNoArgs(first->wake);
+    PyObject *wake = Py_XNewRef(first->wake);
+    for (int attempt = 0; wake && attempt < 2; attempt++) {
+      PyObject *sent = PyObject_CallNoArgs(wake);
       Py_XDECREF(sent);
       if (sent)
         break;
@@ -85,10 +85,30 @@ bool send_wakes(module_state *state) {
         PyErr_Fetch(&type, &value, &traceback);
       PyErr_Clear();
     }
-    Py_DECREF(first);
+    Py_XDECREF(wake);
   }
   PyErr_Restore(type, value, traceback);
   return type == NULL;
+}
+
+/* The list holds no reference, since another thread may be freeing an admission as it is woken. */
+static void forget_wake(admission_object *self) {
+  module_state *state = self->store->state;
+  admission_object **link = &state->first_woken, *before = NULL;
+  while (*link != self)
+    link = &(before = *link)->next_woken;
+  *link = self->next_woken;
+  if (state->last_woken == self)
+    state->last_woken = before;
+  self->woken = false;
+}
+
+static int set_wake(PyObject *object, PyObject *wake, void *Py_UNUSED(closure)) {
+  LOCK_EXTENSION();
+  PyObject *before = ((admission_object *)object)->wake;
+  ((admission_object *)object)->wake = Py_XNewRef(wake);
+  Py_XDECREF(before);
+  return 0;
 }
 
 /* Follows anything that may have used the store. Takes over `outcome`, which may be NULL. */
@@ -140,6 +160,7 @@ static bool add_charge(admission_object *self, PyObject *charge, PyObject *defau
 }
 
 PyObject *admission_add(PyObject *object, PyObject *const *args, Py_ssize_t count) {
+  LOCK_EXTENSION();
   admission_object *self = (admission_object *)object;
   PyObject *before = self->charges;
   Py_ssize_t earlier = before ? PyTuple_Size(before) : 0, added = 0, total = PyTuple_Size(*args);
@@ -162,6 +183,7 @@ PyObject *admission_add(PyObject *object, PyObject *const *args, Py_ssize_t coun
 }
 
 static PyObject *admission_check_address(PyObject *object, PyObject *args) {
+  LOCK_EXTENSION();
   admission_object *self = (admission_object *)object;
   PyObject *store;
   const char *address;
@@ -222,10 +244,12 @@ static PyObject *take_steps(admission_object *self) {
 }
 
 static PyObject *admission_next(PyObject *self, PyObject *Py_UNUSED(args)) {
+  LOCK_EXTENSION();
   return take_steps((admission_object *)self);
 }
 
 PyObject *admission_advance(PyObject *object, PyObject *Py_UNUSED(args)) {
+  LOCK_EXTENSION();
   admission_object *self = (admission_object *)object;
   if (!self->admission || self->store->remote)
     return PyBool_FromLong(self->admission != NULL);
@@ -246,6 +270,7 @@ PyObject *admission_advance(PyObject *object, PyObject *Py_UNUSED(args)) {
 /* ---- What it is told. Before it has a charge, there is nothing to tell it ---- */
 
 static PyObject *tell(PyObject *object, void (*function)(tidegate_admission *admission)) {
+  LOCK_EXTENSION();
   admission_object *self = (admission_object *)object;
   if (self->admission)
     function(self->admission);
@@ -261,6 +286,7 @@ DEFINE_TELLING(cancel)
 DEFINE_TELLING(refund)
 
 static PyObject *admission_abandon(PyObject *object, PyObject *Py_UNUSED(args)) {
+  LOCK_EXTENSION();
   admission_object *self = (admission_object *)object;
   bool held_permits = self->state && self->state->holds_permits;
   if (held_permits && !store_read_clock(self->store))
@@ -280,6 +306,7 @@ PyObject *admission_leave(PyObject *self, PyObject *error_type) {
 }
 
 static PyObject *admission_settle(PyObject *object, PyObject *args) {
+  LOCK_EXTENSION();
   admission_object *self = (admission_object *)object;
   unsigned long long charges;
   PyObject *value;
@@ -292,6 +319,7 @@ static PyObject *admission_settle(PyObject *object, PyObject *args) {
 }
 
 static PyObject *admission_judge(PyObject *object, PyObject *args) {
+  LOCK_EXTENSION();
   admission_object *self = (admission_object *)object;
   unsigned long long charges;
   int has_failed;
@@ -304,6 +332,7 @@ static PyObject *admission_judge(PyObject *object, PyObject *args) {
 }
 
 static PyObject *admission_note_status(PyObject *object, PyObject *args) {
+  LOCK_EXTENSION();
   admission_object *self = (admission_object *)object;
   PyObject *store;
   int status, is_before_endpoint;
@@ -320,6 +349,7 @@ static int read_any_text(PyObject *value, const char **text) {
 }
 
 static PyObject *admission_respond(PyObject *object, PyObject *args) {
+  LOCK_EXTENSION();
   admission_object *self = (admission_object *)object;
   tidegate_response response = {.size = sizeof response};
   int is_before_endpoint = 0, body_reports_failure = 0;
@@ -365,6 +395,7 @@ static PyObject *get_must_end(PyObject *object, void *Py_UNUSED(closure)) {
 /* ---- What it says ---- */
 
 static PyObject *admission_summary(PyObject *object, PyObject *const *args, Py_ssize_t count) {
+  LOCK_EXTENSION();
   admission_object *self = (admission_object *)object;
   tidegate_summary summary;
   uint64_t charges = count ? PyLong_AsUnsignedLongLongMask(*args) : 0;
@@ -386,6 +417,7 @@ static PyObject *admission_summary(PyObject *object, PyObject *const *args, Py_s
 }
 
 static PyObject *admission_outcome(PyObject *object, PyObject *number) {
+  LOCK_EXTENSION();
   static const char *const outcomes[] = {"allowed", "denied", "shadow_denied", "uncharged"};
   admission_object *self = (admission_object *)object;
   const tidegate_charge *charge =
@@ -404,6 +436,7 @@ static PyObject *get_flag(PyObject *object, void *closure) {
 }
 
 static PyObject *get_charges(PyObject *object, void *Py_UNUSED(closure)) {
+  LOCK_EXTENSION();
   PyObject *charges = ((admission_object *)object)->charges;
   return charges ? Py_NewRef(charges) : PyTuple_New(0);
 }
@@ -415,8 +448,11 @@ static void admission_finalize(PyObject *object) {
   admission_object *self = (admission_object *)object;
   if (!self->wake && !(self->state && self->state->holds_permits))
     return;
+  LOCK_EXTENSION();
   PyObject *type, *value, *traceback;
   PyErr_Fetch(&type, &value, &traceback);
+  if (self->woken)
+    forget_wake(self);
   Py_CLEAR(self->wake);
   Py_XDECREF(admission_abandon(object, NULL));
   PyErr_Clear(); /* the interpreter may be half gone */
@@ -434,14 +470,19 @@ static int admission_traverse(PyObject *object, visitproc visit, void *arg) {
   return 0;
 }
 
-static void admission_dealloc(PyObject *object) {
-  admission_object *self = (admission_object *)object;
-  PyObject_GC_UnTrack(object);
-  admission_finalize(object);
+static void close_admission(admission_object *self) {
+  LOCK_EXTENSION();
   tidegate_admission_close(self->admission);
   if (self->store && self->store->state->first_woken && !PyErr_Occurred() &&
       !send_wakes(self->store->state))
     PyErr_WriteUnraisable(NULL);
+}
+
+static void admission_dealloc(PyObject *object) {
+  admission_object *self = (admission_object *)object;
+  PyObject_GC_UnTrack(object);
+  admission_finalize(object);
+  close_admission(self);
   Py_XDECREF(self->loop);
   Py_XDECREF(self->outer);
   Py_XDECREF(self->charges);
@@ -451,6 +492,7 @@ static void admission_dealloc(PyObject *object) {
 
 static PyGetSetDef properties[] = {
     {"charges", get_charges, NULL, NULL, NULL},
+    {"wake", NULL, set_wake, NULL, NULL},
     {"must_end", get_must_end, NULL, NULL, NULL},
     {"is_denied", get_flag, NULL, NULL, &layout.is_denied},
     {"holds_permits", get_flag, NULL, NULL, &layout.holds_permits},
@@ -461,7 +503,6 @@ static PyGetSetDef properties[] = {
 
 static PyMemberDef members[] = {
     {"store", T_OBJECT, offsetof(admission_object, store), READONLY, NULL},
-    {"wake", T_OBJECT, offsetof(admission_object, wake), 0, NULL},
     {"loop", T_OBJECT, offsetof(admission_object, loop), 0, NULL},
     {"outer", T_OBJECT, offsetof(admission_object, outer), 0, NULL},
     {"timeout", T_DOUBLE, offsetof(admission_object, timeout), 0, NULL},

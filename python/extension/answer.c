@@ -135,6 +135,7 @@ static bool strike_out(tidegate_answer *answer, PyObject *present) {
 }
 
 static PyObject *header_pairs(PyObject *self, PyObject *present, bool for_asgi) {
+  LOCK_EXTENSION();
   module_state *state = PyType_GetModuleState(Py_TYPE(self));
   tidegate_answer answer;
   if (!format_answer((result_object *)self, &answer) || (present && !strike_out(&answer, present)))

@@ -117,6 +117,7 @@ static PyObject *perform_locally(module_state *state, tidegate_call call, const 
 }
 
 PyObject *perform(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+  LOCK_EXTENSION();
   if (count != 3)
     return PyErr_Format(PyExc_TypeError, "perform() takes 3 arguments (%zd given)", count);
   module_state *state = PyModule_GetState(module);

@@ -105,6 +105,7 @@ PyObject *exchange_for_step(store_object *store, PyObject *owner, tidegate_admis
 }
 
 PyObject *store_open_probe(PyObject *object, PyObject *Py_UNUSED(args)) {
+  LOCK_EXTENSION();
   store_object *store = (store_object *)object;
   if (!store_is_open(store))
     return NULL;
@@ -147,6 +148,7 @@ static int exchange_traverse(PyObject *object, visitproc visit, void *arg) {
 static void exchange_dealloc(PyObject *object) {
   exchange_object *self = (exchange_object *)object;
   PyObject_GC_UnTrack(object);
+  LOCK_EXTENSION();
   exchange_end(self, TIDEGATE_ERR_UNAVAILABLE, NULL);
   Py_XDECREF(self->owner);
   items_release(&self->list);
@@ -172,6 +174,7 @@ static PyObject *address_of(store_object *store, const tidegate_message *message
 
 /* A closed exchange has no more to send and wants no replies, so a late carrier just stops. */
 static PyObject *exchange_next(PyObject *object, PyObject *spent_seconds) {
+  LOCK_EXTENSION();
   exchange_object *self = (exchange_object *)object;
   int64_t spent;
   if (!read_time(spent_seconds, "spent", &spent))
@@ -272,6 +275,7 @@ static bool read_reply(PyObject *value, int depth, tidegate_reply *reply) {
 }
 
 static PyObject *exchange_reply(PyObject *object, PyObject *replies) {
+  LOCK_EXTENSION();
   exchange_object *self = (exchange_object *)object;
   bool go_on = true;
   for (Py_ssize_t i = 0; go_on && i < PyList_Size(replies); i++) {
@@ -284,6 +288,7 @@ static PyObject *exchange_reply(PyObject *object, PyObject *replies) {
 }
 
 static PyObject *exchange_fail(PyObject *object, PyObject *args) {
+  LOCK_EXTENSION();
   exchange_object *self = (exchange_object *)object;
   int misconfigured, is_local;
   const char *reason;
@@ -299,6 +304,7 @@ static PyObject *exchange_fail(PyObject *object, PyObject *args) {
 }
 
 static PyObject *exchange_unsent(PyObject *object, PyObject *Py_UNUSED(args)) {
+  LOCK_EXTENSION();
   exchange_object *self = (exchange_object *)object;
   if (self->exchange)
     tidegate_exchange_unsent(self->exchange);
@@ -306,6 +312,7 @@ static PyObject *exchange_unsent(PyObject *object, PyObject *Py_UNUSED(args)) {
 }
 
 static PyObject *exchange_finish(PyObject *object, PyObject *Py_UNUSED(args)) {
+  LOCK_EXTENSION();
   exchange_object *self = (exchange_object *)object;
   tidegate_result result = {0};
   tidegate_error error = {TIDEGATE_ERR_UNAVAILABLE, "the call to Redis was interrupted"};
@@ -326,6 +333,7 @@ static PyObject *exchange_finish(PyObject *object, PyObject *Py_UNUSED(args)) {
 }
 
 static PyObject *exchange_close(PyObject *object, PyObject *Py_UNUSED(args)) {
+  LOCK_EXTENSION();
   exchange_object *self = (exchange_object *)object;
   exchange_end(self, TIDEGATE_ERR_UNAVAILABLE, NULL);
   return send_wakes(self->store->state) && store_log_notices(self->store) ? Py_NewRef(Py_None)

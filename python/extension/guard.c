@@ -51,10 +51,24 @@ static PyObject *begin(const guard_object *self, PyObject *charges, PyObject *ke
   return rest;
 }
 
+/* The charges are the one field that changes while calls are being made. NULL if there are none. */
+static PyObject *charges_of(const guard_object *self) {
+  LOCK_EXTENSION();
+  return is_set(self->fields[CHARGES]) ? Py_NewRef(self->fields[CHARGES]) : NULL;
+}
+
+static int set_charges(PyObject *object, PyObject *charges, void *Py_UNUSED(closure)) {
+  LOCK_EXTENSION();
+  PyObject *before = ((guard_object *)object)->fields[CHARGES];
+  ((guard_object *)object)->fields[CHARGES] = Py_XNewRef(charges);
+  Py_XDECREF(before);
+  return 0;
+}
+
 static PyObject *admit(const guard_object *self, PyObject *args, PyObject *keywords) {
-  if (!is_set(self->fields[CHARGES]))
+  PyObject *charges = charges_of(self), *call = NULL;
+  if (!charges)
     return CALL(self, ADMIT_ANY, args, keywords, self->fields[RUNNER]);
-  PyObject *charges = Py_NewRef(self->fields[CHARGES]), *call = NULL;
   PyObject *key = is_set(self->fields[KEY_FUNC])
                       ? PyObject_Call(self->fields[KEY_FUNC], args, keywords)
                       : Py_NewRef(Py_None);
@@ -155,13 +169,14 @@ static PyMemberDef members[] = {
     FIELD("admit_any", ADMIT_ANY),
     FIELD("end", END),
     FIELD("kind", KIND),
-    FIELD("charges", CHARGES),
     FIELD("key_func", KEY_FUNC),
     FIELD("admit_by_key", ADMIT_BY_KEY),
     FIELD("finish", FINISH),
     {"follows_streams", T_BOOL, offsetof(guard_object, follows_streams), 0, NULL},
     {0},
 };
+
+static PyGetSetDef properties[] = {{"charges", NULL, set_charges, NULL, NULL}, {0}};
 
 static PyMethodDef methods[] = {
     {"admit", AS_METHOD(guard_admit), METH_FASTCALL, NULL},
@@ -170,8 +185,13 @@ static PyMethodDef methods[] = {
 };
 
 static PyType_Slot slots[] = {
-    {Py_tp_traverse, guard_traverse}, {Py_tp_clear, guard_clear}, {Py_tp_dealloc, guard_dealloc},
-    {Py_tp_members, members},         {Py_tp_methods, methods},   {0},
+    {Py_tp_traverse, guard_traverse},
+    {Py_tp_clear, guard_clear},
+    {Py_tp_dealloc, guard_dealloc},
+    {Py_tp_members, members},
+    {Py_tp_getset, properties},
+    {Py_tp_methods, methods},
+    {0},
 };
 
 PyType_Spec guard_spec = {"tidegate._native.Guard", sizeof(guard_object), 0, BASE_TYPE, slots};

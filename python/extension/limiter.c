@@ -139,6 +139,7 @@ PyObject *rule_in_force(const limiter_object *rule, tidegate_limiter *limiter, P
 }
 
 static int limiter_init(PyObject *object, PyObject *args, PyObject *keywords) {
+  LOCK_EXTENSION();
   static char *names[] = {"store", "rule", "algorithm", "name", "generic", "description", NULL};
   limiter_object *self = (limiter_object *)object;
   module_state *state = state_of_subclass(Py_TYPE(object));
@@ -215,6 +216,7 @@ static void find_figures(tidegate_item item, const tidegate_result *result,
 
 /* With `blocks`, it gives None unless the call is allowed and needs no waiter. */
 static PyObject *acquire_now(limiter_object *self, PyObject *key, PyObject *cost, bool blocks) {
+  LOCK_EXTENSION();
   store_object *store = self->store;
   tidegate_item item = {.limiter = self->limiter, .cost = 1};
   if ((cost && !read_cost(cost, &item.cost)) || (store->clock && !store_read_clock(store)))
@@ -357,6 +359,7 @@ static PyObject *limiter_kinds(PyObject *object, void *Py_UNUSED(closure)) {
 }
 
 static PyObject *limiter_swap(PyObject *object, PyObject *other_object) {
+  LOCK_EXTENSION();
   if (!PyObject_TypeCheck(other_object, state_of_subclass(Py_TYPE(object))->types[LIMITER_TYPE]))
     return PyErr_Format(PyExc_TypeError, "%R is not a limiter", other_object);
   limiter_object *self = (limiter_object *)object, *other = (limiter_object *)other_object;

@@ -156,6 +156,7 @@ static PyMethodDef functions[] = {
     {"check_rule", check_rule, METH_VARARGS, NULL},
     {"kinds_in_rule", kinds_in_rule, METH_VARARGS, NULL},
     {"set_spare_zone_directory", set_spare_zone_directory, METH_O, NULL},
+    {"read_replies", AS_METHOD(read_replies), METH_FASTCALL, NULL},
     {"join_messages", join_messages, METH_O, NULL},
     {"check_timeout", check_timeout, METH_O, NULL},
     {"charge_options", charge_options, METH_VARARGS, NULL},
@@ -171,7 +172,13 @@ static PyMethodDef functions[] = {
     {0},
 };
 
-static PyModuleDef_Slot slots[] = {{Py_mod_exec, fill_module}, {0}};
+static PyModuleDef_Slot slots[] = {
+    {Py_mod_exec, fill_module},
+#ifdef Py_GIL_DISABLED
+    {Py_mod_gil, Py_MOD_GIL_NOT_USED},
+#endif
+    {0},
+};
 
 static PyModuleDef definition = {
     PyModuleDef_HEAD_INIT,
@@ -185,6 +192,14 @@ static PyModuleDef definition = {
     .m_free = free_module,
 };
 
+#ifdef Py_GIL_DISABLED
+PyObject *extension_lock; /* any object has a lock */
+#endif
+
 PyMODINIT_FUNC PyInit__native(void) {
+#ifdef Py_GIL_DISABLED
+  if (!extension_lock && !(extension_lock = PyList_New(0)))
+    return NULL;
+#endif
   return PyModuleDef_Init(&definition);
 }

@@ -2,7 +2,8 @@
  *
  * The GIL is held across every call into the library, none of which sleeps or does I/O. The library
  * runs its callbacks under its own locks, so they never run Python code: that could hand the GIL to
- * a thread which then waits for the same lock.
+ * a thread which then waits for the same lock. Where Python has no GIL, LOCK_EXTENSION takes its
+ * place.
  *
  * A function that returns bool or a pointer gives false or NULL with an exception set.
  */
@@ -20,6 +21,17 @@
 #undef Py_RETURN_FALSE
 #undef Py_RETURN_NOTIMPLEMENTED
 #undef Py_RETURN_RICHCOMPARE
+
+/* It begins each function that calls the library, or uses state that threads share, and lasts until
+ * that returns. Like the GIL, it is let go while the thread is blocked. */
+#ifdef Py_GIL_DISABLED
+extern PyObject *extension_lock;
+#define LOCK_EXTENSION()                                                                           \
+  __attribute__((cleanup(PyCriticalSection_End))) PyCriticalSection critical_section;              \
+  PyCriticalSection_Begin(&critical_section, extension_lock)
+#else
+#define LOCK_EXTENSION() (void)0
+#endif
 
 #define AS_METHOD(function) ((PyCFunction)(void (*)(void))(function))
 #define FINAL_TYPE (Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE)
@@ -210,7 +222,7 @@ PyObject *store_ask(PyObject *store, PyObject *args);
 /* NULL also if listing the notes has raised an exception. */
 PyObject *query_result(module_state *state, const tidegate_result *result);
 
-/* ---- exchange.c ------------------------------------------------------------------------------ */
+/* ---- exchange.c, resp.c ---------------------------------------------------------------------- */
 
 extern PyType_Spec exchange_spec;
 
@@ -226,6 +238,7 @@ PyObject *exchange_for_query(store_object *store, const tidegate_query *query, i
 PyObject *exchange_for_step(store_object *store, PyObject *owner, tidegate_admission *admission,
                             tidegate_admission_step *step);
 
+PyObject *read_replies(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *join_messages(PyObject *module, PyObject *messages);
 PyObject *store_open_probe(PyObject *store, PyObject *unused);
 PyObject *store_endpoint(PyObject *store, void *unused);

@@ -48,6 +48,7 @@ PyObject *query_result(module_state *state, const tidegate_result *result) {
 }
 
 PyObject *store_ask(PyObject *object, PyObject *args) {
+  LOCK_EXTENSION();
   store_object *self = (store_object *)object;
   tidegate_query query = {.size = sizeof query, .store = self->store};
   PyObject *target, *duration = Py_None;

@@ -181,7 +181,7 @@ static PyObject *get_status(PyObject *self, void *Py_UNUSED(closure)) {
 
 static PyGetSetDef properties[] = {
     {"allowed", get_flag, NULL, "The units were taken. A denial takes nothing.", &layout.allowed},
-    {"degraded", get_flag, NULL, "The store was out of reach, and the outage policy decided.",
+    {"degraded", get_flag, NULL, "The store was out of reach, and on_failure decided.",
      &layout.degraded},
     {"banned", get_flag, NULL, "The key is under a ban.", &layout.banned},
     {"blocked", get_flag, NULL, "An operator has blocked the client.", &layout.blocked},

@@ -100,6 +100,7 @@ static tidegate_store *open_store(PyObject *place, const tidegate_store_options 
 }
 
 static int store_init(PyObject *object, PyObject *args, PyObject *keywords) {
+  LOCK_EXTENSION();
   static char *names[] = {"url", "clock", "max_memory", "fallback", "isolated", NULL};
   store_object *self = (store_object *)object;
   PyObject *url_object, *clock, *max_memory, *fallback;
@@ -173,6 +174,7 @@ static PyObject *store_poll_interval(PyObject *object, void *Py_UNUSED(closure))
 }
 
 static PyObject *store_stats(PyObject *object, PyObject *Py_UNUSED(args)) {
+  LOCK_EXTENSION();
   store_object *self = (store_object *)object;
   if (!store_is_open(self) || !store_read_clock(self))
     return NULL;
@@ -188,6 +190,7 @@ static PyObject *store_stats(PyObject *object, PyObject *Py_UNUSED(args)) {
 }
 
 static PyObject *store_clear(PyObject *object, PyObject *Py_UNUSED(args)) {
+  LOCK_EXTENSION();
   store_object *self = (store_object *)object;
   tidegate_error error;
   if (!store_is_open(self))
@@ -196,16 +199,19 @@ static PyObject *store_clear(PyObject *object, PyObject *Py_UNUSED(args)) {
 }
 
 static PyObject *store_may_block(PyObject *object, PyObject *Py_UNUSED(args)) {
+  LOCK_EXTENSION();
   return PyBool_FromLong(tidegate_store_may_block(((store_object *)object)->store));
 }
 
 static PyObject *store_advertise(PyObject *object, PyObject *user) {
+  LOCK_EXTENSION();
   const char *text = PyBytes_AsString(user);
   tidegate_store_advertise(((store_object *)object)->store, text);
   return text ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyObject *store_needs_polling(PyObject *object, PyObject *is_ending) {
+  LOCK_EXTENSION();
   tidegate_store *store = ((store_object *)object)->store;
   tidegate_stats stats = {.size = sizeof stats};
   tidegate_store_stats(store, &stats);

@@ -46,7 +46,7 @@ class BackendFailure(Exception):
 
 
 class StoreUnavailable(BackendFailure):
-    """The store is out of reach, and no outage policy can answer this call."""
+    """The store is out of reach, and `on_failure` cannot answer this call."""
 
 
 class ConfigurationError(BackendFailure):

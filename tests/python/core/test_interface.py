@@ -210,15 +210,14 @@ def test_addresses():
         find_client("10.0.0.5", "203.0.113.7", None, 64)
 
 
-def test_only_a_redis_storage_needs_another_package():
+def test_a_redis_storage_needs_no_other_package(new_url):
     program = (
-        "import sys; sys.modules['hiredis'] = None; import tidegate\n"
-        "print(tidegate.Rule('memory://', '1/s').acquire_sync('key').allowed)\n"
-        "tidegate.RedisStorage('redis://127.0.0.1:1')"
+        "import sys; sys.modules['hiredis'] = sys.modules['redis'] = None; import tidegate\n"
+        "result = tidegate.Rule(sys.argv[1], '5/day').acquire_sync('key')\n"
+        "print(result.remaining, result.degraded)"
     )
-    run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert run.stdout == "True\n"
-    assert "`redis` extra" in run.stderr
+    printed = subprocess.check_output([sys.executable, "-c", program, new_url("single")], text=True)
+    assert printed == "4 False\n"
 
 
 def test_the_stubs_name_what_the_extension_has():

@@ -31,5 +31,5 @@ def test_imports_make_no_circle(root):
 
 def test_no_private_name_of_another_package_is_imported(root):
     names = {each for _, tree in modules(root) for each in imports(tree)}
-    assert "hiredis" in names
+    assert "aiohttp" in names
     assert [name for name in names if "._" in name and not name.startswith("tidegate.")] == []

@@ -46,8 +46,10 @@ def test_a_million_calls(text):
 
     assert_no_leak(lambda calls: asyncio.run(run(calls)), 1_000_000)
     held = [rule, key, cost, rule.storage, type(rule.peek_sync(key))]
+    gc.collect()  # with no GIL, each thread has its own count of a type's references until then
     before = list(map(sys.getrefcount, held))
     asyncio.run(run(1000))
+    gc.collect()
     assert list(map(sys.getrefcount, held)) == before
 
 

@@ -1,4 +1,4 @@
-"""Each way of installing gives a package that runs the README's example outside the checkout."""
+"""Each way of installing gives a package that runs the manual's example outside the checkout."""
 
 import os
 import re
@@ -67,7 +67,7 @@ def test_install(source, root, repository, dist, tmp_path):
     install = [sys.executable, "-m", "pip", "--python", python, "install", "--no-cache-dir"]
     run(*install, target, cwd=tmp_path)
 
-    example = re.search(r"```python\n(.*?)```", (root / "README.md").read_text(), re.DOTALL)[1]
+    example = re.search(r"```python\n(.*?)```", (root / "docs/python.md").read_text(), re.DOTALL)[1]
     assert run(python, "-c", example, cwd=tmp_path)
     (packages,) = tmp_path.glob("venv/lib/*/site-packages")
     assert all(path.name.startswith("tidegate") for path in packages.iterdir())

@@ -1,4 +1,4 @@
-"""The oldest and newest Python, and the least version of each extra."""
+"""The oldest, the newest and the free-threaded Python, and the least version of each extra."""
 
 import os
 import re
@@ -41,6 +41,22 @@ def test_a_wheel_runs_on_another_python(builder, runner, root, new_url, tmp_path
 
     assert run(python, "-c", MANY_CALLS, new_url("single")) == f"{runner == OLDEST}\n"
     tests = [f"tests/python/core/test_{name}.py" for name in ("arguments", "interface", "tls")]
+    run(python, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests, cwd=root)
+
+
+def test_it_runs_on_free_threaded_python_with_no_gil(root, tmp_path):
+    base = from_conda_forge("python-freethreading >=3.14", "pip") / "python"
+    python = tmp_path / "venv/bin/python"
+    run(base, "-m", "venv", "--without-pip", tmp_path / "venv")
+    wanted = [f"{root}[redis,prometheus]", "pytest", "pytest-timeout", "trio"]
+    environment = os.environ | {"SKBUILD_CMAKE_BUILD_TYPE": "Debug"}
+    pip = [base, "-m", "pip", "--quiet", "--python", python]
+    run(*pip, "install", "--no-compile", *wanted, env=environment)
+
+    probe = "import sys, tidegate; tidegate.RedisStorage(); print(sys._is_gil_enabled())"
+    assert run(python, "-c", probe) == "False\n"
+    topics = "threads", "arguments", "interface", "holding", "waiting"
+    tests = [f"tests/python/core/test_{topic}.py" for topic in topics]
     run(python, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests, cwd=root)
 
 

@@ -6,6 +6,7 @@ import asyncio
 import functools
 import gc
 import sys
+import sysconfig
 import types
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
@@ -186,6 +187,8 @@ def test_requests_in_either_shape_are_read_alike_and_leak_nothing(app, storage, 
             scope = {"type": "http", "method": "GET", "path": "/a", "query_string": b""}
             await app(scope | {"client": client, "headers": forwarded}, None, send)
         gc.collect()
+        if sysconfig.get_config_var("Py_GIL_DISABLED"):  # which frees a dict's old table late
+            return len(gc.get_objects())
         return sys.getallocatedblocks()
 
     before = asyncio.run(serve(100))

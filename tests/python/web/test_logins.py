@@ -81,9 +81,9 @@ class Backend:
         if password == "right":
             field = types.SimpleNamespace(value_to_string=lambda user: "1", to_python=int)
             meta = types.SimpleNamespace(pk=field)
-            return types.SimpleNamespace(
-                pk=1, is_active=True, is_authenticated=True, _meta=meta, save=lambda **_: None
-            )
+            user = types.SimpleNamespace(pk=1, is_active=True, is_authenticated=True, _meta=meta)
+            user.save, user.get_session_auth_hash = lambda **_: None, lambda: ""
+            return user
 
 
 @pytest.fixture(params=[DjangoKit, DjangoWSGIKit], ids=["asgi", "wsgi"])

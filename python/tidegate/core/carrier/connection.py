@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import hiredis
+from tidegate._native import read_replies
 
 NO_ANSWER = "no answer in time"
 
@@ -71,8 +71,7 @@ class Connection:
         sock.setblocking(False)
         self.unsent = b""
         self._used_at = time.monotonic()
-        # An error reply becomes a str, and any other string is bytes.
-        self._reader = hiredis.Reader(replyError=str)  # type: ignore[arg-type]
+        self._unread = b""
 
     def _is_ours(self) -> bool:
         """A daemon may close every descriptor, and the number may then come to be another's."""
@@ -134,11 +133,9 @@ class Connection:
         if not data:
             raise ConnectionError("it closed the connection")
         self._used_at = time.monotonic()
-        self._reader.feed(data)
         try:
-            while (reply := self._reader.gets()) is not False:
-                replies.append(reply)
-        except (hiredis.ProtocolError, TypeError, ValueError, MemoryError) as error:
+            self._unread = read_replies(self._unread + data, replies)
+        except (ValueError, MemoryError) as error:
             raise ConnectionError(f"the reply makes no sense: {error}") from error
 
     def ask(self, payload: bytes, count: int, replies: list[object], timer: Timer) -> None:
@@ -157,4 +154,4 @@ class Connection:
             self.receive(unasked)
         except OSError:
             return False
-        return not unasked and time.monotonic() - self._used_at < _LONGEST_IDLE
+        return not (unasked or self._unread) and time.monotonic() - self._used_at < _LONGEST_IDLE

@@ -14,7 +14,7 @@ from tidegate.core.carrier.pool import Pool, report
 from tidegate.core.carrier.settings import Address
 
 # Further calls wait here, before their deadline starts. Otherwise a big enough burst would time
-# out on a healthy server, and be admitted by the outage policy on top of what the server admitted.
+# out on a healthy server, and be admitted by on_failure on top of what the server admitted.
 _MOST_IN_FLIGHT = 128
 # So many are sent without waiting for the rest, and the server works while the loop does.
 _MOST_JOINED = 32

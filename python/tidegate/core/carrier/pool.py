@@ -9,8 +9,6 @@ import time
 from contextlib import suppress
 from typing import Any
 
-import hiredis
-
 from tidegate._native import Exchange
 from tidegate.core.carrier.connection import Connection, Progress, Timer
 from tidegate.core.carrier.settings import Access, Address
@@ -56,7 +54,7 @@ class Pool:
             connection.secure(self._read_certificates(), self._host, timer)
         login, replies = self._access.login(), list[object]()
         try:
-            connection.ask(b"".join(map(hiredis.pack_command, login)), len(login), replies, timer)
+            connection.ask(b"".join(map(_pack, login)), len(login), replies, timer)
         finally:
             if refusals := [reply for reply in replies if isinstance(reply, str)]:
                 raise _Refusal(refusals[0])
@@ -100,6 +98,11 @@ class Pool:
         if not self._found:
             raise ConnectionError("its name could not be looked up")
         return list(self._found)
+
+
+def _pack(command: tuple[Any, ...]) -> bytes:
+    words = [word if isinstance(word, bytes) else str(word).encode() for word in command]
+    return b"*%d\r\n" % len(words) + b"".join(b"$%d\r\n%b\r\n" % (len(w), w) for w in words)
 
 
 def report(

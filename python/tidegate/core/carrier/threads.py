@@ -11,7 +11,7 @@ from tidegate.core.carrier.pool import Pool, report
 from tidegate.core.carrier.settings import Address
 
 # Further calls wait here, before their deadline starts. Otherwise a big enough crowd would swamp
-# a healthy server with handshakes, and be admitted by the outage policy.
+# a healthy server with handshakes, and be admitted by on_failure.
 _MOST_IN_FLIGHT = 32
 
 

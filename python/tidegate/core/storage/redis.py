@@ -6,18 +6,16 @@ import asyncio
 import os
 from collections.abc import Coroutine
 from contextlib import closing
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote
 
 from tidegate import _native
 from tidegate._native import AcquireResult, Exchange
+from tidegate.core.carrier.process import Carriers
 from tidegate.core.carrier.settings import Accesses, describe_client, describe_endpoint
 from tidegate.core.loops import asyncio_loop, in_trio_thread
 from tidegate.core.storage.base import Clock, Storage
 from tidegate.core.types import Duration, OnFailure
-
-if TYPE_CHECKING:
-    from tidegate.core.carrier.process import Carriers
 
 
 class RedisStorage(Storage):
@@ -72,13 +70,6 @@ class RedisStorage(Storage):
         self._open(url, None, None, fallback, False)
 
     def _new_carriers(self) -> Carriers:
-        try:
-            from tidegate.core.carrier.process import Carriers
-        except ModuleNotFoundError as error:
-            raise ModuleNotFoundError(
-                "a Redis store needs hiredis, which tidegate's `redis` extra installs",
-                name="hiredis",
-            ) from error
         return Carriers(self._accesses, self._endpoint["connect_timeout"], self._poll_interval)
 
     def with_fallback(self, fallback: Storage) -> Storage:
