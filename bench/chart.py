@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator
 from html import escape
+from statistics import median
 
 import harness
 from report import PEERS, Figures, Run
 
 # The work that each panel shows, and its title.
 PANELS = {
-    "C, 1,000 keys, allowed": "Native, 1,000 keys",
-    "C, 1,000,000 keys, allowed": "Native, 1,000,000 keys",
-    "Python `await acquire`, 1,000 keys": "Python, async",
-    "Python `acquire_sync`, 1,000 keys": "Python, sync",
+    "A decorated function": "Python: a decorated function",
+    "What a limit adds to FastAPI": "Python: what a limit adds to a FastAPI request",
+    "Python `acquire_sync`, 1,000 keys": "Python: one decision",
+    "C, 1,000 keys, allowed": "Native: one decision, among 1,000 keys",
 }
 WIDTH, LABEL, BAR, LINE, MARGIN = 420, 110, 220, 24, 20
 STYLE = """
@@ -28,15 +29,13 @@ text { font: 13px system-ui, sans-serif; fill: #1f2328 }
 
 def _bars(figures: Figures) -> dict[str, float]:
     """tidegate at its slowest, and each peer at its fastest."""
-    bars = {
-        name: (max if name == "tidegate" else min)(medians.values())
-        for name in ("tidegate", *PEERS)
-        if (medians := figures.medians(name))
-    }
+    bars = {name: min(found.values()) for name in PEERS if (found := figures.medians(name))}
+    bars["tidegate"] = max(map(median, figures.cases()["tidegate"]))
     return dict(sorted(bars.items(), key=lambda bar: bar[1]))
 
 
-def _panel(title: str, bars: dict[str, float], x: int, y: int) -> Iterator[str]:
+def _panel(figures: Figures, x: int, y: int) -> Iterator[str]:
+    title, bars = PANELS[figures.work], _bars(figures)
     yield f'<text class="title" x="{x}" y="{y + 15}">{escape(title)}</text>'
     for name, value in bars.items():
         y += LINE
@@ -45,21 +44,21 @@ def _panel(title: str, bars: dict[str, float], x: int, y: int) -> Iterator[str]:
         yield f'<text x="{x}" y="{y + 15}">{escape(name)}</text>'
         yield f'<rect class="{kind}" x="{x + LABEL}" y="{y + 2}" width="{length:.1f}" height="17"/>'
         end = x + LABEL + length
-        yield f'<text x="{end + 6:.1f}" y="{y + 15}">{harness.number(value)} ns</text>'
+        yield f'<text x="{end + 6:.1f}" y="{y + 15}">{harness.number(value)} {figures.unit}</text>'
 
 
 def draw(run: Run) -> str:
-    panels = [(PANELS[f.work], _bars(f)) for f in run.figures if f.work in PANELS]
+    panels = [figures for work in PANELS for figures in run.figures if figures.work == work]
     shapes: list[str] = []
     y = MARGIN
     for first in range(0, len(panels), 2):
         pair = panels[first : first + 2]
-        for column, (title, bars) in enumerate(pair):
-            shapes += _panel(title, bars, MARGIN + column * WIDTH, y)
-        y += LINE * (2 + max(len(bars) for _, bars in pair))
+        for column, figures in enumerate(pair):
+            shapes += _panel(figures, MARGIN + column * WIDTH, y)
+        y += LINE * (2 + max(len(_bars(figures)) for figures in pair))
     notes = [
-        "Time per decision: shorter is better. tidegate's slowest algorithm, and each peer's "
-        "fastest set-up.",
+        "Shorter is better. Where several were run, this is tidegate's slowest algorithm and each "
+        "peer's fastest.",
         f"Medians of {run.rounds} interleaved rounds. {run.machine}.",
     ]
     for note in notes:

@@ -92,7 +92,7 @@ def time_ours(algorithm: str, keys: list[str], url: Callable[[], str]) -> float:
         return admitted
 
     figure = timed("tidegate", keys, run)
-    harness.check_admitted("the outage policy", limiter.storage.stats()["degraded"], 0, 0)
+    harness.check_admitted("on_failure", limiter.storage.stats()["degraded"], 0, 0)
     return figure
 
 
@@ -261,7 +261,7 @@ def time_limits_tasks(url: str) -> float:
 def time_our_tasks(url: str) -> float:
     limiter = ours("token_bucket", url)
     figure = time_tasks("tidegate", limiter.acquire)
-    harness.check_admitted("the outage policy", limiter.storage.stats()["degraded"], 0, 0)
+    harness.check_admitted("on_failure", limiter.storage.stats()["degraded"], 0, 0)
     return figure
 
 
@@ -273,7 +273,7 @@ def time_our_plans(url: str) -> float:
             return True
 
     figure = time_tasks("tidegate", hold)
-    harness.check_admitted("the outage policy", rule.storage.stats()["degraded"], 0, 0)
+    harness.check_admitted("on_failure", rule.storage.stats()["degraded"], 0, 0)
     return figure
 
 
@@ -292,7 +292,7 @@ def share_reaching(server: Server, url: str) -> float:
 def time_ours_awaited(algorithm: str, url: Callable[[], str]) -> float:
     limiter = ours(algorithm, url())
     figure = time_awaits("tidegate", KEYS, limiter)
-    harness.check_admitted("the outage policy", limiter.storage.stats()["degraded"], 0, 0)
+    harness.check_admitted("on_failure", limiter.storage.stats()["degraded"], 0, 0)
     return figure
 
 

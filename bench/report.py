@@ -34,6 +34,13 @@ class Figures:
     def medians(self, beginning: str | tuple[str, ...]) -> dict[str, float]:
         return {n: median(values) for n, values in self.samples.items() if n.startswith(beginning)}
 
+    def cases(self) -> dict[str, list[list[float]]]:
+        """The samples by contestant, with tidegate's algorithms together under "tidegate"."""
+        cases: dict[str, list[list[float]]] = {}
+        for name, values in self.samples.items():
+            cases.setdefault(re.sub(r"^tidegate \w+$", "tidegate", name), []).append(values)
+        return cases
+
     @property
     def less_is_better(self) -> bool:
         return self.unit in ("ns", "µs", "ms", "KiB", "MiB")
@@ -74,9 +81,9 @@ def _machine() -> str:
     )
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """Markdown, padded so that it also reads well in a terminal."""
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]], padded: bool = True) -> str:
+    """Markdown, which with padding also reads well in a terminal."""
+    widths = [max(map(len, column)) if padded else 3 for column in zip(header, *rows, strict=True)]
     lines = [header, ["-" * width for width in widths], *rows]
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
@@ -101,39 +108,58 @@ def targets_table(run: Run, unmeasured: bool = True) -> str:
     return "\n\n".join([table, *missing, *failed])
 
 
-def peer_wins(run: Run) -> Iterator[list[str]]:
-    """The work on which the best peer beat any of tidegate's contestants."""
+def _span(series: Sequence[Sequence[float]]) -> str:
+    """The medians of several algorithms, from the least to the greatest."""
+    medians = sorted(map(median, series))
+    return " to ".join(dict.fromkeys(map(harness.number, (medians[0], medians[-1]))))
+
+
+def comparisons(run: Run) -> Iterator[tuple[bool, list[str]]]:
+    """A row for each of tidegate's cases that has a peer, and whether that peer beat it."""
     for figures in run.figures:
-        ours, theirs = figures.medians("tidegate"), figures.medians(PEERS)
-        if not (ours and theirs):
+        if not (peers := figures.medians(PEERS)):
             continue
-        sign = 1 if figures.less_is_better else -1
-        peer, best = min(theirs.items(), key=lambda entry: sign * entry[1])
-        if beaten := sum(sign * best < sign * value for value in ours.values()):
-            span = dict.fromkeys(map(harness.number, (min(ours.values()), max(ours.values()))))
-            yield [
-                figures.work,
-                f"{peer}: {harness.number(best)} {figures.unit}",
-                " to ".join(span),
-                f"{beaten} of {len(ours)}",
-            ]
+        peer = (min if figures.less_is_better else max)(peers, key=peers.__getitem__)
+        theirs = figures.samples[peer]
+        for case, series in figures.cases().items():
+            if not case.startswith("tidegate"):
+                continue
+            pairs = [(theirs, s) if figures.less_is_better else (s, theirs) for s in series]
+            worst = min((harness.ratio(*pair) for pair in pairs), key=median)
+            yield (
+                median(worst) < 1,
+                [
+                    figures.work
+                    + re.sub(r"^tidegate('s|,)? ", ", ", case).removeprefix("tidegate"),
+                    f"{_span(series)} {figures.unit}",
+                    f"{peer}: {_span([theirs])}",
+                    harness.summary(worst),
+                ],
+            )
+
+
+def other_figures(run: Run) -> Iterator[list[str]]:
+    for figures in run.figures:
+        if not figures.medians(PEERS):
+            cases = [f"{case}: {_span(series)}" for case, series in figures.cases().items()]
+            yield [figures.work, figures.unit, "; ".join(cases)]
 
 
 def rewrite(page: Path, run: Run) -> None:
     text = page.read_text(encoding="utf-8")
     before, after = text[: text.index(BEGIN)], text[text.index(END) :]
-    wins = list(peer_wins(run))
+    rows = sorted(comparisons(run), key=lambda entry: entry[1][0].startswith("C, "))
+    header = ["Work", "tidegate", "The best peer", "Ratio"]
     parts = [
         before + BEGIN,
         f"Measured on {run.date}: {run.machine}. Each figure is the median of at least "
-        f"{run.rounds} rounds, with the least and the greatest in brackets.",
-        "## Targets",
-        targets_table(run),
+        f"{run.rounds} rounds.",
+        "## Where tidegate wins",
+        _table(header, [row for is_lost, row in rows if not is_lost], padded=False),
         "## Where a peer wins",
-        _table(["Work", "Best peer", "tidegate", "Cases lost"], wins)
-        if wins
-        else "No peer won any work in this run.",
-        "Every figure of that run is in [results.json](../bench/results.json).",
+        _table(header, [row for is_lost, row in rows if is_lost], padded=False),
+        "## Work that has no peer",
+        _table(["Work", "Unit", "Figures"], list(other_figures(run)), padded=False),
         after,
     ]
     page.write_text("\n\n".join(parts), encoding="utf-8")

@@ -30,7 +30,10 @@ def run(bench):
     times = {"tidegate a": [40], "tidegate b": [60], "governor": [50], "a clock read": [30]}
     records = [
         figures("C, 1,000 keys, allowed", "ns", times),
-        figures("won", "x the bare route", {"tidegate": [9], "slowapi": [5]}),
+        figures(
+            "won", "x the bare route", {"tidegate": [9], "tidegate with a cap": [4], "slowapi": [5]}
+        ),
+        figures("alone", "µs", {"tidegate": [2], "INCR": [1]}),
         figures("lost", "requests a second", {"tidegate": [5], "nginx": [9]}),
         score("c-clock", "quick", [0.5, 0.8, 9.0]),
         score("c-clock", "slow", [1.0, 2.3, 2.4]),
@@ -78,17 +81,26 @@ def test_a_target_is_judged_by_the_median_of_its_worst_case(bench, run):
     ]
 
 
-def test_a_peer_wins_by_less_time_or_a_higher_rate(bench, run):
-    assert list(bench.report.peer_wins(run)) == [
-        ["C, 1,000 keys, allowed", "governor: 50.0 ns", "40.0 to 60.0", "1 of 2"],
-        ["lost", "nginx: 9.00 requests a second", "5.00", "1 of 1"],
+def test_a_peer_wins_by_less_time_or_a_higher_rate_than_the_worst_algorithm(bench, run):
+    assert list(bench.report.comparisons(run)) == [
+        (
+            True,
+            ["C, 1,000 keys, allowed", "40.0 to 60.0 ns", "governor: 50.0", "0.83 (0.83 to 0.83)"],
+        ),
+        (False, ["won", "9.00 x the bare route", "slowapi: 5.00", "1.80 (1.80 to 1.80)"]),
+        (
+            True,
+            ["won, with a cap", "4.00 x the bare route", "slowapi: 5.00", "0.80 (0.80 to 0.80)"],
+        ),
+        (True, ["lost", "5.00 requests a second", "nginx: 9.00", "0.56 (0.56 to 0.56)"]),
     ]
+    assert list(bench.report.other_figures(run)) == [["alone", "µs", "tidegate: 2.00; INCR: 1.00"]]
 
 
 def test_the_chart_shows_the_slowest_algorithm(bench, run):
     svg = ElementTree.fromstring(bench.chart.draw(run))
     texts = [text.text for text in svg.findall("{*}text")]
-    assert texts[:5] == ["Native, 1,000 keys", "governor", "50.0 ns", "tidegate", "60.0 ns"]
+    assert texts[1:5] == ["governor", "50.0 ns", "tidegate", "60.0 ns"]
 
 
 def test_rewriting_the_page_replaces_only_its_figures(bench, run, root, tmp_path):
@@ -98,7 +110,7 @@ def test_rewriting_the_page_replaces_only_its_figures(bench, run, root, tmp_path
     bench.report.rewrite(page, run)
     bench.report.rewrite(page, run)
     new = page.read_text()
-    assert new.count("2.30 (1.00 to 2.40)") == 1
+    assert new.count("0.83 (0.83 to 0.83)") == 1
     assert new.startswith(old[: old.index(bench.report.BEGIN)])
     assert new.endswith(old[old.index(bench.report.END) :])
 
