@@ -426,7 +426,7 @@ components:
           description: Seconds until the whole allowance is back.
         delay: {type: number, format: double, description: Seconds to wait before the work.}
         charged_at: {type: number, format: double, description: "Unix seconds, for adjust."}
-        degraded: {type: boolean, description: The outage policy decided.}
+        degraded: {type: boolean, description: The store was out of reach.}
         banned: {type: boolean, description: The key is under a ban.}
         blocked: {type: boolean, description: An operator has blocked the client.}
         permit: {$ref: "#/components/schemas/Permit"}

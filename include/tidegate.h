@@ -23,7 +23,7 @@ extern "C" {
 
 #define TIDEGATE_API __attribute__((visibility("default")))
 
-#define TIDEGATE_VERSION "0.2.0"
+#define TIDEGATE_VERSION "0.3.0"
 
 #define TIDEGATE_MAX_LIMITS 8       /* in one rule */
 #define TIDEGATE_MAX_CALL_LIMITS 64 /* over all the items of one call */
@@ -236,7 +236,7 @@ typedef struct tidegate_stats {
   uint64_t capacity;     /* entries that it can grow to hold, one per limit and key */
   uint64_t entries;      /* entries that are not as new */
   uint64_t evictions;    /* entries dropped for lack of room before they were as new */
-  uint64_t degraded;     /* calls on this handle that the outage policy answered */
+  uint64_t degraded;     /* calls on this handle that on_failure answered */
   uint64_t max_bytes;    /* to which the table may grow */
   uint64_t unsent;       /* changes in the journal that Redis has yet to confirm */
   uint64_t unsent_notes; /* that it has yet to send Redis */
@@ -298,7 +298,7 @@ TIDEGATE_API const tidegate_rule *tidegate_limiter_rule(const tidegate_limiter *
 
 typedef struct tidegate_result {
   bool allowed;        /* the units were taken. A denial takes nothing */
-  bool degraded;       /* the store was out of reach, and the outage policy decided */
+  bool degraded;       /* the store was out of reach, and on_failure decided */
   bool banned;         /* the key is under a ban */
   bool blocked;        /* an operator has blocked the key */
   bool unavailable;    /* on_failure=deny has denied it, whatever the key had left */

@@ -176,7 +176,7 @@ static bool fail(run *pass, const char *cause) {
 
 static bool is_real(run *pass, const tidegate_result *result) {
   return !result->degraded ||
-         fail(pass, "out of reach, and what its outage policy decides is not a replay");
+         fail(pass, "out of reach, and what on_failure decides is not a replay");
 }
 
 static replay_tally *tally_of(const run *pass, size_t scope) {

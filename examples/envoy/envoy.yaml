@@ -34,7 +34,7 @@ static_resources:
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimit
                       domain: site
-                      timeout: 1s # above the store's, so that tidegate's outage policy decides
+                      timeout: 1s # above the store's, so that tidegate's on_failure decides
                       enable_x_ratelimit_headers: DRAFT_VERSION_03
                       rate_limit_service:
                         transport_api_version: V3

@@ -7,7 +7,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} cannot reach its store, so its outage policy decides."
+          summary: "{{ $labels.instance }} cannot reach its store, so on_failure decides."
 
       - alert: TidegateIsEvicting
         expr: increase(tidegate_store_evictions_total[10m]) > 0

@@ -4,7 +4,7 @@
 
 /* Open the store with `carried` set. It then does no I/O, and each call becomes an exchange that
  * says what to send where. The exchange follows redirects, asks Sentinel, loads the script, undoes
- * a charge across cluster slots and applies the outage policy. A carrier only connects and moves
+ * a charge across cluster slots and applies on_failure. A carrier only connects and moves
  * bytes:
  *
  *   while ((message = tidegate_exchange_next(exchange, tidegate_steady_now()))) {

@@ -190,7 +190,7 @@ static void print_stores(FILE *out, tidegate_store *const *stores, size_t count,
     sum.capacity += stats.capacity;
     sum.evictions += stats.evictions;
   }
-  print_single(out, "store_up", "gauge", "0 while the outage policy decides.", !sum.is_down);
+  print_single(out, "store_up", "gauge", "0 while the store is out of reach.", !sum.is_down);
   print_single(out, "journal_entries", "gauge", "Changes that Redis has yet to confirm.",
                sum.unsent);
   print_single(out, "store_entries", "gauge", "Entries in use.", sum.entries);

@@ -86,7 +86,7 @@ static inline bool tg_plan_is_for_permit(const tg_plan *plan) {
   return plan->call.operation == TIDEGATE_RELEASE || plan->call.operation == TIDEGATE_RENEW;
 }
 
-/* Whether it hands back a turn that the outage policy granted, and the store never saw. */
+/* Whether it hands back a turn that on_failure granted, and the store never saw. */
 static inline bool tg_plan_is_for_fallback(const tg_plan *plan) {
   const tg_turn *turn = (const tg_turn *)plan->call.turn;
   return plan->call.operation == TIDEGATE_HAND_BACK &&

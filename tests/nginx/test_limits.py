@@ -1,6 +1,7 @@
 """What the module decides, and how it answers."""
 
 import hashlib
+import os
 import re
 import subprocess
 import time
@@ -8,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.redis_servers import wait_until
-from support.transcripts import blocks
+from support.redis_servers import free_port, wait_until
+from support.transcripts import blocks, check_transcript
 
 PREFLIGHT = {"Origin": "https://app.example", "Access-Control-Request-Method": "POST"}
 
@@ -235,14 +236,25 @@ def test_a_bad_store_fails_the_test(prepare, url, cause):
     assert cause in prepare("", f"tidegate_store {url};").test().stderr
 
 
+def test_the_manuals_site_gives_what_it_shows(nginx, root, tmp_path):
+    front, back = free_port(), free_port()
+    text = (root / "docs/nginx.md").read_text().replace("3000", str(back))
+    text = text.replace("listen 8080", "listen 127.0.0.1:8080").replace("8080", str(front))
+    site = re.search(r"(?ms)^http \{(.*)\}", blocks(text, "nginx")[0])[1]
+    application = "location /login { return 401; } location / { return 200; }"
+    nginx("", f"{site} server {{ listen 127.0.0.1:{back}; {application} }}")
+    check_transcript(blocks(text, "console")[0], tmp_path, os.environ)
+
+
 def test_the_manuals_examples_pass_the_test_which_creates_nothing(prepare, root):
     examples = blocks((root / "docs/nginx.md").read_text(), "nginx")
     assert len(examples) >= 2
     site = prepare(
         "", files={"tidegate.yaml": blocks((root / "docs/server.md").read_text(), "yaml")[0]}
     )
+    listen = f"listen 127.0.0.1:{free_port()};"
     for example in examples:
         inner = re.sub(r"(?s).*^http \{(.*)\}", r"\1", example, flags=re.M)
-        site.write("", inner.replace("/etc/tidegate/", ""))
+        site.write("", inner.replace("/etc/tidegate/", "").replace("listen 8080;", listen))
         assert site.test().returncode == 0, site.test().stderr
     assert not list(site.folder.glob("tidegate-*"))

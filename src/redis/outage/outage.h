@@ -58,7 +58,7 @@ typedef struct tg_journal {
   tidegate_store *store;
   tg_table *table;
   uint64_t mark; /* it sees only the entries that have this */
-  /* These are in the table's header. The version rises before the outage policy decides, and again
+  /* These are in the table's header. The version rises before on_failure decides, and again
    * with each entry that it writes. The count may be a little out after a process was killed. */
   tg_word *count, *version, *clean_version;
   tg_word *lock;          /* keeps other processes from admitting under long windows */

@@ -1,12 +1,13 @@
 """The README and the pages that no one interface owns."""
 
-import os
 import re
 import subprocess
 import sys
 
 import pytest
 from fastapi.testclient import TestClient
+
+from support.transcripts import blocks
 
 
 @pytest.fixture(scope="module")
@@ -38,8 +39,8 @@ def test_the_readme_lists_every_page(root):
     assert [page.name for page in root.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []
 
 
-def test_the_readme_shows_the_c_example_that_is_run(root):
-    assert (root / "examples/c/acquire.c").read_text() in (root / "README.md").read_text()
+def test_the_c_page_shows_the_example_that_is_run(root):
+    assert (root / "examples/c/acquire.c").read_text() in (root / "docs/c.md").read_text()
 
 
 def test_the_c_page_names_real_functions(root):
@@ -55,31 +56,19 @@ def test_the_pictures_are_what_the_library_decides(root, tmp_path):
     assert drawn == {name: (root / "docs/images" / name).read_text() for name in drawn}
 
 
-def readme_block(root, language, heading):
-    section = (root / "README.md").read_text().partition(heading)[2]
-    return re.search(rf"```{language}\n(.*?)```", section, flags=re.S)[1]
-
-
-def test_the_readmes_shell_example_runs(root, command):
-    done = subprocess.run(
-        ["sh", "-ec", readme_block(root, "sh", "## Shell")],
-        env={**os.environ, "PATH": f"{command.parent}:{os.environ['PATH']}"},
-        capture_output=True,
-        text=True,
-        check=True,
-    )
-    assert sorted(done.stdout.splitlines()[1:]) == [
-        "fetch 1",
-        "fetch 2",
-        "fetch 3",
-        "the disk is full",
-    ]
-
-
 def test_the_readmes_endpoint_is_limited(root):
     program = {"__name__": "readme"}
-    exec(readme_block(root, "python", "On a web endpoint"), program)
+    exec(blocks((root / "README.md").read_text(), "python")[0], program)
     with TestClient(program["app"]) as client:
-        statuses = [client.post("/login").status_code for _ in range(7)]
-    # The sixth may fall just inside a new minute, where the estimate has room for one more.
-    assert (statuses[:5], statuses[6]) == ([200] * 5, 429)
+        assert [client.post("/login").status_code for _ in range(6)] == [401] * 5 + [429]
+
+
+def test_the_architecture_names_real_files_and_functions(root):
+    names = re.findall(r"`([^`\s]+)`", prose(root / "docs/architecture.md"))
+    tracked = subprocess.check_output(["git", "ls-files"], cwd=root, text=True)
+    paths = [name for name in names if re.search(r"/|\.(c|h|py)$", name)]
+    assert len(paths) > 40
+    assert [name for name in paths if name not in tracked] == []
+    sources = [*root.glob("src/**/*.h"), *root.glob("include/**/*.h")]
+    declared = set(re.findall(r"\w+", "".join(path.read_text() for path in sources)))
+    assert {name for name in names if name.startswith(("tg_", "tidegate_"))} <= declared

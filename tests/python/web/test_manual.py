@@ -69,8 +69,8 @@ def test_plans_and_weights(section):
     assert admitted(client.post, "/translate", json=["a"] * 200, headers={"X-Account": "acme"}) == 5
 
 
-def test_logins(section):
-    variables = section("web.md", "Logins")
+def test_looking_at_an_allowance(section):
+    variables = section("web.md", "Looking at a client's allowance")
     client = TestClient(variables["app"], client=(kits.CLIENT, 40000))
     for _ in range(2):
         assert admitted(client.post, "/login?password=guess") == 5
