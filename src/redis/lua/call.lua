@@ -60,14 +60,17 @@ local function find_turn(call, count, values, waits, longest_wait, longest_queue
   return denied_items and 0 or turn, denied_items
 end
 
+-- For each check. All the calls of a run use the same tables, since growing one is slow.
+local names, values, afters, waits, outlasts = {}, {}, {}, {}, {}
+
 local function decide(call)
   local operation, count, call_flags, given_now, bound, longest_queue = unpack_numbers('<BBBddd', call)
   local late = is_late or (given_now < -1 and server_now > -given_now)
   clock_is_ours, wanted, refusal = given_now < 0, late and LATE or nil, nil
   now = clock_is_ours and server_now or given_now
-  local names, values, afters, waits, outlasts = {}, {}, {}, {}, {}
   for i = 1, count do
     local family, action, _, flags = call:byte(check_at(i), check_at(i) + 3)
+    afters[i], waits[i] = false, false
     names[i], values[i], outlasts[i] = read(family, flags, operation == RESET and not late)
     if family == CAP then
       local is_counted_later = operation == CORRECT and action > 0 and not late
@@ -106,12 +109,13 @@ local function decide(call)
   end
   if refusal then return joins and {err = refusal} or error(refusal) end
 
-  local reply = {pack('<ddd', now, wanted or -1, operation == HAND_BACK and (acts and 0 or 1) or outcome or 0)}
-  local longest = count > 1 and {}
+  local reply = pack('<ddd', now, wanted or -1, operation == HAND_BACK and (acts and 0 or 1) or outcome or 0)
+  local longest
   for i = 1, count do
     local family, value, after = call:byte(check_at(i)), values[i], afters[i]
     -- Of the checks that reach one state, the one that leaves it owing longest writes it.
     if after and after ~= value then
+      longest = longest or count > 1 and {}
       local expiry = longest and unpack_numbers('<d', after)
       if not longest or expiry > (longest[names[i]] or -1) then
         write(names[i], after, outlasts[i])
@@ -124,13 +128,12 @@ local function decide(call)
       local _, _, _, _, _, width, units, _, _, own_n = unpack_numbers(CHECK, call, check_at(i))
       value = operation == RESET and NEW or operation > TRY and after or value
       value = rolling(SUM_UP, value, now + turn, own_n, width, operation > TRY and 1 or units)
-      value = string.char(#value / 16 - 1) .. value
     elseif family == BAN and #value ~= 40 then
       value = NEW .. NEW:sub(9)
     end
-    reply[#reply + 1] = value
+    reply = reply .. value
   end
   -- Writes nothing, but is refused by a server that is full or read-only.
   if operation == PROBE then redis.call('SETRANGE', KEYS[1], '0', '') end
-  return table.concat(reply)
+  return reply
 end

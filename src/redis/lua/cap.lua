@@ -1,6 +1,3 @@
--- The command of a cap that the ACL has refused. That fails only the call which needed it.
-local refusal
-
 local function cap_command(command, ...)
   local reply = redis.pcall(command, ...)
   if type(reply) ~= 'table' or not reply.err then return reply end
@@ -12,17 +9,19 @@ end
 -- A cap is a sorted set of permits, each scored by the millisecond at which it lapses. That is by
 -- the server's clock, whatever the caller's says. WAIT returns how many there are, which TAKE is
 -- given as `held` if it is known.
-local cutoff, after_cutoff
-local function cap(action, key, ttl, id_high, id_low, held)
+local cutoff, after_cutoff, known_ttl, lapses, life
+function cap(action, key, ttl, id_high, id_low, held)
   if not cutoff then
     cutoff = as_milliseconds(server_now)
     after_cutoff = '(' .. cutoff
   end
   if action == WAIT then return cap_command('ZCOUNT', key, after_cutoff, '+inf') end
   if action == TAKE then
-    local lapses = as_milliseconds(server_now + ttl * 1000)
+    if ttl ~= known_ttl then
+      known_ttl, lapses, life = ttl, as_milliseconds(server_now + ttl * 1000), as_milliseconds(ttl * 1000)
+    end
     cap_command('ZADD', key, lapses, pack('<dd', id_high, id_low))
-    if held == 0 or cap_command('PTTL', key) < ttl then cap_command('PEXPIRE', key, as_milliseconds(ttl * 1000)) end
+    if held == 0 or cap_command('PTTL', key) < ttl then cap_command('PEXPIRE', key, life) end
     cap_command('ZREMRANGEBYSCORE', key, '-inf', cutoff)
   elseif action == REFUND then
     cap_command('ZREM', key, pack('<dd', id_high, id_low))

@@ -6,7 +6,7 @@
 -- which to act, and the rest are the key's numbers, which arguments.c describes. WAIT returns the
 -- wait. Any other action returns the new value, or nothing, and ADD also what it has left out.
 local WAIT, TAKE, CHARGE, REFUND, PAUSE, LOWER, ADD, RESTORE, STRIKE, SUM_UP = 1, 2, 3, 4, 5, 6, 7, 8, 9, 10
-local CONVERT = 12
+local CONVERT, TAKE_IF_FREE = 12, 13
 local NEW = '\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0'
 local MOST_COUNT, HORIZON, LEAST_MARK = 1e12, 3660 * 86400e6, 8 * 3660 * 86400e6 + 1
 local pack, unpack_numbers = struct.pack, struct.unpack

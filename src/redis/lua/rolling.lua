@@ -1,5 +1,6 @@
 -- The value is a list of pairs. The first is `until` and a base. Each of the others is a record's
 -- instant and the running total of units from that base, so nothing needs to be added up.
+-- TAKE_IF_FREE returns nothing if there is a wait, and otherwise what TAKE and SUM_UP would.
 local function rolling(action, value, at, n, width, units, instant, found_until)
   local MOST_EXACT, MOST_KEPT, SUMMARY = 100, 256, 10
   local expiry = unpack_numbers('<d', value)
@@ -39,19 +40,26 @@ local function rolling(action, value, at, n, width, units, instant, found_until)
     if used <= n - units then return front - now, 0, true end
     return record(search(9, total - n + units)) + width - now
   end
+  if action == TAKE_IF_FREE and (used > n - units or front > now) then return end
 
   -- Merges each record into the next at which the caller's own sums could change.
-  if action == SUM_UP then
-    local head = pack('<dd', expiry, total_at(gone))
-    if count - gone <= SUMMARY then return head .. records(gone + 1, count) end
-    local cuts = {search(9, total - n + 1), search(9, total - n + units),
-      search(9, total - n + units + 1), search(1, at - width + 1) - 1, count - 1, count}
-    for i = 1, 4 do cuts[6 + i] = gone + math.floor((count - gone) * i / 5) end
-    table.sort(cuts)
-    for _, cut in ipairs(cuts) do
-      if cut > gone and cut <= count then head, gone = head .. records(cut, cut), cut end
+  local summary
+  if action >= SUM_UP then
+    summary = pack('<dd', expiry, total - used)
+    if count - gone <= SUMMARY then
+      summary = summary .. records(gone + 1, count)
+    else
+      local cuts = {search(9, total - n + 1), search(9, total - n + units),
+        search(9, total - n + units + 1), search(1, at - width + 1) - 1, count - 1, count}
+      for i = 1, 4 do cuts[6 + i] = gone + math.floor((count - gone) * i / 5) end
+      table.sort(cuts)
+      local last = gone
+      for _, cut in ipairs(cuts) do
+        if cut > last and cut <= count then summary, last = summary .. records(cut, cut), cut end
+      end
     end
-    return head
+    summary = string.char(#summary / 16 - 1) .. summary
+    if action == SUM_UP then return summary end
   end
 
   if action == REFUND then
@@ -95,8 +103,8 @@ local function rolling(action, value, at, n, width, units, instant, found_until)
   end
 
   at = max(at, front)
-  local first, last = search(1, now - width + 1), count
-  gone = search(1, at - width + 1) - 1
+  local first, last = gone + 1, count
+  if not summary then first, gone = search(1, now - width + 1), search(1, at - width + 1) - 1 end
   if last > 0 and total_at(last - 1) == total then last = last - 1 end
   local newest = last > gone and record(last)
   if newest == at or (last - gone >= MOST_EXACT and newest >= at - at % slice) then last = last - 1 end
@@ -105,5 +113,5 @@ local function rolling(action, value, at, n, width, units, instant, found_until)
   local base = total_at(first - 1)
   local change = base > 2 ^ 52 and -base or nil
   return pack('<dd', at + width, base + (change or 0)) .. records(first, last, change) ..
-    pack('<dd', at, total + (change or 0)), units - taken
+    pack('<dd', at, total + (change or 0)), summary or units - taken
 end

@@ -18,8 +18,15 @@ local function life_by_caller(expiry)
   return server_now + max(expiry - now, 0) + 86400e6
 end
 
+-- Calls that a carrier has joined each get a reply of their own.
+local joins = #ARGV > 1 and ARGV[1]:byte(3) >= STANDS_ALONE
+
+-- cap.lua sets these. `refusal` is a command that the ACL has refused, which fails only its call.
+local cap, refusal
+
 -- What call.lua would do for the commonest calls, with none of its tables: one bucket or window, or
--- several that all have room now, beside any ban that has never struck. Nothing if it is another.
+-- rates and a cap that all have room now, beside any ban that has never struck. It returns nothing
+-- for any other call.
 local usual_outcome = pack('<ddd', server_now, -1, 0)
 local staging -- a name, a value and a life for each of a call's several keys
 local function admit_quickly(call)
@@ -31,6 +38,7 @@ local function admit_quickly(call)
   now = given_now < 0 and server_now or given_now
   if count > 1 then bound, staging = min(bound, 0), staging or {0, 0, 0, 0, 0, 0} end
   local key, staged, reply = next_key, 0, given_now < 0 and usual_outcome or pack('<ddd', now, -1, 0)
+  local cap_name, ttl, id_high, id_low, held
   while true do
     local name = KEYS[key]
     local value = changed[name] or stored[key]
@@ -38,12 +46,22 @@ local function admit_quickly(call)
     key = key + (flags < HAS_OLD_KEY and 1 or 2)
     if family == BAN and not value then
       value = NEW .. NEW:sub(9)
+    elseif family == CAP then
+      if cap_name or not cap then return end
+      refusal, cap_name, ttl, id_high, id_low = nil, name, a, b, c
+      held = cap(WAIT, name)
+      if refusal or held >= n then return end
+      value = pack('<d', held)
     else
       value = value or NEW
-      if family > WINDOW or #value ~= 24 then return end
+      if #value < 24 or (family ~= ROLLING and (family > WINDOW or #value ~= 24)) then return end
       local full, slack, extra = unpack_numbers('<ddd', value)
       local after
-      if family == BUCKET then
+      if family == ROLLING then
+        if n == mark then after, value = rolling(TAKE_IF_FREE, value, now, n, a, b) end
+        if not after then return end
+        full = now + a
+      elseif family == BUCKET then
         if extra ~= mark and full > now then return end
         -- bucket's WAIT and TAKE with no pause, which is most of what a batch costs.
         if full <= now then full, slack = now, 0 elseif slack >= n then slack = n - 1 end
@@ -73,10 +91,14 @@ local function admit_quickly(call)
     if at > length then break end
     family, action, flags, n, a, b, c, d, mark, at = unpack_numbers('<BBxBdddddd', call, at)
   end
+  next_key = key
+  if cap_name then
+    cap(TAKE, cap_name, ttl, id_high, id_low, held)
+    if refusal then return joins and {err = refusal} or error(refusal) end
+  end
   for i = 1, staged, 3 do
     changed[staging[i]], lives[staging[i]] = staging[i + 1], staging[i + 2]
   end
-  next_key = key
   return reply
 end
 
@@ -87,8 +109,6 @@ local function as_milliseconds(microseconds)
   return high > 0 and string.format('%d%06d', high, rest) or string.format('%d', rest)
 end
 
--- Calls that a carrier has joined each get a reply of their own.
-local joins = #ARGV > 1 and ARGV[1]:byte(3) >= STANDS_ALONE
 local function finish()
   for name, value in pairs(changed) do
     if lives[name] then

@@ -10,6 +10,8 @@ enum { WORD = 8, NOW = 0, EPOCH, CURSOR, RUN, OUTCOME, HEAD_WORDS };
 /* Outcomes of following the log. Finding has the last two too. */
 enum { AT_END, HAS_MORE, LOST, REPLACED };
 enum { BLOCKS_AT_ONCE = 500 };
+/* While the cache is stale each call costs Redis a search, so the next probe is brought forward. */
+#define LEAST_FOLLOW_INTERVAL (TIDEGATE_SECOND / 50)
 
 static void find_in_cache(tg_notes_run *self) {
   const tidegate_store *cache = self->redis->store->blocks;
@@ -266,6 +268,8 @@ static tg_reading read_run(tidegate_exchange *exchange, const tidegate_reply *gi
     if (is_lost)
       find_in_cache(self);
     take_found(self, reply, now);
+    if (self->began - self->redis->outbox.tried_at > LEAST_FOLLOW_INTERVAL)
+      self->redis->outbox.tried_at = self->redis->servers.caught_up_at = 0;
   } else if (step == TG_RESTORE || is_lost) {
     self->place.run = head[RUN]; /* which restoring only echoes, so a further restart is seen */
     restore(self, step == TG_FOLLOW, now);
