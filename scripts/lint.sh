@@ -15,10 +15,11 @@ ruff format --check
 mypy
 
 # The analyzer follows a function's paths until it has spent this budget, which sets the time.
-# Clang refuses an option that only GCC has.
+# Clang refuses the options that only GCC has.
 tidy() {
   mkdir -p "$1/tidy"
-  sed 's/ -mstringop-strategy=libcall//' "$1/compile_commands.json" >"$1/tidy/compile_commands.json"
+  sed 's/ -mstringop-strategy=libcall//; s/ -fno-fat-lto-objects//' "$1/compile_commands.json" \
+    >"$1/tidy/compile_commands.json"
   xargs -0 -P "$(nproc)" -n 1 clang-tidy --quiet -p "$1/tidy" --extra-arg=-Xclang \
     --extra-arg=-analyzer-config --extra-arg=-Xclang --extra-arg=max-nodes=40000
 }

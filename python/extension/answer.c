@@ -47,7 +47,6 @@ static size_t list_rules(const result_object *self,
 /* An unpickled result has lost its rules, and keeps the headers that they gave. */
 static bool recall_answer(const result_object *self, tidegate_answer *answer) {
   PyObject *headers = PyDict_GetItemString(self->source, "headers"), *name, *value;
-  answer->header_count = 0;
   for (Py_ssize_t at = 0;
        headers && answer->header_count < MOST_HEADERS && PyDict_Next(headers, &at, &name, &value);)
     answer->headers[answer->header_count++] = (tidegate_header){
@@ -57,13 +56,13 @@ static bool recall_answer(const result_object *self, tidegate_answer *answer) {
 
 /* Leaves out Content-Type, which belongs with whatever body the caller sends. */
 static bool format_answer(const result_object *self, tidegate_answer *answer) {
+  answer->header_count = 0;
+  answer->body = "";
   if (is_unpickled(self))
     return recall_answer(self, answer);
   const rule_handle *rules[TIDEGATE_MAX_CALL_LIMITS];
   tidegate_item items[TIDEGATE_MAX_CALL_LIMITS];
   size_t count = list_rules(self, rules);
-  answer->header_count = 0;
-  answer->body = "";
   if (count == 0 && !self->value.blocked)
     return true;
   for (size_t i = 0; i < count; i++)

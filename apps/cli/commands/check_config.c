@@ -12,12 +12,12 @@
 
 #define MOST_CHOICES 20
 
-typedef struct shown {
+typedef struct shown_text {
   char text[2 * TIDEGATE_MAX_NAME];
-} shown;
+} shown_text;
 
-static shown show(const char *text) {
-  shown safe;
+static shown_text show(const char *text) {
+  shown_text safe;
   app_safe_text(safe.text, sizeof safe.text, text, strlen(text));
   return safe;
 }
