@@ -109,7 +109,8 @@ class RequestContext(Charges, ABC):
 
     def __init__(self, settings: RequestSettings, rules: Rules, method: str) -> None:
         self.settings, self.rules, self.method = settings, rules, method
-        self.timeout, self.denial, self.limits = LONGEST_WAIT, None, ()
+        self.timeout, self.limits = LONGEST_WAIT, ()
+        self.denial: RateLimitExceeded | None = None
         self.route: Route | None = None
         self.prepaid: tuple[Limit, ...] = ()
         self.unreached: tuple[Limit, ...] = ()
@@ -183,6 +184,10 @@ class RequestContext(Charges, ABC):
 
     def exceeded(self, result: AcquireResult) -> RateLimitExceeded:
         return RateLimitExceeded(result)
+
+    def deny(self, result: AcquireResult) -> RateLimitExceeded:
+        self.denial = self.exceeded(result)
+        return self.denial
 
     def adopt(self, error: BaseException) -> RateLimitExceeded | None:
         """The denial that an exception stands for: this request's own, or one raised by hand."""

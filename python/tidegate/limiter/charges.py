@@ -42,7 +42,6 @@ class Charges(Admission):
     """Those that stand on the call, even if they have charged it nothing."""
     outer: Charges | None
     """Those of the call from which this one was made."""
-    denial: RateLimitExceeded | None = None
     has_failed: bool | None = None
     """What the call has said of itself."""
     awaits_response = False
@@ -67,14 +66,10 @@ class Charges(Admission):
         """For the log. Never a `key_func`'s value, which may be a secret."""
         return "a call"
 
-    def exceeded(self, result: AcquireResult) -> RateLimitExceeded:
+    def deny(self, result: AcquireResult) -> RateLimitExceeded:
         denial = RateLimitExceeded(result)
         denial.is_clients = False
         return denial
-
-    def deny(self, result: AcquireResult) -> RateLimitExceeded:
-        self.denial = self.exceeded(result)
-        return self.denial
 
     def excuses(self, limit: Limit, error: Exception) -> bool:
         """Whether to go on without a limit that cannot be worked out."""

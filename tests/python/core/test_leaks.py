@@ -6,11 +6,12 @@ import gc
 import os
 import pickle
 import sys
+import weakref
 from pathlib import Path
 
 import pytest
 
-from tidegate import MemoryStorage, Rule, acquire_all_sync, open_storage
+from tidegate import Limiter, MemoryStorage, RateLimitExceeded, Rule, acquire_all_sync, open_storage
 from tidegate._native import Networks, find_client
 
 
@@ -99,3 +100,16 @@ def test_successive_loops_leave_no_connections(new_url):
     for _ in range(50):
         asyncio.run(rule.acquire("key"))
     assert len(os.listdir("/proc/self/fd")) <= before + 1
+
+
+def test_a_denied_call_lets_go_of_its_arguments_without_a_collection():
+    limited, upload = Limiter(storage="memory://").limit("0/day")(lambda upload: None), {1}
+    kept = weakref.ref(upload)
+    gc.disable()
+    try:
+        with contextlib.suppress(RateLimitExceeded):
+            limited(upload)
+        del upload
+        assert kept() is None
+    finally:
+        gc.enable()
