@@ -12,6 +12,7 @@ add_library(_native MODULE
   extension/limiter.c
   extension/module.c
   extension/query.c
+  extension/request.c
   extension/resp.c
   extension/result.c
   extension/store.c)

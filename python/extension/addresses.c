@@ -113,7 +113,8 @@ static bool read_optional_text(PyObject *value, const char *name, const char **t
   return value == Py_None || *text;
 }
 
-static bool read_proxies(module_state *state, PyObject *value, tidegate_proxy_options *options) {
+static bool read_proxies(const module_state *state, PyObject *value,
+                         tidegate_proxy_options *options) {
   if (Py_IS_TYPE(value, state->types[NETWORKS_TYPE]))
     options->trusted = ((networks_object *)value)->networks;
   else if (value != Py_None)
@@ -145,24 +146,28 @@ static PyObject *as_str(const char *text, const char *likely, PyObject *made) {
              : PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace");
 }
 
-PyObject *find_client(PyObject *module, PyObject *const *args, Py_ssize_t count) {
-  if (count != 4)
-    return PyErr_Format(PyExc_TypeError, "find_client() takes 4 arguments (%zd given)", count);
-  const char *peer, *forwarded_for;
+PyObject *client_from(const module_state *state, PyObject *peer, PyObject *forwarded_for,
+                      PyObject *proxies, PyObject *ipv6_prefix) {
+  const char *host, *hops;
   tidegate_proxy_options options = {.size = sizeof options};
-  if (!read_optional_text(args[0], "peer", &peer) ||
-      !read_optional_text(args[1], "forwarded_for", &forwarded_for) ||
-      !read_proxies(PyModule_GetState(module), args[2], &options) ||
-      !read_prefix(args[3], &options.ipv6_prefix))
+  if (!read_optional_text(peer, "peer", &host) ||
+      !read_optional_text(forwarded_for, "forwarded_for", &hops) ||
+      !read_proxies(state, proxies, &options) || !read_prefix(ipv6_prefix, &options.ipv6_prefix))
     return NULL;
   tidegate_client client;
   tidegate_error error;
-  if (tidegate_client_find(peer, forwarded_for, &options, &client, &error) != TIDEGATE_OK)
+  if (tidegate_client_find(host, hops, &options, &client, &error) != TIDEGATE_OK)
     return raise_error(&error);
-  PyObject *address = as_str(client.address, peer, args[0]);
+  PyObject *address = as_str(client.address, host, peer);
   PyObject *key = address ? as_str(client.key, client.address, address) : NULL;
   PyObject *pair = key ? PyTuple_Pack(2, address, key) : NULL;
   Py_XDECREF(address);
   Py_XDECREF(key);
   return pair;
+}
+
+PyObject *find_client(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+  if (count != 4)
+    return PyErr_Format(PyExc_TypeError, "find_client() takes 4 arguments (%zd given)", count);
+  return client_from(PyModule_GetState(module), args[0], args[1], args[2], args[3]);
 }

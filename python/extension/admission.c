@@ -4,20 +4,6 @@
 
 #include <structmember.h>
 
-typedef struct admission_object {
-  PyObject ob_base;
-  tidegate_admission *admission; /* NULL until something needs it */
-  const tidegate_admission_state *state;
-  store_object *store;
-  PyObject *charges; /* a tuple, which keeps their limiters and options alive */
-  PyObject *wake, *loop;
-  PyObject *outer; /* that of the call from which this one was made */
-  double timeout;  /* 0 for none */
-  double delay;    /* to sleep before the next step */
-  bool woken;      /* it is in the module's list of those to wake */
-  struct admission_object *next_woken;
-} admission_object;
-
 enum { RULE, KEY, COST, OPTIONS };
 
 /* What `charge_options` packs into bytes. */
@@ -383,6 +369,44 @@ PyObject *admission_begin(PyTypeObject *type, PyObject *outer, PyObject *charges
   return object;
 }
 
+/* Py_True if Python must go on from here, since steps are left or the decision has observers. */
+static PyObject *add_constant_charges(const module_state *state, PyObject *self, PyObject *rules,
+                                      PyObject *charges, PyObject *target) {
+  PyObject *key = CALL_METHOD(state, self, default_key, NULL);
+  PyObject *added = key ? admission_add(target, (PyObject *[]){charges, key}, 2) : NULL;
+  PyObject *observers = added ? PyObject_GetAttr(rules, NAME(state, observers)) : NULL;
+  PyObject *is_observed = observers ? PyObject_GetAttr(observers, NAME(state, any)) : NULL;
+  Py_XDECREF(key);
+  Py_XDECREF(added);
+  Py_XDECREF(observers);
+  if (is_observed != Py_False)
+    return is_observed;
+  Py_DECREF(is_observed);
+  return admission_advance(target, NULL);
+}
+
+PyObject *admission_charge(PyObject *self, PyObject *const *args, Py_ssize_t Py_UNUSED(count)) {
+  const module_state *state = state_of_subclass(Py_TYPE(self));
+  PyObject *limits = args[0], *runner = args[1], *target = args[4], *rest = NULL;
+  PyObject *rules = PyObject_GetAttr(self, NAME(state, rules));
+  PyObject *charges = rules ? CALL_METHOD(state, rules, constant_charges, limits, NULL) : NULL;
+  if (charges == Py_None) {
+    rest =
+        CALL_METHOD(state, self, price_and_decide, limits, runner, args[2], args[3], target, NULL);
+  } else if (charges) {
+    PyObject *is_left = add_constant_charges(state, self, rules, charges, target);
+    PyObject *added = is_left == Py_True ? PyLong_FromSsize_t(PyTuple_Size(charges)) : NULL;
+    rest = added ? CALL_METHOD(state, self, decide_last, added, runner, target, NULL)
+           : is_left == Py_False ? Py_NewRef(Py_None)
+                                 : NULL;
+    Py_XDECREF(is_left);
+    Py_XDECREF(added);
+  }
+  Py_XDECREF(rules);
+  Py_XDECREF(charges);
+  return rest;
+}
+
 bool admission_must_end(PyObject *admission) {
   const tidegate_admission_state *state = ((admission_object *)admission)->state;
   return state && (state->holds_permits || state->counts_failures);
@@ -394,7 +418,7 @@ static PyObject *get_must_end(PyObject *object, void *Py_UNUSED(closure)) {
 
 /* ---- What it says ---- */
 
-static PyObject *admission_summary(PyObject *object, PyObject *const *args, Py_ssize_t count) {
+PyObject *admission_summary(PyObject *object, PyObject *const *args, Py_ssize_t count) {
   LOCK_EXTENSION();
   admission_object *self = (admission_object *)object;
   tidegate_summary summary;
@@ -459,7 +483,7 @@ static void admission_finalize(PyObject *object) {
   PyErr_Restore(type, value, traceback);
 }
 
-static int admission_traverse(PyObject *object, visitproc visit, void *arg) {
+int admission_traverse(PyObject *object, visitproc visit, void *arg) {
   admission_object *self = (admission_object *)object;
   Py_VISIT(Py_TYPE(object));
   Py_VISIT(self->store);
@@ -478,7 +502,7 @@ static void close_admission(admission_object *self) {
     PyErr_WriteUnraisable(NULL);
 }
 
-static void admission_dealloc(PyObject *object) {
+void admission_dealloc(PyObject *object) {
   admission_object *self = (admission_object *)object;
   PyObject_GC_UnTrack(object);
   admission_finalize(object);
@@ -513,6 +537,7 @@ static PyMemberDef members[] = {
 /* _native.pyi describes these. */
 static PyMethodDef methods[] = {
     {"add", AS_METHOD(admission_add), METH_FASTCALL, NULL},
+    {"charge", AS_METHOD(admission_charge), METH_FASTCALL, NULL},
     {"check_address", admission_check_address, METH_VARARGS, NULL},
     {"advance", admission_advance, METH_NOARGS, NULL},
     {"next", admission_next, METH_NOARGS, NULL},

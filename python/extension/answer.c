@@ -133,7 +133,7 @@ static bool strike_out(tidegate_answer *answer, PyObject *present) {
   return !PyErr_Occurred();
 }
 
-static PyObject *header_pairs(PyObject *self, PyObject *present, bool for_asgi) {
+PyObject *result_header_pairs(PyObject *self, PyObject *present, bool for_asgi) {
   LOCK_EXTENSION();
   module_state *state = PyType_GetModuleState(Py_TYPE(self));
   tidegate_answer answer;
@@ -157,7 +157,7 @@ static PyObject *header_pairs(PyObject *self, PyObject *present, bool for_asgi) 
 }
 
 PyObject *result_headers(PyObject *self, void *Py_UNUSED(closure)) {
-  PyObject *pairs = header_pairs(self, NULL, false), *headers = pairs ? PyDict_New() : NULL;
+  PyObject *pairs = result_header_pairs(self, NULL, false), *headers = pairs ? PyDict_New() : NULL;
   if (headers && PyDict_MergeFromSeq2(headers, pairs, true) < 0)
     Py_CLEAR(headers);
   Py_XDECREF(pairs);
@@ -165,12 +165,7 @@ PyObject *result_headers(PyObject *self, void *Py_UNUSED(closure)) {
 }
 
 PyObject *result_asgi_headers(PyObject *self, void *Py_UNUSED(closure)) {
-  return header_pairs(self, NULL, true);
-}
-
-PyObject *result_missing_headers(PyObject *self, PyObject *const *args,
-                                 Py_ssize_t Py_UNUSED(count)) {
-  return header_pairs(self, args[0], args[1] == Py_True);
+  return result_header_pairs(self, NULL, true);
 }
 
 PyObject *result_problem(PyObject *object, void *Py_UNUSED(closure)) {

@@ -17,13 +17,15 @@ enum {
   KEY_FUNC,
   ADMIT_BY_KEY,
   FINISH,
+  FIND_REQUEST,
+  LIMITS,
   FIELDS
 };
 
 typedef struct guard_object {
   PyObject ob_base;
   PyObject *fields[FIELDS]; /* each NULL until it is set */
-  bool follows_streams;
+  bool follows_streams, is_bare;
 } guard_object;
 
 #define CALL(self, field, ...)                                                                     \
@@ -65,10 +67,25 @@ static int set_charges(PyObject *object, PyObject *charges, void *Py_UNUSED(clos
   return 0;
 }
 
+static PyObject *admit_without_charges(const guard_object *self, PyObject *args,
+                                       PyObject *keywords) {
+  if (is_set(self->fields[FIND_REQUEST])) {
+    PyObject *request = PyObject_CallNoArgs(self->fields[FIND_REQUEST]);
+    if (!request)
+      return NULL;
+    bool is_paid =
+        request != Py_None && request_reach_prepaid(request, self->fields[LIMITS], self->is_bare);
+    Py_DECREF(request);
+    if (is_paid)
+      return Py_NewRef(Py_None);
+  }
+  return CALL(self, ADMIT_ANY, args, keywords, self->fields[RUNNER]);
+}
+
 static PyObject *admit(const guard_object *self, PyObject *args, PyObject *keywords) {
   PyObject *charges = charges_of(self), *call = NULL;
   if (!charges)
-    return CALL(self, ADMIT_ANY, args, keywords, self->fields[RUNNER]);
+    return admit_without_charges(self, args, keywords);
   PyObject *key = is_set(self->fields[KEY_FUNC])
                       ? PyObject_Call(self->fields[KEY_FUNC], args, keywords)
                       : Py_NewRef(Py_None);
@@ -172,6 +189,9 @@ static PyMemberDef members[] = {
     FIELD("key_func", KEY_FUNC),
     FIELD("admit_by_key", ADMIT_BY_KEY),
     FIELD("finish", FINISH),
+    FIELD("find_request", FIND_REQUEST),
+    FIELD("limits", LIMITS),
+    {"is_bare", T_BOOL, offsetof(guard_object, is_bare), 0, NULL},
     {"follows_streams", T_BOOL, offsetof(guard_object, follows_streams), 0, NULL},
     {0},
 };

@@ -61,7 +61,7 @@ static int fill_module(PyObject *module) {
       [RESULT_TYPE] = &result_spec,     [ADMISSION_TYPE] = &admission_spec,
       [EXCHANGE_TYPE] = &exchange_spec, [GUARD_TYPE] = &guard_spec,
       [HOLD_TYPE] = &hold_spec,         [READY_TYPE] = &ready_spec,
-      [NETWORKS_TYPE] = &networks_spec,
+      [NETWORKS_TYPE] = &networks_spec, [REQUEST_TYPE] = &request_spec,
   };
   static const struct {
     const char *name;
@@ -92,16 +92,23 @@ static int fill_module(PyObject *module) {
   };
   module_state *state = PyModule_GetState(module);
   for (int i = 0; i < TYPE_COUNT; i++) {
+    PyObject *base = i == REQUEST_TYPE ? (PyObject *)state->types[ADMISSION_TYPE] : NULL;
     state->types[i] = i == FIGURES_TYPE
                           ? PyStructSequence_NewType(&figures_description)
-                          : (PyTypeObject *)PyType_FromModuleAndSpec(module, specs[i], NULL);
+                          : (PyTypeObject *)PyType_FromModuleAndSpec(module, specs[i], base);
     if (!state->types[i] || PyModule_AddType(module, state->types[i]) < 0)
       return -1;
   }
   for (size_t i = 0; i < sizeof constants / sizeof *constants; i++)
     if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value) < 0)
       return -1;
-  if (!(state->at_once = PyObject_CallMethod(module, "charge_options", "iO", 0, Py_None)))
+#define QUOTE_NAME(name) #name,
+  static const char *const names[] = {FOR_EACH_NAME(QUOTE_NAME)};
+  for (int i = 0; i < NAME_COUNT; i++)
+    if (!(state->names[i] = PyUnicode_InternFromString(names[i])))
+      return -1;
+  if (!(state->empty_tuple = PyTuple_New(0)) ||
+      !(state->at_once = PyObject_CallMethod(module, "charge_options", "iO", 0, Py_None)))
     return -1;
   return PyModule_AddStringConstant(module, "VERSION", tidegate_version());
 }
@@ -123,6 +130,9 @@ static int clear_module(PyObject *module) {
     Py_CLEAR(state->subclasses[i]);
   for (size_t i = 0; i < 2 * MOST_HEADERS; i++)
     Py_CLEAR(state->recent_headers[i % 2][i / 2].pair);
+  for (int i = 0; i < NAME_COUNT; i++)
+    Py_CLEAR(state->names[i]);
+  Py_CLEAR(state->empty_tuple);
   Py_CLEAR(state->at_once);
   return 0;
 }

@@ -22,16 +22,18 @@
 #undef Py_RETURN_NOTIMPLEMENTED
 #undef Py_RETURN_RICHCOMPARE
 
-/* It begins each function that calls the library, or uses state that threads share, and lasts until
- * that returns. Like the GIL, it is let go while the thread is blocked. */
+/* LOCK_EXTENSION begins each function that calls the library, or uses state that threads share.
+ * LOCK_OBJECT is for one that reads members which Python may set. Each lasts until the function
+ * returns and, like the GIL, is let go while the thread is blocked. */
 #ifdef Py_GIL_DISABLED
 extern PyObject *extension_lock;
-#define LOCK_EXTENSION()                                                                           \
+#define LOCK_OBJECT(object)                                                                        \
   __attribute__((cleanup(PyCriticalSection_End))) PyCriticalSection critical_section;              \
-  PyCriticalSection_Begin(&critical_section, extension_lock)
+  PyCriticalSection_Begin(&critical_section, object)
 #else
-#define LOCK_EXTENSION() (void)0
+#define LOCK_OBJECT(object) (void)0
 #endif
+#define LOCK_EXTENSION() LOCK_OBJECT(extension_lock)
 
 #define AS_METHOD(function) ((PyCFunction)(void (*)(void))(function))
 #define FINAL_TYPE (Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE)
@@ -44,6 +46,7 @@ enum {
   LIMITER_TYPE,
   RESULT_TYPE,
   ADMISSION_TYPE,
+  REQUEST_TYPE,
   EXCHANGE_TYPE,
   GUARD_TYPE,
   HOLD_TYPE,
@@ -56,6 +59,21 @@ enum {
 /* The package's classes that the extension makes instances of. */
 enum { ASYNC_HOLD_CLASS, SYNC_HOLD_CLASS, ADMISSION_CLASS, SUBCLASS_COUNT };
 
+/* The names that every request looks up, which are made only once. */
+#define FOR_EACH_NAME(X)                                                                           \
+  X(REMOTE_ADDR)                                                                                   \
+  X(_charge_unless_excused)                                                                        \
+  X(_check_address_and_enter) X(_learn_route) X(_tightest_result) X(any) X(asgi_names) X(client)   \
+      X(client_behind_proxies) X(clients) X(constant_charges) X(decide_last) X(default_key)        \
+          X(deny_addresses) X(early) X(has_exemptions) X(headers) X(ipv6_prefix) X(late)           \
+              X(observers) X(prepaid) X(price_and_decide) X(proxies) X(result) X(rules) X(storage) \
+                  X(wsgi_names)
+#define NUMBER_NAME(name) NAME_##name,
+enum { FOR_EACH_NAME(NUMBER_NAME) NAME_COUNT };
+#define NAME(state, name) ((state)->names[NAME_##name])
+#define CALL_METHOD(state, object, name, ...)                                                      \
+  PyObject_CallMethodObjArgs(object, NAME(state, name), __VA_ARGS__)
+
 #define MOST_HEADERS (sizeof((tidegate_answer *)0)->headers / sizeof(tidegate_header))
 
 /* The header last made at one position. Most are the same in the next response. */
@@ -67,6 +85,7 @@ typedef struct recent_header {
 typedef struct module_state {
   PyTypeObject *types[TYPE_COUNT];
   PyObject *subclasses[SUBCLASS_COUNT];
+  PyObject *names[NAME_COUNT], *empty_tuple;
   PyObject *at_once;                             /* the options of a charge that has none */
   recent_header recent_headers[2][MOST_HEADERS]; /* as str, and as ASGI's bytes */
   struct admission_object *first_woken, *last_woken;
@@ -127,6 +146,7 @@ typedef struct store_object {
 extern PyType_Spec store_spec;
 
 bool store_is_open(const store_object *self);
+bool store_may_block(const store_object *self);
 
 /* Call before the library decides anything on the store. */
 bool store_read_clock(store_object *self);
@@ -185,9 +205,11 @@ PyObject *result_from(module_state *state, const tidegate_result *value, PyObjec
                       const tidegate_figures *figures, size_t limit_count);
 PyObject *restore_result(PyObject *module, PyObject *args);
 
+/* A list of the headers that are not among `present`, which has names or pairs, or is NULL. */
+PyObject *result_header_pairs(PyObject *self, PyObject *present, bool for_asgi);
+
 PyObject *result_headers(PyObject *self, void *unused);
 PyObject *result_asgi_headers(PyObject *self, void *unused);
-PyObject *result_missing_headers(PyObject *self, PyObject *const *args, Py_ssize_t count);
 PyObject *result_problem(PyObject *self, void *unused);
 PyObject *result_limits(PyObject *self, void *unused);
 
@@ -243,7 +265,21 @@ PyObject *join_messages(PyObject *module, PyObject *messages);
 PyObject *store_open_probe(PyObject *store, PyObject *unused);
 PyObject *store_endpoint(PyObject *store, void *unused);
 
-/* ---- admission.c, guard.c, hold.c, addresses.c ----------------------------------------------- */
+/* ---- admission.c, request.c, guard.c, hold.c, addresses.c ------------------------------------ */
+
+typedef struct admission_object {
+  PyObject ob_base;
+  tidegate_admission *admission; /* NULL until something needs it */
+  const tidegate_admission_state *state;
+  store_object *store;
+  PyObject *charges; /* a tuple, which keeps their limiters and options alive */
+  PyObject *wake, *loop;
+  PyObject *outer; /* that of the call from which this one was made */
+  double timeout;  /* 0 for none */
+  double delay;    /* to sleep before the next step */
+  bool woken;      /* it is in the module's list of those to wake */
+  struct admission_object *next_woken;
+} admission_object;
 
 /* The flags of charge_options. */
 enum {
@@ -258,6 +294,7 @@ enum {
 PyObject *charge_options(PyObject *module, PyObject *args);
 
 extern PyType_Spec admission_spec;
+extern PyType_Spec request_spec;
 extern PyType_Spec guard_spec;
 extern PyType_Spec hold_spec;
 extern PyType_Spec ready_spec;
@@ -273,7 +310,15 @@ PyObject *admission_begin(PyTypeObject *type, PyObject *outer, PyObject *charges
 /* These are the methods that _native.pyi describes. */
 PyObject *admission_add(PyObject *self, PyObject *const *args, Py_ssize_t count);
 PyObject *admission_advance(PyObject *self, PyObject *unused);
+PyObject *admission_charge(PyObject *self, PyObject *const *args, Py_ssize_t count);
 PyObject *admission_leave(PyObject *self, PyObject *error_type);
+PyObject *admission_summary(PyObject *self, PyObject *const *args, Py_ssize_t count);
+
+int admission_traverse(PyObject *self, visitproc visit, void *arg);
+void admission_dealloc(PyObject *self);
+
+/* Lets a request through a decorator whose limits it has paid ahead. False if it has not. */
+bool request_reach_prepaid(PyObject *self, PyObject *limits, bool is_bare);
 
 PyObject *hold_new(module_state *state, int subclass, PyObject *items, PyObject *block,
                    PyObject *timeout);
@@ -289,5 +334,9 @@ bool send_wakes(module_state *state);
 PyObject *is_preflight(PyObject *module, PyObject *args);
 PyObject *address_key(PyObject *module, PyObject *args, PyObject *keywords);
 PyObject *find_client(PyObject *module, PyObject *const *args, Py_ssize_t count);
+
+/* The same, with its four arguments apart. */
+PyObject *client_from(const module_state *state, PyObject *peer, PyObject *forwarded_for,
+                      PyObject *proxies, PyObject *ipv6_prefix);
 
 #endif

@@ -208,7 +208,6 @@ static PyGetSetDef properties[] = {
 
 static PyMethodDef methods[] = {
     {"__reduce__", result_reduce, METH_NOARGS, NULL},
-    {"_missing_headers", AS_METHOD(result_missing_headers), METH_FASTCALL, NULL},
     {0},
 };
 

@@ -198,9 +198,9 @@ static PyObject *store_clear(PyObject *object, PyObject *Py_UNUSED(args)) {
   return tidegate_store_clear(self->store, &error) ? raise_error(&error) : Py_NewRef(Py_None);
 }
 
-static PyObject *store_may_block(PyObject *object, PyObject *Py_UNUSED(args)) {
+bool store_may_block(const store_object *self) {
   LOCK_EXTENSION();
-  return PyBool_FromLong(tidegate_store_may_block(((store_object *)object)->store));
+  return tidegate_store_may_block(self->store);
 }
 
 static PyObject *store_advertise(PyObject *object, PyObject *user) {
@@ -274,7 +274,6 @@ static PyMethodDef methods[] = {
      "Return the table's size, entries and evictions, and what outages have left to the policy."},
     {"_clear", store_clear, METH_NOARGS, NULL},
     {"_ask", store_ask, METH_VARARGS, NULL},
-    {"_may_block", store_may_block, METH_NOARGS, NULL},
     {"_advertise", store_advertise, METH_O, NULL},
     {"_needs_polling", store_needs_polling, METH_O, NULL},
     {"_count_decision", store_count_decision, METH_VARARGS, NULL},

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Coroutine, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any, Final, Literal, Protocol, Self, TypeAlias, TypeVar, final, type_check_only
 
@@ -105,8 +105,6 @@ class AcquireResult:
     def asgi_headers(self) -> list[tuple[bytes, bytes]]: ...
     @property
     def problem(self) -> bytes: ...
-    def _missing_headers(self, present: Iterable[Any], for_asgi: bool, /) -> list[Any]:
-        """Its headers as pairs, but for any that are `present`, as names or as pairs."""
 
 class Store:
     def __init__(
@@ -136,7 +134,6 @@ class Store:
         /,
     ) -> AcquireResult | Exchange:
         """`target`: an address, a list to fill, or an item whose cost says if it has a digest."""
-    def _may_block(self) -> bool: ...
     def _advertise(self, user: bytes, /) -> None: ...
     def _needs_polling(self, is_ending: bool, /) -> bool: ...
     def _open_probe(self) -> Exchange | None: ...
@@ -227,6 +224,20 @@ class Admission:
         self, charges: tuple[Any, ...], default_key: Key | None = None, options: bytes = ..., /
     ) -> None:
         """With `options`, the charges are items, which are checked and all have those."""
+    def charge(
+        self,
+        limits: tuple[Any, ...],
+        runner: Any,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any] | None,
+        target: Admission,
+        /,
+    ) -> Coroutine[Any, Any, None] | None:
+        """Add the limits to `target`, which is this or a call within it, and decide them.
+
+        What is left to do is returned. It ends once the call may start, or raises the denial. This
+        is for a subclass with `rules`, `default_key`, `price_and_decide` and `decide_last`.
+        """
     def check_address(self, store: Store, address: str, is_listed: bool, /) -> None: ...
     def advance(self) -> bool:
         """Take a local store's steps. True if others may be left, or if it is denied."""
@@ -247,6 +258,45 @@ class Admission:
         self, number: int, /
     ) -> tuple[Literal["allowed", "denied", "shadow_denied", "uncharged"], bool, str | None]:
         """A charge's outcome, whether it has a verdict, and why it could not be made."""
+
+class Request(Admission):
+    """A web request. A subclass is called for the steps that few requests take.
+
+    Its methods for that are `client_behind_proxies()`, `_check_address_and_enter(runner, place)`,
+    `_learn_route(place)`, `_charge_unless_excused(route, runner)` and `_tightest_result()`.
+    """
+
+    source: Any
+    """The ASGI scope, or the WSGI environ."""
+    method: str
+    known_client: tuple[str, str] | None
+    helper_result: AcquireResult | None
+    """The tightest of those of the calls within the request."""
+    has_entered: bool
+    has_reached: bool
+    """Whether a decorator on the endpoint has let the request through."""
+    has_run: bool
+    """Whether that decorator stood on the endpoint itself, with no check beneath it."""
+    has_responded: bool
+
+    def __init__(self, attachment: tuple[Any, ...], source: Any, method: str, /) -> None: ...
+    def client(self) -> tuple[str, str]:
+        """The client's address, and its key."""
+    def default_key(self) -> Key: ...
+    def enter(self, runner: Any, place: Hashable, /) -> Coroutine[Any, Any, None] | None:
+        """Meet any block, then charge the default limits and the route's early ones in one call.
+
+        `place` and the method decide the route, unless it is None. Whatever is left to do is
+        returned, as from `charge`.
+        """
+    def enter_route(self, runner: Any, place: Hashable, /) -> Coroutine[Any, Any, None] | None:
+        """The part of `enter` that follows the blocks."""
+    def finish_at_once(self) -> bool:
+        """False if the response may change anything, and so must be given to `finish`."""
+    def missing_headers(self, present: Iterable[Any], /) -> list[Any]:
+        """Those of the limits that a finished response lacks. `present` has names, or pairs."""
+    @property
+    def must_close(self) -> bool: ...
 
 class Guard:
     """Admits a decorated function's calls, and runs each as the present one."""
@@ -270,6 +320,12 @@ class Guard:
     """Is given (charges, value, runner) if `key_func` gives no int or short str."""
     finish: Callable[..., Any]
     """Is given (call, runner) if steps are left to take, or a denial to raise."""
+
+    find_request: Callable[[], Request | None] | None
+    """For an endpoint. A request that has paid its `limits` ahead goes straight through."""
+    limits: tuple[Any, ...]
+    is_bare: bool
+    """What such a request takes for `has_run`."""
 
     def admit(self, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Any:
         """Its admission, or None if it is part of a longer call, or a coroutine for either."""

@@ -10,6 +10,9 @@ from typing import Any, TypeAlias
 
 from tidegate._native import Networks, address_key, find_client
 
+PROXY_FIX = "werkzeug.proxy_fix.orig"
+"""Where ProxyFix keeps what it has replaced in an environ."""
+
 _FORWARDED_FOR = "x-forwarded-for"
 _OTHER_HEADERS = ("x-real-ip", "cf-connecting-ip", "forwarded")
 _LOOPBACK = Networks(["127.0.0.0/8", "::1"])
@@ -52,7 +55,7 @@ class Clients:
         names = {self.header, _FORWARDED_FOR, *_OTHER_HEADERS}
         self.asgi_names = frozenset(name.encode() for name in names)
         """Those of the headers that proxies set."""
-        self.wsgi_names = tuple(f"HTTP_{name.upper().replace('-', '_')}" for name in names)
+        self.wsgi_names = (PROXY_FIX, *(f"HTTP_{each.upper().replace('-', '_')}" for each in names))
         self.is_unset = proxies is None and header is None
         self._warned = False
 

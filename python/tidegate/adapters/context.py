@@ -3,12 +3,12 @@
 import json
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Hashable, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address
 from typing import Any, NamedTuple
 
-from tidegate._native import BY_ADDRESS, BY_AUTHORIZATION, Networks, find_client, is_preflight
+from tidegate._native import BY_ADDRESS, BY_AUTHORIZATION, Networks, Request, is_preflight
 from tidegate.adapters.clients import Clients, Peer
 from tidegate.core.base_algorithm import AcquireResult
 from tidegate.core.errors import BackendFailure, RateLimitExceeded, UntrustedProxyError
@@ -21,9 +21,10 @@ from tidegate.limiter.stores import Rules
 logger = logging.getLogger("tidegate")
 
 PROBLEM_TYPE = "application/problem+json"
-LONGEST_WAIT = 30.0
 MOST_BODY = 4096  # bytes of a response that are read to see if it tells of a failure
 
+# A client may invent any number of others, and what OPTIONS meets depends on its headers.
+_CACHED_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
 _PREFLIGHT_HEADERS = (
     *("origin", "access-control-request-method"),
     *("content-length", "transfer-encoding", "cookie", "authorization"),
@@ -87,18 +88,34 @@ class Route:
         self.per_message = any(each.spec.per_message for each in own)
 
 
-class RequestContext(Charges, ABC):
+class Attachment(NamedTuple):
+    """What an app keeps for a limiter. The extension reads it in this order."""
+
+    limiter: object
+    settings: RequestSettings
+    rules: Rules
+    routes: dict[Hashable, dict[str, Route]]
+    """By the place that `enter` was given, and the method."""
+    is_asgi: bool = False
+
+
+class RequestContext(Request, Charges, ABC):
     """An adapter calls `enter` when it knows the route, and `finish` when it has a response.
 
-    It calls `close` when the response has ended, or when there will be none.
+    It calls `close` when the response has ended, or when there will be none. The steps that every
+    request takes are in the extension's Request, which also holds the first of these members.
     """
 
-    # What every request uses is in slots, which are several times as quick as a class's defaults.
-    __slots__ = (
-        *("_client", "_helper_result", "_searched", "denial", "has_reached", "has_responded"),
-        *("has_run", "helpers", "limits", "method", "prepaid", "route", "rules", "settings"),
-        "unreached",
-    )
+    settings: RequestSettings
+    routes: dict[Hashable, dict[str, Route]]
+    route: Route | None
+    denial: RateLimitExceeded | None
+    prepaid: tuple[Limit, ...]
+    """Limits that were charged ahead of their decorator."""
+    unreached: tuple[Limit, ...]
+    """Limits of the route that have not been charged."""
+    helpers: tuple[Charges, ...]
+    """Calls within the request that its response is to judge, or its end to release."""
 
     per_message: tuple[Limit, ...] = ()
     signalled_failure: bool | None = None
@@ -107,23 +124,6 @@ class RequestContext(Charges, ABC):
     _exempt: bool | None = None
     _finishing = _restated = False
 
-    def __init__(self, settings: RequestSettings, rules: Rules, method: str) -> None:
-        self.settings, self.rules, self.method = settings, rules, method
-        self.timeout, self.limits = LONGEST_WAIT, ()
-        self.denial: RateLimitExceeded | None = None
-        self.route: Route | None = None
-        self.prepaid: tuple[Limit, ...] = ()
-        self.unreached: tuple[Limit, ...] = ()
-        self.helpers: tuple[Charges, ...] = ()
-        """Calls within the request that its response is to judge, or its end to release."""
-        self.has_reached = False
-        """Whether a decorator on the endpoint has let the request through."""
-        self.has_run = False
-        """Whether that decorator stood on the endpoint itself, with no check beneath it."""
-        self.has_responded = self._searched = False
-        self._client: tuple[str, str] | None = None
-        self._helper_result: AcquireResult | None = None
-
     @abstractmethod
     def request(self) -> Any:
         """What the user's functions are given, unless the endpoint has a better one."""
@@ -131,10 +131,6 @@ class RequestContext(Charges, ABC):
     @abstractmethod
     def header(self, name: str) -> str | None:
         """All the headers of a lower-case name, joined by commas."""
-
-    @abstractmethod
-    def direct_peer(self) -> str | None:
-        """The peer's address, unless it has none or a header of proxies may name another."""
 
     @abstractmethod
     def path(self) -> str: ...
@@ -149,18 +145,9 @@ class RequestContext(Charges, ABC):
     def route_name(self) -> str:
         """Stands for the route in the state of limits that no decorator has named."""
 
-    def client(self) -> tuple[str, str]:
-        """The client's address, and its key."""
-        if self._client is None:
-            clients = self.settings.clients
-            if host := self.direct_peer():
-                self._client = find_client(host, None, clients.proxies, clients.ipv6_prefix)
-            else:
-                self._client = clients.find(self.peer(), self.header)
-        return self._client
-
-    def default_key(self) -> Key:
-        return self.client()[1]
+    def client_behind_proxies(self) -> tuple[str, str]:
+        """The same as `client`, for a request whose peer may not be its client."""
+        return self.settings.clients.find(self.peer(), self.header)
 
     def default_args(self) -> Sequence[Any]:
         return (self.request(),)
@@ -173,7 +160,7 @@ class RequestContext(Charges, ABC):
             return address_fallback_key(self.settings.clients.key_of(given)), BY_ADDRESS
         if isinstance(given, str) and (" " in given or "\t" in given):
             return fitted(given), BY_AUTHORIZATION * (given == self.header("authorization"))
-        is_address = limit.spec.pays_for_work and given in (self._client or self.peer()[:1])
+        is_address = limit.spec.pays_for_work and given in (self.known_client or self.peer()[:1])
         return fitted(given), BY_ADDRESS * is_address
 
     def who(self) -> str:
@@ -211,35 +198,25 @@ class RequestContext(Charges, ABC):
             [(name, ascii(self.header(name) or "")[1:-1]) for name in _PREFLIGHT_HEADERS],
         )
 
-    def enter(self, runner: Runner) -> Coroutine[Any, Any, None] | None:
-        """Charge the default limits and the route's early ones, in one call.
-
-        Whatever is left to do is returned, as from `charge`.
-        """
-        if self._searched:
-            return None
-        self._searched = True  # so that a search that fails is not made again
-        if self.settings.deny_addresses or self.rules.storage._may_block():
-            return self._check_address_and_enter(runner)
-        return self._enter_route(runner)
-
-    async def _check_address_and_enter(self, runner: Runner) -> None:
+    async def _check_address_and_enter(self, runner: Runner, place: Hashable) -> None:
         await self._check_address(runner)
-        if rest := self._enter_route(runner):
+        if rest := self.enter_route(runner, place):
             await rest
 
-    def _enter_route(self, runner: Runner) -> Coroutine[Any, Any, None] | None:
-        route = self.route = self.find_route()
-        self.limits += route.early
-        if self.method == "OPTIONS" and self.is_preflight():
-            self.unreached = route.prepaid + route.late
+    def _learn_route(self, place: Hashable) -> Route:
+        route = self.find_route()
+        if place is not None and self.method in _CACHED_METHODS:
+            self.routes.setdefault(place, {})[self.method] = route
+        return route
+
+    def _charge_unless_excused(
+        self, route: Route, runner: Runner
+    ) -> Coroutine[Any, Any, None] | None:
+        """Charge the early limits to a request that may be a preflight, or exempt."""
+        if self.is_preflight():
+            self.prepaid, self.unreached = (), route.prepaid + route.late
             return self._charge_as_preflight(route.defaults, runner)
-        self.prepaid, self.unreached = route.prepaid, route.late
-        if not route.early:
-            return None
-        if self.settings.has_exemptions:
-            return self._charge_unless_exempt(route.early, runner)
-        return self.charge(route.early, runner, (), {}, self)
+        return self._charge_unless_exempt(route.early, runner) if route.early else None
 
     async def _charge_unless_exempt(self, limits: tuple[Limit, ...], runner: Runner) -> None:
         if not await self._is_exempt(runner) and (
@@ -292,7 +269,7 @@ class RequestContext(Charges, ABC):
     def begin_helper(self, outer: Charges | None) -> Charges:
         """For a call that may happen any number of times in one request, or a message."""
         helper = Charges()
-        helper.timeout, helper.outer = LONGEST_WAIT, outer
+        helper.timeout, helper.outer = self.timeout, outer
         helper.awaits_response = not self.has_responded
         return helper
 
@@ -318,7 +295,7 @@ class RequestContext(Charges, ABC):
         if helper and helper.awaits_response and helper.counts_failures:
             self.helpers += (helper,)
         elif helper:
-            self._helper_result = _tighter(helper.summary(), self._helper_result)
+            self.helper_result = _tighter(helper.summary(), self.helper_result)
 
     def counts_unrouted(self, reply: Reply) -> bool:
         return reply.status >= 400
@@ -332,13 +309,6 @@ class RequestContext(Charges, ABC):
         # No decorator can see past the checks that stand beneath it, so their statuses must tell.
         return status in (401, 403, 405, 422)
 
-    def finish_at_once(self) -> bool:
-        """False if the response may change anything, and so must be given to `finish`."""
-        if self.denial or self.unreached or self.needs_response or self.helpers or not self.route:
-            return False
-        self.has_responded = True
-        return True
-
     async def finish(self, reply: Reply, runner: Runner) -> bool:
         """Settle the request. False says to send the `denial` in place of this response."""
         if self.denial and self.charges and not self.is_denied and reply.status < 400:
@@ -350,7 +320,7 @@ class RequestContext(Charges, ABC):
             self._restated = True
             return not mistaken
         try:
-            if self.unreached or not self._searched:
+            if self.unreached or not self.has_entered:
                 await self._charge_unreached(reply, runner)
         except RateLimitExceeded:
             return False
@@ -363,7 +333,11 @@ class RequestContext(Charges, ABC):
         self.note_status(self.rules.storage, reply.status, self.is_before_endpoint(reply.status))
         self._finishing = True
         try:
-            if not self._searched and self.counts_unrouted(reply) and (rest := self.enter(runner)):
+            if (
+                not self.has_entered
+                and self.counts_unrouted(reply)
+                and (rest := self.enter(runner, None))
+            ):
                 await rest
             if self.unreached and self.is_preflight():
                 await self._charge_as_preflight(self.unreached, runner)
@@ -395,11 +369,7 @@ class RequestContext(Charges, ABC):
                 _warn_of_redirect(call)
             await call.take_steps(runner)
             if call is not self:
-                self._helper_result = _tighter(call.summary(), self._helper_result)
-
-    @property
-    def must_close(self) -> bool:
-        return self.holds_permits or self.needs_response or bool(self.helpers)
+                self.helper_result = _tighter(call.summary(), self.helper_result)
 
     async def close(self, status: int, runner: Runner) -> None:
         """`status` is what the server will answer, if the request has had no response."""
@@ -411,18 +381,8 @@ class RequestContext(Charges, ABC):
                 if call.holds_permits:
                     await call.release(runner)
 
-    def missing_headers(self, present: Iterable[Any], for_asgi: bool) -> list[Any]:
-        """Those of the limits that a finished response lacks. `present` has names, or pairs."""
-        result: AcquireResult | None
-        if self.denial:
-            result = self.denial.result
-        elif not self.settings.headers:
-            return []
-        elif self._helper_result is None:
-            result = self.summary()
-        else:
-            result = _tighter(self.summary(), self._helper_result)
-        return [] if result is None else result._missing_headers(present, for_asgi)
+    def _tightest_result(self) -> AcquireResult | None:
+        return _tighter(self.summary(), self.helper_result)
 
 
 def _without(limits: tuple[Limit, ...], others: tuple[Limit, ...]) -> tuple[Limit, ...]:
@@ -450,21 +410,9 @@ def _warn_of_redirect(call: Charges) -> None:
 class EnvironContext(RequestContext):
     """What Flask's and Django's requests have in common."""
 
-    __slots__ = ("environ", "limiter")
-
-    environ: Mapping[str, Any]
-
     def header(self, name: str) -> str | None:
         variable = name.upper().replace("-", "_")
-        value: str | None = self.environ.get(
+        value: str | None = self.source.get(
             variable if variable.startswith("CONTENT_") else f"HTTP_{variable}"
         )
         return value
-
-    def direct_peer(self) -> str | None:
-        environ = self.environ
-        host: str | None = environ.get("REMOTE_ADDR")
-        for name in self.settings.clients.wsgi_names:
-            if name in environ:
-                return None
-        return None if host == "0.0.0.0" else host  # how uWSGI spells a Unix socket

@@ -4,7 +4,7 @@ import asyncio
 import functools
 import sys
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, Unpack
 
 from tidegate.adapters import require
@@ -21,7 +21,7 @@ from django.urls import get_resolver
 from django.views.static import serve
 
 from tidegate.adapters.clients import Peer, peer_in_environ, peer_in_scope
-from tidegate.adapters.context import PROBLEM_TYPE, EnvironContext, Reply, Route
+from tidegate.adapters.context import PROBLEM_TYPE, Attachment, EnvironContext, Reply, Route
 from tidegate.adapters.web import Settings, WebLimiter, check_route_quota, handler_of, is_a
 from tidegate.core.errors import RateLimitExceeded
 from tidegate.core.runners import Runner, SyncRunner, is_awaitable, run_sync
@@ -188,30 +188,29 @@ def _view_of(function: Function) -> object:
 
 
 class _Context(EnvironContext):
-    __slots__ = ("_fullest_request", "_request")
+    __slots__ = ("http_request",)
 
+    limiter: Limiter
+    http_request: HttpRequest
+    rest_request: HttpRequest | None = None
+    """REST framework's wrapper around it."""
     throttled = False
     authenticated = False
     """Whether the request is past REST framework's checks, as far as can be seen."""
 
-    def __init__(self, limiter: Limiter, rules: Rules, request: HttpRequest) -> None:
-        EnvironContext.__init__(self, limiter._settings, rules, request.method or "")
-        self.limiter, self.environ, limiter._rules = limiter, request.META, rules
-        self._request = self._fullest_request = request
-
     def request(self) -> HttpRequest:
-        return self._fullest_request
+        return self.http_request if self.rest_request is None else self.rest_request
 
     def path(self) -> str:
-        return self._request.path
+        return self.http_request.path
 
     def peer(self) -> Peer:
-        if scope := getattr(self._request, "scope", None):
-            return self.environ.get("REMOTE_ADDR"), *peer_in_scope(scope)[1:]
-        return peer_in_environ(self.environ)
+        if scope := getattr(self.http_request, "scope", None):
+            return self.source.get("REMOTE_ADDR"), *peer_in_scope(scope)[1:]
+        return peer_in_environ(self.source)
 
     def find_route(self) -> Route:
-        match = self._request.resolver_match
+        match = self.http_request.resolver_match
         view = match.func if match else None
         if not (view_class := getattr(view, "view_class", None) or getattr(view, "cls", None)):
             return self.limiter._route(view)
@@ -223,7 +222,7 @@ class _Context(EnvironContext):
         return self.limiter._route(view, view_class, handler)
 
     def route_name(self) -> str:
-        match = self._request.resolver_match
+        match = self.http_request.resolver_match
         # Not the pattern: a router serves one view under several, for the sake of format suffixes.
         view = getattr(match.func, "cls", match.func) if match else None
         return f"{name_of(view)} {match.view_name}" if match else ""
@@ -235,11 +234,11 @@ class _Context(EnvironContext):
 
     def _behind_authentication(self, response: HttpResponseBase) -> tuple[Limit, ...]:
         """The limits that REST framework would have reached, had it not refused the request."""
-        view = self._request.resolver_match and self._request.resolver_match.func
+        view = self.http_request.resolver_match and self.http_request.resolver_match.func
         if (view_class := getattr(view, "cls", None)) is None:
             return ()
         context = getattr(response, "renderer_context", None) or {}
-        self._fullest_request = context.get("request", self._request)
+        self.rest_request = context.get("request")
         throttles = getattr(view, "initkwargs", {}).get("throttle_classes")
         limits: tuple[Limit, ...] = ()
         for throttle in view_class.throttle_classes if throttles is None else throttles:
@@ -253,7 +252,9 @@ class _Context(EnvironContext):
 
     async def refusal(self, denial: RateLimitExceeded, runner: Runner) -> HttpResponseBase:
         if on_denied := self.limiter._on_denied:
-            response: HttpResponseBase = await runner.call(on_denied, (self._request, denial), {})
+            response: HttpResponseBase = await runner.call(
+                on_denied, (self.http_request, denial), {}
+            )
             return response
         return HttpResponse(
             denial.result.problem, status=denial.result.status, content_type=PROBLEM_TYPE
@@ -262,25 +263,22 @@ class _Context(EnvironContext):
     async def finish_response(self, response: HttpResponseBase, runner: Runner) -> HttpResponseBase:
         if response.status_code >= 400 and not self.authenticated:
             self.unreached += self._behind_authentication(response)
-        if not self.finish_at_once():
-            body = functools.partial(getattr, response, "content", b"")
-            reply = Reply(response.status_code, response.headers.get, body)
-            stands = await self.finish(reply, runner) and not self.throttled
-            if self.denial and not stands:
-                response = await self.refusal(self.denial, runner)
-        headers = response.headers
-        for name, value in self.missing_headers(headers, False):
-            headers[name] = value
-        return response
+        if self.finish_at_once():
+            return response
+        body = functools.partial(getattr, response, "content", b"")
+        reply = Reply(response.status_code, response.headers.get, body)
+        stands = await self.finish(reply, runner) and not self.throttled
+        return await self.refusal(self.denial, runner) if self.denial and not stands else response
 
 
 class _Middleware:
     def __init__(self, limiter: Limiter, get_response: Function) -> None:
-        self.limiter, self.rules, self.contexts = (
+        self.limiter, self.contexts, self.rules = (
             limiter,
-            limiter._current_rules(),
             limiter._contexts,
+            limiter._current_rules(),
         )
+        self.attachment = Attachment(limiter, limiter._settings, self.rules, {})
         self.get_response = get_response
         self.is_async = iscoroutinefunction(get_response)
         self.runner = _ASYNC if self.is_async else _SYNC
@@ -292,13 +290,17 @@ class _Middleware:
         return self._serve(request) if self.is_async else run_sync(self._serve(request))
 
     async def _serve(self, request: HttpRequest) -> HttpResponseBase:
-        context = _Context(self.limiter, self.rules, request)
+        context = _Context(self.attachment, request.META, request.method or "")
+        context.http_request, self.limiter._rules = request, self.rules
         token, streams, status = self.contexts.set(context), False, 500
         try:
             answer = self.get_response(request)
-            response = await context.finish_response(
-                await answer if self.is_async else answer, self.runner
-            )
+            response: HttpResponseBase = await answer if self.is_async else answer
+            if response.status_code >= 400 or not context.finish_at_once():
+                response = await context.finish_response(response, self.runner)
+            headers = response.headers
+            for name, value in context.missing_headers(headers):
+                headers[name] = value
             streams = response.streaming and self._follow_stream(response, context)
             return response
         except asyncio.CancelledError:
@@ -320,23 +322,20 @@ class _Middleware:
         response.streaming_content = kind(response.streaming_content, context, self.contexts)
         return True
 
-    async def _admit(self, *_: object) -> HttpResponseBase | None:
-        rest = self._enter()
-        return await rest if rest else None
-
-    def _admit_sync(self, *_: object) -> HttpResponseBase | None:
-        rest = self._enter()
-        return run_sync(rest) if rest else None
-
-    def _enter(self) -> Coroutine[Any, Any, HttpResponseBase | None] | None:
+    async def _admit(self, request: object, view: object, *_: object) -> HttpResponseBase | None:
         context = self.contexts.get()
-        if type(context) is _Context and (rest := context.enter(self.runner)):
-            return self._finish_entering(context, rest)
-        return None
+        rest = context and context.enter(_ASYNC, id(view))
+        return await self._finish_entering(context, rest) if rest else None
+
+    def _admit_sync(self, request: object, view: object, *_: object) -> HttpResponseBase | None:
+        context = self.contexts.get()
+        rest = context and context.enter(_SYNC, id(view))
+        return run_sync(self._finish_entering(context, rest)) if rest else None
 
     async def _finish_entering(
-        self, context: _Context, rest: Awaitable[None]
+        self, context: object, rest: Awaitable[None]
     ) -> HttpResponseBase | None:
+        assert isinstance(context, _Context)
         try:
             await rest
         except RateLimitExceeded as denial:

@@ -5,29 +5,35 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
-from typing import Any, NamedTuple, Unpack
+from typing import Any, Unpack
 from weakref import WeakSet
 
 import flask
 from flask import Blueprint, Flask, Response, current_app
 from werkzeug.exceptions import TooManyRequests
 
+from tidegate._native import find_client
 from tidegate.adapters import require
-from tidegate.adapters.clients import Peer, peer_in_environ
-from tidegate.adapters.context import PROBLEM_TYPE, EnvironContext, Reply, RequestContext, Route
+from tidegate.adapters.clients import PROXY_FIX, Peer, peer_in_environ
+from tidegate.adapters.context import (
+    PROBLEM_TYPE,
+    Attachment,
+    EnvironContext,
+    Reply,
+    RequestContext,
+    Route,
+)
 from tidegate.adapters.web import Settings, WebLimiter, check_route_quota, handler_of, is_a
 from tidegate.core.base_algorithm import AcquireResult
 from tidegate.core.errors import RateLimitExceeded
 from tidegate.core.runners import SyncRunner, run_sync
 from tidegate.limiter.guards import Stream
 from tidegate.limiter.options import LimitSpec
-from tidegate.limiter.stores import Rules
 
 __all__ = ["Limiter", "RateLimitExceeded"]
 
 require("flask", 2, 2)
 
-_PROXY_FIX = "werkzeug.proxy_fix.orig"
 _RUNNER = SyncRunner(lambda function: current_app.ensure_sync(function)())
 
 # Going through a proxy costs as much as a decision. Flask documents this way to the real object.
@@ -78,7 +84,7 @@ class Limiter(WebLimiter):
             app.before_request(self._before)
             app.after_request(self._after)
             app.teardown_request(self._teardown)
-            app.extensions[self._key] = _Attachment(self._attach(), {})
+            app.extensions[self._key] = Attachment(self, self._settings, self._attach(), {})
             with suppress(RuntimeError):
                 flask.request_started.disconnect(self._check_routes)
             # An error handler for the exception would displace those that the app has.
@@ -99,20 +105,20 @@ class Limiter(WebLimiter):
             context.signalled_failure = False
 
     def _before(self) -> None:
-        context = self._context()
-        assert isinstance(context, _Context)
+        app, request = _present_app(), _present_request()
+        context = request.environ.get(self._key) or self._new_context(app, request)
         if not context.routes:
-            self._check_routes(_present_app())
-        if rest := context.enter(_RUNNER):
+            self._check_routes(app)
+        endpoint = request.url_rule.endpoint if request.url_rule else ""
+        if rest := context.enter(_RUNNER, (endpoint, id(app.view_functions.get(endpoint)))):
             run_sync(rest)
 
     def _after(self, response: Response) -> Response:
-        context = self._context()
-        assert isinstance(context, _Context)
+        context: Any = _present_request().environ.get(self._key) or self._context()
         if not context.finish_at_once():
             response = _finish(context, response)
         headers = response.headers
-        headers[len(headers) :] = context.missing_headers(headers, False)
+        headers[len(headers) :] = context.missing_headers(headers)
         # An error page only looks like a stream, and the server may have a quicker way with a file.
         if (
             context.limits
@@ -153,9 +159,14 @@ class Limiter(WebLimiter):
         except RuntimeError:  # as in a streamed response
             return self._contexts.get()
         context: _Context | None = request.environ.get(self._key)
-        if context is None and (attachment := _present_app().extensions.get(self._key)):
-            self._rules = attachment.rules
-            context = request.environ[self._key] = _Context(self, attachment, request)
+        if context is None and self._key in _present_app().extensions:
+            return self._new_context(_present_app(), request)
+        return context
+
+    def _new_context(self, app: Flask, request: flask.Request) -> _Context:
+        attachment, environ = app.extensions[self._key], request.environ
+        self._rules = attachment.rules
+        context = environ[self._key] = _Context(attachment, environ, request.method)
         return context
 
     def _last_registered(self, router: Any) -> object:
@@ -164,23 +175,9 @@ class Limiter(WebLimiter):
         return None
 
 
-class _Attachment(NamedTuple):
-    """What an app keeps for a limiter."""
-
-    rules: Rules
-    routes: dict[tuple[str, str, int], Route]
-    """By endpoint, method and the identity of the view."""
-
-
 class _Context(EnvironContext):
-    __slots__ = ("routes",)
-
+    limiter: Limiter
     streams = False
-
-    def __init__(self, limiter: Limiter, attachment: _Attachment, request: flask.Request) -> None:
-        rules, self.routes = attachment
-        RequestContext.__init__(self, limiter._settings, rules, request.method)
-        self.limiter, self.environ = limiter, request.environ
 
     def request(self) -> flask.Request:
         return flask.request
@@ -189,26 +186,24 @@ class _Context(EnvironContext):
         return flask.request.script_root + flask.request.path
 
     def _before_proxy_fix(self) -> Any:
-        return self.environ.get(_PROXY_FIX, self.environ).get("REMOTE_ADDR")
+        return self.source.get(PROXY_FIX, self.source).get("REMOTE_ADDR")
 
-    def direct_peer(self) -> str | None:
+    def client_behind_proxies(self) -> tuple[str, str]:
         """ProxyFix has been told how many proxies there are, so its answer can stand."""
-        host = self.environ.get("REMOTE_ADDR")
-        if _PROXY_FIX not in self.environ or self._before_proxy_fix() == host:
-            return EnvironContext.direct_peer(self)
-        return host if self.settings.clients.is_unset else None
+        host, clients = self.source.get("REMOTE_ADDR"), self.settings.clients
+        if host and clients.is_unset and self._before_proxy_fix() != host:
+            return find_client(host, None, None, clients.ipv6_prefix)
+        return super().client_behind_proxies()
 
     def peer(self) -> Peer:
         if self.settings.clients.is_unset:
-            return peer_in_environ(self.environ)
-        return peer_in_environ({**self.environ, "REMOTE_ADDR": self._before_proxy_fix()})
+            return peer_in_environ(self.source)
+        return peer_in_environ({**self.source, "REMOTE_ADDR": self._before_proxy_fix()})
 
     def find_route(self) -> Route:
         app, request = _present_app(), _present_request()
         endpoint = request.endpoint or ""
         view = app.view_functions.get(endpoint)
-        if route := self.routes.get((endpoint, self.method, id(view))):
-            return route
         view_class = getattr(view, "view_class", None)
         route = self.limiter._route(view, view_class, handler_of(view_class, self.method))
         blueprints = [app.blueprints.get(name) for name in request.blueprints]
@@ -216,8 +211,6 @@ class _Context(EnvironContext):
         static = endpoint.rpartition(".")[2] == "static" and owner and owner.has_static_folder
         if static or any(map(self.limiter._is_exempt, blueprints)):
             route = Route((), route.own)
-        if self.method in ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"):
-            self.routes[endpoint, self.method, id(view)] = route
         return Route(route.defaults, ()) if _answers_itself() and not self.is_preflight() else route
 
     def route_name(self) -> str:

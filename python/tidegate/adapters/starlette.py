@@ -20,6 +20,7 @@ from tidegate.adapters.clients import Peer, peer_in_scope
 from tidegate.adapters.context import (
     MOST_BODY,
     PROBLEM_TYPE,
+    Attachment,
     Reply,
     RequestContext,
     Route,
@@ -126,6 +127,7 @@ def _with_included(routes: list[BaseRoute]) -> Iterator[list[BaseRoute]]:
 class _Middleware:
     def __init__(self, app: ASGIApp, limiter: Limiter, rules: Rules, root: Starlette) -> None:
         self.app, self.limiter, self.rules, self.root = app, limiter, rules, root
+        self.attachment = Attachment(limiter, limiter._settings, rules, {}, is_asgi=True)
         self.route_names: dict[_Gate | None, str] = {}
         self.gated: list[list[BaseRoute]] = []
         self.lists: list[list[BaseRoute]] = [[]]
@@ -155,12 +157,14 @@ class _Middleware:
                     await receive()
                     await send({"type": "lifespan.startup.failed", "message": str(error)})
                 raise
-        if kind == "lifespan" or (outer and any(v.middleware.limiter is limiter for v in outer)):
+        if kind == "lifespan" or (outer and any(v.limiter is limiter for v in outer)):
             await self.app(scope, receive, send)
             return
 
         limiter._rules = self.rules
-        context = _Context(self, scope, receive, send)
+        context = _Context(self.attachment, scope, scope.get("method", "GET"))
+        context.middleware, context.next_receive, context.next_send = self, receive, send
+        context.gate, context.begun = None, False
         scope[_CONTEXTS] = (*outer, context)  # one for each limiter on the way
         token, status = limiter._contexts.set(context), 0
         try:
@@ -191,8 +195,8 @@ class _Gate:
         entered = False
         try:
             for context in contexts:
-                context.scope, context.gate = scope, self
-                if rest := context.enter(ASYNC):
+                context.source, context.gate = scope, self
+                if rest := context.enter(ASYNC, self):
                     await rest
             entered = True
             await self.next(scope, receive, send)
@@ -206,44 +210,43 @@ class _Gate:
 
 
 class _Context(RequestContext):
-    __slots__ = ("begun", "gate", "http", "middleware", "next_receive", "next_send", "scope")
+    # What every request sets is in slots, which are quicker than a dict.
+    __slots__ = ("begun", "gate", "middleware", "next_receive", "next_send")
 
+    limiter: Limiter
+    source: Scope
+    begun: bool
+    gate: "_Gate | None"
+    middleware: _Middleware
+    next_receive: Receive
+    next_send: Send
     held_start: Message | None = None
     """The start of a response that waits for its body, which may tell of a failure."""
 
-    def __init__(self, middleware: _Middleware, scope: Scope, receive: Receive, send: Send) -> None:
-        method = scope.get("method", "GET")
-        RequestContext.__init__(self, middleware.limiter._settings, middleware.rules, method)
-        self.middleware, self.scope, self.begun = middleware, scope, False
-        self.gate: _Gate | None = None
-        self.next_receive, self.next_send = receive, send
-        self.http: bool = scope["type"] == "http"
+    @property
+    def http(self) -> bool:
+        return bool(self.source["type"] == "http")
 
     def request(self) -> HTTPConnection:
         # It cannot read the body, which belongs to the endpoint.
-        return Request(self.scope) if self.http else WebSocket(self.scope, self.receive, self.send)
+        return (
+            Request(self.source) if self.http else WebSocket(self.source, self.receive, self.send)
+        )
 
     def header(self, name: str) -> str | None:
-        return _header(self.scope["headers"], name)
-
-    def direct_peer(self) -> str | None:
-        client, of_proxies = self.scope.get("client"), self.settings.clients.asgi_names
-        for name, _ in self.scope["headers"]:
-            if name in of_proxies:
-                return None
-        return client[0] if client else None
+        return _header(self.source["headers"], name)
 
     def path(self) -> str:
-        return str(self.scope["path"])
+        return str(self.source["path"])
 
     def peer(self) -> Peer:
-        return peer_in_scope(self.scope)
+        return peer_in_scope(self.source)
 
     def find_route(self) -> Route:
-        gate, endpoint = self.gate, self.scope.get("endpoint")
-        limiter = self.middleware.limiter
+        gate, endpoint = self.gate, self.source.get("endpoint")
+        limiter = self.limiter
         if gate is None:
-            if hasattr(self.scope.get("route"), "endpoint") and not _gate_of(self.scope["route"]):
+            if hasattr(self.source.get("route"), "endpoint") and not _gate_of(self.source["route"]):
                 self.middleware.gate_routes()  # it has replaced an equal route
             return Route(limiter._route(endpoint).defaults, (), endpoint is not None)
         if gate.methods and self.method not in gate.methods:
@@ -257,21 +260,21 @@ class _Context(RequestContext):
 
     def counts_unrouted(self, reply: Reply) -> bool:
         """All but a file of FastAPI's `frontend`, which is no route."""
-        return reply.status >= 400 or "endpoint" in self.scope or not reply.header("etag")
+        return reply.status >= 400 or "endpoint" in self.source or not reply.header("etag")
 
     def route_name(self) -> str:
-        route = self.scope.get("route")
+        route = self.source.get("route")
         known = self.middleware.route_names.get(self.gate or _gate_of(route))
-        return known or name_of(self.scope.get("endpoint"))
+        return known or name_of(self.source.get("endpoint"))
 
     def send(self, message: Message) -> Awaitable[None]:
         """No coroutine, so that the usual message costs little more than it does without this."""
-        if self.begun and self.holds_permits:
-            return self._send_holding(message)
         if not self.begun:
             if message["type"] != "http.response.start" or not self.finish_at_once():
                 return self._send_first(message)
             self._add_headers(message)
+        elif self.holds_permits:
+            return self._send_holding(message)
         return self.next_send(message)
 
     async def _send_first(self, message: Message) -> None:
@@ -312,7 +315,7 @@ class _Context(RequestContext):
     def _add_headers(self, start: Message) -> None:
         self.begun = True
         headers = start["headers"] = list(start.get("headers") or ())
-        headers += self.missing_headers(headers, True)
+        headers += self.missing_headers(headers)
 
     async def receive(self) -> Message:
         message = await self.next_receive()
@@ -338,7 +341,7 @@ class _Context(RequestContext):
 
     async def refuse(self, denial: RateLimitExceeded, send: Send) -> None:
         answerable = self.http or (
-            "websocket.http.response" in (self.scope.get("extensions") or ())
+            "websocket.http.response" in (self.source.get("extensions") or ())
             and hasattr(WebSocket, "send_denial_response")
         )
         if self.begun or not answerable:
@@ -347,7 +350,7 @@ class _Context(RequestContext):
             )
             return
         handler = self.middleware.root.exception_handlers.get(RateLimitExceeded)
-        if handler := handler or self.middleware.limiter._on_denied:
+        if handler := handler or self.limiter._on_denied:
             response = await ASYNC.call(handler, (self.request(), denial), {})
             if not callable(response):
                 raise TypeError(f"{name_of(handler)} must return a Response, not {response!r}")
@@ -356,9 +359,9 @@ class _Context(RequestContext):
                 denial.result.problem, denial.result.status, media_type=PROBLEM_TYPE
             )
         if self.http:
-            await response(self.scope, self.next_receive, send)
+            await response(self.source, self.next_receive, send)
         else:
-            await WebSocket(self.scope, self.next_receive, send).send_denial_response(response)
+            await WebSocket(self.source, self.next_receive, send).send_denial_response(response)
 
 
 def _header(headers: Iterable[tuple[bytes, bytes]], name: str) -> str | None:

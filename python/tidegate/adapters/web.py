@@ -298,17 +298,20 @@ class WebLimiter(BaseLimiter):
             helper = kwargs.pop(added, None) if added else None
             if helper is not None and isinstance(helper, Exception):
                 raise helper
-            if helper or (context := self._find_context() or self._context()).prepaid != limits:
-                return reach(args, kwargs, runner, helper)
-            context.prepaid, context.has_reached, context.has_run = (), True, is_bare
-            return None
+            return reach(args, kwargs, runner, helper)
+
+        def guard(runner: Runner, follows_streams: bool = False) -> Guard:
+            made = Guard(admit, present, runner, follows_streams)
+            made.find_request = None if added else self._find_context
+            made.limits, made.is_bare = limits, is_bare
+            return made
 
         if inspect.isasyncgenfunction(function):
-            return guard_async_generator(function, Guard(admit, present, self._async_runner))
+            return guard_async_generator(function, guard(self._async_runner))
         if self._is_async(function):
-            return guard_coroutine(function, Guard(admit, present, self._async_runner))
+            return guard_coroutine(function, guard(self._async_runner))
         # Also for a generator, which must be charged while the response can still be a 429.
-        return guard_function(function, Guard(admit, present, self._sync_runner, True))
+        return guard_function(function, guard(self._sync_runner, follows_streams=True))
 
 
 def check_route_quota(spec: LimitSpec) -> LimitSpec:

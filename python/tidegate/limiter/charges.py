@@ -98,25 +98,6 @@ class Charges(Admission):
         units = cost if isinstance(cost, int) else await runner.call(cost, args, kwargs)
         return rule, key, units, spec.packed(kind), limit
 
-    def charge(
-        self,
-        limits: tuple[Limit, ...],
-        runner: Runner,
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
-        target: Charges,
-    ) -> Coroutine[Any, Any, None] | None:
-        """Add the limits to `target`, which is this or a call within it, and decide them.
-
-        What is left to do is returned. It ends once the call may start, or raises the denial.
-        """
-        if (charges := self.rules.constant_charges(limits)) is None:
-            return self.price_and_decide(limits, runner, args, kwargs, target)
-        target.add(charges, self.default_key())
-        if self.rules.observers.any or target.advance():
-            return self.decide_last(len(charges), runner, target)
-        return None
-
     async def finish_charging(self, rest: Coroutine[Any, Any, None] | None, runner: Runner) -> Self:
         """Await what `charge` has left, for a call that nothing will end unless it may start."""
         try:
@@ -133,14 +114,15 @@ class Charges(Admission):
         limits: tuple[Limit, ...],
         runner: Runner,
         args: Sequence[Any],
-        kwargs: Mapping[str, Any],
+        kwargs: Mapping[str, Any] | None,
         target: Charges,
     ) -> None:
+        """What `charge` does with limits that may ask something different of each call."""
         args, count, is_watched = args or self.default_args(), 0, self.rules.observers.any
         try:
             for limit in limits:
                 try:
-                    if charge := await self.price(limit, runner, args, kwargs):
+                    if charge := await self.price(limit, runner, args, kwargs or {}):
                         target.add((charge,))
                         count += 1
                         is_watched |= limit.spec.shadow

@@ -72,17 +72,16 @@ class Rules:
     def redirect(substitute: Substitute) -> Substitute:
         """Move every app and algorithm to the substitute for its store. Returns the one before."""
         for rules in list(Rules._all):
+            vars(rules).pop("storage", None)
             rules._opened.cache_clear()
             rules.constant_charges.cache_clear()
             rules.observers.reset_guards()
         return Algorithm._redirect(substitute)
 
-    @property
+    @functools.cached_property
     def storage(self) -> Storage:
         if substitute := Algorithm._substitute:
             return substitute(self._storage)
-        if self._used:
-            return self._storage
         with self._lock:
             # That runner may start, or fork, after the app is made.
             if not self._used and self.chosen is None and is_under_unittest():

@@ -1,0 +1,298 @@
+/* Request: the steps that every web request takes. A subclass in adapters/context.py takes those
+ * that few do, and _native.pyi lists the methods by which this calls on it. */
+#include "native.h"
+
+#include <structmember.h>
+
+/* The first four are those of an Attachment, in its order. */
+enum {
+  LIMITER,
+  SETTINGS,
+  RULES,
+  ROUTES,
+  SOURCE,
+  METHOD,
+  LIMITS,
+  PREPAID,
+  UNREACHED,
+  HELPERS,
+  ROUTE,
+  DENIAL,
+  CLIENT,
+  HELPER_RESULT,
+  FIELDS
+};
+
+#define LONGEST_WAIT 30.0
+
+typedef struct request_object {
+  admission_object admission;
+  const module_state *state;
+  PyObject *fields[FIELDS];
+  bool is_asgi, has_entered, has_reached, has_run, has_responded;
+} request_object;
+
+/* Takes over `value`. */
+static bool set_field(request_object *self, int field, PyObject *value) {
+  if (!value)
+    return false;
+  PyObject *before = self->fields[field];
+  self->fields[field] = value;
+  Py_XDECREF(before);
+  return true;
+}
+
+static int request_init(PyObject *object, PyObject *args, PyObject *Py_UNUSED(keywords)) {
+  request_object *self = (request_object *)object;
+  PyObject *attachment, *source, *method;
+  if (!PyArg_ParseTuple(args, "OOU", &attachment, &source, &method))
+    return -1;
+  self->state = state_of_subclass(Py_TYPE(object));
+  self->admission.timeout = LONGEST_WAIT;
+  self->is_asgi = PyTuple_GetItem(attachment, SOURCE) == Py_True;
+  for (int i = 0; i < FIELDS; i++)
+    if (!set_field(self, i,
+                   Py_XNewRef(i < SOURCE    ? PyTuple_GetItem(attachment, i)
+                              : i == SOURCE ? source
+                              : i == METHOD ? method
+                              : i < ROUTE   ? self->state->empty_tuple
+                                            : Py_None)))
+      return -1;
+  return 0;
+}
+
+/* A member that its owner never replaces, so the reference is borrowed. NULL passes through. */
+static PyObject *borrow(PyObject *owner, PyObject *name) {
+  PyObject *member = owner ? PyObject_GetAttr(owner, name) : NULL;
+  Py_XDECREF(member);
+  return member;
+}
+
+#define SETTING(self, name) borrow((self)->fields[SETTINGS], NAME((self)->state, name))
+#define CALL_SUBCLASS(self, ...) CALL_METHOD((self)->state, (PyObject *)(self), __VA_ARGS__, NULL)
+
+/* ---- The client ---- */
+
+/* These two give the peer's address, unless it has none or a proxy's header may name another. */
+static PyObject *direct_peer_in_scope(const request_object *self, PyObject *clients) {
+  PyObject *of_proxies = borrow(clients, NAME(self->state, asgi_names));
+  PyObject *headers = PyDict_GetItem(self->fields[SOURCE], NAME(self->state, headers));
+  PyObject *client = PyDict_GetItem(self->fields[SOURCE], NAME(self->state, client));
+  if (!of_proxies || !headers || !PyList_Check(headers) || !client || client == Py_None)
+    return NULL;
+  for (Py_ssize_t i = 0; i < PyList_Size(headers); i++) {
+    PyObject *name = PySequence_GetItem(PyList_GetItem(headers, i), 0);
+    bool is_plain = name && PySet_Contains(of_proxies, name) == 0;
+    Py_XDECREF(name);
+    if (!is_plain)
+      return NULL;
+  }
+  return PySequence_GetItem(client, 0);
+}
+
+static PyObject *direct_peer_in_environ(const request_object *self, PyObject *clients) {
+  PyObject *of_proxies = borrow(clients, NAME(self->state, wsgi_names));
+  PyObject *host = PyDict_GetItem(self->fields[SOURCE], NAME(self->state, REMOTE_ADDR));
+  /* That address is how uWSGI spells a Unix socket. */
+  if (!of_proxies || !host || !PyUnicode_Check(host) ||
+      PyUnicode_CompareWithASCIIString(host, "0.0.0.0") == 0)
+    return NULL;
+  for (Py_ssize_t i = 0; i < PyTuple_Size(of_proxies); i++)
+    if (PyDict_Contains(self->fields[SOURCE], PyTuple_GetItem(of_proxies, i)) != 0)
+      return NULL;
+  return Py_NewRef(host);
+}
+
+static PyObject *look_for_client(request_object *self) {
+  PyObject *clients = SETTING(self, clients);
+  PyObject *host = (self->is_asgi ? direct_peer_in_scope : direct_peer_in_environ)(self, clients);
+  PyObject *proxies = host ? borrow(clients, NAME(self->state, proxies)) : NULL;
+  PyObject *prefix = proxies ? borrow(clients, NAME(self->state, ipv6_prefix)) : NULL;
+  PyObject *client = prefix && PyObject_IsTrue(host) > 0
+                         ? client_from(self->state, host, Py_None, proxies, prefix)
+                     : PyErr_Occurred() ? NULL
+                                        : CALL_SUBCLASS(self, client_behind_proxies);
+  Py_XDECREF(host);
+  return client;
+}
+
+static PyObject *request_client(PyObject *object, PyObject *Py_UNUSED(args)) {
+  LOCK_OBJECT(object);
+  request_object *self = (request_object *)object;
+  bool is_known = self->fields[CLIENT] != Py_None || set_field(self, CLIENT, look_for_client(self));
+  return is_known ? Py_NewRef(self->fields[CLIENT]) : NULL;
+}
+
+static PyObject *request_default_key(PyObject *self, PyObject *Py_UNUSED(args)) {
+  PyObject *client = request_client(self, NULL);
+  PyObject *key = client ? PySequence_GetItem(client, 1) : NULL;
+  Py_XDECREF(client);
+  return key;
+}
+
+/* ---- Entering ---- */
+
+static PyObject *route_at(request_object *self, PyObject *place) {
+  PyObject *by_method = PyDict_GetItem(self->fields[ROUTES], place);
+  PyObject *route = by_method ? PyDict_GetItem(by_method, self->fields[METHOD]) : NULL;
+  return route ? Py_NewRef(route) : CALL_SUBCLASS(self, _learn_route, place);
+}
+
+static PyObject *request_enter_route(PyObject *object, PyObject *const *args,
+                                     Py_ssize_t Py_UNUSED(count)) {
+  request_object *self = (request_object *)object;
+  PyObject *runner = args[0];
+  if (!set_field(self, ROUTE, route_at(self, args[1])))
+    return NULL;
+  PyObject *route = self->fields[ROUTE], *early = borrow(route, NAME(self->state, early));
+  if (!early || !set_field(self, LIMITS, PySequence_Concat(self->fields[LIMITS], early)) ||
+      !set_field(self, PREPAID, PyObject_GetAttr(route, NAME(self->state, prepaid))) ||
+      !set_field(self, UNREACHED, PyObject_GetAttr(route, NAME(self->state, late))))
+    return NULL;
+  if (SETTING(self, has_exemptions) == Py_True ||
+      PyUnicode_CompareWithASCIIString(self->fields[METHOD], "OPTIONS") == 0)
+    return CALL_SUBCLASS(self, _charge_unless_excused, route, runner);
+  if (!PyTuple_Size(early))
+    return Py_NewRef(Py_None);
+  PyObject *none = self->state->empty_tuple;
+  return admission_charge(object, (PyObject *[]){early, runner, none, Py_None, object}, 5);
+}
+
+static PyObject *request_enter(PyObject *object, PyObject *const *args, Py_ssize_t count) {
+  request_object *self = (request_object *)object;
+  if (self->has_entered)
+    return Py_NewRef(Py_None);
+  self->has_entered = true; /* so that a search for the route that fails is not made again */
+  PyObject *store = PyObject_GetAttr(self->fields[RULES], NAME(self->state, storage));
+  if (!store)
+    return NULL;
+  bool may_block = store_may_block((store_object *)store);
+  Py_DECREF(store);
+  return may_block || SETTING(self, deny_addresses) != Py_None
+             ? CALL_SUBCLASS(self, _check_address_and_enter, args[0], args[1])
+             : request_enter_route(object, args, count);
+}
+
+bool request_reach_prepaid(PyObject *object, PyObject *limits, bool is_bare) {
+  LOCK_OBJECT(object);
+  request_object *self = (request_object *)object;
+  if (PyObject_RichCompareBool(self->fields[PREPAID], limits, Py_EQ) != 1)
+    return false;
+  self->has_reached = true;
+  self->has_run = is_bare;
+  return set_field(self, PREPAID, Py_NewRef(self->state->empty_tuple));
+}
+
+/* ---- Responding ---- */
+
+static bool awaits_response(const request_object *self) {
+  const tidegate_admission_state *state = self->admission.state;
+  return (state && state->needs_response) || PyTuple_Size(self->fields[HELPERS]);
+}
+
+static PyObject *request_finish_at_once(PyObject *object, PyObject *Py_UNUSED(args)) {
+  LOCK_OBJECT(object);
+  request_object *self = (request_object *)object;
+  bool can = self->fields[ROUTE] != Py_None && self->fields[DENIAL] == Py_None &&
+             !PyTuple_Size(self->fields[UNREACHED]) && !awaits_response(self);
+  self->has_responded |= can;
+  return PyBool_FromLong(can);
+}
+
+static PyObject *get_must_close(PyObject *object, void *Py_UNUSED(closure)) {
+  LOCK_OBJECT(object);
+  const request_object *self = (request_object *)object;
+  const tidegate_admission_state *state = self->admission.state;
+  return PyBool_FromLong((state && state->holds_permits) || awaits_response(self));
+}
+
+static PyObject *result_to_show(request_object *self) {
+  if (self->fields[DENIAL] != Py_None)
+    return PyObject_GetAttr(self->fields[DENIAL], NAME(self->state, result));
+  if (SETTING(self, headers) != Py_True)
+    return Py_NewRef(Py_None);
+  return self->fields[HELPER_RESULT] == Py_None ? admission_summary((PyObject *)self, NULL, 0)
+                                                : CALL_SUBCLASS(self, _tightest_result);
+}
+
+static PyObject *request_missing_headers(PyObject *object, PyObject *present) {
+  LOCK_OBJECT(object);
+  request_object *self = (request_object *)object;
+  PyObject *result = result_to_show(self);
+  if (!result)
+    return NULL;
+  PyObject *missing = Py_IS_TYPE(result, self->state->types[RESULT_TYPE])
+                          ? result_header_pairs(result, present, self->is_asgi)
+                          : PyList_New(0);
+  Py_DECREF(result);
+  return missing;
+}
+
+/* ---- The type ---- */
+
+static int request_traverse(PyObject *object, visitproc visit, void *arg) {
+  for (int i = 0; i < FIELDS; i++)
+    Py_VISIT(((request_object *)object)->fields[i]);
+  return admission_traverse(object, visit, arg);
+}
+
+static int request_clear(PyObject *object) {
+  for (int i = 0; i < FIELDS; i++)
+    Py_CLEAR(((request_object *)object)->fields[i]);
+  return 0;
+}
+
+static void request_dealloc(PyObject *object) {
+  PyObject_GC_UnTrack(object);
+  request_clear(object);
+  admission_dealloc(object);
+}
+
+#define FIELD(name, field)                                                                         \
+  { name, T_OBJECT_EX, offsetof(request_object, fields[field]), 0, NULL }
+#define FLAG(name)                                                                                 \
+  { #name, T_BOOL, offsetof(request_object, name), 0, NULL }
+
+static PyMemberDef members[] = {
+    FIELD("limiter", LIMITER),
+    FIELD("settings", SETTINGS),
+    FIELD("rules", RULES),
+    FIELD("routes", ROUTES),
+    FIELD("source", SOURCE),
+    FIELD("method", METHOD),
+    FIELD("limits", LIMITS),
+    FIELD("prepaid", PREPAID),
+    FIELD("unreached", UNREACHED),
+    FIELD("helpers", HELPERS),
+    FIELD("route", ROUTE),
+    FIELD("denial", DENIAL),
+    FIELD("known_client", CLIENT),
+    FIELD("helper_result", HELPER_RESULT),
+    FLAG(has_entered),
+    FLAG(has_reached),
+    FLAG(has_run),
+    FLAG(has_responded),
+    {0},
+};
+
+static PyGetSetDef properties[] = {{"must_close", get_must_close, NULL, NULL, NULL}, {0}};
+
+static PyMethodDef methods[] = {
+    {"client", request_client, METH_NOARGS, NULL},
+    {"default_key", request_default_key, METH_NOARGS, NULL},
+    {"enter", AS_METHOD(request_enter), METH_FASTCALL, NULL},
+    {"enter_route", AS_METHOD(request_enter_route), METH_FASTCALL, NULL},
+    {"finish_at_once", request_finish_at_once, METH_NOARGS, NULL},
+    {"missing_headers", request_missing_headers, METH_O, NULL},
+    {0},
+};
+
+static PyType_Slot slots[] = {
+    {Py_tp_init, request_init},   {Py_tp_traverse, request_traverse},
+    {Py_tp_clear, request_clear}, {Py_tp_dealloc, request_dealloc},
+    {Py_tp_members, members},     {Py_tp_getset, properties},
+    {Py_tp_methods, methods},     {0},
+};
+
+PyType_Spec request_spec = {"tidegate._native.Request", sizeof(request_object), 0, BASE_TYPE,
+                            slots};
