@@ -156,7 +156,7 @@ class RequestContext(Request, Charges, ABC):
         if given is None:
             address = self.client()[1]
             return address_fallback_key(address) if limit.spec.key_func else address, BY_ADDRESS
-        if isinstance(given, IPv4Address | IPv6Address):
+        if type(given) is not str and isinstance(given, IPv4Address | IPv6Address):
             return address_fallback_key(self.settings.clients.key_of(given)), BY_ADDRESS
         if isinstance(given, str) and (" " in given or "\t" in given):
             return fitted(given), BY_AUTHORIZATION * (given == self.header("authorization"))
@@ -274,24 +274,32 @@ class RequestContext(Request, Charges, ABC):
         return helper
 
     async def reach(
-        self, limits: tuple[Limit, ...], runner: Runner, request: Any, helper: Charges | None = None
+        self,
+        limits: tuple[Limit, ...],
+        runner: Runner,
+        request: Any,
+        helper: Charges | None = None,
+        messages: tuple[Limit, ...] = (),
     ) -> None:
         """Charge limits at the place where they stand.
 
         If they are the endpoint's own, a denial refunds the whole request. Otherwise they guard a
-        helper, so the endpoint's work has begun and stays charged.
+        helper, so the endpoint's work has begun and stays charged. Those among them that are
+        for a WebSocket's `messages` are only noted.
         """
-        self.unreached = _without(self.unreached, limits)
-        messages = tuple([limit for limit in limits if limit.spec.per_message])
-        limits = _without(limits, messages)
-        (helper or self).limits += limits
+        self.unreached = () if limits == self.unreached else _without(self.unreached, limits)
+        if messages:
+            limits = _without(limits, messages)
+        target = helper or self
+        target.limits += limits
         if self.settings.has_exemptions and await self._is_exempt(runner):
             return
-        self.per_message += messages
+        if messages:
+            self.per_message += messages
         if not limits:
             return
-        args, target = () if request is None else (request,), helper or self
-        await target.finish_charging(self.charge(limits, runner, args, {}, target), runner)
+        args = () if request is None else (request,)
+        await target.finish_charging(self.charge(limits, runner, args, None, target), runner)
         if helper and helper.awaits_response and helper.counts_failures:
             self.helpers += (helper,)
         elif helper:

@@ -97,7 +97,10 @@ class Limiter(WebLimiter):
         return is_a(endpoint, StaticFiles) or super()._is_exempt(endpoint)
 
     def _request_among(self, args: Args, kwargs: Kwargs) -> Any:
-        return next((arg for arg in (*args, *kwargs.values()) if is_a(arg, HTTPConnection)), None)
+        for argument in (*args, *kwargs.values()):
+            if HTTPConnection in type(argument).__mro__:  # isinstance is slow with an ABC
+                return argument
+        return None
 
     def _last_registered(self, router: Any) -> object:
         if is_a(router, (Starlette, Router)) and router.routes:

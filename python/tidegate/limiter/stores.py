@@ -57,6 +57,7 @@ class Rules:
     def __init__(self, chosen: Storage | str | None, app: App, observers: Observers) -> None:
         self.chosen, self.app, self.observers = chosen, app, observers
         self._opened = functools.lru_cache(_CACHED_RULES)(self._open_rule)
+        self.get = functools.lru_cache(_CACHED_RULES)(self._rule_for)
         self.constant_charges = functools.lru_cache(_CACHED_RULES)(self._constant_charges)
         self._lock = threading.Lock()
         self._storage, covered = self._open_store()
@@ -74,6 +75,7 @@ class Rules:
         for rules in list(Rules._all):
             vars(rules).pop("storage", None)
             rules._opened.cache_clear()
+            rules.get.cache_clear()
             rules.constant_charges.cache_clear()
             rules.observers.reset_guards()
         return Algorithm._redirect(substitute)
@@ -89,7 +91,7 @@ class Rules:
             self._used = True
             return self._storage
 
-    def get(self, limit: Limit, text: str) -> Algorithm:
+    def _rule_for(self, limit: Limit, text: str) -> Algorithm:
         rule = self._opened(
             limit.state_name, text, limit.spec.algorithm, limit.generic, limit.description
         )

@@ -20,6 +20,7 @@ from fastapi.responses import PlainTextResponse, StreamingResponse
 from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel
 from starlette.endpoints import HTTPEndpoint
+from starlette.requests import HTTPConnection
 from starlette.testclient import TestClient, WebSocketDenialResponse
 from starlette.websockets import WebSocketDisconnect
 
@@ -318,6 +319,32 @@ def test_functions_and_the_endpoint_both_read_the_body(app, client, limiter):
     assert client.post("/orders", json={"items": list("abc")}).status_code == 429
     for name in ("ann", "bob"):
         assert statuses(client, 2, "/login", "POST", data={"username": name}) == [200, 429]
+
+
+async def takes_no_request(order: Order):
+    return order.items
+
+
+async def takes_a_request(order: Order, request: Request):
+    return (await request.json())["items"]
+
+
+async def takes_a_connection(order: Order, connection: Annotated[HTTPConnection, "a remark"]):
+    return connection.url.path and order.items
+
+
+@pytest.mark.parametrize("endpoint", [takes_no_request, takes_a_request, takes_a_connection])
+def test_a_coroutine_is_charged_by_its_body_whatever_it_takes(app, client, limiter, endpoint):
+    async def first_item(request):
+        return (await request.json())["items"][0]
+
+    app.post("/orders")(limiter.limit("1/hour", key_func=first_item)(endpoint))
+
+    assert client.post("/orders", json={"wrong": "shape"}).status_code == 422
+    for item in "ab":
+        assert client.post("/orders", json={"items": [item]}).json() == [item]
+        assert client.post("/orders", json={"items": [item]}).status_code == 429
+    assert "parameters" not in app.openapi()["paths"]["/orders"]["post"]
 
 
 @pytest.mark.parametrize("options", [{}, {"key_func": lambda request: "key"}])
