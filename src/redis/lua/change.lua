@@ -69,6 +69,6 @@ end
 
 for i = #replies + 1, #ARGV do
   local call = ARGV[i]
-  replies[i] = call:byte() == CHANGE and make_change(call) or admit_quickly(call) or decide(call)
+  replies[i] = call:byte() == CHANGE and make_change(call) or decide_quickly(call) or decide(call)
 end
 return finish()

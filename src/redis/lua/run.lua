@@ -1,7 +1,7 @@
 -- Each ARGV is one call, which takes the next KEYS. Nothing but a cap is written until all the calls
 -- are decided, so an error leaves the rest as it was.
 local ADMIT, TRY, CORRECT, HAND_BACK, RESET, PROBE, CHANGE = 1, 2, 3, 4, 5, 6, 7
-local BUCKET, WINDOW, ROLLING, CAP, BAN = 1, 2, 4, 5, 6
+local BUCKET, WINDOW, QUOTA, ROLLING, CAP, BAN = 1, 2, 3, 4, 5, 6
 local IS_LEAKY, HAS_OLD_KEY, STANDS_ALONE, ONE_CHECK = 1, 2, 2, 79
 
 local time = redis.call('TIME')
@@ -24,21 +24,29 @@ local joins = #ARGV > 1 and ARGV[1]:byte(3) >= STANDS_ALONE
 -- cap.lua sets these. `refusal` is a command that the ACL has refused, which fails only its call.
 local cap, refusal
 
--- What call.lua would do for the commonest calls, with none of its tables: one bucket or window, or
--- rates and a cap that all have room now, beside any ban that has never struck. It returns nothing
--- for any other call.
+-- What call.lua would do for the commonest calls, with none of its tables: one bucket or window,
+-- rates and a cap that all have room now, beside any ban that has never struck, or one permit's
+-- release. It returns nothing for any other call.
 local usual_outcome = pack('<ddd', server_now, -1, 0)
 local staging -- a name, a value and a life for each of a call's several keys
-local function admit_quickly(call)
+local function decide_quickly(call)
   local length = #call
   if length < ONE_CHECK or is_late then return end
   local operation, count, given_now, bound, longest_queue, family, action, flags, n, a, b, c, d, mark, at =
     unpack_numbers('<BBxdddBBxBdddddd', call)
-  if operation ~= ADMIT or length ~= 27 + 52 * count or (given_now < -1 and server_now > -given_now) then return end
+  if length ~= 27 + 52 * count or (given_now < -1 and server_now > -given_now) then return end
   now = given_now < 0 and server_now or given_now
   if count > 1 then bound, staging = min(bound, 0), staging or {0, 0, 0, 0, 0, 0} end
   local key, staged, reply = next_key, 0, given_now < 0 and usual_outcome or pack('<ddd', now, -1, 0)
   local cap_name, ttl, id_high, id_low, held
+  if operation ~= ADMIT then
+    if operation ~= CORRECT or count > 1 or family ~= CAP or action ~= REFUND or not cap then return end
+    refusal, next_key = nil, key + (flags < HAS_OLD_KEY and 1 or 2)
+    cap(REFUND, KEYS[key], a, b, c)
+    held = cap(WAIT, KEYS[key])
+    if refusal then return joins and {err = refusal} or error(refusal) end
+    return reply .. pack('<d', held)
+  end
   while true do
     local name = KEYS[key]
     local value = changed[name] or stored[key]
@@ -54,7 +62,7 @@ local function admit_quickly(call)
       value = pack('<d', held)
     else
       value = value or NEW
-      if #value < 24 or (family ~= ROLLING and (family > WINDOW or #value ~= 24)) then return end
+      if #value < 24 or (family ~= ROLLING and (family > QUOTA or #value ~= 24)) then return end
       local full, slack, extra = unpack_numbers('<ddd', value)
       local after
       if family == ROLLING then
@@ -70,6 +78,10 @@ local function admit_quickly(call)
           if slack >= n then full, slack = full - 1, slack - n end
           after = pack('<ddd', full, slack, mark)
         end
+      elseif family == QUOTA then
+        after = quota(WAIT, value, now, n, a) == 0 and quota(TAKE, value, now, n, a, b, c, d, mark)
+        if not after then return end
+        full = unpack_numbers('<d', after)
       else
         local wait = window(WAIT, value, now, n, a, b, c, d)
         after = wait <= bound and window(TAKE, value, now + wait, n, a, b, c, d)
@@ -122,7 +134,7 @@ end
 
 -- Most runs end here, and are spared making the functions that follow.
 for i = 1, #ARGV do
-  replies[i] = admit_quickly(ARGV[i])
+  replies[i] = decide_quickly(ARGV[i])
   if not replies[i] then break end
   if i == #ARGV then return finish() end
 end
