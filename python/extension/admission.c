@@ -138,6 +138,7 @@ static bool add_charge(admission_object *self, PyObject *charge, PyObject *defau
     return false;
   tidegate_charge_options options = packed->options;
   options.failures = options.failures ? &packed->failures : NULL;
+  self->reads_response |= options.only_failures && !options.failures;
   tidegate_error error;
   tidegate_status status = tidegate_admission_add(self->admission, rule->limiter, item.key,
                                                   item.key_length, item.cost, &options, &error);
@@ -529,6 +530,7 @@ static PyMemberDef members[] = {
     {"store", T_OBJECT, offsetof(admission_object, store), READONLY, NULL},
     {"loop", T_OBJECT, offsetof(admission_object, loop), 0, NULL},
     {"outer", T_OBJECT, offsetof(admission_object, outer), 0, NULL},
+    {"reads_response", T_BOOL, offsetof(admission_object, reads_response), READONLY, NULL},
     {"timeout", T_DOUBLE, offsetof(admission_object, timeout), 0, NULL},
     {"delay", T_DOUBLE, offsetof(admission_object, delay), 0, NULL},
     {0},

@@ -63,11 +63,11 @@ enum { ASYNC_HOLD_CLASS, SYNC_HOLD_CLASS, ADMISSION_CLASS, SUBCLASS_COUNT };
 #define FOR_EACH_NAME(X)                                                                           \
   X(REMOTE_ADDR)                                                                                   \
   X(_charge_unless_excused)                                                                        \
-  X(_check_address_and_enter) X(_learn_route) X(_tightest_result) X(any) X(asgi_names) X(client)   \
-      X(client_behind_proxies) X(clients) X(constant_charges) X(decide_last) X(default_key)        \
-          X(deny_addresses) X(early) X(has_exemptions) X(headers) X(ipv6_prefix) X(late)           \
-              X(observers) X(prepaid) X(price_and_decide) X(proxies) X(result) X(rules) X(storage) \
-                  X(wsgi_names)
+  X(_check_address_and_enter)                                                                      \
+  X(_learn_route) X(_tightest_result) X(any) X(asgi_names) X(client) X(client_behind_proxies)      \
+      X(clients) X(constant_charges) X(decide_last) X(default_key) X(deny_addresses) X(early)      \
+          X(has_exemptions) X(headers) X(ipv6_prefix) X(late) X(observers) X(prepaid)              \
+              X(price_and_decide) X(proxies) X(result) X(rules) X(storage) X(wsgi_names)
 #define NUMBER_NAME(name) NAME_##name,
 enum { FOR_EACH_NAME(NUMBER_NAME) NAME_COUNT };
 #define NAME(state, name) ((state)->names[NAME_##name])
@@ -274,10 +274,11 @@ typedef struct admission_object {
   store_object *store;
   PyObject *charges; /* a tuple, which keeps their limiters and options alive */
   PyObject *wake, *loop;
-  PyObject *outer; /* that of the call from which this one was made */
-  double timeout;  /* 0 for none */
-  double delay;    /* to sleep before the next step */
-  bool woken;      /* it is in the module's list of those to wake */
+  PyObject *outer;     /* that of the call from which this one was made */
+  double timeout;      /* 0 for none */
+  double delay;        /* to sleep before the next step */
+  bool reads_response; /* a charge counts failures, and has no list of their statuses */
+  bool woken;          /* it is in the module's list of those to wake */
   struct admission_object *next_woken;
 } admission_object;
 

@@ -220,6 +220,9 @@ class Admission:
     def needs_response(self) -> bool: ...
     @property
     def counts_failures(self) -> bool: ...
+    @property
+    def reads_response(self) -> bool:
+        """Some charge counts failures, and needs more than a status to tell them."""
     def add(
         self, charges: tuple[Any, ...], default_key: Key | None = None, options: bytes = ..., /
     ) -> None:

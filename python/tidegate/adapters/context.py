@@ -361,15 +361,18 @@ class RequestContext(Request, Charges, ABC):
                 continue
             facts: tuple[int | str | None, ...] = ()
             if call.counts_failures:
-                said = self.has_failed, call.has_failed, self.signalled_failure
-                verdict = next((each for each in said if each is not None), None)
+                verdict = call.has_failed if self.has_failed is None else self.has_failed
+                verdict = self.signalled_failure if verdict is None else verdict
                 await call.take_verdicts(verdict, (reply.status,) if reply.status else (), runner)
+            if call.counts_failures and call.reads_response:
                 facts = (
-                    reply.reports_failure(),
-                    reply.header("content-type"),
-                    reply.header("location"),
+                    *(
+                        reply.reports_failure(),
+                        reply.header("content-type"),
+                        reply.header("location"),
+                    ),
+                    *(self.method, self.header("content-type"), self.path()),
                 )
-                facts += self.method, self.header("content-type"), self.path()
             call.respond(
                 reply.status, call is self and self.is_before_endpoint(reply.status), *facts
             )

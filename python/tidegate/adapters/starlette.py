@@ -286,7 +286,7 @@ class _Context(RequestContext):
             await self._begin(start, message.get("body", b""))
             await self.next_send(start)
         elif message["type"] in _BEGINNINGS:
-            if (self.counts_failures or self.helpers) and _is_short(message):
+            if (self.reads_response or self.helpers) and _is_short(message):
                 self.held_start = message
                 return
             await self._begin(message, b"")
