@@ -19,6 +19,7 @@ enum {
   FINISH,
   FIND_REQUEST,
   LIMITS,
+  ADDED,
   FIELDS
 };
 
@@ -69,7 +70,9 @@ static int set_charges(PyObject *object, PyObject *charges, void *Py_UNUSED(clos
 
 static PyObject *admit_without_charges(const guard_object *self, PyObject *args,
                                        PyObject *keywords) {
-  if (is_set(self->fields[FIND_REQUEST])) {
+  bool has_added = is_set(self->fields[ADDED]);
+  if (is_set(self->fields[FIND_REQUEST]) &&
+      (!has_added || PyDict_GetItem(keywords, self->fields[ADDED]) == Py_None)) {
     PyObject *request = PyObject_CallNoArgs(self->fields[FIND_REQUEST]);
     if (!request)
       return NULL;
@@ -77,7 +80,8 @@ static PyObject *admit_without_charges(const guard_object *self, PyObject *args,
         request != Py_None && request_reach_prepaid(request, self->fields[LIMITS], self->is_bare);
     Py_DECREF(request);
     if (is_paid)
-      return Py_NewRef(Py_None);
+      return has_added && PyDict_DelItem(keywords, self->fields[ADDED]) < 0 ? NULL
+                                                                            : Py_NewRef(Py_None);
   }
   return CALL(self, ADMIT_ANY, args, keywords, self->fields[RUNNER]);
 }
@@ -191,6 +195,7 @@ static PyMemberDef members[] = {
     FIELD("finish", FINISH),
     FIELD("find_request", FIND_REQUEST),
     FIELD("limits", LIMITS),
+    FIELD("added", ADDED),
     {"is_bare", T_BOOL, offsetof(guard_object, is_bare), 0, NULL},
     {"follows_streams", T_BOOL, offsetof(guard_object, follows_streams), 0, NULL},
     {0},

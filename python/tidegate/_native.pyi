@@ -269,9 +269,23 @@ class Request(Admission):
     `_learn_route(place)`, `_charge_unless_excused(route, runner)` and `_tightest_result()`.
     """
 
+    limiter: Any
+    settings: Any
+    rules: Any
+    routes: Any
+    """These four are those of the Attachment."""
     source: Any
     """The ASGI scope, or the WSGI environ."""
     method: str
+    route: Any
+    limits: tuple[Any, ...]
+    prepaid: tuple[Any, ...]
+    """Limits that were charged ahead of their decorator."""
+    unreached: tuple[Any, ...]
+    """Limits of the route that have not been charged."""
+    helpers: tuple[Any, ...]
+    """Calls within the request that its response is to judge, or its end to release."""
+    denial: Any
     known_client: tuple[str, str] | None
     helper_result: AcquireResult | None
     """The tightest of those of the calls within the request."""
@@ -329,6 +343,8 @@ class Guard:
     limits: tuple[Any, ...]
     is_bare: bool
     """What such a request takes for `has_run`."""
+    added: str | None
+    """A keyword argument that must then be None, and is taken away."""
 
     def admit(self, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Any:
         """Its admission, or None if it is part of a longer call, or a coroutine for either."""

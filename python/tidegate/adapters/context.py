@@ -103,19 +103,18 @@ class RequestContext(Request, Charges, ABC):
     """An adapter calls `enter` when it knows the route, and `finish` when it has a response.
 
     It calls `close` when the response has ended, or when there will be none. The steps that every
-    request takes are in the extension's Request, which also holds the first of these members.
+    request takes are in the extension's Request, to whose members the first of these give types.
     """
 
     settings: RequestSettings
+    rules: Rules
     routes: dict[Hashable, dict[str, Route]]
     route: Route | None
     denial: RateLimitExceeded | None
+    limits: tuple[Limit, ...]
     prepaid: tuple[Limit, ...]
-    """Limits that were charged ahead of their decorator."""
     unreached: tuple[Limit, ...]
-    """Limits of the route that have not been charged."""
     helpers: tuple[Charges, ...]
-    """Calls within the request that its response is to judge, or its end to release."""
 
     per_message: tuple[Limit, ...] = ()
     signalled_failure: bool | None = None

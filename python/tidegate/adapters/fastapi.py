@@ -2,8 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from functools import partial
-from typing import Annotated, Unpack, get_args, get_origin
+from typing import Unpack
 
 from fastapi import Depends, routing
 from starlette.requests import HTTPConnection
@@ -14,7 +13,7 @@ from tidegate.adapters.web import WebLimiter, check_route_quota
 from tidegate.core.errors import RateLimitExceeded
 from tidegate.limiter.charges import Charges
 from tidegate.limiter.options import Limit, Options, RuleSource
-from tidegate.limiter.wrapping import Function, is_async
+from tidegate.limiter.wrapping import Function
 
 __all__ = ["Limiter", "RateLimitExceeded"]
 
@@ -43,36 +42,14 @@ class Limiter(starlette.Limiter):
     def _guard(self, function: Function, limits: tuple[Limit, ...], added: str = "") -> Function:
         late = tuple(limit for limit in limits if limit.late)
         signature = _signature(function)
-        last = self._last_parameter(function, signature, late) if late else None
-        wrapper = super()._guard(function, limits, added=last.name if last else "")
-        if last:
-            parameters = sorted([*signature.parameters.values(), last], key=lambda each: each.kind)
-            signature = signature.replace(parameters=parameters)
-        vars(wrapper)["__signature__"] = signature
-        return wrapper
+        if not late:
+            wrapper = super()._guard(function, limits)
+            vars(wrapper)["__signature__"] = signature
+            return wrapper
 
-    def _last_parameter(
-        self, function: Function, signature: inspect.Signature, late: tuple[Limit, ...]
-    ) -> inspect.Parameter | None:
-        """Functions of the request need the one that has read the body, which FastAPI must give."""
-        last = partial(
-            inspect.Parameter,
-            f"_tidegate_{len(signature.parameters)}",
-            inspect.Parameter.KEYWORD_ONLY,
-        )
-        kinds = [_plain(each.annotation) for each in signature.parameters.values()]
-        if not is_async(function) or any(isinstance(kind, str) for kind in kinds):
-            return last(default=Depends(self._dependency_for(late)))
-        # FastAPI gives it to only one parameter of each kind.
-        has_own = any(isinstance(kind, type) and issubclass(kind, HTTPConnection) for kind in kinds)
-        return None if has_own else last(annotation=HTTPConnection)
-
-    def _dependency_for(self, late: tuple[Limit, ...]) -> Function:
-        """It runs in the event loop and before the response, even if the endpoint does not.
-
-        FastAPI takes longer over a dependency than a limit does, so a coroutine goes without.
-        """
-
+        # These are charged by a last dependency. It is given the request that has read the body,
+        # it waits in the event loop even if the endpoint runs in a thread, and no decorator above
+        # the limit can answer in its place.
         async def charge(connection: HTTPConnection) -> Exception | Charges | None:
             context = self._context()
             helper, unreached = self._helper_for(context, late, connection), context.unreached
@@ -89,7 +66,12 @@ class Limiter(starlette.Limiter):
                 context.helpers += (helper,)
             return helper
 
-        return charge
+        name = f"_tidegate_{len(signature.parameters)}"
+        last = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=Depends(charge))
+        parameters = sorted([*signature.parameters.values(), last], key=lambda each: each.kind)
+        wrapper = super()._guard(function, limits, added=name)
+        vars(wrapper)["__signature__"] = signature.replace(parameters=parameters)
+        return wrapper
 
     def _flatten(self, routes: Sequence[BaseRoute]) -> Iterable[BaseRoute]:
         # Releases without this function copy an included router's routes into the app's own list.
@@ -100,11 +82,6 @@ class Limiter(starlette.Limiter):
             context.matches.__self__ if hasattr(context, "handle") else context.original_route
             for context in routing.iter_route_contexts(routes)
         ]
-
-
-def _plain(annotation: object) -> object:
-    annotation = getattr(annotation, "__value__", annotation)  # of a `type` statement
-    return get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation
 
 
 def _signature(function: Function) -> inspect.Signature:

@@ -278,32 +278,33 @@ class WebLimiter(BaseLimiter):
         return context.begin_helper(self._find_call())
 
     def _guard(self, function: Function, limits: tuple[Limit, ...], added: str = "") -> Function:
-        """`added` is a keyword argument for the wrapper alone.
-
-        It may bring an error to raise, a helper that has been charged, or the request.
-        """
+        """`added` is a keyword argument for the wrapper alone: an error, a helper, or None."""
         present = self._calls
         hides_checks = any(hasattr(function, name) for name in ("__wrapped__", "view_class"))
         is_bare = not hides_checks and getattr(function, "__name__", "") != self._dispatch
         messages = tuple(limit for limit in limits if limit.spec.per_message)
 
-        async def admit(args: Args, kwargs: Kwargs, runner: Runner) -> Charges | None:
-            request, helper = self._request_among(args, kwargs), None
-            if added and (given := kwargs.pop(added, None)) is not request:
-                if isinstance(given, Exception):
-                    raise given
-                helper = given if isinstance(given, Charges) else None
-            context = self._find_context() or self._context()
+        async def reach(
+            args: Args, kwargs: Kwargs, runner: Runner, helper: Charges | None
+        ) -> Charges | None:
+            context = self._context()
             if due := context.due(limits) if context.prepaid else limits:
+                request = self._request_among(args, kwargs)
                 helper = helper or self._helper_for(context, due, request)
                 await context.reach(due, runner, request, helper, messages)
             if not helper:
                 context.has_reached, context.has_run = True, is_bare
             return helper
 
+        def admit(args: Args, kwargs: Kwargs, runner: Runner) -> object:
+            helper = kwargs.pop(added, None) if added else None
+            if isinstance(helper, Exception):
+                raise helper
+            return reach(args, kwargs, runner, helper)
+
         def guard(runner: Runner, follows_streams: bool = False) -> Guard:
             made = Guard(admit, present, runner, follows_streams)
-            made.find_request = None if added else self._find_context
+            made.find_request, made.added = self._find_context, added or None
             made.limits, made.is_bare = limits, is_bare
             return made
 

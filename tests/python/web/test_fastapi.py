@@ -347,6 +347,25 @@ def test_a_coroutine_is_charged_by_its_body_whatever_it_takes(app, client, limit
     assert "parameters" not in app.openapi()["paths"]["/orders"]["post"]
 
 
+def test_a_decorator_that_answers_by_itself_does_not_spare_a_request_its_limit(
+    app, client, limiter
+):
+    def cached(function):
+        @functools.wraps(function)
+        async def wrapper(**kwargs):
+            return "from the cache"
+
+        return wrapper
+
+    @app.get("/report")
+    @cached
+    @limiter.limit("1/hour", key_func=lambda request: "key")
+    async def report(request: Request):
+        return "worked out"
+
+    assert statuses(client, 2, "/report") == [200, 429]
+
+
 @pytest.mark.parametrize("options", [{}, {"key_func": lambda request: "key"}])
 def test_streaming_endpoints(app, client, limiter, options):
     @app.get("/async", response_class=StreamingResponse)
