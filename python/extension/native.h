@@ -60,14 +60,14 @@ enum {
 enum { ASYNC_HOLD_CLASS, SYNC_HOLD_CLASS, ADMISSION_CLASS, SUBCLASS_COUNT };
 
 /* The names that every request looks up, which are made only once. */
+/* clang-format off */
 #define FOR_EACH_NAME(X)                                                                           \
-  X(REMOTE_ADDR)                                                                                   \
-  X(_charge_unless_excused)                                                                        \
-  X(_check_address_and_enter)                                                                      \
-  X(_learn_route) X(_tightest_result) X(any) X(asgi_names) X(client) X(client_behind_proxies)      \
-      X(clients) X(constant_charges) X(decide_last) X(default_key) X(deny_addresses) X(early)      \
-          X(has_exemptions) X(headers) X(ipv6_prefix) X(late) X(observers) X(prepaid)              \
-              X(price_and_decide) X(proxies) X(result) X(rules) X(storage) X(wsgi_names)
+  X(REMOTE_ADDR) X(_charge_unless_excused) X(_check_address_and_enter) X(_learn_route)             \
+  X(_tightest_result) X(any) X(asgi_names) X(client) X(client_behind_proxies) X(clients)           \
+  X(constant_charges) X(decide_last) X(default_key) X(deny_addresses) X(early) X(has_exemptions)   \
+  X(headers) X(ipv6_prefix) X(late) X(observers) X(prepaid) X(price_and_decide) X(proxies)         \
+  X(result) X(rules) X(storage) X(wsgi_names)
+/* clang-format on */
 #define NUMBER_NAME(name) NAME_##name,
 enum { FOR_EACH_NAME(NUMBER_NAME) NAME_COUNT };
 #define NAME(state, name) ((state)->names[NAME_##name])
