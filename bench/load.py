@@ -17,7 +17,7 @@ from typing import Any
 import harness
 
 sys.path.append(str(harness.ROOT / "tests"))
-from support.redis_servers import Server
+from support.redis_servers import Server, free_port
 
 TURN = 0.02  # seconds
 TURNS = 12
@@ -50,11 +50,6 @@ http {{
     server {{ listen 127.0.0.1:{port}; root .; location /check {{ {location} }} }}
 }}
 """
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
 
 
 def find_nginx() -> str | None:

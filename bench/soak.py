@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import harness
-from serve import free_port, running
+from load import await_listener, free_port, running
 
 CLIENTS = 4
 RELOAD_SECONDS = 0.5
@@ -91,9 +91,8 @@ def main() -> None:
         file.write_text(configuration(0))
         # A small table is soon full, so that its paging in is not taken for a leak.
         options = ["--listen", str(port), "--store", "memory://?max_memory=1MiB"]
-        with running(
-            [harness.BIN / "tidegate", "serve", "--config", file, *options], port
-        ) as server:
+        with running([harness.BIN / "tidegate", "serve", "--config", file, *options]) as server:
+            await_listener(server, port)
             operator = http.client.HTTPConnection("127.0.0.1", port, timeout=30)
             for _ in range(5):
                 ask(operator, "/check", OFFENDER)
@@ -108,6 +107,8 @@ def main() -> None:
                 metrics = ask(operator, "/metrics", {})
                 memory.append(figure("VmRSS:", Path(f"/proc/{server.pid}/status").read_text()))
             requests = sum(run.result() for run in runs)
+            server.terminate()
+            server.wait()
 
     reloads = [figure(f'reloads_total{{outcome="{o}"}}', metrics) for o in ("done", "failed")]
     print(f"{requests:,} requests, none failed; {figure('evictions_total', metrics):,} evictions")

@@ -127,3 +127,10 @@ def test_peers_that_cannot_be_installed_are_listed_as_missing(root, tmp_path):
     assert set(results["missing"]) == {"governor", "go", "folly"}
     assert set(results["scores"]) == {"c-clock"}
     assert results["targets"]["c-governor"]["met"] is None
+
+
+def test_the_soak_loads_and_reloads_a_server(root):
+    command = [sys.executable, root / "bench/soak.py", "--seconds", "2", "--rate", "100"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    assert "requests, none failed" in done.stdout
