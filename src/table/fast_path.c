@@ -119,14 +119,14 @@ TG_INLINE tidegate_status decide_entry(tidegate_algorithm algorithm, const tg_fa
 
 /* What decide_quickly is asked. `steady` was read before the lock, while the place was being
  * fetched from memory. A `supplied` clock is read in its place, under the lock. */
-typedef struct admin_call {
+typedef struct fast_request {
   int64_t steady, cost;
   bool peeks;
   tg_clock *supplied;
-} admin_call;
+} fast_request;
 
 TG_INLINE bool decide_quickly(tidegate_algorithm algorithm, const tg_fast_path *self,
-                              const tg_table *table, tg_place place, admin_call asked,
+                              const tg_table *table, tg_place place, fast_request asked,
                               tidegate_result *result) {
   tg_group *group = place.group;
   int64_t steady = asked.steady, skew = tg_table_skew(table);
@@ -157,7 +157,7 @@ TG_INLINE bool decide_known(tidegate_algorithm algorithm, const tg_fast_path *se
                             int64_t cost, bool peeks, tg_clock *clock, tidegate_result *result) {
   const tg_table *table = self->table;
   tg_place place = tg_table_guess_place(table, id);
-  admin_call asked = {.cost = cost, .peeks = peeks, .supplied = clock->read ? clock : NULL};
+  fast_request asked = {.cost = cost, .peeks = peeks, .supplied = clock->read ? clock : NULL};
   return !TG_RARELY(cost < 1 || cost > self->limit.most_cost) &&
          (asked.supplied || tg_table_steady_quickly(table, &asked.steady)) &&
          decide_quickly(algorithm, self, table, place, asked, result);
@@ -180,7 +180,7 @@ TG_INLINE tidegate_status acquire_one(tidegate_algorithm algorithm, const tg_fas
   int64_t steady;
   if (TG_RARELY(!tg_table_steady_quickly(table, &steady) ||
                 !decide_quickly(algorithm, self, table, place,
-                                (admin_call){.steady = steady, .cost = 1}, result)))
+                                (fast_request){.steady = steady, .cost = 1}, result)))
     return decide_slowly(self, key, key_length, 1, result, place.id, &self->clock);
   return TIDEGATE_OK;
 }
@@ -224,7 +224,7 @@ TG_INLINE tidegate_status acquire_batch(tidegate_algorithm algorithm, const tg_f
       if (!TG_RARELY(
               !is_timed || request->cost != 1 ||
               !decide_quickly(algorithm, self, table, tg_table_place(table, ids[i], words[i]),
-                              (admin_call){.steady = steady, .cost = 1}, &results[first + i])))
+                              (fast_request){.steady = steady, .cost = 1}, &results[first + i])))
         continue;
       is_timed = false;
       tidegate_status status = decide_slowly(self, request->key, request->key_length, request->cost,
