@@ -29,14 +29,14 @@ typedef char tape_key[KEY_SIZE];
 typedef size_t pass_function(tidegate_limiter *limiter, tape_key *keys, size_t count);
 
 /* The work of one thread or process. */
-typedef struct lane {
+typedef struct job {
   pass_function *pass;
   tidegate_limiter *limiter;
   tape_key *keys;
   size_t count;
   size_t passes;
   size_t admitted;
-} lane;
+} job;
 
 static int64_t nanoseconds(void) {
   struct timespec now;
@@ -139,8 +139,8 @@ static size_t pass_clock(tidegate_limiter *limiter, tape_key *keys, size_t count
   return 0;
 }
 
-static void *run_lane(void *argument) {
-  lane *work = argument;
+static void *run_job(void *argument) {
+  job *work = argument;
   size_t admitted = 0;
   for (size_t i = 0; i < work->passes; i++)
     admitted += work->pass(work->limiter, work->keys, work->count);
@@ -148,22 +148,22 @@ static void *run_lane(void *argument) {
   return NULL;
 }
 
-static void run_threads(lane *lanes, size_t count) {
+static void run_threads(job *jobs, size_t count) {
   pthread_t threads[MOST_CHECKS];
   for (size_t i = 0; i < count; i++)
-    if (pthread_create(&threads[i], NULL, run_lane, &lanes[i]) != 0)
+    if (pthread_create(&threads[i], NULL, run_job, &jobs[i]) != 0)
       errx(1, "cannot start a thread");
   for (size_t i = 0; i < count; i++)
     pthread_join(threads[i], NULL);
 }
 
-static void run_processes(lane *lanes, size_t count) {
+static void run_processes(job *jobs, size_t count) {
   for (size_t i = 0; i < count; i++) {
     pid_t child = fork();
     if (child < 0)
       err(1, "fork");
     if (child == 0) {
-      run_lane(&lanes[i]);
+      run_job(&jobs[i]);
       _exit(0);
     }
   }
@@ -172,25 +172,25 @@ static void run_processes(lane *lanes, size_t count) {
       errx(1, "a child failed");
 }
 
-/* Splits the keys of `whole` among `count` lanes. */
-static void time_lanes(lane whole, size_t count, bool processes) {
-  size_t size = count * sizeof(lane);
-  lane *lanes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  if (lanes == MAP_FAILED)
+/* Splits the keys of `whole` among `count` jobs. */
+static void time_jobs(job whole, size_t count, bool processes) {
+  size_t size = count * sizeof(job);
+  job *jobs = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (jobs == MAP_FAILED)
     err(1, "mmap");
   for (size_t i = 0; i < count; i++) {
-    lanes[i] = whole;
-    lanes[i].count = whole.count / count;
-    lanes[i].keys += i * lanes[i].count;
+    jobs[i] = whole;
+    jobs[i].count = whole.count / count;
+    jobs[i].keys += i * jobs[i].count;
   }
   int64_t start = nanoseconds();
-  (processes ? run_processes : run_threads)(lanes, count);
+  (processes ? run_processes : run_threads)(jobs, count);
   int64_t elapsed = nanoseconds() - start;
   size_t admitted = 0;
   for (size_t i = 0; i < count; i++)
-    admitted += lanes[i].admitted;
+    admitted += jobs[i].admitted;
   printf("%zu %" PRId64 "\n", admitted, elapsed);
-  munmap(lanes, size);
+  munmap(jobs, size);
 }
 
 static int ascending(const void *left, const void *right) {
@@ -271,16 +271,17 @@ int main(int argc, char **argv) {
     size_t numbers[4];
     for (size_t i = 0; i < 4; i++)
       numbers[i] = strtoul(rest, &rest, 10);
-    size_t first = numbers[0], count = numbers[1], passes = numbers[2], lanes = numbers[3];
+    size_t first = numbers[0], count = numbers[1], passes = numbers[2], threads = numbers[3];
     bool runnable = limiter && count > 0 && first + count <= length;
 
     if (strncmp(line, "open ", 5) == 0 && !limiter) {
       limiter =
           open_limiter(argv[4], argv[3], numbers[0] * (pass == pass_cost ? COST : 1), numbers[1]);
       puts("0");
-    } else if (strncmp(line, "time ", 5) == 0 && runnable && lanes >= 1 && lanes <= MOST_CHECKS) {
-      time_lanes((lane){pass, limiter, keys + first, count, passes, 0}, lanes,
-                 strcmp(mode, "processes") == 0);
+    } else if (strncmp(line, "time ", 5) == 0 && runnable && threads >= 1 &&
+               threads <= MOST_CHECKS) {
+      time_jobs((job){pass, limiter, keys + first, count, passes, 0}, threads,
+                strcmp(mode, "processes") == 0);
     } else if (strncmp(line, "tail ", 5) == 0 && runnable) {
       time_each_call(limiter, keys + first, count);
     } else {

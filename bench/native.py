@@ -52,28 +52,28 @@ class Field:
     installed: Mapping[str, Path]
 
     def ours(
-        self, suffix: str = "", mode: str = "single", url: str = MEMORY, lanes: int = 1
+        self, suffix: str = "", mode: str = "single", url: str = MEMORY, threads: int = 1
     ) -> dict[str, Contestant]:
         return {
             f"tidegate {algorithm}{suffix}": Contestant(
                 harness.BIN / "bench_decisions",
                 (mode, algorithm, url),
-                lanes,
+                threads,
                 windowed=algorithm.endswith(("_window", "calendar")),
                 evicts=True,
             )
             for algorithm in self.algorithms
         }
 
-    def peers(self, suffix: str = "", lanes: int = 1) -> dict[str, Contestant]:
+    def peers(self, suffix: str = "", threads: int = 1) -> dict[str, Contestant]:
         setups = {
             "governor": ("governor", "string"),
             "governor, array keys": ("governor", "array"),
             "folly": ("folly",),
-            "Go x/time/rate": ("go", "mutex" if lanes == 1 else "sync"),
+            "Go x/time/rate": ("go", "mutex" if threads == 1 else "sync"),
         }
         return {
-            name + suffix: Contestant(self.installed[peer], tuple(arguments), lanes)
+            name + suffix: Contestant(self.installed[peer], tuple(arguments), threads)
             for name, (peer, *arguments) in setups.items()
             if peer in self.installed
         }
@@ -113,13 +113,13 @@ def race(work: Work, contestants: Mapping[str, Contestant]) -> Times:
     # to win back the caches.
     turns, decisions = (1, 250_000) if work.keys == MILLION else (6, 200_000)
     with contextlib.ExitStack() as stack:
-        if all(contestant.lanes == 1 for contestant in contestants.values()):
+        if all(contestant.threads == 1 for contestant in contestants.values()):
             stack.enter_context(on_one_core())
         plays = {}
         for name, contestant in contestants.items():
             worker = stack.enter_context(Worker(name, contestant, tape, work.limit))
             worker.fill(tape.keys)
-            plays[name] = partial(worker.time, decisions * contestant.lanes)
+            plays[name] = partial(worker.time, decisions * contestant.threads)
         times = harness.interleave(plays, harness.ROUNDS * turns)
     return {
         name: [fmean(values[first : first + turns]) for first in range(0, len(values), turns)]
@@ -190,10 +190,10 @@ def batch(field: Field) -> None:
     field.score_beside("c-batch", MANY.title, times, RIVALS)
 
 
-def threads(work: Work, field: Field) -> None:
+def two_threads(work: Work, field: Field) -> None:
     two = ", two"
     contestants = field.ours() | field.peers()
-    times = race(work, contestants | field.ours(two, lanes=2) | field.peers(two, lanes=2))
+    times = race(work, contestants | field.ours(two, threads=2) | field.peers(two, threads=2))
     harness.figures(f"C, one thread, {work.title}", "ns", {n: times[n] for n in contestants})
     harness.figures(f"C, two threads, {work.title}", "ns", {n: times[n + two] for n in contestants})
     if work is FEW_APART:
@@ -204,7 +204,7 @@ def shared(work: Work, field: Field) -> None:
     variants = {
         "memory store": field.ours(),
         "shared store": field.ours(", shared", url=SHARED),
-        "shared by two processes": field.ours(", processes", "processes", SHARED, lanes=2),
+        "shared by two processes": field.ours(", processes", "processes", SHARED, threads=2),
     }
     times = race(work, {name: c for group in variants.values() for name, c in group.items()})
     for title, names in variants.items():
@@ -281,8 +281,8 @@ ROWS: dict[str, Callable[[Field], None]] = {
     "million-skewed": partial(single, MANY_SKEWED),
     "batch": batch,
     "kinds": kinds,
-    "threads-separate": partial(threads, FEW_APART),
-    "threads-hot": partial(threads, HOT),
+    "threads-separate": partial(two_threads, FEW_APART),
+    "threads-hot": partial(two_threads, HOT),
     "shared-thousand": partial(shared, FEW_APART),
     "shared-million": partial(shared, MANY),
     "tail-arrive": partial(tail, "arrive", 0, MILLION, Limit(100)),

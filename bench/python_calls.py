@@ -368,7 +368,7 @@ def compare_redis() -> None:
         planned = times["tidegate, a rate, a quota and a cap"]
         harness.score("redis-plan", "hold", harness.ratio(times["limits"], planned))
         shares = [share_reaching(server, empty()) for _ in range(harness.ROUNDS)]
-        harness.score("redis-pusher", "token_bucket", shares)
+        harness.score("redis-denied-client", "token_bucket", shares)
 
 
 if __name__ == "__main__":

@@ -61,7 +61,9 @@ TARGETS = {
     "redis-batch": Target("Redis from C, batches of 64", "at most", 1, "round trips"),
     "redis-load": Target("One Redis primary, batches of 64", "at least", 3, "x `INCR`"),
     "redis-tasks": Target("Redis from Python, 64 tasks", "at least", 7, "x limits"),
-    "redis-pusher": Target("A client that keeps pushing", "at most", 1, "% of calls reach Redis"),
+    "redis-denied-client": Target(
+        "A client that keeps pushing", "at most", 1, "% of calls reach Redis"
+    ),
     "redis-python": Target("Redis from Python", "at least", 1.7, "x limits"),
     "redis-rules": Target("Redis's own time, two limits", "at most", 1.45, "x one limit's"),
     "redis-batched": Target("The same in batches", "at most", 2.2, "x one limit's"),

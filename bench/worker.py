@@ -4,9 +4,9 @@ A contestant is a program that loads the tape named by its first argument, print
 answers each line of its input with a line of numbers. FIRST and COUNT select keys of the tape,
 and times are in nanoseconds.
 
-    open COUNT MILLISECONDS        makes the limiter, with a burst of COUNT    0
-    time FIRST COUNT PASSES LANES  splits the keys among LANES threads         ADMITTED TIME
-    tail FIRST COUNT               times each call                             ADMITTED P99.99 WORST
+    open COUNT MILLISECONDS          makes the limiter, with a burst of COUNT  0
+    time FIRST COUNT PASSES THREADS  splits the keys among the threads         ADMITTED TIME
+    tail FIRST COUNT                 times each call                           ADMITTED P99.99 WORST
 """
 
 import re
@@ -26,7 +26,7 @@ HOUR = 3_600_000
 class Contestant:
     program: Path
     arguments: tuple[str, ...] = ()
-    lanes: int = 1
+    threads: int = 1
     windowed: bool = False  # the allowance returns when a window ends, not bit by bit
     evicts: bool = False
     decides: bool = True
@@ -74,7 +74,9 @@ class Worker:
         length = len(self._tape.sequence)
         first = self._tape.keys + self._played % length
         span = min(decisions, length)
-        admitted, elapsed = self._ask("time", first, span, decisions // span, self.contestant.lanes)
+        admitted, elapsed = self._ask(
+            "time", first, span, decisions // span, self.contestant.threads
+        )
         self._admitted += admitted
         self._played += decisions
         count = self._limit.count

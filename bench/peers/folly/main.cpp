@@ -55,13 +55,13 @@ int64_t nanosecondsSince(Clock::time_point start) {
   return std::chrono::nanoseconds(Clock::now() - start).count();
 }
 
-void timeLanes(Limiter &limiter, Keys keys, size_t passes, size_t lanes) {
+void timeThreads(Limiter &limiter, Keys keys, size_t passes, size_t count) {
   std::atomic<size_t> total = 0;
   std::vector<std::jthread> threads;
-  size_t share = keys.size() / lanes;
+  size_t share = keys.size() / count;
   auto start = Clock::now();
-  for (size_t lane = 0; lane < lanes; lane++)
-    threads.emplace_back([&, mine = keys.subspan(lane * share, share)] {
+  for (size_t i = 0; i < count; i++)
+    threads.emplace_back([&, mine = keys.subspan(i * share, share)] {
       size_t admitted = 0;
       for (size_t pass = 0; pass < passes; pass++)
         for (const auto &key : mine)
@@ -103,12 +103,12 @@ int main(int, char **argv) {
   std::cout << 0 << std::endl;
 
   std::string verb;
-  for (size_t a, b, passes, lanes; std::cin >> verb >> a >> b;) {
+  for (size_t a, b, passes, threads; std::cin >> verb >> a >> b;) {
     if (verb == "open") {
       limiter.emplace(a, b / 1000.0);
       std::cout << 0 << std::endl;
-    } else if (verb == "time" && std::cin >> passes >> lanes) {
-      timeLanes(limiter.value(), Keys(tape).subspan(a, b), passes, lanes);
+    } else if (verb == "time" && std::cin >> passes >> threads) {
+      timeThreads(limiter.value(), Keys(tape).subspan(a, b), passes, threads);
     } else if (verb == "tail") {
       timeEachCall(limiter.value(), Keys(tape).subspan(a, b));
     } else {

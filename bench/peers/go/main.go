@@ -51,11 +51,11 @@ func openSyncMap(limit rate.Limit, burst int) decider {
 	}
 }
 
-func timeLanes(decide decider, keys []string, passes, lanes int) {
+func timeThreads(decide decider, keys []string, passes, threads int) {
 	var total atomic.Int64
 	var group sync.WaitGroup
 	start := time.Now()
-	for share := range slices.Chunk(keys, len(keys)/lanes) {
+	for share := range slices.Chunk(keys, len(keys)/threads) {
 		group.Go(func() {
 			var admitted int64
 			for range passes {
@@ -112,7 +112,7 @@ func main() {
 
 	var decide decider
 	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
-		var a, b, passes, lanes int
+		var a, b, passes, threads int
 		scan := func(format string, numbers ...any) bool {
 			_, err := fmt.Sscanf(lines.Text(), format, numbers...)
 			return err == nil
@@ -121,8 +121,8 @@ func main() {
 		case scan("open %d %d", &a, &b):
 			decide = open(rate.Limit(float64(a)*1000/float64(b)), a)
 			fmt.Println(0)
-		case scan("time %d %d %d %d", &a, &b, &passes, &lanes):
-			timeLanes(decide, keys[a:][:b], passes, lanes)
+		case scan("time %d %d %d %d", &a, &b, &passes, &threads):
+			timeThreads(decide, keys[a:][:b], passes, threads)
 		case scan("tail %d %d", &a, &b):
 			timeEachCall(decide, keys[a:][:b])
 		default:

@@ -34,7 +34,7 @@ fn decide<K: Key>(limiter: &Limiter<K>, key: &K) -> bool {
         .is_ok()
 }
 
-fn time_lanes<K: Key>(limiter: &Limiter<K>, keys: &[K], passes: usize, lanes: usize) {
+fn time_threads<K: Key>(limiter: &Limiter<K>, keys: &[K], passes: usize, threads: usize) {
     let run = |keys: &[K]| -> usize {
         (0..passes)
             .map(|_| keys.iter().filter(|key| decide(limiter, key)).count())
@@ -42,11 +42,11 @@ fn time_lanes<K: Key>(limiter: &Limiter<K>, keys: &[K], passes: usize, lanes: us
     };
     let start = Instant::now();
     let admitted: usize = thread::scope(|scope| {
-        let threads: Vec<_> = keys
-            .chunks_exact(keys.len() / lanes)
+        let handles: Vec<_> = keys
+            .chunks_exact(keys.len() / threads)
             .map(|share| scope.spawn(move || run(share)))
             .collect();
-        threads.into_iter().map(|lane| lane.join().unwrap()).sum()
+        handles.into_iter().map(|handle| handle.join().unwrap()).sum()
     });
     println!("{admitted} {}", start.elapsed().as_nanos());
 }
@@ -77,8 +77,8 @@ fn obey<K: Key>(keys: Vec<K>) {
                 limiter = Some(open(count, milliseconds));
                 println!("0");
             }
-            ("time", &[first, count, passes, lanes], Some(limiter)) => {
-                time_lanes(limiter, &keys[first..][..count], passes, lanes)
+            ("time", &[first, count, passes, threads], Some(limiter)) => {
+                time_threads(limiter, &keys[first..][..count], passes, threads)
             }
             ("tail", &[first, count], Some(limiter)) => {
                 time_each_call(limiter, &keys[first..][..count])

@@ -49,11 +49,11 @@ def test_rounds_are_interleaved_in_a_turning_order(bench):
     assert "".join(calls) == "abc" + "bca" + "cab" + "abc" + "bca"
 
 
-@pytest.mark.parametrize(("mode", "lanes"), [("single", 2), ("batch", 1), ("processes", 2)])
-def test_each_algorithm_admits_what_the_check_expects(bench, tmp_path, mode, lanes):
+@pytest.mark.parametrize(("mode", "threads"), [("single", 2), ("batch", 1), ("processes", 2)])
+def test_each_algorithm_admits_what_the_check_expects(bench, tmp_path, mode, threads):
     native = bench.native
     tape = bench.tapes.write(tmp_path / "tape", 4, [0, 0, 0, 1, 0, 2] * 50)
-    ours = native.Field(native.ALGORITHMS, {}).ours(mode=mode, url=native.SHARED, lanes=lanes)
+    ours = native.Field(native.ALGORITHMS, {}).ours(mode=mode, url=native.SHARED, threads=threads)
     for name, contestant in ours.items():
         with bench.worker.Worker(name, contestant, tape, bench.worker.Limit(120)) as worker:
             worker.fill(4)

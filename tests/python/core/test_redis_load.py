@@ -79,7 +79,7 @@ def test_a_reset_or_a_refund_shows(new_url):
     assert allowed + sum(map(bool, push(limiter, 20))) == 3
 
 
-def test_a_pusher_is_allowed_as_soon_as_it_fits(new_url):
+def test_a_client_that_keeps_asking_is_allowed_as_soon_as_it_fits(new_url):
     limiter = Rule(new_url("single"), "1/40ms gcra")
     for _ in range(5):
         time.sleep(push(limiter, 30)[-1].retry_after)
