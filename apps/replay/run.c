@@ -11,7 +11,7 @@
 #include "policy/policy.h"
 #include "replay/containers.h"
 #include "replay/notes.h"
-#include "replay/show/decisions.h"
+#include "replay/show/show.h"
 
 /* ---- Permits ---- */
 

@@ -1,4 +1,4 @@
-#include "replay/show/decisions.h"
+#include "replay/show/show.h"
 
 #include <csv.h>
 #include <inttypes.h>
