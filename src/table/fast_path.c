@@ -13,6 +13,7 @@ TG_INLINE void report(const tg_limit *limit, tg_state state, int64_t now, int64_
                       tidegate_result *result) {
   tidegate_figures figures;
   tg_describe(limit, state, &(tg_records){0}, now, &figures);
+  int64_t next_after = figures.remaining ? 0 : tg_wait(limit, state, &(tg_records){0}, now, 1);
   const tidegate_result flags = {.allowed = !retry_after};
   memcpy(result, &flags, offsetof(tidegate_result, limit));
   result->limit = limit->count;
@@ -20,24 +21,27 @@ TG_INLINE void report(const tg_limit *limit, tg_state state, int64_t now, int64_
   result->remaining = figures.remaining;
   result->used = figures.used;
   result->reset_after = figures.reset_after;
-  result->next_after = figures.remaining ? 0 : tg_wait(limit, state, &(tg_records){0}, now, 1);
+  result->next_after = next_after;
 }
 
-/* Decides on an entry that is there, and unlocks. It leaves the result's instants to the caller. */
+/* Decides on an entry that is there, and unlocks. It leaves the result's instants to the caller.
+ * The arithmetic comes before every store, after which the compiler must read the limit again. */
 TG_INLINE tidegate_status decide_at(const tg_limit *limit, tg_group *group, tg_entry *entry,
                                     tg_state state, int64_t now, int64_t bias, int64_t cost,
                                     bool peeks, tidegate_result *result) {
   if (cost > limit->most_cost || limit->most_cost < 1)
     __builtin_unreachable();
   int64_t wait = tg_wait(limit, state, &(tg_records){0}, now, cost);
-  result->delay = wait ? 0 : tg_queue(limit, state, now, cost);
+  int64_t delay = wait ? 0 : tg_queue(limit, state, now, cost);
   if (wait || peeks) {
-    tg_unlock(&group->owner);
     report(limit, state, now, wait, result);
+    tg_unlock(&group->owner);
+    result->delay = delay;
     return TIDEGATE_OK;
   }
   tg_state after = tg_take(limit, state, &(tg_records){0}, now, now, cost);
   report(limit, after, now, 0, result);
+  result->delay = delay;
   tg_step_write(group, entry, state, after,
                 tg_rank(tg_share_used(limit, result->remaining), after.until, bias));
   tg_unlock(&group->owner);
