@@ -85,6 +85,7 @@ def test_options_follow_the_key_even_with_posixly_correct(tidegate, monkeypatch)
 def test_a_leaky_bucket_reports_its_queue_without_sleeping(tidegate):
     target = ("k", "--limit", "3/hour leaky_bucket")
     tidegate("acquire", *target)
+    time.sleep(0.001)  # a wait is shown rounded up to a millisecond
     assert tidegate("acquire", *target).stdout.startswith("allowed: start in 19m")
 
 

@@ -1,6 +1,7 @@
 import os
 import signal
 import subprocess
+import time
 
 import pytest
 
@@ -41,6 +42,7 @@ def test_after_a_wait_the_command_inherits_nothing_new(tidegate, probe):
 
 def test_a_denial_is_124_and_runs_nothing(tidegate):
     tidegate("acquire", *KEY)
+    time.sleep(0.001)  # a wait is shown rounded up to a millisecond
     denied = ("run", *KEY, "--timeout", "1m")
     assert "denied: retry in 59m" in tidegate.error(*denied, "--", "echo", "ran", status=124)
     quiet = tidegate(*denied, "--quiet", "--", "echo", "ran")
