@@ -345,6 +345,9 @@ def test_a_cluster_failover_under_load(connect, certificates, tmp_path):
         cluster.add_replica(cluster.servers[0])
         client = connect(cluster.servers[0].url_of("+cluster", cluster.servers[0].address))
         start_load(client, 20)
+        # It dies with calls waiting, but has answered all that it ran, so none may count twice.
+        cluster.servers[0].call("CLIENT", "PAUSE", 60_000, "WRITE")
+        cluster.servers[0].call("PING")
         cluster.servers[0].stop()
         client.await_more("degraded", 10)
         for key in range(20):
