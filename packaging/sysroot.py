@@ -6,6 +6,7 @@ A wheel that is built against them runs on any Linux of 2018 or later.
 """
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -21,4 +22,6 @@ async def install(directory: Path) -> Path:
 
 
 if __name__ == "__main__":
-    print(asyncio.run(install(Path(sys.argv[1]))))
+    print(asyncio.run(install(Path(sys.argv[1]))), flush=True)
+    # rattler's threads cannot be joined, and one that outlives the interpreter aborts the process.
+    os._exit(0)
