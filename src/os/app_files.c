@@ -115,10 +115,10 @@ static tidegate_status find(tg_app_files *files, const tidegate_app *app, tidega
   /* The identity's name lasts longest, so the store goes by that if it can. */
   const char *name = files->names[chosen], *identity = files->names[files->count - 1];
   struct stat found, named;
-  if (files->found)
-    linkat(files->directory, name, files->directory, identity, 0);
-  bool same = fstatat(files->directory, name, &found, 0) == 0 &&
-              fstatat(files->directory, identity, &named, 0) == 0 && found.st_ino == named.st_ino;
+  bool same = files->found && linkat(files->directory, name, files->directory, identity, 0) == 0;
+  if (!same)
+    same = fstatat(files->directory, name, &found, 0) == 0 &&
+           fstatat(files->directory, identity, &named, 0) == 0 && found.st_ino == named.st_ino;
   tg_path_append(files->path, same ? identity : name);
   return status;
 }
