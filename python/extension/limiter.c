@@ -278,6 +278,15 @@ static bool match_arguments(const char *method, PyObject *const *args, Py_ssize_
   return values[KEY] != NULL;
 }
 
+static PyObject *as_items(PyObject *limiter, PyObject *const values[PARAMETERS]) {
+  PyObject *cost = values[COST] ? Py_NewRef(values[COST]) : PyLong_FromLong(1);
+  PyObject *item = cost ? PyTuple_Pack(3, limiter, values[KEY], cost) : NULL;
+  PyObject *items = item ? PyTuple_Pack(1, item) : NULL;
+  Py_XDECREF(cost);
+  Py_XDECREF(item);
+  return items;
+}
+
 static PyObject *acquire_sync(PyObject *object, PyObject *const *args, Py_ssize_t count,
                               PyObject *keywords) {
   limiter_object *self = (limiter_object *)object;
@@ -300,9 +309,12 @@ static PyObject *acquire_sync(PyObject *object, PyObject *const *args, Py_ssize_
       return result;
     Py_DECREF(result);
   }
-  return PyObject_CallMethod(object, "_acquire_sync", "ONOO", values[KEY],
-                             values[COST] ? Py_NewRef(values[COST]) : PyLong_FromLong(1),
-                             values[BLOCK], values[TIMEOUT]);
+  PyObject *items = as_items(object, values);
+  PyObject *result = items ? CALL_METHOD(self->store->state, object, _acquire_sync, items,
+                                         values[BLOCK], values[TIMEOUT], NULL)
+                           : NULL;
+  Py_XDECREF(items);
+  return result;
 }
 
 static PyObject *acquire_if_free(PyObject *object, PyObject *const *args, Py_ssize_t count) {
@@ -319,13 +331,9 @@ static PyObject *hold_with(PyObject *object, int subclass, PyObject *const *args
   const char *method = subclass == SYNC_HOLD_CLASS ? "hold_sync" : "hold";
   if (!limiter_is_open(self) || !match_arguments(method, args, count, keywords, values))
     return NULL;
-  PyObject *cost = values[COST] ? Py_NewRef(values[COST]) : PyLong_FromLong(1);
-  PyObject *item = cost ? PyTuple_Pack(3, object, values[KEY], cost) : NULL;
-  PyObject *items = item ? PyTuple_Pack(1, item) : NULL;
+  PyObject *items = as_items(object, values);
   PyObject *hold =
       items ? hold_new(self->store->state, subclass, items, values[BLOCK], values[TIMEOUT]) : NULL;
-  Py_XDECREF(cost);
-  Py_XDECREF(item);
   Py_XDECREF(items);
   return hold;
 }

@@ -167,6 +167,7 @@ static PyMethodDef functions[] = {
     {"kinds_in_rule", kinds_in_rule, METH_VARARGS, NULL},
     {"set_spare_zone_directory", set_spare_zone_directory, METH_O, NULL},
     {"read_replies", AS_METHOD(read_replies), METH_FASTCALL, NULL},
+    {"is_quiet", AS_METHOD(is_quiet), METH_FASTCALL, NULL},
     {"join_messages", join_messages, METH_O, NULL},
     {"check_timeout", check_timeout, METH_O, NULL},
     {"charge_options", charge_options, METH_VARARGS, NULL},

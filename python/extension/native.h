@@ -62,7 +62,7 @@ enum { ASYNC_HOLD_CLASS, SYNC_HOLD_CLASS, ADMISSION_CLASS, SUBCLASS_COUNT };
 /* The names that every request looks up, which are made only once. */
 /* clang-format off */
 #define FOR_EACH_NAME(X)                                                                           \
-  X(REMOTE_ADDR) X(_charge_unless_excused) X(_check_address_and_enter) X(_learn_route)             \
+  X(REMOTE_ADDR) X(_acquire_sync) X(_charge_unless_excused) X(_check_address_and_enter) X(_learn_route)             \
   X(_tightest_result) X(any) X(asgi_names) X(client) X(client_behind_proxies) X(clients)           \
   X(constant_charges) X(decide_last) X(default_key) X(deny_addresses) X(early) X(has_exemptions)   \
   X(headers) X(ipv6_prefix) X(late) X(observers) X(prepaid) X(price_and_decide) X(proxies)         \
@@ -261,6 +261,7 @@ PyObject *exchange_for_step(store_object *store, PyObject *owner, tidegate_admis
                             tidegate_admission_step *step);
 
 PyObject *read_replies(PyObject *module, PyObject *const *args, Py_ssize_t count);
+PyObject *is_quiet(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *join_messages(PyObject *module, PyObject *messages);
 PyObject *store_open_probe(PyObject *store, PyObject *unused);
 PyObject *store_endpoint(PyObject *store, void *unused);

@@ -1,8 +1,10 @@
-/* Reads replies in the Redis protocol, RESP2. The hiredis package would turn the GIL back on in a
- * free-threaded Python. */
+/* Reads replies in the Redis protocol, RESP2, and looks for any that were not asked for. The
+ * hiredis package would turn the GIL back on in a free-threaded Python. */
 #include "native.h"
 
+#include <poll.h>
 #include <string.h>
+#include <sys/stat.h>
 
 /* The largest real reply is the map of a cluster whose every slot is a range of its own. */
 enum { MOST_ELEMENTS = 1 << 15, MOST_BYTES = 8 << 20, MOST_DEPTH = 8 };
@@ -101,4 +103,14 @@ PyObject *read_replies(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ss
   if (read == PARTIAL && end - at > MOST_BYTES)
     read = refuse("it is too long");
   return read == FAILED ? NULL : PyBytes_FromStringAndSize(at, end - at);
+}
+
+/* In Python, this would build a stat_result and an exception before every call. */
+PyObject *is_quiet(PyObject *Py_UNUSED(module), PyObject *const *args,
+                   Py_ssize_t Py_UNUSED(count)) {
+  struct pollfd watched = {.fd = (int)PyLong_AsLong(args[0]), .events = POLLIN};
+  struct stat status;
+  return PyBool_FromLong(fstat(watched.fd, &status) == 0 &&
+                         status.st_ino == PyLong_AsUnsignedLongLongMask(args[1]) &&
+                         poll(&watched, 1, 0) == 0);
 }

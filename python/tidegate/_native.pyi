@@ -411,5 +411,8 @@ def check_timeout(timeout: Duration, /) -> float: ...
 def join_messages(messages: list[tuple[bytes, _Parts]], /) -> bytes:
     """One command for up to 64 messages that have keys, and the same slot."""
 
+def is_quiet(descriptor: int, inode: int, /) -> bool:
+    """Whether the descriptor is still that socket, and has nothing to be read."""
+
 def read_replies(data: bytes, replies: list[object], /) -> bytes:
     """Add the whole replies to the list, and return what is left. An error reply becomes a str."""

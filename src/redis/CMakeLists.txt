@@ -31,7 +31,7 @@ function(add_script name)
   string(REGEX REPLACE ".." "0x\\0," script_bytes "${script_hex}")
   configure_file(protocol/script_text.h.in ${name}_text.h @ONLY)
 endfunction()
-add_script(script common window bucket rolling quota run cap ban call change)
+add_script(script common window rolling quota run bucket cap ban call change)
 add_script(notes notes)
 add_script(inspect inspect)
 

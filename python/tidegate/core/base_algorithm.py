@@ -9,9 +9,8 @@ from tidegate import _native
 from tidegate._native import AcquireResult
 from tidegate.core.calls import acquire_all, acquire_all_sync, perform, perform_sync
 from tidegate.core.holding import Held
-from tidegate.core.steps import finish_sync
 from tidegate.core.storage import Storage, as_storage
-from tidegate.core.types import Description, Duration, Key
+from tidegate.core.types import Description, Duration, Item, Key
 
 __all__ = ["AcquireResult", "Algorithm", "Storage"]
 
@@ -100,12 +99,14 @@ class Algorithm(_native.Limiter):
         return await acquire_all(((self, key, cost),), block, timeout)
 
     def _acquire_sync(
-        self, key: Key, cost: int, block: bool, timeout: Duration | None
+        self, items: tuple[Item], block: bool, timeout: Duration | None
     ) -> AcquireResult:
         """The extension's `acquire_sync` comes here with a call that may sleep or do I/O."""
-        if block or timeout is not None:
-            return acquire_all_sync(((self, key, cost),), block, timeout)
-        return finish_sync(_native.perform(_native.ACQUIRE, ((self, key, cost),), None))
+        if block or timeout is not None or not self._remote:
+            return acquire_all_sync(items, block, timeout)
+        exchange: Any = _native.perform(_native.ACQUIRE, items, None)
+        carried: AcquireResult = exchange.storage._carry_sync(exchange)
+        return carried
 
     if TYPE_CHECKING:  # the extension has these, but does not know of Held
 

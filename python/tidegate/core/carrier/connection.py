@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from tidegate._native import read_replies
+from tidegate._native import is_quiet, read_replies
 
 NO_ANSWER = "no answer in time"
 
@@ -120,19 +120,18 @@ class Connection:
             while self.unsent:
                 if not (count := self.sock.send(self.unsent)):
                     return
-                self.unsent = self.unsent[count:]
+                self.unsent, self._used_at = self.unsent[count:], time.monotonic()
         except _WOULD_BLOCK:
             pass
 
     def receive(self, replies: list[object]) -> None:
         """Add the replies that have arrived."""
         try:
-            data = self.sock.recv(65536)  # more than a TLS record, so none is left half read
+            data = self.sock.recv(20_000)  # more than a TLS record, so none is left half read
         except _WOULD_BLOCK:
             return
         if not data:
             raise ConnectionError("it closed the connection")
-        self._used_at = time.monotonic()
         try:
             self._unread = read_replies(self._unread + data, replies)
         except (ValueError, MemoryError) as error:
@@ -147,6 +146,12 @@ class Connection:
 
     def is_sound(self) -> bool:
         """For one that owes no reply: whether it can be trusted with a command."""
+        if not is_quiet(self.sock.fileno(), self._inode) and not self._has_only_tls_records():
+            return False
+        return not self._unread and time.monotonic() - self._used_at < _LONGEST_IDLE
+
+    def _has_only_tls_records(self) -> bool:
+        """Whether what there is to read is TLS's own, such as a session ticket."""
         unasked: list[object] = []
         if not self._is_ours():
             return False
@@ -154,4 +159,4 @@ class Connection:
             self.receive(unasked)
         except OSError:
             return False
-        return not (unasked or self._unread) and time.monotonic() - self._used_at < _LONGEST_IDLE
+        return not unasked

@@ -4,13 +4,12 @@ import asyncio
 import contextvars
 import threading
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from tidegate._native import AcquireResult, Exchange, join_messages
 from tidegate.core.carrier.connection import NO_ANSWER, Connection, step_of
-from tidegate.core.carrier.pool import Pool, report
+from tidegate.core.carrier.pool import Pool, Pools, report
 from tidegate.core.carrier.settings import Address
 
 # Further calls wait here, before their deadline starts. Otherwise a big enough burst would time
@@ -25,13 +24,8 @@ _Future: TypeAlias = asyncio.Future[_Outcome]
 _Parts: TypeAlias = tuple[int, int, int, int]
 """For joining a message: its count of keys, their length, the length of its call, and its slot."""
 _Batch: TypeAlias = tuple[list[tuple[bytes, _Parts]], list[_Future]]
-
-
-class _Request(NamedTuple):
-    replies: int
-    deadline: float
-    outcomes: list[_Future]
-    """Several, for calls that were joined."""
+_Request: TypeAlias = tuple[int, float, list[_Future]]
+"""How many replies it is owed, its deadline, and the outcome of each call that is joined in it."""
 
 
 class _Pipeline:
@@ -43,7 +37,8 @@ class _Pipeline:
         self._requests: deque[_Request] = deque()
         self._replies: list[object] = []
         self._joining: dict[int, _Batch] = {}  # by slot
-        self._timeout = timeout
+        self._step = step_of(timeout)
+        self._longest_wait = timeout + self._step
         self._ticking = self._flushing = self._is_retired = False
         self.connection: Connection | None = None
         self.failure: BaseException | None = None
@@ -101,10 +96,9 @@ class _Pipeline:
         return outcome
 
     def _expect(self, replies: int, outcomes: list[_Future]) -> None:
-        step = step_of(self._timeout)
-        self._requests.append(_Request(replies, self.clock + self._timeout + step, outcomes))
+        self._requests.append((replies, self.clock + self._longest_wait, outcomes))
         if not self._ticking:
-            self._tick(step)
+            self._tick()
 
     def _flush(self, when_writable: bool = False) -> None:
         if not (connection := self.connection):
@@ -129,40 +123,42 @@ class _Pipeline:
             connection.receive(replies)
         except OSError as error:
             failure = error
-        while requests and len(replies) >= requests[0].replies:
+        while requests and len(replies) >= requests[0][0]:
             self._answer(None)
         if failure or (replies and not requests):
             self.fail(failure or ConnectionError("it sent more than was asked for"))
-        self._close_if_retired()
+        if self._is_retired:
+            self._close_if_unawaited()
 
-    def _close_if_retired(self) -> None:
-        if not self._is_retired or self._joining:
-            return
-        if all(outcome.done() for request in self._requests for outcome in request.outcomes):
+    def _close_if_unawaited(self) -> None:
+        awaited = (each for *_, outcomes in self._requests for each in outcomes if not each.done())
+        if not self._joining and not any(awaited):
             self.fail(TimeoutError(NO_ANSWER))
 
     def _answer(self, failure: BaseException | None) -> None:
         count, _, outcomes = self._requests.popleft()
         replies = self._replies[:count]
         del self._replies[:count]
-        each = replies[0] if replies and isinstance(replies[0], list) else []
-        is_split = len(each) == len(outcomes) > 1
-        for at, outcome in enumerate(outcomes):
+        each = replies[0] if len(outcomes) > 1 and replies else None
+        parts = iter(each) if isinstance(each, list) and len(each) == len(outcomes) else None
+        for outcome in outcomes:
+            own = [next(parts)] if parts else replies
             if not outcome.done():
-                outcome.set_result(([each[at]] if is_split else replies, failure))
+                outcome.set_result((own, failure))
 
-    def _tick(self, step: float) -> None:
+    def _tick(self) -> None:
         """Each call gives up at its own deadline, since Redis may act on it until then."""
-        for request in self._requests:
-            for outcome in request.outcomes if request.deadline <= self.clock else ():
+        for _, deadline, outcomes in self._requests:
+            for outcome in outcomes if deadline <= self.clock else ():
                 self._is_retired = True
                 if not outcome.done():
                     outcome.set_result(([], TimeoutError(NO_ANSWER)))
-        self._close_if_retired()
+        if self._is_retired:
+            self._close_if_unawaited()
         self._ticking = bool(self._requests)
         if self._ticking:
-            self.clock += step
-            self._loop.call_later(step, self._tick, step, context=self._context)
+            self.clock += self._step
+            self._loop.call_later(self._step, self._tick, context=self._context)
 
     def end_after(self, replies: list[object]) -> None:
         """Calls behind a refusal need their own replies, to know whether they were charged."""
@@ -172,7 +168,7 @@ class _Pipeline:
     def fail(self, failure: BaseException) -> None:
         self.failure = self.failure or failure.with_traceback(None)
         while self._joining:
-            self._requests.append(_Request(0, 0, self._joining.popitem()[1][1]))
+            self._requests.append((0, 0, self._joining.popitem()[1][1]))
         while self._requests:
             self._answer(failure)
         if connection := self.connection:
@@ -183,8 +179,8 @@ class _Pipeline:
 
 
 class LoopCarrier:
-    def __init__(self, pool_for: Callable[[Address], Pool]) -> None:
-        self._pool_for = pool_for
+    def __init__(self, pools: Pools) -> None:
+        self._pools = pools
         self._pipelines: dict[Address, _Pipeline] = {}
         self._room = _MOST_IN_FLIGHT  # asyncio's Semaphore would add a tenth to each call
         self._waiting: deque[asyncio.Future[None]] = deque()
@@ -203,7 +199,7 @@ class LoopCarrier:
                 pipeline = self._pipelines.get(address)
                 if pipeline is None or not pipeline.is_usable():
                     pipeline = self._pipelines[address] = _Pipeline(
-                        self._pool_for(address), timeout, patient or wait_to_connect
+                        self._pools[address], timeout, patient or wait_to_connect
                     )
                 if not pipeline.connection:
                     await pipeline.settled.wait()

@@ -11,7 +11,7 @@ from typing import Any
 
 from tidegate._native import Exchange
 from tidegate.core.carrier.connection import Connection, Progress, Timer
-from tidegate.core.carrier.settings import Access, Address
+from tidegate.core.carrier.settings import Access, Accesses, Address
 
 _HANG_UPS = (ssl.SSLEOFError, ssl.SSLZeroReturnError, ssl.SSLSyscallError)
 _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS)
@@ -100,6 +100,15 @@ class Pool:
         return list(self._found)
 
 
+class Pools(dict[Address, Pool]):
+    def __init__(self, accesses: Accesses, connect_timeout: float) -> None:
+        self._accesses, self._connect_timeout = accesses, connect_timeout
+
+    def __missing__(self, address: Address) -> Pool:
+        pool = Pool(address, self._accesses[address[2]], self._connect_timeout)
+        return self.setdefault(address, pool)
+
+
 def _pack(command: tuple[Any, ...]) -> bytes:
     words = [word if isinstance(word, bytes) else str(word).encode() for word in command]
     return b"*%d\r\n" % len(words) + b"".join(b"$%d\r\n%b\r\n" % (len(w), w) for w in words)
@@ -109,16 +118,16 @@ def report(
     exchange: Exchange, replies: list[object], failure: BaseException | None, sent: bool
 ) -> bool:
     """Tell the exchange how its message fared. False says to close the connection."""
+    if not failure:
+        return exchange.reply(replies)
     if not sent:
         exchange.unsent()
     if isinstance(failure, _Refusal):
         replies = [str(failure)]
-    if not exchange.reply(replies):
-        return False
-    if failure:
+    if exchange.reply(replies):
         hung_up = isinstance(failure, _HANG_UPS) or "UNEXPECTED_EOF" in str(failure)
         mistaken = isinstance(failure, ssl.SSLError | _BadFile) and not hung_up
         cause = failure.__cause__ or failure
         is_local = isinstance(cause, RuntimeError) or getattr(cause, "errno", 0) in _SHORTAGES
         exchange.fail(mistaken and not is_local, is_local, ascii(str(failure))[1:-1])
-    return not failure
+    return False

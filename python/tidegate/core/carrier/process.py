@@ -12,8 +12,8 @@ from contextlib import suppress
 from typing import Protocol
 
 from tidegate.core.carrier.loops import LoopCarrier
-from tidegate.core.carrier.pool import Pool
-from tidegate.core.carrier.settings import Accesses, Address
+from tidegate.core.carrier.pool import Pools
+from tidegate.core.carrier.settings import Accesses
 from tidegate.core.carrier.threads import ThreadCarrier
 
 _WAIT_AT_EXIT = 1.0
@@ -91,17 +91,10 @@ class Carriers:
     """A child must make its own, going by `pid`, since a server in C forks without telling."""
 
     def __init__(self, accesses: Accesses, connect_timeout: float, interval: float) -> None:
-        pools: dict[Address, Pool] = {}
-
-        def pool_for(address: Address) -> Pool:
-            return pools.get(address) or pools.setdefault(
-                address, Pool(address, accesses[address[2]], connect_timeout)
-            )
-
         self.pid = os.getpid()
-        self.threads = ThreadCarrier(pool_for)
+        self._pools = Pools(accesses, connect_timeout)
+        self.threads = ThreadCarrier(self._pools)
         self.poller = Poller(interval)
-        self._pools, self._pool_for = pools, pool_for
         self._loops: dict[asyncio.AbstractEventLoop, LoopCarrier] = {}
         weakref.finalize(self, _close_soon, self._loops, self.pid).atexit = False
 
@@ -109,7 +102,7 @@ class Carriers:
         if loop not in self._loops:
             for other in [other for other in list(self._loops) if other.is_closed()]:
                 self._loops.pop(other, None)
-            self._loops[loop] = LoopCarrier(self._pool_for)
+            self._loops[loop] = LoopCarrier(self._pools)
         return self._loops[loop]
 
     def close(self) -> None:

@@ -2,13 +2,11 @@
 
 import threading
 import time
-from collections.abc import Callable
 from contextlib import closing, suppress
 
 from tidegate._native import Exchange
 from tidegate.core.carrier.connection import Timer
-from tidegate.core.carrier.pool import Pool, report
-from tidegate.core.carrier.settings import Address
+from tidegate.core.carrier.pool import Pools, report
 
 # Further calls wait here, before their deadline starts. Otherwise a big enough crowd would swamp
 # a healthy server with handshakes, and be admitted by on_failure.
@@ -16,8 +14,8 @@ _MOST_IN_FLIGHT = 32
 
 
 class ThreadCarrier:
-    def __init__(self, pool_for: Callable[[Address], Pool]) -> None:
-        self._pool_for = pool_for
+    def __init__(self, pools: Pools) -> None:
+        self._pools = pools
         # A Semaphore, written out so that a call which finds room takes no lock.
         self._room = [None] * _MOST_IN_FLIGHT
         self._has_room = threading.Condition()
@@ -34,7 +32,7 @@ class ThreadCarrier:
                 address, payload, count, delay, timeout, patient, _ = message
                 if delay:
                     time.sleep(delay)
-                pool, timer = self._pool_for(address), Timer(timeout, timeout)
+                pool, timer = self._pools[address], Timer(timeout, timeout)
                 replies: list[object] = []
                 connection = failure = None
                 try:
