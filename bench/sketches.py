@@ -97,15 +97,18 @@ def on_fastapi(app: fastapi.FastAPI, key_func: Function | None = None) -> Functi
 
 
 def on_flask(app: flask.Flask) -> Function:
-    """The hooks decide, add the headers, and release the permit of a request that has failed."""
+    """The hooks decide, judge the response, and release the permit of a request that has failed."""
 
-    @app.after_request
-    def add_headers(response: flask.Response) -> flask.Response:
-        response.headers[len(response.headers) :] = HEADERS
-        return response
+    def serve(environ: Any, start_response: Function) -> Any:
+        return inner(environ, lambda status, headers: start_response(status, headers + HEADERS))
 
-    app.before_request(lambda: None if flask.request.remote_addr else "")
-    app.teardown_request(lambda error: None)
+    inner, ensure = app.wsgi_app, app.ensure_sync
+    hooks = (
+        app.before_request(lambda: None if flask.request.remote_addr else ""),
+        app.after_request(lambda response: response),
+        app.teardown_request(lambda error: None),
+    )
+    vars(app).update(wsgi_app=serve, ensure_sync=lambda f: f if f in hooks else ensure(f))
     return pass_through
 
 

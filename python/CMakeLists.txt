@@ -5,6 +5,7 @@ add_library(_native MODULE
   extension/admission.c
   extension/answer.c
   extension/arguments.c
+  extension/asgi.c
   extension/call.c
   extension/exchange.c
   extension/guard.c

@@ -370,40 +370,39 @@ PyObject *admission_begin(PyTypeObject *type, PyObject *outer, PyObject *charges
   return object;
 }
 
-/* Py_True if Python must go on from here, since steps are left or the decision has observers. */
-static PyObject *add_constant_charges(const module_state *state, PyObject *self, PyObject *rules,
-                                      PyObject *charges, PyObject *target) {
-  PyObject *key = CALL_METHOD(state, self, default_key, NULL);
+PyObject *admission_charge_constantly(const module_state *state, PyObject *self, PyObject *charges,
+                                      PyObject *key, PyObject *observers, PyObject *runner,
+                                      PyObject *target) {
   PyObject *added = key ? admission_add(target, (PyObject *[]){charges, key}, 2) : NULL;
-  PyObject *observers = added ? PyObject_GetAttr(rules, NAME(state, observers)) : NULL;
-  PyObject *is_observed = observers ? PyObject_GetAttr(observers, NAME(state, any)) : NULL;
+  PyObject *is_observed = added ? PyObject_GetAttr(observers, NAME(state, any)) : NULL;
+  PyObject *is_left =
+      is_observed == Py_False ? admission_advance(target, NULL) : Py_XNewRef(is_observed);
+  PyObject *count = is_left == Py_True ? PyLong_FromSsize_t(PyTuple_Size(charges)) : NULL;
+  PyObject *rest = count ? CALL_METHOD(state, self, decide_last, count, runner, target, NULL)
+                   : is_left == Py_False ? Py_NewRef(Py_None)
+                                         : NULL;
   Py_XDECREF(key);
   Py_XDECREF(added);
-  Py_XDECREF(observers);
-  if (is_observed != Py_False)
-    return is_observed;
-  Py_DECREF(is_observed);
-  return admission_advance(target, NULL);
+  Py_XDECREF(is_observed);
+  Py_XDECREF(is_left);
+  Py_XDECREF(count);
+  return rest;
 }
 
 PyObject *admission_charge(PyObject *self, PyObject *const *args, Py_ssize_t Py_UNUSED(count)) {
   const module_state *state = state_of_subclass(Py_TYPE(self));
   PyObject *limits = args[0], *runner = args[1], *target = args[4], *rest = NULL;
-  PyObject *rules = PyObject_GetAttr(self, NAME(state, rules));
+  PyObject *rules = PyObject_GetAttr(self, NAME(state, rules)), *observers = NULL;
   PyObject *charges = rules ? CALL_METHOD(state, rules, constant_charges, limits, NULL) : NULL;
-  if (charges == Py_None) {
+  if (charges == Py_None)
     rest =
         CALL_METHOD(state, self, price_and_decide, limits, runner, args[2], args[3], target, NULL);
-  } else if (charges) {
-    PyObject *is_left = add_constant_charges(state, self, rules, charges, target);
-    PyObject *added = is_left == Py_True ? PyLong_FromSsize_t(PyTuple_Size(charges)) : NULL;
-    rest = added ? CALL_METHOD(state, self, decide_last, added, runner, target, NULL)
-           : is_left == Py_False ? Py_NewRef(Py_None)
-                                 : NULL;
-    Py_XDECREF(is_left);
-    Py_XDECREF(added);
-  }
+  else if (charges && (observers = PyObject_GetAttr(rules, NAME(state, observers))))
+    rest = admission_charge_constantly(state, self, charges,
+                                       CALL_METHOD(state, self, default_key, NULL), observers,
+                                       runner, target);
   Py_XDECREF(rules);
+  Py_XDECREF(observers);
   Py_XDECREF(charges);
   return rest;
 }

@@ -54,7 +54,6 @@ static bool recall_answer(const result_object *self, tidegate_answer *answer) {
   return !PyErr_Occurred();
 }
 
-/* Leaves out Content-Type, which belongs with whatever body the caller sends. */
 static bool format_answer(const result_object *self, tidegate_answer *answer) {
   answer->header_count = 0;
   answer->body = "";
@@ -69,16 +68,7 @@ static bool format_answer(const result_object *self, tidegate_answer *answer) {
     items[i] = (tidegate_item){.limiter = rules[i]->limiter};
   tidegate_status status =
       tidegate_answer_format(items, count, &self->value, self->figures, answer);
-  if (status != TIDEGATE_OK) {
-    raise_status(status);
-    return false;
-  }
-  size_t kept = 0;
-  for (size_t i = 0; i < answer->header_count; i++)
-    if (strcmp(answer->headers[i].name, "Content-Type") != 0)
-      answer->headers[kept++] = answer->headers[i];
-  answer->header_count = kept;
-  return true;
+  return status == TIDEGATE_OK || raise_status(status);
 }
 
 static PyObject *asgi_name(const char *text) {
@@ -133,27 +123,33 @@ static bool strike_out(tidegate_answer *answer, PyObject *present) {
   return !PyErr_Occurred();
 }
 
-PyObject *result_header_pairs(PyObject *self, PyObject *present, bool for_asgi) {
+/* Leaves out Content-Type, which belongs with whatever body the caller sends. */
+PyObject *header_pairs(module_state *state, tidegate_answer *answer, PyObject *present,
+                       bool for_asgi) {
   LOCK_EXTENSION();
-  module_state *state = PyType_GetModuleState(Py_TYPE(self));
-  tidegate_answer answer;
-  if (!format_answer((result_object *)self, &answer) || (present && !strike_out(&answer, present)))
+  if (present && answer->header_count && !strike_out(answer, present))
     return NULL;
   PyObject *pairs = PyList_New(0);
-  for (size_t i = 0; pairs && i < answer.header_count; i++) {
-    if (!answer.headers[i].name)
+  for (size_t i = 0; pairs && i < answer->header_count; i++) {
+    const tidegate_header *header = &answer->headers[i];
+    if (!header->name || (*answer->body && strcmp(header->name, "Content-Type") == 0))
       continue;
-    /* Only the library's own names are constants, by which a recent header can be known. */
-    recent_header own = {0}, *recent = is_unpickled((result_object *)self)
-                                           ? &own
-                                           : &state->recent_headers[for_asgi][i];
-    PyObject *pair = header_pair(&answer.headers[i], for_asgi, recent);
+    recent_header own = {0};
+    PyObject *pair =
+        header_pair(header, for_asgi, state ? &state->recent_headers[for_asgi][i] : &own);
     Py_XDECREF(own.pair);
     if (!pair || PyList_Append(pairs, pair) < 0)
       Py_CLEAR(pairs);
     Py_XDECREF(pair);
   }
   return pairs;
+}
+
+PyObject *result_header_pairs(PyObject *object, PyObject *present, bool for_asgi) {
+  const result_object *self = (result_object *)object;
+  module_state *state = is_unpickled(self) ? NULL : PyType_GetModuleState(Py_TYPE(object));
+  tidegate_answer answer;
+  return format_answer(self, &answer) ? header_pairs(state, &answer, present, for_asgi) : NULL;
 }
 
 PyObject *result_headers(PyObject *self, void *Py_UNUSED(closure)) {

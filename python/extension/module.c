@@ -57,11 +57,17 @@ void free_object(PyObject *self) {
 
 static int fill_module(PyObject *module) {
   static PyType_Spec *const specs[TYPE_COUNT] = {
-      [STORE_TYPE] = &store_spec,       [LIMITER_TYPE] = &limiter_spec,
-      [RESULT_TYPE] = &result_spec,     [ADMISSION_TYPE] = &admission_spec,
-      [EXCHANGE_TYPE] = &exchange_spec, [GUARD_TYPE] = &guard_spec,
-      [HOLD_TYPE] = &hold_spec,         [READY_TYPE] = &ready_spec,
-      [NETWORKS_TYPE] = &networks_spec, [REQUEST_TYPE] = &request_spec,
+      [STORE_TYPE] = &store_spec,
+      [LIMITER_TYPE] = &limiter_spec,
+      [RESULT_TYPE] = &result_spec,
+      [ADMISSION_TYPE] = &admission_spec,
+      [EXCHANGE_TYPE] = &exchange_spec,
+      [GUARD_TYPE] = &guard_spec,
+      [HOLD_TYPE] = &hold_spec,
+      [READY_TYPE] = &ready_spec,
+      [NETWORKS_TYPE] = &networks_spec,
+      [REQUEST_TYPE] = &request_spec,
+      [ASGI_REQUEST_TYPE] = &asgi_request_spec,
   };
   static const struct {
     const char *name;
@@ -92,7 +98,8 @@ static int fill_module(PyObject *module) {
   };
   module_state *state = PyModule_GetState(module);
   for (int i = 0; i < TYPE_COUNT; i++) {
-    PyObject *base = i == REQUEST_TYPE ? (PyObject *)state->types[ADMISSION_TYPE] : NULL;
+    bool extends_last = i == REQUEST_TYPE || i == ASGI_REQUEST_TYPE;
+    PyObject *base = extends_last ? (PyObject *)state->types[i - 1] : NULL;
     state->types[i] = i == FIGURES_TYPE
                           ? PyStructSequence_NewType(&figures_description)
                           : (PyTypeObject *)PyType_FromModuleAndSpec(module, specs[i], base);
@@ -162,6 +169,7 @@ static PyObject *set_subclasses(PyObject *module, PyObject *classes) {
 static PyMethodDef functions[] = {
     {"set_subclasses", set_subclasses, METH_VARARGS, NULL},
     {"make_hold", make_hold, METH_VARARGS, NULL},
+    {"begin_asgi_request", AS_METHOD(begin_asgi_request), METH_FASTCALL, NULL},
     {"perform", AS_METHOD(perform), METH_FASTCALL, NULL},
     {"check_rule", check_rule, METH_VARARGS, NULL},
     {"kinds_in_rule", kinds_in_rule, METH_VARARGS, NULL},

@@ -47,6 +47,7 @@ enum {
   RESULT_TYPE,
   ADMISSION_TYPE,
   REQUEST_TYPE,
+  ASGI_REQUEST_TYPE,
   EXCHANGE_TYPE,
   GUARD_TYPE,
   HOLD_TYPE,
@@ -62,11 +63,11 @@ enum { ASYNC_HOLD_CLASS, SYNC_HOLD_CLASS, ADMISSION_CLASS, SUBCLASS_COUNT };
 /* The names that every request looks up, which are made only once. */
 /* clang-format off */
 #define FOR_EACH_NAME(X)                                                                           \
-  X(REMOTE_ADDR) X(_acquire_sync) X(_charge_unless_excused) X(_check_address_and_enter) X(_learn_route)             \
-  X(_tightest_result) X(any) X(asgi_names) X(client) X(client_behind_proxies) X(clients)           \
-  X(constant_charges) X(decide_last) X(default_key) X(deny_addresses) X(early) X(has_exemptions)   \
-  X(headers) X(ipv6_prefix) X(late) X(observers) X(prepaid) X(price_and_decide) X(proxies)         \
-  X(result) X(rules) X(storage) X(wsgi_names)
+  X(GET) X(REMOTE_ADDR) X(_acquire_sync) X(_charge_unless_excused) X(_check_address_and_enter)     \
+  X(_learn_route) X(_send_after_steps) X(_send_first) X(_tightest_result) X(any) X(client)         \
+  X(client_behind_proxies) X(constant_charges) X(decide_last) X(default_key) X(headers) X(method)  \
+  X(more_body) X(observers) X(price_and_decide) X(result) X(rules) X(storage)                      \
+  X(tidegate_requests) X(type)
 /* clang-format on */
 #define NUMBER_NAME(name) NAME_##name,
 enum { FOR_EACH_NAME(NUMBER_NAME) NAME_COUNT };
@@ -205,7 +206,10 @@ PyObject *result_from(module_state *state, const tidegate_result *value, PyObjec
                       const tidegate_figures *figures, size_t limit_count);
 PyObject *restore_result(PyObject *module, PyObject *args);
 
-/* A list of the headers that are not among `present`, which has names or pairs, or is NULL. */
+/* A list of the headers that are not among `present`, which has names or pairs, or is NULL. `state`
+ * is NULL unless the names are the library's constants, by which a recent header can be known. */
+PyObject *header_pairs(module_state *state, tidegate_answer *answer, PyObject *present,
+                       bool for_asgi);
 PyObject *result_header_pairs(PyObject *self, PyObject *present, bool for_asgi);
 
 PyObject *result_headers(PyObject *self, void *unused);
@@ -266,7 +270,7 @@ PyObject *join_messages(PyObject *module, PyObject *messages);
 PyObject *store_open_probe(PyObject *store, PyObject *unused);
 PyObject *store_endpoint(PyObject *store, void *unused);
 
-/* ---- admission.c, request.c, guard.c, hold.c, addresses.c ------------------------------------ */
+/* ---- admission.c, guard.c, hold.c, addresses.c ----------------------------------------------- */
 
 typedef struct admission_object {
   PyObject ob_base;
@@ -296,7 +300,6 @@ enum {
 PyObject *charge_options(PyObject *module, PyObject *args);
 
 extern PyType_Spec admission_spec;
-extern PyType_Spec request_spec;
 extern PyType_Spec guard_spec;
 extern PyType_Spec hold_spec;
 extern PyType_Spec ready_spec;
@@ -316,11 +319,14 @@ PyObject *admission_charge(PyObject *self, PyObject *const *args, Py_ssize_t cou
 PyObject *admission_leave(PyObject *self, PyObject *error_type);
 PyObject *admission_summary(PyObject *self, PyObject *const *args, Py_ssize_t count);
 
+/* The part of `charge` for charges that are the same for every call. It takes over `key`, which may
+ * be NULL. */
+PyObject *admission_charge_constantly(const module_state *state, PyObject *self, PyObject *charges,
+                                      PyObject *key, PyObject *observers, PyObject *runner,
+                                      PyObject *target);
+
 int admission_traverse(PyObject *self, visitproc visit, void *arg);
 void admission_dealloc(PyObject *self);
-
-/* Lets a request through a decorator whose limits it has paid ahead. False if it has not. */
-bool request_reach_prepaid(PyObject *self, PyObject *limits, bool is_bare);
 
 PyObject *hold_new(module_state *state, int subclass, PyObject *items, PyObject *block,
                    PyObject *timeout);
@@ -340,5 +346,36 @@ PyObject *find_client(PyObject *module, PyObject *const *args, Py_ssize_t count)
 /* The same, with its four arguments apart. */
 PyObject *client_from(const module_state *state, PyObject *peer, PyObject *forwarded_for,
                       PyObject *proxies, PyObject *ipv6_prefix);
+
+/* ---- request.c, asgi.c ----------------------------------------------------------------------- */
+
+enum { REQUEST_FIELDS = 14 };
+
+typedef struct request_object {
+  admission_object admission;
+  module_state *state;
+  PyObject *fields[REQUEST_FIELDS];
+  bool is_asgi, has_entered, has_reached, has_run, has_responded;
+} request_object;
+
+extern PyType_Spec request_spec;
+extern PyType_Spec asgi_request_spec;
+
+request_object *request_make(PyTypeObject *type, module_state *state, PyObject *attachment,
+                             PyObject *source, PyObject *method);
+bool request_is_for(const request_object *self, PyObject *attachment);
+
+/* Lets a request through a decorator whose limits it has paid ahead. False if it has not. */
+bool request_reach_prepaid(PyObject *self, PyObject *limits, bool is_bare);
+
+/* These are the methods that _native.pyi describes. */
+PyObject *request_finish_at_once(PyObject *self, PyObject *unused);
+PyObject *request_missing_headers(PyObject *self, PyObject *present);
+PyObject *request_must_close(PyObject *self, void *unused);
+
+int request_traverse(PyObject *self, visitproc visit, void *arg);
+int request_clear(PyObject *self);
+
+PyObject *begin_asgi_request(PyObject *module, PyObject *const *args, Py_ssize_t count);
 
 #endif

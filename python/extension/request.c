@@ -4,12 +4,27 @@
 
 #include <structmember.h>
 
-/* The first four are those of an Attachment, in its order. */
+/* The members of an Attachment, in its order. A request has the first three as fields too. */
 enum {
   LIMITER,
   SETTINGS,
   RULES,
   ROUTES,
+  OBSERVERS,
+  IS_ASGI,
+  PROXY_HEADERS,
+  PROXIES,
+  IPV6_PREFIX,
+  DENIES_ADDRESSES,
+  HAS_EXEMPTIONS,
+  SENDS_HEADERS
+};
+
+/* The members of a KnownRoute. */
+enum { KNOWN_ROUTE, KNOWN_EARLY, KNOWN_PREPAID, KNOWN_LATE, KNOWN_CHARGES };
+
+enum {
+  ATTACHMENT = RULES + 1,
   SOURCE,
   METHOD,
   LIMITS,
@@ -22,15 +37,9 @@ enum {
   HELPER_RESULT,
   FIELDS
 };
+_Static_assert((int)FIELDS == (int)REQUEST_FIELDS, "a request has room for another number");
 
 #define LONGEST_WAIT 30.0
-
-typedef struct request_object {
-  admission_object admission;
-  const module_state *state;
-  PyObject *fields[FIELDS];
-  bool is_asgi, has_entered, has_reached, has_run, has_responded;
-} request_object;
 
 /* Takes over `value`. */
 static bool set_field(request_object *self, int field, PyObject *value) {
@@ -42,43 +51,45 @@ static bool set_field(request_object *self, int field, PyObject *value) {
   return true;
 }
 
-static int request_init(PyObject *object, PyObject *args, PyObject *Py_UNUSED(keywords)) {
-  request_object *self = (request_object *)object;
-  PyObject *attachment, *source, *method;
-  if (!PyArg_ParseTuple(args, "OOU", &attachment, &source, &method))
-    return -1;
-  self->state = state_of_subclass(Py_TYPE(object));
+request_object *request_make(PyTypeObject *type, module_state *state, PyObject *attachment,
+                             PyObject *source, PyObject *method) {
+  request_object *self = (request_object *)PyType_GenericAlloc(type, 0);
+  if (!self)
+    return NULL;
+  self->state = state;
   self->admission.timeout = LONGEST_WAIT;
-  self->is_asgi = PyTuple_GetItem(attachment, SOURCE) == Py_True;
+  self->is_asgi = PyTuple_GetItem(attachment, IS_ASGI) == Py_True;
   for (int i = 0; i < FIELDS; i++)
-    if (!set_field(self, i,
-                   Py_XNewRef(i < SOURCE    ? PyTuple_GetItem(attachment, i)
-                              : i == SOURCE ? source
-                              : i == METHOD ? method
-                              : i < ROUTE   ? self->state->empty_tuple
-                                            : Py_None)))
-      return -1;
-  return 0;
+    self->fields[i] = Py_NewRef(i < ATTACHMENT    ? PyTuple_GetItem(attachment, i)
+                                : i == ATTACHMENT ? attachment
+                                : i == SOURCE     ? source
+                                : i == METHOD     ? method
+                                : i < ROUTE       ? state->empty_tuple
+                                                  : Py_None);
+  return self;
 }
 
-/* A member that its owner never replaces, so the reference is borrowed. NULL passes through. */
-static PyObject *borrow(PyObject *owner, PyObject *name) {
-  PyObject *member = owner ? PyObject_GetAttr(owner, name) : NULL;
-  Py_XDECREF(member);
-  return member;
+static PyObject *request_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
+  PyObject *attachment, *source, *method;
+  return PyArg_UnpackTuple(args, "Request", 3, 3, &attachment, &source, &method)
+             ? (PyObject *)request_make(type, state_of_subclass(type), attachment, source, method)
+             : NULL;
 }
 
-#define SETTING(self, name) borrow((self)->fields[SETTINGS], NAME((self)->state, name))
+bool request_is_for(const request_object *self, PyObject *attachment) {
+  return self->fields[LIMITER] == PyTuple_GetItem(attachment, LIMITER);
+}
+
+#define ATTACHED(self, member) PyTuple_GetItem((self)->fields[ATTACHMENT], member)
 #define CALL_SUBCLASS(self, ...) CALL_METHOD((self)->state, (PyObject *)(self), __VA_ARGS__, NULL)
 
 /* ---- The client ---- */
 
 /* These two give the peer's address, unless it has none or a proxy's header may name another. */
-static PyObject *direct_peer_in_scope(const request_object *self, PyObject *clients) {
-  PyObject *of_proxies = borrow(clients, NAME(self->state, asgi_names));
+static PyObject *direct_peer_in_scope(const request_object *self, PyObject *of_proxies) {
   PyObject *headers = PyDict_GetItem(self->fields[SOURCE], NAME(self->state, headers));
   PyObject *client = PyDict_GetItem(self->fields[SOURCE], NAME(self->state, client));
-  if (!of_proxies || !headers || !PyList_Check(headers) || !client || client == Py_None)
+  if (!headers || !PyList_Check(headers) || !client || client == Py_None)
     return NULL;
   for (Py_ssize_t i = 0; i < PyList_Size(headers); i++) {
     PyObject *name = PySequence_GetItem(PyList_GetItem(headers, i), 0);
@@ -90,12 +101,10 @@ static PyObject *direct_peer_in_scope(const request_object *self, PyObject *clie
   return PySequence_GetItem(client, 0);
 }
 
-static PyObject *direct_peer_in_environ(const request_object *self, PyObject *clients) {
-  PyObject *of_proxies = borrow(clients, NAME(self->state, wsgi_names));
+static PyObject *direct_peer_in_environ(const request_object *self, PyObject *of_proxies) {
   PyObject *host = PyDict_GetItem(self->fields[SOURCE], NAME(self->state, REMOTE_ADDR));
   /* That address is how uWSGI spells a Unix socket. */
-  if (!of_proxies || !host || !PyUnicode_Check(host) ||
-      PyUnicode_CompareWithASCIIString(host, "0.0.0.0") == 0)
+  if (!host || !PyUnicode_Check(host) || PyUnicode_CompareWithASCIIString(host, "0.0.0.0") == 0)
     return NULL;
   for (Py_ssize_t i = 0; i < PyTuple_Size(of_proxies); i++)
     if (PyDict_Contains(self->fields[SOURCE], PyTuple_GetItem(of_proxies, i)) != 0)
@@ -104,12 +113,11 @@ static PyObject *direct_peer_in_environ(const request_object *self, PyObject *cl
 }
 
 static PyObject *look_for_client(request_object *self) {
-  PyObject *clients = SETTING(self, clients);
-  PyObject *host = (self->is_asgi ? direct_peer_in_scope : direct_peer_in_environ)(self, clients);
-  PyObject *proxies = host ? borrow(clients, NAME(self->state, proxies)) : NULL;
-  PyObject *prefix = proxies ? borrow(clients, NAME(self->state, ipv6_prefix)) : NULL;
-  PyObject *client = prefix && PyObject_IsTrue(host) > 0
-                         ? client_from(self->state, host, Py_None, proxies, prefix)
+  PyObject *host = (self->is_asgi ? direct_peer_in_scope
+                                  : direct_peer_in_environ)(self, ATTACHED(self, PROXY_HEADERS));
+  PyObject *client = host && PyObject_IsTrue(host) > 0
+                         ? client_from(self->state, host, Py_None, ATTACHED(self, PROXIES),
+                                       ATTACHED(self, IPV6_PREFIX))
                      : PyErr_Occurred() ? NULL
                                         : CALL_SUBCLASS(self, client_behind_proxies);
   Py_XDECREF(host);
@@ -133,29 +141,45 @@ static PyObject *request_default_key(PyObject *self, PyObject *Py_UNUSED(args)) 
 /* ---- Entering ---- */
 
 static PyObject *route_at(request_object *self, PyObject *place) {
-  PyObject *by_method = PyDict_GetItem(self->fields[ROUTES], place);
-  PyObject *route = by_method ? PyDict_GetItem(by_method, self->fields[METHOD]) : NULL;
-  return route ? Py_NewRef(route) : CALL_SUBCLASS(self, _learn_route, place);
+  PyObject *by_method = PyObject_GetItem(ATTACHED(self, ROUTES), place);
+  PyObject *known = by_method ? PyObject_GetItem(by_method, self->fields[METHOD]) : NULL;
+  Py_XDECREF(by_method);
+  if (known || !PyErr_ExceptionMatches(PyExc_KeyError))
+    return known;
+  PyErr_Clear();
+  return CALL_SUBCLASS(self, _learn_route, place);
+}
+
+static PyObject *charge_early(request_object *self, PyObject *known, PyObject *runner) {
+  PyObject *object = (PyObject *)self, *early = PyTuple_GetItem(known, KNOWN_EARLY);
+  PyObject *charges = PyTuple_GetItem(known, KNOWN_CHARGES), *none = self->state->empty_tuple;
+  if (charges == Py_None &&
+      (ATTACHED(self, HAS_EXEMPTIONS) == Py_True ||
+       PyUnicode_CompareWithASCIIString(self->fields[METHOD], "OPTIONS") == 0))
+    return CALL_SUBCLASS(self, _charge_unless_excused, self->fields[ROUTE], runner);
+  if (early == none)
+    return Py_NewRef(Py_None);
+  return charges == Py_None
+             ? admission_charge(object, (PyObject *[]){early, runner, none, Py_None, object}, 5)
+             : admission_charge_constantly(self->state, object, charges,
+                                           request_default_key(object, NULL),
+                                           ATTACHED(self, OBSERVERS), runner, object);
 }
 
 static PyObject *request_enter_route(PyObject *object, PyObject *const *args,
                                      Py_ssize_t Py_UNUSED(count)) {
   request_object *self = (request_object *)object;
-  PyObject *runner = args[0];
-  if (!set_field(self, ROUTE, route_at(self, args[1])))
+  PyObject *known = route_at(self, args[1]), *rest = NULL;
+  if (!known)
     return NULL;
-  PyObject *route = self->fields[ROUTE], *early = borrow(route, NAME(self->state, early));
-  if (!early || !set_field(self, LIMITS, PySequence_Concat(self->fields[LIMITS], early)) ||
-      !set_field(self, PREPAID, PyObject_GetAttr(route, NAME(self->state, prepaid))) ||
-      !set_field(self, UNREACHED, PyObject_GetAttr(route, NAME(self->state, late))))
-    return NULL;
-  if (SETTING(self, has_exemptions) == Py_True ||
-      PyUnicode_CompareWithASCIIString(self->fields[METHOD], "OPTIONS") == 0)
-    return CALL_SUBCLASS(self, _charge_unless_excused, route, runner);
-  if (!PyTuple_Size(early))
-    return Py_NewRef(Py_None);
-  PyObject *none = self->state->empty_tuple;
-  return admission_charge(object, (PyObject *[]){early, runner, none, Py_None, object}, 5);
+  set_field(self, ROUTE, Py_NewRef(PyTuple_GetItem(known, KNOWN_ROUTE)));
+  set_field(self, PREPAID, Py_NewRef(PyTuple_GetItem(known, KNOWN_PREPAID)));
+  set_field(self, UNREACHED, Py_NewRef(PyTuple_GetItem(known, KNOWN_LATE)));
+  if (set_field(self, LIMITS,
+                PySequence_Concat(self->fields[LIMITS], PyTuple_GetItem(known, KNOWN_EARLY))))
+    rest = charge_early(self, known, args[0]);
+  Py_DECREF(known);
+  return rest;
 }
 
 static PyObject *request_enter(PyObject *object, PyObject *const *args, Py_ssize_t count) {
@@ -168,7 +192,7 @@ static PyObject *request_enter(PyObject *object, PyObject *const *args, Py_ssize
     return NULL;
   bool may_block = store_may_block((store_object *)store);
   Py_DECREF(store);
-  return may_block || SETTING(self, deny_addresses) != Py_None
+  return may_block || ATTACHED(self, DENIES_ADDRESSES) == Py_True
              ? CALL_SUBCLASS(self, _check_address_and_enter, args[0], args[1])
              : request_enter_route(object, args, count);
 }
@@ -190,7 +214,7 @@ static bool awaits_response(const request_object *self) {
   return (state && state->needs_response) || PyTuple_Size(self->fields[HELPERS]);
 }
 
-static PyObject *request_finish_at_once(PyObject *object, PyObject *Py_UNUSED(args)) {
+PyObject *request_finish_at_once(PyObject *object, PyObject *Py_UNUSED(args)) {
   LOCK_OBJECT(object);
   request_object *self = (request_object *)object;
   bool can = self->fields[ROUTE] != Py_None && self->fields[DENIAL] == Py_None &&
@@ -199,26 +223,32 @@ static PyObject *request_finish_at_once(PyObject *object, PyObject *Py_UNUSED(ar
   return PyBool_FromLong(can);
 }
 
-static PyObject *get_must_close(PyObject *object, void *Py_UNUSED(closure)) {
+PyObject *request_must_close(PyObject *object, void *Py_UNUSED(closure)) {
   LOCK_OBJECT(object);
   const request_object *self = (request_object *)object;
   const tidegate_admission_state *state = self->admission.state;
   return PyBool_FromLong((state && state->holds_permits) || awaits_response(self));
 }
 
-static PyObject *result_to_show(request_object *self) {
-  if (self->fields[DENIAL] != Py_None)
-    return PyObject_GetAttr(self->fields[DENIAL], NAME(self->state, result));
-  if (SETTING(self, headers) != Py_True)
-    return Py_NewRef(Py_None);
-  return self->fields[HELPER_RESULT] == Py_None ? admission_summary((PyObject *)self, NULL, 0)
-                                                : CALL_SUBCLASS(self, _tightest_result);
+static PyObject *own_headers(request_object *self, PyObject *present) {
+  LOCK_EXTENSION();
+  tidegate_answer answer;
+  answer.header_count = 0;
+  if (self->admission.admission)
+    tidegate_admission_answer(self->admission.admission, &answer);
+  return header_pairs(self->state, &answer, present, self->is_asgi);
 }
 
-static PyObject *request_missing_headers(PyObject *object, PyObject *present) {
+PyObject *request_missing_headers(PyObject *object, PyObject *present) {
   LOCK_OBJECT(object);
   request_object *self = (request_object *)object;
-  PyObject *result = result_to_show(self);
+  bool is_denied = self->fields[DENIAL] != Py_None;
+  if (!is_denied && ATTACHED(self, SENDS_HEADERS) != Py_True)
+    return PyList_New(0);
+  if (!is_denied && self->fields[HELPER_RESULT] == Py_None)
+    return own_headers(self, present);
+  PyObject *result = is_denied ? PyObject_GetAttr(self->fields[DENIAL], NAME(self->state, result))
+                               : CALL_SUBCLASS(self, _tightest_result);
   if (!result)
     return NULL;
   PyObject *missing = Py_IS_TYPE(result, self->state->types[RESULT_TYPE])
@@ -230,13 +260,13 @@ static PyObject *request_missing_headers(PyObject *object, PyObject *present) {
 
 /* ---- The type ---- */
 
-static int request_traverse(PyObject *object, visitproc visit, void *arg) {
+int request_traverse(PyObject *object, visitproc visit, void *arg) {
   for (int i = 0; i < FIELDS; i++)
     Py_VISIT(((request_object *)object)->fields[i]);
   return admission_traverse(object, visit, arg);
 }
 
-static int request_clear(PyObject *object) {
+int request_clear(PyObject *object) {
   for (int i = 0; i < FIELDS; i++)
     Py_CLEAR(((request_object *)object)->fields[i]);
   return 0;
@@ -257,7 +287,7 @@ static PyMemberDef members[] = {
     FIELD("limiter", LIMITER),
     FIELD("settings", SETTINGS),
     FIELD("rules", RULES),
-    FIELD("routes", ROUTES),
+    FIELD("attachment", ATTACHMENT),
     FIELD("source", SOURCE),
     FIELD("method", METHOD),
     FIELD("limits", LIMITS),
@@ -275,7 +305,7 @@ static PyMemberDef members[] = {
     {0},
 };
 
-static PyGetSetDef properties[] = {{"must_close", get_must_close, NULL, NULL, NULL}, {0}};
+static PyGetSetDef properties[] = {{"must_close", request_must_close, NULL, NULL, NULL}, {0}};
 
 static PyMethodDef methods[] = {
     {"client", request_client, METH_NOARGS, NULL},
@@ -288,7 +318,7 @@ static PyMethodDef methods[] = {
 };
 
 static PyType_Slot slots[] = {
-    {Py_tp_init, request_init},   {Py_tp_traverse, request_traverse},
+    {Py_tp_new, request_new},     {Py_tp_traverse, request_traverse},
     {Py_tp_clear, request_clear}, {Py_tp_dealloc, request_dealloc},
     {Py_tp_members, members},     {Py_tp_getset, properties},
     {Py_tp_methods, methods},     {0},

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Coroutine, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any, Final, Literal, Protocol, Self, TypeAlias, TypeVar, final, type_check_only
 
@@ -272,8 +272,8 @@ class Request(Admission):
     limiter: Any
     settings: Any
     rules: Any
-    routes: Any
-    """These four are those of the Attachment."""
+    """These three are those of the attachment."""
+    attachment: Any
     source: Any
     """The ASGI scope, or the WSGI environ."""
     method: str
@@ -296,7 +296,7 @@ class Request(Admission):
     """Whether that decorator stood on the endpoint itself, with no check beneath it."""
     has_responded: bool
 
-    def __init__(self, attachment: tuple[Any, ...], source: Any, method: str, /) -> None: ...
+    def __new__(cls, attachment: tuple[Any, ...], source: Any, method: str, /) -> Self: ...
     def client(self) -> tuple[str, str]:
         """The client's address, and its key."""
     def default_key(self) -> Key: ...
@@ -314,6 +314,32 @@ class Request(Admission):
         """Those of the limits that a finished response lacks. `present` has names, or pairs."""
     @property
     def must_close(self) -> bool: ...
+
+class AsgiRequest(Request):
+    """A request in ASGI middleware. Its subclass is called for the messages that are not usual.
+
+    Its coroutines for that are `_send_first(message)`, for one that comes before the response has
+    begun, and `_send_after_steps(message)`, for the last one while a permit is on its way back.
+    """
+
+    next_receive: Callable[[], Awaitable[Any]]
+    next_send: Callable[[Any], Awaitable[None]]
+    gate: Any
+    begun: bool
+    @property
+    def http(self) -> bool: ...
+    def send(self, message: Any, /) -> Awaitable[None]:
+        """What the app is given to send with."""
+    def add_headers(self, start: Any, /) -> None: ...
+    def forward(self, message: Any, /) -> Awaitable[None]:
+        """Pass on a message of a response that has begun. Permits go back before the last."""
+    def leave_scope(self) -> bool:
+        """Gives `must_close`."""
+
+def begin_asgi_request(
+    kind: type[_T], attachment: tuple[Any, ...], scope: Any, receive: object, send: object, /
+) -> _T | None:
+    """List a new request in the scope. None for a lifespan, or if its limiter has one there."""
 
 class Guard:
     """Admits a decorated function's calls, and runs each as the present one."""

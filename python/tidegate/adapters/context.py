@@ -3,7 +3,7 @@
 import json
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Coroutine, Hashable, Sequence
+from collections.abc import Callable, Collection, Coroutine, Hashable, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address
 from typing import Any, NamedTuple
@@ -13,8 +13,9 @@ from tidegate.adapters.clients import Clients, Peer
 from tidegate.core.base_algorithm import AcquireResult
 from tidegate.core.errors import BackendFailure, RateLimitExceeded, UntrustedProxyError
 from tidegate.core.runners import Runner
-from tidegate.core.types import Key
+from tidegate.core.types import Charge, Key
 from tidegate.limiter.charges import Charges, fitted
+from tidegate.limiter.observers import Observers
 from tidegate.limiter.options import Computed, Limit
 from tidegate.limiter.stores import Rules
 
@@ -88,15 +89,55 @@ class Route:
         self.per_message = any(each.spec.per_message for each in own)
 
 
+class KnownRoute(NamedTuple):
+    """What an app keeps for a route. The extension reads it in this order."""
+
+    route: Route
+    early: tuple[Limit, ...]
+    prepaid: tuple[Limit, ...]
+    late: tuple[Limit, ...]
+    charges: tuple[Charge, ...] | None
+    """Those of the early limits, if every request is charged the same."""
+
+
 class Attachment(NamedTuple):
     """What an app keeps for a limiter. The extension reads it in this order."""
 
     limiter: object
     settings: RequestSettings
     rules: Rules
-    routes: dict[Hashable, dict[str, Route]]
+    routes: dict[Hashable, dict[str, KnownRoute]]
     """By the place that `enter` was given, and the method."""
-    is_asgi: bool = False
+    observers: Observers
+    is_asgi: bool
+    proxy_headers: Collection[str | bytes]
+    proxies: Networks | int | None
+    ipv6_prefix: int
+    denies_addresses: bool
+    has_exemptions: bool
+    sends_headers: bool
+    middleware: Any
+
+
+def attach(
+    limiter: object, settings: RequestSettings, rules: Rules, asgi_middleware: object = None
+) -> Attachment:
+    clients = settings.clients
+    return Attachment(
+        limiter,
+        settings,
+        rules,
+        rules.routes,
+        rules.observers,
+        is_asgi=asgi_middleware is not None,
+        proxy_headers=clients.asgi_names if asgi_middleware else clients.wsgi_names,
+        proxies=clients.proxies,
+        ipv6_prefix=clients.ipv6_prefix,
+        denies_addresses=settings.deny_addresses is not None,
+        has_exemptions=settings.has_exemptions,
+        sends_headers=settings.headers,
+        middleware=asgi_middleware,
+    )
 
 
 class RequestContext(Request, Charges, ABC):
@@ -108,7 +149,7 @@ class RequestContext(Request, Charges, ABC):
 
     settings: RequestSettings
     rules: Rules
-    routes: dict[Hashable, dict[str, Route]]
+    attachment: Attachment
     route: Route | None
     denial: RateLimitExceeded | None
     limits: tuple[Limit, ...]
@@ -202,11 +243,14 @@ class RequestContext(Request, Charges, ABC):
         if rest := self.enter_route(runner, place):
             await rest
 
-    def _learn_route(self, place: Hashable) -> Route:
-        route = self.find_route()
-        if place is not None and self.method in _CACHED_METHODS:
-            self.routes.setdefault(place, {})[self.method] = route
-        return route
+    def _learn_route(self, place: Hashable) -> KnownRoute:
+        route, is_usual = self.find_route(), self.method in _CACHED_METHODS
+        is_constant = is_usual and not self.settings.has_exemptions
+        charges = self.rules.constant_charges(route.early) if is_constant else None
+        known = KnownRoute(route, route.early, route.prepaid, route.late, charges)
+        if place is not None and is_usual:
+            self.rules.routes.setdefault(place, {})[self.method] = known
+        return known
 
     def _charge_unless_excused(
         self, route: Route, runner: Runner

@@ -21,7 +21,7 @@ from django.urls import get_resolver
 from django.views.static import serve
 
 from tidegate.adapters.clients import Peer, peer_in_environ, peer_in_scope
-from tidegate.adapters.context import PROBLEM_TYPE, Attachment, EnvironContext, Reply, Route
+from tidegate.adapters.context import PROBLEM_TYPE, EnvironContext, Reply, Route, attach
 from tidegate.adapters.web import Settings, WebLimiter, check_route_quota, handler_of, is_a
 from tidegate.core.errors import RateLimitExceeded
 from tidegate.core.runners import Runner, SyncRunner, is_awaitable, run_sync
@@ -278,7 +278,7 @@ class _Middleware:
             limiter._contexts,
             limiter._current_rules(),
         )
-        self.attachment = Attachment(limiter, limiter._settings, self.rules, {})
+        self.attachment = attach(limiter, limiter._settings, self.rules)
         self.get_response = get_response
         self.is_async = iscoroutinefunction(get_response)
         self.runner = _ASYNC if self.is_async else _SYNC

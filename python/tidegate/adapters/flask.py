@@ -17,11 +17,11 @@ from tidegate.adapters import require
 from tidegate.adapters.clients import PROXY_FIX, Peer, peer_in_environ
 from tidegate.adapters.context import (
     PROBLEM_TYPE,
-    Attachment,
     EnvironContext,
     Reply,
     RequestContext,
     Route,
+    attach,
 )
 from tidegate.adapters.web import Settings, WebLimiter, check_route_quota, handler_of, is_a
 from tidegate.core.base_algorithm import AcquireResult
@@ -29,6 +29,7 @@ from tidegate.core.errors import RateLimitExceeded
 from tidegate.core.runners import SyncRunner, run_sync
 from tidegate.limiter.guards import Stream
 from tidegate.limiter.options import LimitSpec
+from tidegate.limiter.wrapping import Function
 
 __all__ = ["Limiter", "RateLimitExceeded"]
 
@@ -81,15 +82,9 @@ class Limiter(WebLimiter):
     def init_app(self, app: Flask) -> None:
         """Limit the app and its blueprints."""
         if self._key not in app.extensions:
-            app.before_request(self._before)
-            app.after_request(self._after)
-            app.teardown_request(self._teardown)
-            app.extensions[self._key] = Attachment(self, self._settings, self._attach(), {})
+            app.extensions[self._key] = _Hooks(self, app)
             with suppress(RuntimeError):
                 flask.request_started.disconnect(self._check_routes)
-            # An error handler for the exception would displace those that the app has.
-            handle = app.handle_user_exception
-            app.handle_user_exception = lambda e: handle(self._context().adopt(e) or e)  # type: ignore[method-assign]
 
     def _check_routes(self, app: Flask, **_: object) -> None:
         """Flask has no start-up, so this runs for each request until they pass.
@@ -103,37 +98,6 @@ class Limiter(WebLimiter):
     def _note_login(self, app: Flask, **_: object) -> None:
         if context := self._find_context():
             context.signalled_failure = False
-
-    def _before(self) -> None:
-        app, request = _present_app(), _present_request()
-        context = request.environ.get(self._key) or self._new_context(app, request)
-        if not context.routes:
-            self._check_routes(app)
-        endpoint = request.url_rule.endpoint if request.url_rule else ""
-        if rest := context.enter(_RUNNER, (endpoint, id(app.view_functions.get(endpoint)))):
-            run_sync(rest)
-
-    def _after(self, response: Response) -> Response:
-        context: Any = _present_request().environ.get(self._key) or self._context()
-        if not context.finish_at_once():
-            response = _finish(context, response)
-        headers = response.headers
-        headers[len(headers) :] = context.missing_headers(headers)
-        # An error page only looks like a stream, and the server may have a quicker way with a file.
-        if (
-            context.limits
-            and response.is_streamed
-            and response.status_code < 400
-            and (context.holds_permits or not response.direct_passthrough)
-        ):
-            response.response = Stream(response.response, context, self._contexts)
-            context.streams = True
-        return response
-
-    def _teardown(self, error: BaseException | None) -> None:
-        context = _present_request().environ.get(self._key)
-        if context and context.must_close and not context.streams:
-            run_sync(context.close(500 if isinstance(error, Exception) else 0, _RUNNER))
 
     def _decorate(self, target: Any, spec: LimitSpec) -> Any:
         if isinstance(target, Flask):
@@ -160,19 +124,87 @@ class Limiter(WebLimiter):
             return self._contexts.get()
         context: _Context | None = request.environ.get(self._key)
         if context is None and self._key in _present_app().extensions:
-            return self._new_context(_present_app(), request)
-        return context
-
-    def _new_context(self, app: Flask, request: flask.Request) -> _Context:
-        attachment, environ = app.extensions[self._key], request.environ
-        self._rules = attachment.rules
-        context = environ[self._key] = _Context(attachment, environ, request.method)
+            hooks: _Hooks = _present_app().extensions[self._key]
+            return hooks.new_context(request)
         return context
 
     def _last_registered(self, router: Any) -> object:
         if is_a(router, Flask):
             return next(reversed(router.view_functions.values()), None)
         return None
+
+
+class _Hooks:
+    """What one app calls for one limiter."""
+
+    def __init__(self, limiter: Limiter, app: Flask) -> None:
+        self.limiter, self.app, self.key = limiter, app, limiter._key
+        self.slot = f"{self.key}.slot"
+        self.attachment = attach(limiter, limiter._settings, limiter._attach())
+        self.rules = self.attachment.rules
+        before, after = app.before_request(self.before), app.after_request(self.after)
+        teardown = app.teardown_request(self.teardown)
+        handle, ensure, self.next = app.handle_user_exception, app.ensure_sync, app.wsgi_app
+
+        def ensure_sync(func: Function) -> Function:
+            """Flask asks this of each hook in each request, which takes longer than the hook."""
+            return func if func is before or func is after or func is teardown else ensure(func)
+
+        # An error handler for the exception would displace those that the app has.
+        def handle_user_exception(e: Exception) -> Any:
+            return handle(limiter._context().adopt(e) or e)
+
+        vars(app).update(
+            ensure_sync=ensure_sync,
+            handle_user_exception=handle_user_exception,
+            wsgi_app=self.serve,
+        )
+
+    def serve(self, environ: dict[str, Any], start_response: Function) -> Any:
+        """Adds the headers. In a Response, each would be checked and copied several times."""
+        slot: list[_Context] = []  # which middleware that copies the environ passes on
+        environ[self.slot] = slot
+
+        def start(status: str, headers: list[tuple[str, str]], *error: Any) -> Any:
+            more = slot[-1].missing_headers(headers) if slot else []
+            return start_response(status, [*headers, *more], *error)
+
+        return self.next(environ, start)
+
+    def new_context(self, request: flask.Request) -> _Context:
+        environ, self.limiter._rules = request.environ, self.rules
+        context = environ[self.key] = _Context(self.attachment, environ, request.method)
+        environ.get(self.slot, []).append(context)
+        return context
+
+    def before(self) -> None:
+        request = _present_request()
+        context = request.environ.get(self.key) or self.new_context(request)
+        if not self.rules.routes:
+            self.limiter._check_routes(self.app)
+        endpoint = request.url_rule.endpoint if request.url_rule else ""
+        if rest := context.enter(_RUNNER, (endpoint, id(self.app.view_functions.get(endpoint)))):
+            run_sync(rest)
+
+    def after(self, response: Response) -> Response:
+        context: Any = _present_request().environ.get(self.key) or self.limiter._context()
+        if not context.finish_at_once():
+            response = _finish(context, response)
+        # An error page only looks like a stream, and the server may have a quicker way with a file.
+        if (
+            context.limits
+            and response.is_streamed
+            and response.status_code < 400
+            and (context.holds_permits or not response.direct_passthrough)
+        ):
+            response.response = Stream(response.response, context, self.limiter._contexts)
+            context.streams = True
+        return response
+
+    def teardown(self, error: BaseException | None) -> None:
+        context = _present_request().environ.get(self.key)
+        if context and context.must_close and not context.streams:
+            run_sync(context.close(500 if isinstance(error, Exception) else 0, _RUNNER))
 
 
 class _Context(EnvironContext):

@@ -1,7 +1,7 @@
 """Limits for Starlette apps. `tidegate.adapters.fastapi` adds what is particular to FastAPI."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar, Unpack
 
@@ -15,15 +15,16 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocket
 
+from tidegate._native import AsgiRequest, begin_asgi_request
 from tidegate.adapters import require
 from tidegate.adapters.clients import Peer, peer_in_scope
 from tidegate.adapters.context import (
     MOST_BODY,
     PROBLEM_TYPE,
-    Attachment,
     Reply,
     RequestContext,
     Route,
+    attach,
 )
 from tidegate.adapters.web import Settings, WebLimiter, handler_of, is_a
 from tidegate.core.errors import RateLimitExceeded, SetupError
@@ -38,7 +39,7 @@ require("starlette", 0, 24)
 
 F = TypeVar("F")
 
-_CONTEXTS = "tidegate.contexts"
+_CONTEXTS = "tidegate_requests"  # where the extension lists them in a scope
 _POLICY_VIOLATION = 1008
 # The messages that begin a response, and the status of those that carry none.
 _BEGINNINGS = {
@@ -47,7 +48,6 @@ _BEGINNINGS = {
     "websocket.accept": 101,
     "websocket.close": 403,
 }
-_ENDINGS = {"http.response.body", "websocket.http.response.body", "websocket.close"}
 
 
 class Limiter(WebLimiter):
@@ -130,7 +130,7 @@ def _with_included(routes: list[BaseRoute]) -> Iterator[list[BaseRoute]]:
 class _Middleware:
     def __init__(self, app: ASGIApp, limiter: Limiter, rules: Rules, root: Starlette) -> None:
         self.app, self.limiter, self.rules, self.root = app, limiter, rules, root
-        self.attachment = Attachment(limiter, limiter._settings, rules, {}, is_asgi=True)
+        self.attachment = attach(limiter, limiter._settings, rules, self)
         self.route_names: dict[_Gate | None, str] = {}
         self.gated: list[list[BaseRoute]] = []
         self.lists: list[list[BaseRoute]] = [[]]
@@ -151,27 +151,23 @@ class _Middleware:
         self.lists, self.gated = lists, [list(each) for each in lists]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        limiter, kind, outer = self.limiter, scope["type"], scope.get(_CONTEXTS, ())
         if self.gated != self.lists or self.lists[0] is not self.root.router.routes:
             try:
                 self.gate_routes()
             except SetupError as error:
-                if kind == "lifespan":  # or the server would take the app to have none, and go on
+                if scope["type"] == "lifespan":  # or the server would take it to have none
                     await receive()
                     await send({"type": "lifespan.startup.failed", "message": str(error)})
                 raise
-        if kind == "lifespan" or (outer and any(v.limiter is limiter for v in outer)):
+        if (context := begin_asgi_request(_Context, self.attachment, scope, receive, send)) is None:
             await self.app(scope, receive, send)
             return
 
+        limiter = self.limiter
         limiter._rules = self.rules
-        context = _Context(self.attachment, scope, scope.get("method", "GET"))
-        context.middleware, context.next_receive, context.next_send = self, receive, send
-        context.gate, context.begun = None, False
-        scope[_CONTEXTS] = (*outer, context)  # one for each limiter on the way
         token, status = limiter._contexts.set(context), 0
         try:
-            await self.app(scope, receive if kind == "http" else context.receive, context.send)
+            await self.app(scope, receive if context.http else context.receive, context.send)
         except RateLimitExceeded as error:
             if not await context.answer(error, context.send):
                 raise
@@ -180,8 +176,7 @@ class _Middleware:
             raise
         finally:
             limiter._contexts.reset(token)
-            scope[_CONTEXTS] = outer
-            if context.must_close:
+            if context.leave_scope():
                 await context.close(status, ASYNC)
 
 
@@ -212,23 +207,17 @@ class _Gate:
                 raise
 
 
-class _Context(RequestContext):
-    # What every request sets is in slots, which are quicker than a dict.
-    __slots__ = ("begun", "gate", "middleware", "next_receive", "next_send")
-
+class _Context(AsgiRequest, RequestContext):
     limiter: Limiter
     source: Scope
-    begun: bool
-    gate: "_Gate | None"
-    middleware: _Middleware
-    next_receive: Receive
-    next_send: Send
+    gate: _Gate | None
     held_start: Message | None = None
     """The start of a response that waits for its body, which may tell of a failure."""
 
     @property
-    def http(self) -> bool:
-        return bool(self.source["type"] == "http")
+    def middleware(self) -> _Middleware:
+        middleware: _Middleware = self.attachment.middleware
+        return middleware
 
     def request(self) -> HTTPConnection:
         # It cannot read the body, which belongs to the endpoint.
@@ -270,16 +259,6 @@ class _Context(RequestContext):
         known = self.middleware.route_names.get(self.gate or _gate_of(route))
         return known or name_of(self.source.get("endpoint"))
 
-    def send(self, message: Message) -> Awaitable[None]:
-        """No coroutine, so that the usual message costs little more than it does without this."""
-        if not self.begun:
-            if message["type"] != "http.response.start" or not self.finish_at_once():
-                return self._send_first(message)
-            self._add_headers(message)
-        elif self.holds_permits:
-            return self._send_holding(message)
-        return self.next_send(message)
-
     async def _send_first(self, message: Message) -> None:
         if start := self.held_start:
             self.held_start = None
@@ -290,13 +269,10 @@ class _Context(RequestContext):
                 self.held_start = message
                 return
             await self._begin(message, b"")
-        await self._send_holding(message)
+        await self.forward(message)
 
-    async def _send_holding(self, message: Message) -> None:
-        # Before the end is sent, or the client's next request might find the cap still full.
-        is_end = message["type"] in _ENDINGS and not message.get("more_body")
-        if is_end and self.holds_permits and self.leave(None):
-            await ASYNC.take_steps(self)
+    async def _send_after_steps(self, message: Message) -> None:
+        await ASYNC.take_steps(self)
         await self.next_send(message)
 
     async def _begin(self, start: Message, body: bytes) -> None:
@@ -313,15 +289,10 @@ class _Context(RequestContext):
                 return
         self.begun = self.has_responded = True
         if start["type"] != "websocket.close":
-            self._add_headers(start)
-
-    def _add_headers(self, start: Message) -> None:
-        self.begun = True
-        headers = start["headers"] = list(start.get("headers") or ())
-        headers += self.missing_headers(headers)
+            self.add_headers(start)
 
     async def receive(self) -> Message:
-        message = await self.next_receive()
+        message: Message = await self.next_receive()
         if self.per_message and message["type"] == "websocket.receive":
             try:
                 call = self.begin_helper(None)

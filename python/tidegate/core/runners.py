@@ -12,6 +12,8 @@ from tidegate.core import calls, loops, steps
 
 __all__ = ["ASYNC", "SYNC", "Runner", "SyncRunner", "is_awaitable", "run_sync"]
 
+_PLAIN = (str, int, bool, type(None))
+
 
 def is_awaitable(value: object) -> bool:
     """Unlike inspect's, it goes by what a proxy stands for, such as Flask-Login's current_user."""
@@ -31,7 +33,7 @@ class Runner:
         self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
         value = function(*args, **kwargs)
-        return await value if is_awaitable(value) else value
+        return await value if type(value) not in _PLAIN and is_awaitable(value) else value
 
 
 def _run_apart(function: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
@@ -68,7 +70,7 @@ class SyncRunner(Runner):
         self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
         value = function(*args, **kwargs)
-        if not is_awaitable(value):
+        if type(value) in _PLAIN or not is_awaitable(value):
             return value
 
         async def finish() -> Any:

@@ -24,7 +24,7 @@ EVERY_CHARGE = 2**64 - 1
 
 def fitted(key: Key) -> Key:
     """A client may choose its key's length, so a key that is too long stands for its digest."""
-    if isinstance(key, str | bytes) and len(key) > SHORT_KEY:
+    if isinstance(key, (str, bytes)) and len(key) > SHORT_KEY:
         data = key.encode(errors="surrogatepass") if isinstance(key, str) else key
         if len(data) > MAX_KEY:
             return b"\xfd" + hashlib.sha256(data).digest()

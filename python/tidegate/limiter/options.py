@@ -63,6 +63,8 @@ class LimitSpec:
     has_cost: bool = field(default=False, compare=False)
     kinds: tuple[str, ...] = field(default=(), compare=False)
     """Of the limits in the rule, unless that is a function."""
+    pays_for_work: bool = field(default=False, compare=False, init=False)
+    """False if it is known to have neither a cost of its own nor a calendar quota."""
     _packed: dict[int, bytes] = field(default_factory=dict, compare=False, init=False)
 
     def __post_init__(self) -> None:
@@ -72,6 +74,7 @@ class LimitSpec:
             AlgorithmType(self.algorithm)
         else:
             raise TypeError(f"the rule must be text such as '5/minute', not {self.rule!r}")
+        self.pays_for_work = self.has_cost or not self.kinds or "calendar" in self.kinds
 
         check_function("key_func", self.key_func)
         check_function("exempt_when", self.exempt_when)
@@ -106,11 +109,6 @@ class LimitSpec:
                 raise ValueError(f"methods names {unknown[0]!r}, which is no HTTP method")
             # Frameworks run the GET handler for HEAD.
             self.methods = methods | {"HEAD"} if "GET" in methods else methods
-
-    @property
-    def pays_for_work(self) -> bool:
-        """False if it is known to have neither a cost of its own nor a calendar quota."""
-        return self.has_cost or not self.kinds or "calendar" in self.kinds
 
     def packed(self, kind: int) -> bytes:
         """Those of a charge under this spec. `kind` has the flags for its kind of key."""

@@ -6,7 +6,8 @@ import functools
 import logging
 import os
 import threading
-from typing import ClassVar
+from collections.abc import Hashable
+from typing import Any, ClassVar
 from weakref import WeakSet
 
 from tidegate._native import BY_ADDRESS
@@ -59,6 +60,8 @@ class Rules:
         self._opened = functools.lru_cache(_CACHED_RULES)(self._open_rule)
         self.get = functools.lru_cache(_CACHED_RULES)(self._rule_for)
         self.constant_charges = functools.lru_cache(_CACHED_RULES)(self._constant_charges)
+        self.routes: dict[Hashable, Any] = {}
+        """What a web app has learnt of its routes, with their charges."""
         self._lock = threading.Lock()
         self._storage, covered = self._open_store()
         self._storage._advertise(os.fsencode(f"Python, in {app.source}"))
@@ -77,6 +80,7 @@ class Rules:
             rules._opened.cache_clear()
             rules.get.cache_clear()
             rules.constant_charges.cache_clear()
+            rules.routes.clear()
             rules.observers.reset_guards()
         return Algorithm._redirect(substitute)
 

@@ -208,3 +208,59 @@ def test_peek_and_reset_outside_a_request_name_what_is_missing(app):
     limiter.init_app(app)
     with pytest.raises(TypeError, match="say which key"):
         limiter.reset_sync("default")
+
+
+def limit_headers(response):
+    return [pair for pair in response.headers if pair[0] == "X-RateLimit-Remaining"]
+
+
+@pytest.mark.parametrize("inside", [True, False])
+def test_headers_pass_middleware_that_copies_the_environ(app, storage, inside):
+    def add_middleware():
+        inner = app.wsgi_app
+        app.wsgi_app = lambda environ, start_response: inner(dict(environ), start_response)
+
+    if inside:
+        add_middleware()
+    limiter = Limiter(app, storage=storage)
+    if not inside:
+        add_middleware()
+    app.get("/")(limiter.limit("1/hour")(lambda: ""))
+
+    answers = [app.test_client().get("/") for _ in range(2)]
+    assert [answer.status_code for answer in answers] == [200, 429]
+    assert [limit_headers(answer) for answer in answers] == [[("X-RateLimit-Remaining", "0")]] * 2
+
+
+def test_a_request_made_inside_a_view_leaves_the_views_headers_alone(app, limiter):
+    @app.get("/outer")
+    @limiter.limit("50/hour")
+    def outer():
+        return app.test_client().get("/inner").headers["X-RateLimit-Remaining"]
+
+    @app.get("/inner")
+    @limiter.limit("5/hour")
+    def inner():
+        return ""
+
+    answer = app.test_client().get("/outer")
+    assert (answer.text, limit_headers(answer)) == ("4", [("X-RateLimit-Remaining", "49")])
+
+
+def test_of_two_limiters_the_one_that_denies_gives_the_headers(app, storage):
+    for rule in ("9/hour", "1/hour", "8/hour"):
+        Limiter(app, storage=storage, default_limits=rule, key_func=lambda request, key=rule: key)
+    app.get("/")(lambda: "")
+
+    app.test_client().get("/")
+    answer = app.test_client().get("/")
+    assert (answer.status_code, limit_headers(answer)) == (429, [("X-RateLimit-Remaining", "0")])
+
+
+def test_async_hooks_still_run(app, limiter):
+    @app.before_request
+    async def note():
+        flask.g.noted = "yes"
+
+    app.get("/")(lambda: flask.g.noted)
+    assert app.test_client().get("/").text == "yes"
