@@ -9,8 +9,6 @@
 #include "table/fast_check.h"
 #include "table/lock.h"
 
-#define MOST_CHECKS 24
-
 /* Returns the end of the checks, or NULL. */
 TG_INLINE tg_fast_check *find_places(const tidegate_call *call, const tidegate_store *store,
                                      tg_fast_check *checks, uint64_t *names) {
@@ -22,7 +20,7 @@ TG_INLINE tg_fast_check *find_places(const tidegate_call *call, const tidegate_s
     if (TG_RARELY(!limiter || limiter->store != store || !item->key ||
                   item->key_length > TIDEGATE_MAX_KEY || item->cost < 1 ||
                   item->cost > limiter->most_cost ||
-                  next > checks + MOST_CHECKS - TIDEGATE_MAX_LIMITS))
+                  next > checks + TG_MOST_FAST_CHECKS - TIDEGATE_MAX_LIMITS))
       return NULL;
     *names |= limiter->name_bit;
     uint64_t hash = tg_table_hash(table, item->key, item->key_length);
@@ -34,6 +32,7 @@ TG_INLINE tg_fast_check *find_places(const tidegate_call *call, const tidegate_s
         return NULL;
       next->limit = limit;
       next->cost = item->cost;
+      next->has_former = seeds->former;
       next->class_tag = seeds++->class_tag;
       next->id = place.id;
       next->group = place.group;
@@ -66,16 +65,18 @@ static bool share_lock(tg_fast_check *checks, tg_fast_check *self) {
 TG_INLINE bool lock_all(tg_table *table, tg_fast_check *checks, tg_fast_check *end, tg_clock *clock,
                         tg_time *time) {
   int64_t steady = 0, latest = 0;
-  bool is_timed = !clock->read && tg_table_steady_quickly(table, &steady);
+  bool is_timed = !clock->read && tg_table_steady_quickly(table, &steady), lacks_entry = false;
   for (tg_fast_check *self = checks; self < end; self++) {
     tg_place place = {.id = self->id, .group = self->group, .word = self->word};
     self->has_lock = tg_try_lock(table, &place.group->owner) || share_lock(checks, self);
-    int slot = self->has_lock ? tg_place_guess_near(table, place) : -1;
-    self->entry = &place.group->entries[slot < 0 ? 0 : slot];
-    if (TG_RARELY(slot < 0) && !(self->has_lock && tg_fast_check_find(table, self, checks))) {
-      unlock(checks, self + 1);
+    if (TG_RARELY(!self->has_lock)) {
+      unlock(checks, self);
       return false;
     }
+    int slot = tg_place_guess_near(table, place);
+    if (TG_RARELY(slot < 0))
+      lacks_entry |= (slot = tg_place_find(place)) < 0;
+    self->entry = slot < 0 ? NULL : &place.group->entries[slot];
     latest = tg_max(latest, (int64_t)tg_word_get(&place.group->stamp));
   }
   /* A reading from before the locks stands, unless someone with a later one got here first. */
@@ -83,7 +84,11 @@ TG_INLINE bool lock_all(tg_table *table, tg_fast_check *checks, tg_fast_check *e
     *time = tg_table_time(table, clock, (uint64_t)latest);
   else
     *time = tg_table_time_at(table, steady);
-  return true;
+  if (tg_instant_valid(time->now) &&
+      (!lacks_entry || tg_fast_checks_add_entries(table, checks, (size_t)(end - checks), *time)))
+    return true;
+  unlock(checks, end);
+  return false;
 }
 
 static void write_permit(const tg_fast_check *checks, const tg_fast_check *end, int64_t epoch,
@@ -121,7 +126,7 @@ TG_INLINE void leave_notes(const tidegate_call *call, const tg_fast_check *check
 
 TG_INLINE bool acquire(const tidegate_call *call, tg_clock *clock, tidegate_result *result) {
   const tidegate_store *store = call->items->limiter->store;
-  tg_fast_check checks[MOST_CHECKS];
+  tg_fast_check checks[TG_MOST_FAST_CHECKS];
   uint64_t names = 0;
   tg_fast_check *end = find_places(call, store, checks, &names);
   tg_fast_call pass;
@@ -136,7 +141,7 @@ TG_INLINE bool acquire(const tidegate_call *call, tg_clock *clock, tidegate_resu
   pass.queue = 0;
 
   int64_t wait = 0;
-  bool is_usual = tg_instant_valid(pass.time.now);
+  bool is_usual = true;
   for (tg_fast_check *self = checks; is_usual && self < end; self++) {
     self->wait = tg_fast_kinds[self->limit->algorithm].wait(self, &pass);
     is_usual = self->wait >= 0;
@@ -213,6 +218,7 @@ __attribute__((flatten)) bool tg_fast_release(const tidegate_item *item, tidegat
     if (list.changes)
       tg_group_write_list(place.group, slot, state.until ? entry->rank : 0, state.count, &list,
                           false, 0);
+    place.group->released = (uint32_t)slot;
     *remaining = limiter->limits[index].count - tg_cap_used(state, &list, 0);
     *given = (tidegate_permit){0};
   }

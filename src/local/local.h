@@ -33,8 +33,8 @@ void tg_local_choose_path(tidegate_limiter *limiter);
 
 /* ---- fast_path.c ---- */
 
-/* The fast path for any rule and any items: an acquire that books nothing, on keys that are known.
- * It gives the results of tg_table_decide, and leaves anything unusual to that. */
+/* The fast path for any rule and any items: an acquire that books nothing, with no need to make
+ * room. It gives the results of tg_table_decide, and leaves anything unusual to that. */
 
 /* The call need not have been checked, but is of this release's size and has a first limiter with a
  * table. False if nothing was done. `clock` may then have been read. */

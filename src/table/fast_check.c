@@ -1,40 +1,74 @@
 #include "table/fast_check.h"
 
 #include "core/decision.h"
-#include "table/entry.h"
+#include "table/allocation.h"
 #include "table/fast_step.h"
 
-static bool is_of_a_check(const tg_entry *entry, const tg_fast_check *first,
-                          const tg_fast_check *end) {
-  while (first < end && first->entry != entry)
-    first++;
-  return first < end;
+static bool is_idle_cap(const tg_group *group, unsigned slot, const tg_want *want) {
+  const tg_entry *entry = &group->entries[slot];
+  return group->tags[slot] && !entry->rank && tg_entry_is_of_holders(entry) &&
+         tg_entry_class(entry) == want->class && !tg_is_spared(want, entry->id);
 }
 
 /* A cap is as new whenever its permits are all back, so its entries are taken over all the time.
- * One that has a list needs only another id. */
-static bool take_over_cap(tg_fast_check *check, const tg_fast_check *first, int class) {
-  tg_entry *home = &check->group->entries[tg_home(check->id, check->word)];
-  for (tg_entry *entry = home; entry < home + TG_NEAR_SLOTS; entry++) {
-    int slot = (int)(entry - check->group->entries);
-    if (!check->group->tags[slot] || entry->rank || !tg_entry_is_of_holders(entry) ||
-        (int)tg_entry_class(entry) != class || is_of_a_check(entry, first, check))
-      continue;
-    tg_group_put(check->group, slot, (tg_entry){check->id, 0, entry->count, entry->extra});
-    check->entry = entry;
-    return true;
+ * One that has a list needs only another id. A far one is slower to find again, so it is taken
+ * only when a new list would need a rebuild. */
+static int take_over_cap(tg_table *table, tg_place place, const tg_want *want) {
+  tg_group *group = place.group;
+  unsigned home = tg_home(place.id, place.word), slot = home;
+  while (slot < home + TG_NEAR_SLOTS && !is_idle_cap(group, slot, want))
+    slot++;
+  bool is_far = slot == home + TG_NEAR_SLOTS;
+  slot = is_far ? group->released % TG_GROUP_SLOTS : slot;
+  if (is_far && (group->heap_used < group->heap || !is_idle_cap(group, slot, want)))
+    return -1;
+  tg_entry entry = {place.id, 0, group->entries[slot].count, group->entries[slot].extra};
+  uint64_t empty = is_far ? tg_zero_bytes(tg_near_tags(place)) : 0;
+  if (empty) { /* a search stops at an empty slot, so the list moves to an entry there */
+    tg_group_put(group, (int)slot, (tg_entry){.count = (uint64_t)want->class << TG_CLASS_SHIFT});
+    tg_class_add(table, want->class, 1);
+    group->used++;
+    slot = home + (unsigned)__builtin_ctzll(empty) / 8;
   }
-  return false;
+  tg_group_put(group, (int)slot, entry);
+  return (int)slot;
 }
 
-bool tg_fast_check_find(const tg_table *table, tg_fast_check *check, const tg_fast_check *first) {
-  int slot = tg_place_find((tg_place){.id = check->id, .group = check->group, .word = check->word});
-  check->entry = slot < 0 ? NULL : &check->group->entries[slot];
+static bool add_entry(tg_table *table, tg_fast_check *check, tg_want *want) {
+  tg_place place = {.id = check->id, .group = check->group, .word = check->word};
   tg_family family = check->limit->family;
-  return slot >= 0 || (tg_table_confirms(table, check->id, check->word) &&
-                       (family == TG_BAN ||
-                        (family == TG_CAP &&
-                         take_over_cap(check, first, tg_class_find(table, check->class_tag)))));
+  if (!tg_table_confirms(table, place.id, place.word))
+    return false;
+  if (family == TG_BAN)
+    return true;
+  if (family != TG_CAP &&
+      (table->version1.groups || check->has_former ||
+       (want->time.is_supplied &&
+        tg_class_forgotten(table, check->class_tag, want->time) > -want->time.bias)))
+    return false;
+  want->class = tg_class_claim(table, check->class_tag);
+  int slot =
+      family == TG_CAP ? take_over_cap(table, place, want) : tg_place_vacancy(table, place, want);
+  if (slot < 0)
+    return false;
+  if (family != TG_CAP)
+    tg_group_insert(table, place.group, slot,
+                    (tg_entry){.id = place.id, .count = (uint64_t)want->class << TG_CLASS_SHIFT},
+                    want->time);
+  check->entry = &place.group->entries[slot];
+  return true;
+}
+
+bool tg_fast_checks_add_entries(tg_table *table, tg_fast_check *checks, size_t count,
+                                tg_time time) {
+  uint64_t ids[TG_MOST_FAST_CHECKS];
+  for (size_t i = 0; i < count; i++)
+    ids[i] = checks[i].id;
+  tg_want want = {.time = time, .spared = ids, .spared_count = count};
+  for (size_t i = 0; i < count; i++)
+    if (!checks[i].entry && !add_entry(table, &checks[i], &want))
+      return false;
+  return true;
 }
 
 TG_INLINE tg_state read_check(tg_family family, const tg_fast_check *check, int64_t bias,

@@ -6,12 +6,15 @@
 #include "core/limit.h"
 #include "table/time.h"
 
+#define TG_MOST_FAST_CHECKS 24
+
 typedef struct tg_fast_check {
   const tg_limit *limit;
   int64_t cost; /* from 1 to the most cost */
   uint64_t id;
   tg_group *group;
   uint32_t word, class_tag;
+  bool has_former; /* an earlier release may have kept its state under another id */
   bool has_lock;   /* unless a later check has the same */
   tg_entry *entry; /* NULL for a ban that has none */
   int64_t wait;
@@ -37,8 +40,8 @@ typedef struct tg_fast_kind {
 
 extern const tg_fast_kind tg_fast_kinds[]; /* by algorithm */
 
-/* Sets the entry of a check that has none near its home. False if the general path must make one.
- * `first` is the call's first check. */
-bool tg_fast_check_find(const tg_table *table, tg_fast_check *check, const tg_fast_check *first);
+/* Gives an entry that is as new to each of the locked checks that has none, unless it is a ban.
+ * False if the general path must make one. */
+bool tg_fast_checks_add_entries(tg_table *table, tg_fast_check *checks, size_t count, tg_time time);
 
 #endif

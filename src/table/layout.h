@@ -58,7 +58,7 @@ typedef struct tg_group {
   tg_entry intent;
   _Atomic uint16_t pending;
   _Atomic uint16_t contended; /* rises when the lock is found taken */
-  uint32_t unused;
+  uint32_t released;          /* only a hint: the slot of the cap that last had a permit back */
 
   /* A rebuild replaces everything from here on. */
   uint16_t heap;      /* slots */

@@ -144,6 +144,53 @@ TEST(entries_that_are_as_new_are_reused_without_eviction) {
   assert_int_equal(stats().evictions, 0);
 }
 
+/* The bucket is full again at once, so its entries and the idle caps keep replacing each other. */
+TEST(entries_that_come_and_go_disturb_no_other) {
+  enum { KEYS = 20000, PERMITS = 300, CAP = 2, YEARLY = 6 };
+  static int held[KEYS], used[KEYS];
+  static struct {
+    int64_t key;
+    tidegate_permit permit;
+    bool is_held;
+  } holders[PERMITS];
+  stage_open_live("");
+  tidegate_limiter *limiter = limiter_for("1000000/second; 2 concurrent; 6/366d rolling_window");
+  uint64_t seed = 1;
+  for (int step = 0; step < 8 * KEYS; step++) {
+    int64_t at = random_below(&seed, random_below(&seed, 4) ? 2 : PERMITS), *key = &holders[at].key;
+    if (holders[at].is_held) {
+      assert_ok(tidegate_release(limiter, key, sizeof *key, &holders[at].permit));
+      held[*key]--;
+    }
+    *key = random_below(&seed, 8) ? random_below(&seed, KEYS)
+                                  : holders[random_below(&seed, PERMITS)].key;
+    tidegate_result result;
+    assert_ok(tidegate_hold(limiter, key, sizeof *key, 1, &holders[at].permit, &result));
+    assert_int_equal(result.allowed, held[*key] < CAP && used[*key] < YEARLY);
+    holders[at].is_held = result.allowed;
+    held[*key] += result.allowed;
+    used[*key] += result.allowed;
+  }
+  assert_int_equal(stats().evictions, 0);
+}
+
+TEST(the_new_keys_of_a_call_do_not_take_each_others_entries) {
+  stage_open_live(SMALLEST);
+  tidegate_limiter *limiter = limiter_for("1000000/second");
+  int64_t keys[4];
+  tidegate_item items[4];
+  tidegate_figures figures[4];
+  for (int64_t key = 0; key < 20000;) {
+    for (size_t i = 0; i < COUNT_OF(items); i++) {
+      keys[i] = key++;
+      items[i] = (tidegate_item){limiter, &keys[i], sizeof *keys, 1};
+    }
+    perform((tidegate_call){.items = items, .count = COUNT_OF(items), .figures = figures});
+    for (size_t i = 0; i < COUNT_OF(items); i++)
+      assert_int_equal(figures[i].remaining, 999999);
+  }
+}
+
 TEST(a_call_does_not_evict_its_own_entries) {
   stage_open(SMALLEST);
   flood(limiter_for("1/day"), 0, 5000);
@@ -158,7 +205,7 @@ TEST(a_call_does_not_evict_its_own_entries) {
 
 TEST(a_clock_that_runs_back_past_a_reclaimed_entry_grants_nothing) {
   const char *rules[] = {"3/minute", "3/minute fixed_window", "3/minute sliding_window",
-                         "3/minute rolling_window"};
+                         "3/minute rolling_window", "3/minute; 4/2m"};
   for (size_t i = 0; i < COUNT_OF(rules); i++) {
     stage_open(SMALLEST);
     tidegate_limiter *limiter = limiter_for(rules[i]);
@@ -199,6 +246,8 @@ int main(void) {
       cmocka_unit_test(the_least_used_go_first_under_any_algorithm),
       cmocka_unit_test(among_equals_the_soonest_as_new_goes_first),
       cmocka_unit_test(entries_that_are_as_new_are_reused_without_eviction),
+      cmocka_unit_test(entries_that_come_and_go_disturb_no_other),
+      cmocka_unit_test(the_new_keys_of_a_call_do_not_take_each_others_entries),
       cmocka_unit_test(a_call_does_not_evict_its_own_entries),
       cmocka_unit_test(a_clock_that_runs_back_past_a_reclaimed_entry_grants_nothing),
       cmocka_unit_test(the_hash_is_siphash_1_3)};
