@@ -17,12 +17,15 @@ function cap(action, key, ttl, id_high, id_low, held)
   end
   if action == WAIT then return cap_command('ZCOUNT', key, after_cutoff, '+inf') end
   if action == TAKE then
-    if ttl ~= known_ttl then
+    local is_first = ttl ~= known_ttl
+    if is_first then
       known_ttl, lapses, life = ttl, as_milliseconds(server_now + ttl * 1000), as_milliseconds(ttl * 1000)
     end
     cap_command('ZADD', key, lapses, pack('<dd', id_high, id_low))
     if held == 0 or cap_command('PTTL', key) < ttl then cap_command('PEXPIRE', key, life) end
-    cap_command('ZREMRANGEBYSCORE', key, '-inf', cutoff)
+    -- A lapsed permit outlasts the key's expiry only if another was taken beside it, so sweeping then
+    -- keeps their number small. A run's first take sweeps too, to show at once if the ACL refuses.
+    if held ~= 0 or is_first then cap_command('ZREMRANGEBYSCORE', key, '-inf', cutoff) end
   elseif action == REFUND then
     cap_command('ZREM', key, pack('<dd', id_high, id_low))
   end

@@ -1,6 +1,7 @@
 -- The script tests and updates limits, as tg_decide does, and returns the states that it found,
 -- from which the caller works out the result. Its files are joined in the order of CMakeLists.txt,
--- without their comments. Every number is an integer below 2^53, packed as a double.
+-- without their comments, and with their constants put in place.
+-- Every number is an integer below 2^53, packed as a double.
 --
 -- Each family of limits is one function of (action, value, at, ...), where `at` is the instant at
 -- which to act, and the rest are the key's numbers, which arguments.c describes. WAIT returns the
