@@ -181,6 +181,16 @@ static enum MHD_Result receive_body(request *self, const char *data, size_t *len
   return MHD_YES;
 }
 
+/* A connection that is suspended in this call is read in vain when it resumes, and then taken out
+ * of epoll's set again for its next request. One that is suspended in the next call is not. */
+static enum MHD_Result finish_receiving(request *self, const char *method, const char *path) {
+  if (!event_loop_transport(self->server->loop))
+    return start_work(self, method, path);
+  connections_set_busy(&self->link);
+  self->stage = REQUEST_RECEIVED;
+  return MHD_YES;
+}
+
 static enum MHD_Result on_request(void *context, struct MHD_Connection *http, const char *path,
                                   const char *method, const char *version, const char *data,
                                   size_t *length, void **slot) {
@@ -194,7 +204,9 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *http, co
   case REQUEST_NONE:
     return receive_head(self);
   case REQUEST_RECEIVING:
-    return *length > 0 ? receive_body(self, data, length) : start_work(self, method, path);
+    return *length > 0 ? receive_body(self, data, length) : finish_receiving(self, method, path);
+  case REQUEST_RECEIVED:
+    return start_work(self, method, path);
   case REQUEST_WORKING:
     return finish_work(self);
   case REQUEST_HELD:

@@ -36,6 +36,7 @@ typedef struct endpoint {
 typedef enum request_stage {
   REQUEST_NONE,
   REQUEST_RECEIVING,
+  REQUEST_RECEIVED,
   REQUEST_WORKING,
   REQUEST_HELD,
   REQUEST_ANSWERED

@@ -2,6 +2,8 @@
 
 import contextlib
 import select
+import socket
+import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -112,3 +114,14 @@ def test_a_hold_follows_a_decision_in_redis(serve, redis):
     server = serve(None, "--limit", "20/second leaky_bucket", "--store", store)
     with ThreadPoolExecutor(10) as pool:
         assert sum(pool.map(server.allowed, [1] * 10)) == 10
+
+
+def test_clients_that_hang_up_disturb_no_other(serve, redis):
+    server = serve(CONFIG, "--store", redis.url)
+    for _ in range(100):
+        with server.send("/check", forwarded("/a")) as connection:  # closed with a reset
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    with server.send("/check", forwarded("/a", client="203.0.113.99")) as connection:
+        connection.shutdown(socket.SHUT_WR)
+        answer = receive(connection)
+    assert (answer.status, answer.headers["X-RateLimit-Remaining"]) == (200, "59")

@@ -5,6 +5,7 @@ import random
 import subprocess
 import sys
 import time
+from contextlib import AsyncExitStack
 
 import pytest
 
@@ -84,3 +85,23 @@ def test_a_client_that_keeps_asking_is_allowed_as_soon_as_it_fits(new_url):
     for _ in range(5):
         time.sleep(push(limiter, 30)[-1].retry_after)
         assert limiter.peek_sync("key").allowed <= limiter.acquire_sync("key").allowed
+
+
+def test_joined_takes_sweep_lapsed_permits_and_count_none_of_them(new_url, single):
+    url = new_url("single")
+    rule, keys = Rule(url, "2 concurrent"), range(8)
+
+    async def take_for_each(stack):
+        await asyncio.gather(*(stack.enter_async_context(rule.hold(key)) for key in keys))
+
+    async def main():
+        async with AsyncExitStack() as stack:
+            await take_for_each(stack)
+            names = single.call("KEYS", url.partition("prefix=")[2] + "*")
+            caps = [name for name in names if single.call("TYPE", name) == b"zset"]
+            for name in caps:
+                single.call("ZADD", name, 1, "lapsed")
+            await take_for_each(stack)
+            return [single.call("ZCARD", name) for name in caps]
+
+    assert asyncio.run(main()) == [2] * len(keys)
