@@ -355,11 +355,12 @@ static PyObject *admission_respond(PyObject *object, PyObject *args) {
 /* ---- A decorated call ---- */
 
 PyObject *admission_begin(PyTypeObject *type, PyObject *outer, PyObject *charges, PyObject *key,
-                          bool *is_admitted) {
+                          PyObject *loop, bool *is_admitted) {
   PyObject *object = PyType_GenericAlloc(type, 0);
   if (!object)
     return NULL;
   ((admission_object *)object)->outer = Py_NewRef(outer);
+  ((admission_object *)object)->loop = Py_NewRef(loop);
   PyObject *added = admission_add(object, (PyObject *[]){charges, key}, 2);
   PyObject *is_left = added ? admission_advance(object, NULL) : NULL;
   *is_admitted = is_left == Py_False;
@@ -407,13 +408,13 @@ PyObject *admission_charge(PyObject *self, PyObject *const *args, Py_ssize_t Py_
   return rest;
 }
 
-bool admission_must_end(PyObject *admission) {
-  const tidegate_admission_state *state = ((admission_object *)admission)->state;
-  return state && (state->holds_permits || state->counts_failures);
-}
-
-static PyObject *get_must_end(PyObject *object, void *Py_UNUSED(closure)) {
-  return PyBool_FromLong(admission_must_end(object));
+PyObject *admission_end_at_once(PyObject *object, PyObject *Py_UNUSED(args)) {
+  const tidegate_admission_state *state = ((admission_object *)object)->state;
+  if (!state || state->counts_failures || !state->holds_permits)
+    return PyBool_FromLong(!state || !state->counts_failures);
+  PyObject *is_left = admission_leave(object, Py_None);
+  Py_XDECREF(is_left);
+  return is_left ? PyBool_FromLong(is_left == Py_False) : NULL;
 }
 
 /* ---- What it says ---- */
@@ -517,7 +518,6 @@ void admission_dealloc(PyObject *object) {
 static PyGetSetDef properties[] = {
     {"charges", get_charges, NULL, NULL, NULL},
     {"wake", NULL, set_wake, NULL, NULL},
-    {"must_end", get_must_end, NULL, NULL, NULL},
     {"is_denied", get_flag, NULL, NULL, &layout.is_denied},
     {"holds_permits", get_flag, NULL, NULL, &layout.holds_permits},
     {"needs_response", get_flag, NULL, NULL, &layout.needs_response},
@@ -545,6 +545,7 @@ static PyMethodDef methods[] = {
     {"cancel", admission_cancel, METH_NOARGS, NULL},
     {"refund", admission_refund, METH_NOARGS, NULL},
     {"leave", admission_leave, METH_O, NULL},
+    {"end_at_once", admission_end_at_once, METH_NOARGS, NULL},
     {"abandon", admission_abandon, METH_NOARGS, NULL},
     {"settle", admission_settle, METH_VARARGS, NULL},
     {"judge", admission_judge, METH_VARARGS, NULL},

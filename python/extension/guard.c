@@ -15,6 +15,7 @@ enum {
   KIND,
   CHARGES,
   KEY_FUNC,
+  GET_LOOP,
   ADMIT_BY_KEY,
   FINISH,
   FIND_REQUEST,
@@ -41,11 +42,13 @@ static bool is_usual_key(PyObject *key) {
 }
 
 static PyObject *begin(const guard_object *self, PyObject *charges, PyObject *key) {
-  PyObject *outer = PyObject_CallNoArgs(self->fields[GET_PRESENT]);
+  PyObject *loop = is_set(self->fields[GET_LOOP]) ? PyObject_CallNoArgs(self->fields[GET_LOOP])
+                                                  : Py_NewRef(Py_None);
+  PyObject *outer = loop ? PyObject_CallNoArgs(self->fields[GET_PRESENT]) : NULL;
+  PyTypeObject *kind = (PyTypeObject *)self->fields[KIND];
   bool is_admitted = false;
-  PyObject *call =
-      outer ? admission_begin((PyTypeObject *)self->fields[KIND], outer, charges, key, &is_admitted)
-            : NULL;
+  PyObject *call = outer ? admission_begin(kind, outer, charges, key, loop, &is_admitted) : NULL;
+  Py_XDECREF(loop);
   Py_XDECREF(outer);
   if (!call || is_admitted)
     return call;
@@ -138,9 +141,14 @@ static PyObject *run_within(const guard_object *self, PyObject *call, PyObject *
   else if (!reset_present(self, token))
     Py_CLEAR(value);
   Py_DECREF(token);
-  if (!value || !(self->follows_streams || admission_must_end(call)))
-    return value;
-  PyObject *outcome = CALL(self, END, call, value, Py_None);
+  if (!value)
+    return NULL;
+  PyObject *is_over =
+      self->follows_streams ? Py_NewRef(Py_False) : admission_end_at_once(call, NULL);
+  PyObject *outcome = is_over == Py_False ? CALL(self, END, call, value, Py_None)
+                      : is_over           ? Py_NewRef(value)
+                                          : NULL;
+  Py_XDECREF(is_over);
   Py_DECREF(value);
   return outcome;
 }
@@ -191,6 +199,7 @@ static PyMemberDef members[] = {
     FIELD("end", END),
     FIELD("kind", KIND),
     FIELD("key_func", KEY_FUNC),
+    FIELD("get_loop", GET_LOOP),
     FIELD("admit_by_key", ADMIT_BY_KEY),
     FIELD("finish", FINISH),
     FIELD("find_request", FIND_REQUEST),

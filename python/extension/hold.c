@@ -79,10 +79,9 @@ PyObject *make_hold(PyObject *module, PyObject *args) {
                   block, timeout);
 }
 
-/* The charges' options. A hold that blocks is decided only once it has a runner. */
 static PyObject *options_of(const hold_object *self, bool blocks) {
-  if (!blocks && self->timeout == Py_None)
-    return Py_NewRef(self->state->at_once);
+  if (self->timeout == Py_None)
+    return Py_NewRef(self->state->untimed[blocks]);
   PyObject *args = Py_BuildValue("iO", blocks ? WAITS : 0, self->timeout);
   PyObject *options = args ? charge_options(NULL, args) : NULL;
   Py_XDECREF(args);
@@ -108,7 +107,10 @@ static PyObject *enter(hold_object *self) {
   if (!added)
     return NULL;
   Py_DECREF(added);
-  PyObject *is_left = blocks ? Py_NewRef(Py_True) : admission_advance(self->admission, NULL);
+  PyObject **loop = &((admission_object *)self->admission)->loop;
+  if (blocks && !(*loop = CALL_METHOD(self->state, (PyObject *)self, _get_loop, NULL)))
+    return NULL;
+  PyObject *is_left = admission_advance(self->admission, NULL);
   if (!is_left)
     return NULL;
   Py_DECREF(is_left);
@@ -117,9 +119,14 @@ static PyObject *enter(hold_object *self) {
              : PyObject_CallMethod((PyObject *)self, "_finish_entering", "i", blocks);
 }
 
+static bool holds_permits(PyObject *admission) {
+  const tidegate_admission_state *state = ((admission_object *)admission)->state;
+  return state && state->holds_permits;
+}
+
 /* Gives None if the permit is released, and otherwise what `_finish_leaving` gives. */
 static PyObject *leave(hold_object *self, PyObject *const *args, Py_ssize_t count) {
-  if (!self->admission || !admission_must_end(self->admission))
+  if (!self->admission || !holds_permits(self->admission))
     return Py_NewRef(Py_None);
   PyObject *is_left = admission_leave(self->admission, count ? args[0] : Py_None);
   if (!is_left)

@@ -114,8 +114,11 @@ static int fill_module(PyObject *module) {
   for (int i = 0; i < NAME_COUNT; i++)
     if (!(state->names[i] = PyUnicode_InternFromString(names[i])))
       return -1;
-  if (!(state->empty_tuple = PyTuple_New(0)) ||
-      !(state->at_once = PyObject_CallMethod(module, "charge_options", "iO", 0, Py_None)))
+  for (int i = 0; i < 2; i++)
+    if (!(state->untimed[i] =
+              PyObject_CallMethod(module, "charge_options", "iO", i * WAITS, Py_None)))
+      return -1;
+  if (!(state->empty_tuple = PyTuple_New(0)))
     return -1;
   return PyModule_AddStringConstant(module, "VERSION", tidegate_version());
 }
@@ -140,7 +143,8 @@ static int clear_module(PyObject *module) {
   for (int i = 0; i < NAME_COUNT; i++)
     Py_CLEAR(state->names[i]);
   Py_CLEAR(state->empty_tuple);
-  Py_CLEAR(state->at_once);
+  Py_CLEAR(state->untimed[false]);
+  Py_CLEAR(state->untimed[true]);
   return 0;
 }
 

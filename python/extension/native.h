@@ -64,9 +64,9 @@ enum { ASYNC_HOLD_CLASS, SYNC_HOLD_CLASS, ADMISSION_CLASS, SUBCLASS_COUNT };
 /* clang-format off */
 #define FOR_EACH_NAME(X)                                                                           \
   X(GET) X(REMOTE_ADDR) X(_acquire_sync) X(_charge_unless_excused) X(_check_address_and_enter)     \
-  X(_learn_route) X(_send_after_steps) X(_send_first) X(_tightest_result) X(any) X(client)         \
-  X(client_behind_proxies) X(constant_charges) X(decide_last) X(default_key) X(headers) X(method)  \
-  X(more_body) X(observers) X(price_and_decide) X(result) X(rules) X(storage)                      \
+  X(_get_loop) X(_learn_route) X(_send_after_steps) X(_send_first) X(_tightest_result) X(any)      \
+  X(client) X(client_behind_proxies) X(constant_charges) X(decide_last) X(default_key) X(headers)  \
+  X(method) X(more_body) X(observers) X(price_and_decide) X(result) X(rules) X(storage)            \
   X(tidegate_requests) X(type)
 /* clang-format on */
 #define NUMBER_NAME(name) NAME_##name,
@@ -87,7 +87,7 @@ typedef struct module_state {
   PyTypeObject *types[TYPE_COUNT];
   PyObject *subclasses[SUBCLASS_COUNT];
   PyObject *names[NAME_COUNT], *empty_tuple;
-  PyObject *at_once;                             /* the options of a charge that has none */
+  PyObject *untimed[2]; /* the options of a charge with no timeout, by whether it waits */
   recent_header recent_headers[2][MOST_HEADERS]; /* as str, and as ASGI's bytes */
   struct admission_object *first_woken, *last_woken;
 } module_state;
@@ -310,12 +310,13 @@ extern PyType_Spec networks_spec;
 
 /* Makes an admission of that subclass within an outer call, adds the charges, and advances. */
 PyObject *admission_begin(PyTypeObject *type, PyObject *outer, PyObject *charges, PyObject *key,
-                          bool *is_admitted);
+                          PyObject *loop, bool *is_admitted);
 
 /* These are the methods that _native.pyi describes. */
 PyObject *admission_add(PyObject *self, PyObject *const *args, Py_ssize_t count);
 PyObject *admission_advance(PyObject *self, PyObject *unused);
 PyObject *admission_charge(PyObject *self, PyObject *const *args, Py_ssize_t count);
+PyObject *admission_end_at_once(PyObject *self, PyObject *unused);
 PyObject *admission_leave(PyObject *self, PyObject *error_type);
 PyObject *admission_summary(PyObject *self, PyObject *const *args, Py_ssize_t count);
 
@@ -331,9 +332,6 @@ void admission_dealloc(PyObject *self);
 PyObject *hold_new(module_state *state, int subclass, PyObject *items, PyObject *block,
                    PyObject *timeout);
 PyObject *make_hold(PyObject *module, PyObject *args);
-
-/* Whether it has anything to do when its work has returned. */
-bool admission_must_end(PyObject *admission);
 
 /* Follows every use of an admission. Returns false if an exception is
  * set, including one that was set before. */

@@ -206,9 +206,6 @@ class Admission:
     outer: Any
 
     @property
-    def must_end(self) -> bool:
-        """It holds permits or counts failures."""
-    @property
     def store(self) -> Any: ...
     @property
     def charges(self) -> tuple[Any, ...]: ...
@@ -250,6 +247,8 @@ class Admission:
     def refund(self) -> None: ...
     def leave(self, error_type: object, /) -> bool | None:
         """End the work, which has raised that or nothing, and advance."""
+    def end_at_once(self) -> bool:
+        """End work that has returned. False if it counts failures, or has steps left."""
     def abandon(self) -> None: ...
     def settle(self, charges: int, cost: int, /) -> None: ...
     def judge(self, charges: int, has_failed: bool, /) -> None: ...
@@ -359,6 +358,8 @@ class Guard:
     """Those of every call. A key of None is what `key_func` gives."""
     kind: type[Admission]
     key_func: Callable[..., Any] | None
+    get_loop: Callable[[], object] | None
+    """If a charge may wait, this gives the admission its `loop`."""
     admit_by_key: Callable[..., Any]
     """Is given (charges, value, runner) if `key_func` gives no int or short str."""
     finish: Callable[..., Any]
@@ -382,7 +383,8 @@ class Guard:
 class Hold:
     """If entering or leaving has steps left, a subclass is called to take them.
 
-    Its methods for that are `_finish_entering(block)` and `_finish_leaving()`.
+    Its methods for that are `_finish_entering(block)` and `_finish_leaving()`. One that may wait is
+    also asked for `_get_loop()`.
     """
 
     _admission: Any

@@ -365,6 +365,7 @@ class RequestContext(Request, Charges, ABC):
         if self.denial and self.charges and not self.is_denied and reply.status < 400:
             self.denial = None  # the endpoint caught it and carried on
         if self.denial:
+            self.denial.__traceback__ = None  # whose frames lead back here, in a cycle
             await self._respond(Reply(0), runner)  # a helper's denial says nothing of the attempt
             # A handler for all exceptions has taken the denial for a fault.
             mistaken = reply.status == 500 and not self._restated

@@ -83,9 +83,9 @@ class Held(Hold):
     async def _finish(self, block: bool, runner: Runner) -> Self:
         admission = self._admission
         try:
-            if block:
-                admission.expect_wait(runner)
-            await admission.decide(runner)
+            if not admission.is_denied:
+                admission.may_wait = bool(block)
+                await admission.decide(runner)
             if admission.is_denied:
                 raise RateLimitExceeded(self.result)
             if admission.delay:
@@ -100,6 +100,7 @@ class Held(Hold):
 
 class AsyncHold(Held):
     __aenter__, __aexit__ = Hold._aenter, Hold._aexit
+    _get_loop = staticmethod(ASYNC.loop)
 
     def _finish_entering(self, block: bool) -> Awaitable[Held]:
         return self._finish(block, ASYNC)
@@ -110,6 +111,7 @@ class AsyncHold(Held):
 
 class SyncHold(Held):
     __enter__, __exit__ = Hold._enter, Hold._exit
+    _get_loop = staticmethod(SYNC.loop)
 
     def _finish_entering(self, block: bool) -> Held:
         return run_sync(self._finish(block, SYNC))

@@ -31,10 +31,6 @@ def fitted(key: Key) -> Key:
     return key
 
 
-def _mask(numbered: Sequence[tuple[int, Charge]]) -> int:
-    return sum(1 << number for number, _ in numbered)
-
-
 class Charges(Admission):
     # Defaults live on the class, which keeps these cheap to make.
     rules: Rules
@@ -140,56 +136,57 @@ class Charges(Admission):
 
     async def decide_last(self, count: int, runner: Runner, target: Charges) -> None:
         """Decide the charges that were last added to `target`, and raise any denial."""
-        began = None if target.may_wait else time.monotonic()
-        await target.decide(runner)
-        seconds = None if began is None else time.monotonic() - began
         observed = self.rules.observers.any
-        if target.is_denied and not observed:
-            raise self.deny(target.result())
-        numbered = list(enumerate(target.charges))[-count:]
-        enforced = [each for each in numbered if not each[1][-1].spec.shadow]
-        if observed:
+        began = time.monotonic() if observed and not target.may_wait else None
+        if not target.is_denied:  # or else a local store has taken every step
+            await target.decide(runner)
+        seconds = None if began is None else time.monotonic() - began
+        charges = target.charges
+        enforced: list[int] = []
+        shadows: list[int] = []
+        for number in range(len(charges) - count, len(charges)):
+            (shadows if charges[number][-1].spec.shadow else enforced).append(number)
+        if observed and enforced:
             await self._tell(enforced, seconds, runner, target)
         if target.is_denied:
             raise self.deny(target.result())
-        for number, charge in numbered if len(enforced) < count else ():
-            if (limit := charge[-1]).spec.shadow:
-                outcome, _, fault = target.outcome(number)
-                if fault or outcome == "shadow_denied":
-                    verb = f"failed ({fault})" if fault else "denied"
-                    logger.warning("shadow limit %s would have %s %s", limit.name, verb, self.who())
-                if observed:
-                    await self._tell([(number, charge)], None, runner, target)
+        for number in shadows:
+            outcome, _, fault = target.outcome(number)
+            if fault or outcome == "shadow_denied":
+                name, verb = charges[number][-1].name, f"failed ({fault})" if fault else "denied"
+                logger.warning("shadow limit %s would have %s %s", name, verb, self.who())
+            if observed:
+                await self._tell([number], None, runner, target)
         if target.delay:
             await target.sleep_out_delay(runner)
 
     async def _tell(
-        self, made: list[tuple[int, Charge]], seconds: float | None, runner: Runner, target: Charges
+        self, numbers: list[int], seconds: float | None, runner: Runner, target: Charges
     ) -> None:
-        result = target.summary(_mask(made)) if made else None
-        if result is not None:
-            outcomes = [(*self._subject(each), target.outcome(number)[0]) for number, each in made]
-            decision = Decision(outcomes, result, seconds, made[0][1][-1].spec.shadow)
+        charges, mask, outcomes = target.charges, 0, []
+        for number in numbers:
+            _, key, _, _, limit = charges[number]
+            key = self.default_key() if key is None else key
+            outcomes.append((limit.name, key, target.outcome(number)[0]))
+            mask |= 1 << number
+        if (result := target.summary(mask)) is not None:
+            decision = Decision(outcomes, result, seconds, limit.spec.shadow)
             await self.rules.observers.tell(decision, runner)
-
-    def _subject(self, charge: Charge) -> tuple[str, Key]:
-        _, key, _, _, limit = charge
-        return limit.name, self.default_key() if key is None else key
 
     async def set_cost(
         self, limits: Collection[Limit], cost: int, runner: Runner
     ) -> AcquireResult | None:
-        made = [each for each in enumerate(self.charges) if each[1][-1] in limits]
-        self.settle(_mask(made), cost)
+        made = {at: each for at, each in enumerate(self.charges) if each[-1] in limits}
+        mask = sum(1 << number for number in made)
+        self.settle(mask, cost)
         await self.take_steps(runner)
-        result, request = self.summary(_mask(made)) if made else None, self
+        result, request = self.summary(mask) if made else None, self
         while request.outer:
             request = request.outer
         if result is not None:
-            for _, charge in made:
-                await request.rules.observers.call_back(
-                    *request._subject(charge), "settled", result, runner
-                )
+            for _, key, _, _, limit in made.values():
+                key = request.default_key() if key is None else key
+                await request.rules.observers.call_back(limit.name, key, "settled", result, runner)
         return result
 
     async def take_verdicts(
@@ -204,8 +201,9 @@ class Charges(Admission):
 
     async def end_call(self, runner: Runner, value: Any, error: BaseException | None) -> None:
         """For a plain function that has returned `value` or raised `error`."""
-        denied = error.result.limits if isinstance(error, RateLimitExceeded) else ()
-        if any(figures.name in self.names_beneath for figures in denied):
+        if isinstance(error, RateLimitExceeded) and any(
+            figures.name in self.names_beneath for figures in error.result.limits
+        ):
             self.refund()
         try:
             if self.has_failed is None and (value is False or not self.awaits_response):

@@ -1,7 +1,7 @@
 """The limiter for plain functions and methods."""
 
 import inspect
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
 from functools import partial
 from typing import Never
 
@@ -95,6 +95,7 @@ def _make_guard(
     """Limits that differ from call to call only in one key leave their charges with the guard."""
     rules, limits = kind.rules, kind.limits
     key_func = next(filter(None, (limit.spec.key_func for limit in limits)), None)
+    blocks = any(limit.spec.block for limit in limits)
     is_regular = all(
         limit.varies_only_in_key and limit.spec.key_func in (None, key_func) for limit in limits
     )
@@ -117,16 +118,20 @@ def _make_guard(
         rest = call.charge(limits, runner, args, kwargs, call)
         return call if rest is None else call.finish_charging(rest, runner)
 
-    async def finish(call: Charges, runner: Runner) -> Charges:
-        return await call.finish_charging(call.decide_last(len(limits), runner, call), runner)
+    def finish(call: Charges, runner: Runner) -> Awaitable[Charges]:
+        if call.is_denied:  # by a local store, which has no steps left to take
+            raise call.deny(call.result())
+        call.may_wait = blocks
+        return call.finish_charging(call.decide_last(len(limits), runner, call), runner)
 
     async def admit_by_key(charges: tuple[Charge, ...], given: object, runner: Runner) -> Charges:
         key, call = await runner.call(lambda: given, (), {}), new_call()
         call.add(charges, "" if key is None else fitted(key))
+        call.loop = runner.loop() if blocks else None
         return await finish(call, runner) if call.advance() else call
 
     guard = Guard(admit, present, runner, follows_streams)
-    guard.kind, guard.key_func = kind, key_func
+    guard.kind, guard.key_func, guard.get_loop = kind, key_func, runner.loop if blocks else None
     guard.finish, guard.admit_by_key = finish, admit_by_key
     return guard
 

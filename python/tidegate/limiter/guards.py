@@ -92,7 +92,7 @@ class Guard(_native.Guard):
         def end(call: Charges, value: Any, error: BaseException | None) -> Any:
             if follows_streams and type(value) is GeneratorType:
                 return Stream(value, call, present)
-            if error is not None or call.must_end:
+            if error is not None or not call.end_at_once():
                 run_sync(call.end_call(runner, value, error))
             return value
 
@@ -130,7 +130,7 @@ def guard_coroutine(function: Function, guard: Guard) -> Function:
         except BaseException as error:
             await call.end_call(guard.runner, None, error)
             raise
-        if call.must_end:
+        if not call.end_at_once():
             await call.end_call(guard.runner, value, None)
         return value
 

@@ -25,8 +25,9 @@ class Decision(NamedTuple):
 
 def _shown(key: Key) -> Key:
     """An address that stands in for another kind of key is shown without its mark."""
-    is_marked = isinstance(key, bytes) and key[:1] in (b"\xfe", b"\xff") and key[1:].isascii()
-    return key[1:].decode() if isinstance(key, bytes) and is_marked else key
+    if isinstance(key, bytes) and key[:1] in (b"\xfe", b"\xff") and key[1:].isascii():
+        return key[1:].decode()
+    return key
 
 
 class Observers:

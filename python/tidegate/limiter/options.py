@@ -160,10 +160,9 @@ class Limit:
             any(map(callable, (spec.rule, spec.cost, spec.exempt_when)))
             or spec.methods
             or spec.shadow
-            or spec.block
         )
-        # A constant one asks the same of every call.
-        self.is_constant = self.fixed and self.varies_only_in_key
+        # A constant one asks the same of every call, and never waits.
+        self.is_constant = self.fixed and self.varies_only_in_key and not spec.block
         # On an endpoint, a late one is charged where its decorator stands, once for the request.
         self.late = not (self.fixed or spec.per_message)
         if not spec.name:

@@ -7,6 +7,7 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -215,11 +216,26 @@ def test_threads_and_loops_share_one_line(storage):
     assert time.monotonic() - began >= 239 / 400
 
 
-def test_an_abandoned_loop_does_not_hold_up_the_line():
-    rule = Rule("memory://", "10/second gcra")
+@pytest.mark.parametrize("way", ["acquire", "hold", "decorator"])
+def test_an_abandoned_loop_does_not_hold_up_the_line(way):
+    storage = open_storage("memory://")
+    rule = Rule(storage, "10/second gcra", name="line")
+
+    async def held():
+        async with rule.hold("key", block=True):
+            pass
+
+    limit = tidegate.Limiter(storage=storage).limit(
+        "10/second gcra", name="line", key_func=lambda: "key", block=True
+    )
+    call = {
+        "acquire": lambda: rule.acquire("key", block=True),
+        "hold": held,
+        "decorator": limit(partial(asyncio.sleep, 0)),
+    }[way]
     loop = asyncio.new_event_loop()
     loop.set_exception_handler(lambda *_: None)
-    tasks = [loop.create_task(rule.acquire("key", block=True)) for _ in range(50)]
+    tasks = [loop.create_task(call()) for _ in range(50)]
     loop.run_until_complete(tasks[0])
     loop.close()
     assert rule.acquire_sync("key", block=True, timeout=30)

@@ -1,6 +1,7 @@
 """What holds in every framework, for sync and async endpoints alike."""
 
 import functools
+import gc
 import ipaddress
 import logging
 import random
@@ -498,3 +499,18 @@ def test_that_of_a_plain_function_is_not(make):
     kit.route("/a")
     with pytest.raises(RateLimitExceeded):
         kit.call("/a")
+
+
+@pytest.mark.parametrize("key_func", [None, user])
+def test_a_denial_leaves_no_frames_for_the_collector(make, key_func):
+    kit = make()
+    kit.route("/x", kit.limiter.limit("1/hour", key_func=key_func))
+    gc.collect()
+    gc.disable()
+    earlier = {id(each): each for each in gc.get_objects() if BaseException in type(each).__mro__}
+    try:
+        assert kit.statuses(3, "/x") == [200, 429, 429]
+        denials = [each for each in gc.get_objects() if RateLimitExceeded in type(each).__mro__]
+        assert not any(each.__traceback__ for each in denials if id(each) not in earlier)
+    finally:
+        gc.enable()
