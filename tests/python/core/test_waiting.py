@@ -238,7 +238,9 @@ def test_an_abandoned_loop_does_not_hold_up_the_line(way):
     tasks = [loop.create_task(call()) for _ in range(50)]
     loop.run_until_complete(tasks[0])
     loop.close()
+    began = time.monotonic()
     assert rule.acquire_sync("key", block=True, timeout=30)
+    assert time.monotonic() - began < 25  # not by the last try, when its time is up
     del tasks, loop
     gc.collect()
     assert rule.acquire_sync("key", block=True, timeout=30)
