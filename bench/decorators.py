@@ -96,8 +96,12 @@ def compare_coroutines(limiter: tidegate.Limiter, rule: tidegate.Rule) -> None:
         async with capped.hold(key):
             return True
 
+    async def sketched_hold(key: str) -> bool:
+        async with sketches.Hold(key):
+            return True
+
     with asyncio.Runner() as runner:
-        ours, keyed, held, _, peer = race(
+        ours, keyed, held, *_, peer = race(
             "A limited coroutine",
             partial(time_awaits, runner=runner),
             {
@@ -105,6 +109,7 @@ def compare_coroutines(limiter: tidegate.Limiter, rule: tidegate.Rule) -> None:
                 "tidegate with a key_func": limiter.limit(RULE, key_func=lambda key: key)(work),
                 "tidegate's hold, with a cap": held_work,
                 sketches.NAME: sketches.decorate_async(work),
+                f"{sketches.DECIDING}, for hold": sketched_hold,
                 "aiolimiter": their_work,
             },
         )

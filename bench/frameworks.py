@@ -35,7 +35,7 @@ from tidegate.clients.httpx import PacedTransport
 RULE = "1000000000/hour"
 CLIENTS = [f"198.18.{number // 250}.{number % 250}" for number in range(500)]
 HEADERS = {"host": "localhost", "user-agent": "bench", "accept": "*/*", "x-api-key": "key"}
-ROUNDS = 5 * harness.ROUNDS
+ROUNDS = 10 * harness.ROUNDS
 
 Send = Callable[[str], int]
 """Makes a client's request, and gives its status."""
@@ -116,9 +116,13 @@ def api_key(request: fastapi.Request) -> str:
     return request.headers["x-api-key"]
 
 
+def plan(request: fastapi.Request) -> str:
+    return f"{RULE}; 8 concurrent"
+
+
 def with_plans(app: fastapi.FastAPI) -> Any:
     limiter = tidegate.adapters.fastapi.Limiter(app, storage="memory://", default_limits=RULE)
-    return limiter.limit(lambda request: f"{RULE}; 8 concurrent", key_func=api_key)
+    return limiter.limit(plan, key_func=api_key)
 
 
 async def compare_fastapi() -> None:
@@ -131,8 +135,8 @@ async def compare_fastapi() -> None:
             "tidegate with plans": fastapi_app(with_plans),
             "slowapi": fastapi_app(with_slowapi),
             sketches.NAME: fastapi_app(sketches.on_fastapi),
-            f"{sketches.NAME}, with plans": fastapi_app(
-                partial(sketches.on_fastapi, key_func=api_key)
+            f"{sketches.DECIDING}, with plans": fastapi_app(
+                partial(sketches.on_fastapi_with_plans, plan=plan, key_func=api_key)
             ),
         },
     )

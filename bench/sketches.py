@@ -1,4 +1,4 @@
-"""Bare sketches: the least that a limiter with tidegate's interface must do, with no decision.
+"""Bare sketches: the least that a limiter with tidegate's interface must do.
 
 A sketch that misses a target shows that no tuning of tidegate could reach it.
 """
@@ -12,7 +12,10 @@ from typing import Any
 import fastapi
 import flask
 
+import tidegate
+
 NAME = "a sketch that decides nothing"
+DECIDING = "a sketch that only decides"
 HEADERS = [
     ("RateLimit", '"api";r=999999;t=1'),
     ("RateLimit-Policy", '"api";q=1000000;w=1'),
@@ -26,6 +29,27 @@ Function = Callable[..., Any]
 
 present: ContextVar[object] = ContextVar("present")
 """A call must be marked as the present one, or `settle` and `failed` could not find it."""
+
+
+# Python reaches a cap only through an admission, so these cheaper calls of the engine stand in for
+# charging a rate, taking a permit under a rate and a cap, and releasing it.
+charge = release = tidegate.Rule("memory://", "1000000000/hour").acquire_sync
+take = tidegate.Rule("memory://", "1000000000/hour; 1000000000/day").acquire_sync
+
+
+class Hold:
+    """It cannot wait, settle or reach Redis, and a task that is dropped would keep its permit."""
+
+    __slots__ = ("key",)
+
+    def __init__(self, key: str) -> None:
+        self.key = key
+
+    async def __aenter__(self) -> object:
+        return take(self.key)
+
+    async def __aexit__(self, kind: object, error: object, traceback: object) -> None:
+        release(self.key)
 
 
 def decorate(function: Function) -> Function:
@@ -84,16 +108,20 @@ def pass_through(function: Function) -> Function:
     return async_wrapper if inspect.iscoroutinefunction(function) else wrapper
 
 
-def on_fastapi(app: fastapi.FastAPI, key_func: Function | None = None) -> Function:
+def on_fastapi(app: fastapi.FastAPI) -> Function:
+    app.add_middleware(ASGIMiddleware)
+    return pass_through
+
+
+def on_fastapi_with_plans(app: fastapi.FastAPI, plan: Function, key_func: Function) -> Function:
     """A function of the request must run as a dependency, to come after authentication."""
 
-    async def charge(request: fastapi.Request) -> None:
-        assert key_func and key_func(request)
+    async def decide(request: fastapi.Request) -> None:
+        key = key_func(request)
+        assert charge(request.scope["client"][0]) and plan(request) and take(key) and release(key)
 
-    app.add_middleware(ASGIMiddleware)
-    if key_func:
-        app.router.dependencies.append(fastapi.Depends(charge))
-    return pass_through
+    app.router.dependencies.append(fastapi.Depends(decide))
+    return on_fastapi(app)
 
 
 def on_flask(app: flask.Flask) -> Function:
