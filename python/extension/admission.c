@@ -121,6 +121,28 @@ static bool open_on(admission_object *self, store_object *store) {
   return true;
 }
 
+bool admission_add_one(admission_object *self, limiter_object *rule, PyObject *key, PyObject *cost,
+                       PyObject *packed_bytes) {
+  const packed_options *packed = (void *)PyBytes_AsString(packed_bytes);
+  tidegate_item item = {.cost = 1};
+  if (!open_on(self, rule->store) || (cost && !read_cost(cost, &item.cost)) ||
+      !(key = read_key(key, &item)))
+    return false;
+  const tidegate_charge_options *options = &packed->options;
+  tidegate_charge_options with_failures;
+  if (options->failures) {
+    with_failures = *options;
+    with_failures.failures = &packed->failures;
+    options = &with_failures;
+  }
+  self->reads_response |= options->only_failures && !options->failures;
+  tidegate_error error;
+  tidegate_status status = tidegate_admission_add(self->admission, rule->limiter, item.key,
+                                                  item.key_length, item.cost, options, &error);
+  Py_DECREF(key);
+  return status == TIDEGATE_OK || raise_error(&error);
+}
+
 /* A charge of three members is an item, whose options are given apart. */
 static bool add_charge(admission_object *self, PyObject *charge, PyObject *default_key,
                        PyObject *item_options) {
@@ -128,22 +150,10 @@ static bool add_charge(admission_object *self, PyObject *charge, PyObject *defau
       !check_item(self->store ? self->store->state : state_of_subclass(Py_TYPE((PyObject *)self)),
                   charge))
     return false;
-  limiter_object *rule = (limiter_object *)PyTuple_GetItem(charge, RULE);
   PyObject *key = PyTuple_GetItem(charge, KEY);
-  const packed_options *packed =
-      (void *)PyBytes_AsString(item_options ? item_options : PyTuple_GetItem(charge, OPTIONS));
-  tidegate_item item;
-  if (!open_on(self, rule->store) || !read_cost(PyTuple_GetItem(charge, COST), &item.cost) ||
-      !(key = read_key(key == Py_None ? default_key : key, &item)))
-    return false;
-  tidegate_charge_options options = packed->options;
-  options.failures = options.failures ? &packed->failures : NULL;
-  self->reads_response |= options.only_failures && !options.failures;
-  tidegate_error error;
-  tidegate_status status = tidegate_admission_add(self->admission, rule->limiter, item.key,
-                                                  item.key_length, item.cost, &options, &error);
-  Py_DECREF(key);
-  return status == TIDEGATE_OK || raise_error(&error);
+  return admission_add_one(self, (limiter_object *)PyTuple_GetItem(charge, RULE),
+                           key == Py_None ? default_key : key, PyTuple_GetItem(charge, COST),
+                           item_options ? item_options : PyTuple_GetItem(charge, OPTIONS));
 }
 
 PyObject *admission_add(PyObject *object, PyObject *const *args, Py_ssize_t count) {
@@ -503,15 +513,18 @@ static void close_admission(admission_object *self) {
     PyErr_WriteUnraisable(NULL);
 }
 
-void admission_dealloc(PyObject *object) {
-  admission_object *self = (admission_object *)object;
-  PyObject_GC_UnTrack(object);
-  admission_finalize(object);
+void admission_empty(admission_object *self) {
+  admission_finalize((PyObject *)self);
   close_admission(self);
   Py_XDECREF(self->loop);
   Py_XDECREF(self->outer);
   Py_XDECREF(self->charges);
   Py_XDECREF((PyObject *)self->store);
+}
+
+void admission_dealloc(PyObject *object) {
+  PyObject_GC_UnTrack(object);
+  admission_empty((admission_object *)object);
   free_object(object);
 }
 

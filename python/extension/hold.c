@@ -11,15 +11,10 @@ typedef struct ready_object {
   PyObject *value;
 } ready_object;
 
-/* Takes over `value`. NULL and a coroutine pass through. */
-static PyObject *as_awaitable(const module_state *state, PyObject *value, bool is_done) {
-  if (!value || !is_done)
-    return value;
+PyObject *ready_new(const module_state *state, PyObject *value) {
   ready_object *self = PyObject_New(ready_object, state->types[READY_TYPE]);
   if (self)
-    self->value = value;
-  else
-    Py_DECREF(value);
+    self->value = Py_NewRef(value);
   return (PyObject *)self;
 }
 
@@ -50,67 +45,110 @@ PyType_Spec ready_spec = {"tidegate._native.Ready", sizeof(ready_object), 0,
 
 /* ---- Hold ---- */
 
+/* It has `items`, or else a rule, a key and perhaps a cost. */
+enum { ITEMS, RULE, KEY, COST, BLOCK, TIMEOUT, RESULT, FIELDS };
+
 typedef struct hold_object {
   PyObject ob_base;
   module_state *state;
-  PyObject *admission; /* NULL until it is entered */
-  PyObject *items, *block, *timeout;
+  PyObject *fields[FIELDS];
+  /* NULL until it is entered. Making a Python object costs as much as deciding, so an admission
+   * that needs no Python, even to read a clock, stays in `inner` until Python asks for it. */
+  admission_object *admission, inner;
 } hold_object;
 
-PyObject *hold_new(module_state *state, int subclass, PyObject *items, PyObject *block,
-                   PyObject *timeout) {
+static PyObject *hold_of(module_state *state, int subclass, PyObject *const fields[FIELDS]) {
   hold_object *self =
       (hold_object *)PyType_GenericAlloc((PyTypeObject *)state->subclasses[subclass], 0);
-  if (self) {
-    self->state = state;
-    self->items = Py_NewRef(items);
-    self->block = Py_NewRef(block);
-    self->timeout = Py_NewRef(timeout);
-  }
+  if (!self)
+    return NULL;
+  self->state = state;
+  for (int i = 0; i < FIELDS; i++)
+    self->fields[i] = Py_XNewRef(fields[i]);
   return (PyObject *)self;
+}
+
+PyObject *hold_new(int subclass, limiter_object *rule, PyObject *key, PyObject *cost,
+                   PyObject *block, PyObject *timeout) {
+  return hold_of(rule->store->state, subclass,
+                 (PyObject *[FIELDS]){NULL, (PyObject *)rule, key, cost, block, timeout});
 }
 
 PyObject *make_hold(PyObject *module, PyObject *args) {
   int is_sync;
-  PyObject *items, *block, *timeout;
-  if (!PyArg_ParseTuple(args, "pO!OO", &is_sync, &PyTuple_Type, &items, &block, &timeout))
+  PyObject *fields[FIELDS] = {0};
+  if (!PyArg_ParseTuple(args, "pO!OO", &is_sync, &PyTuple_Type, &fields[ITEMS], &fields[BLOCK],
+                        &fields[TIMEOUT]))
     return NULL;
-  return hold_new(PyModule_GetState(module), is_sync ? SYNC_HOLD_CLASS : ASYNC_HOLD_CLASS, items,
-                  block, timeout);
+  return hold_of(PyModule_GetState(module), is_sync ? SYNC_HOLD_CLASS : ASYNC_HOLD_CLASS, fields);
+}
+
+/* Moves the admission out of `inner`. */
+static bool make_admission_object(hold_object *self) {
+  PyObject **fields = self->fields;
+  PyObject *charges =
+      fields[RULE] ? limiter_as_items(fields[RULE], fields[KEY], fields[COST]) : PyTuple_New(0);
+  PyObject *made =
+      charges ? PyType_GenericAlloc((PyTypeObject *)self->state->subclasses[ADMISSION_CLASS], 0)
+              : NULL;
+  if (made && self->admission == &self->inner) {
+    self->inner.charges = Py_NewRef(charges);
+    size_t start = sizeof *made;
+    memcpy((char *)made + start, (char *)&self->inner + start, sizeof self->inner - start);
+    self->admission = (admission_object *)Py_NewRef(made);
+  }
+  Py_XDECREF(charges);
+  Py_XDECREF(made);
+  return made;
+}
+
+static PyObject *get_admission(PyObject *object, void *Py_UNUSED(closure)) {
+  LOCK_EXTENSION();
+  hold_object *self = (hold_object *)object;
+  if (!self->admission)
+    return PyErr_Format(PyExc_AttributeError, "the hold has not been entered");
+  return self->admission != &self->inner || make_admission_object(self)
+             ? Py_NewRef((PyObject *)self->admission)
+             : NULL;
 }
 
 static PyObject *options_of(const hold_object *self, bool blocks) {
-  if (self->timeout == Py_None)
+  if (self->fields[TIMEOUT] == Py_None)
     return Py_NewRef(self->state->untimed[blocks]);
-  PyObject *args = Py_BuildValue("iO", blocks ? WAITS : 0, self->timeout);
+  PyObject *args = Py_BuildValue("iO", blocks ? WAITS : 0, self->fields[TIMEOUT]);
   PyObject *options = args ? charge_options(NULL, args) : NULL;
   Py_XDECREF(args);
   return options;
 }
 
+static bool add_charges(hold_object *self, bool blocks, PyObject *options) {
+  limiter_object *rule = (limiter_object *)self->fields[RULE];
+  self->admission = &self->inner;
+  if ((!rule || blocks || rule->store->remote || rule->store->clock) &&
+      !make_admission_object(self))
+    return false;
+  if (rule)
+    return admission_add_one(self->admission, rule, self->fields[KEY], self->fields[COST], options);
+  PyObject *added = admission_add((PyObject *)self->admission,
+                                  (PyObject *[]){self->fields[ITEMS], Py_None, options}, 3);
+  Py_XDECREF(added);
+  return added;
+}
+
 /* Gives the hold itself if it is admitted, and otherwise what `_finish_entering` gives. */
 static PyObject *enter(hold_object *self) {
-  if (self->admission || !self->items)
+  LOCK_EXTENSION();
+  if (self->admission || !self->state)
     return PyErr_Format(PyExc_RuntimeError,
                         "a hold can be entered only once: call hold again for each block");
-  int blocks = PyObject_IsTrue(self->block);
+  int blocks = self->fields[BLOCK] == Py_False ? false : PyObject_IsTrue(self->fields[BLOCK]);
   PyObject *options = blocks < 0 ? NULL : options_of(self, blocks);
-  if (!options)
+  bool is_added = options && add_charges(self, blocks, options);
+  Py_XDECREF(options);
+  if (!is_added || (blocks && !(self->admission->loop =
+                                    CALL_METHOD(self->state, (PyObject *)self, _get_loop, NULL))))
     return NULL;
-  self->admission =
-      PyType_GenericAlloc((PyTypeObject *)self->state->subclasses[ADMISSION_CLASS], 0);
-  PyObject *added =
-      self->admission
-          ? admission_add(self->admission, (PyObject *[]){self->items, Py_None, options}, 3)
-          : NULL;
-  Py_DECREF(options);
-  if (!added)
-    return NULL;
-  Py_DECREF(added);
-  PyObject **loop = &((admission_object *)self->admission)->loop;
-  if (blocks && !(*loop = CALL_METHOD(self->state, (PyObject *)self, _get_loop, NULL)))
-    return NULL;
-  PyObject *is_left = admission_advance(self->admission, NULL);
+  PyObject *is_left = admission_advance((PyObject *)self->admission, NULL);
   if (!is_left)
     return NULL;
   Py_DECREF(is_left);
@@ -119,16 +157,12 @@ static PyObject *enter(hold_object *self) {
              : PyObject_CallMethod((PyObject *)self, "_finish_entering", "i", blocks);
 }
 
-static bool holds_permits(PyObject *admission) {
-  const tidegate_admission_state *state = ((admission_object *)admission)->state;
-  return state && state->holds_permits;
-}
-
 /* Gives None if the permit is released, and otherwise what `_finish_leaving` gives. */
 static PyObject *leave(hold_object *self, PyObject *const *args, Py_ssize_t count) {
-  if (!self->admission || !holds_permits(self->admission))
+  LOCK_EXTENSION();
+  if (!self->admission || !self->admission->state || !self->admission->state->holds_permits)
     return Py_NewRef(Py_None);
-  PyObject *is_left = admission_leave(self->admission, count ? args[0] : Py_None);
+  PyObject *is_left = admission_leave((PyObject *)self->admission, count ? args[0] : Py_None);
   if (!is_left)
     return NULL;
   Py_DECREF(is_left);
@@ -144,39 +178,48 @@ static PyObject *hold_exit(PyObject *self, PyObject *const *args, Py_ssize_t cou
   return leave((hold_object *)self, args, count);
 }
 
-static PyObject *hold_aenter(PyObject *object, PyObject *Py_UNUSED(args)) {
-  hold_object *self = (hold_object *)object;
-  PyObject *outcome = enter(self);
-  return as_awaitable(self->state, outcome, outcome == object);
+static PyObject *hold_aenter(PyObject *self, PyObject *Py_UNUSED(args)) {
+  PyObject *outcome = enter((hold_object *)self);
+  if (outcome != self)
+    return outcome;
+  Py_DECREF(outcome);
+  return ready_new(((hold_object *)self)->state, self);
 }
 
-static PyObject *hold_aexit(PyObject *object, PyObject *const *args, Py_ssize_t count) {
-  PyObject *outcome = leave((hold_object *)object, args, count);
-  return as_awaitable(((hold_object *)object)->state, outcome, outcome == Py_None);
+static PyObject *hold_aexit(PyObject *self, PyObject *const *args, Py_ssize_t count) {
+  PyObject *outcome = leave((hold_object *)self, args, count);
+  if (outcome != Py_None)
+    return outcome;
+  Py_DECREF(outcome);
+  return Py_NewRef(((hold_object *)self)->state->ready_none);
 }
 
 static int hold_traverse(PyObject *object, visitproc visit, void *arg) {
   hold_object *self = (hold_object *)object;
   Py_VISIT(Py_TYPE(object));
-  Py_VISIT(self->admission);
-  Py_VISIT(self->items);
-  Py_VISIT(self->block);
-  Py_VISIT(self->timeout);
+  Py_VISIT(self->admission == &self->inner ? (PyObject *)self->inner.store
+                                           : (PyObject *)self->admission);
+  for (int i = 0; i < FIELDS; i++)
+    Py_VISIT(self->fields[i]);
   return 0;
 }
 
 static void hold_dealloc(PyObject *object) {
   hold_object *self = (hold_object *)object;
   PyObject_GC_UnTrack(object);
-  Py_XDECREF(self->admission);
-  Py_XDECREF(self->items);
-  Py_XDECREF(self->block);
-  Py_XDECREF(self->timeout);
+  if (self->admission == &self->inner)
+    admission_empty(&self->inner);
+  else
+    Py_XDECREF((PyObject *)self->admission);
+  for (int i = 0; i < FIELDS; i++)
+    Py_XDECREF(self->fields[i]);
   free_object(object);
 }
 
+static PyGetSetDef properties[] = {{"_admission", get_admission, NULL, NULL, NULL}, {0}};
+
 static PyMemberDef members[] = {
-    {"_admission", T_OBJECT_EX, offsetof(hold_object, admission), 0, NULL},
+    {"_result", T_OBJECT, offsetof(hold_object, fields[RESULT]), 0, NULL},
     {0},
 };
 
@@ -190,11 +233,8 @@ static PyMethodDef methods[] = {
 };
 
 static PyType_Slot slots[] = {
-    {Py_tp_traverse, hold_traverse},
-    {Py_tp_dealloc, hold_dealloc},
-    {Py_tp_members, members},
-    {Py_tp_methods, methods},
-    {0},
+    {Py_tp_traverse, hold_traverse}, {Py_tp_dealloc, hold_dealloc}, {Py_tp_getset, properties},
+    {Py_tp_members, members},        {Py_tp_methods, methods},      {0},
 };
 
 PyType_Spec hold_spec = {"tidegate._native.Hold", sizeof(hold_object), 0, BASE_TYPE, slots};

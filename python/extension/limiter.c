@@ -259,8 +259,8 @@ static bool match_arguments(const char *method, PyObject *const *args, Py_ssize_
     PyErr_Format(PyExc_TypeError, "%s() takes at most 4 arguments (%zd given)", method, count);
     return false;
   }
-  for (Py_ssize_t i = 0; i < count; i++)
-    values[i] = args[i];
+  for (Py_ssize_t i = 0; i < PARAMETERS; i++) /* up to `count`, it would be a call of memmove */
+    values[i] = i < count ? args[i] : values[i];
   for (Py_ssize_t i = keywords ? PyTuple_Size(keywords) : 0; i-- > 0;) {
     PyObject *keyword = PyTuple_GetItem(keywords, i);
     Py_ssize_t at = count;
@@ -278,9 +278,9 @@ static bool match_arguments(const char *method, PyObject *const *args, Py_ssize_
   return values[KEY] != NULL;
 }
 
-static PyObject *as_items(PyObject *limiter, PyObject *const values[PARAMETERS]) {
-  PyObject *cost = values[COST] ? Py_NewRef(values[COST]) : PyLong_FromLong(1);
-  PyObject *item = cost ? PyTuple_Pack(3, limiter, values[KEY], cost) : NULL;
+PyObject *limiter_as_items(PyObject *self, PyObject *key, PyObject *cost) {
+  cost = cost ? Py_NewRef(cost) : PyLong_FromLong(1);
+  PyObject *item = cost ? PyTuple_Pack(3, self, key, cost) : NULL;
   PyObject *items = item ? PyTuple_Pack(1, item) : NULL;
   Py_XDECREF(cost);
   Py_XDECREF(item);
@@ -309,7 +309,7 @@ static PyObject *acquire_sync(PyObject *object, PyObject *const *args, Py_ssize_
       return result;
     Py_DECREF(result);
   }
-  PyObject *items = as_items(object, values);
+  PyObject *items = limiter_as_items(object, values[KEY], values[COST]);
   PyObject *result = items ? CALL_METHOD(self->store->state, object, _acquire_sync, items,
                                          values[BLOCK], values[TIMEOUT], NULL)
                            : NULL;
@@ -331,11 +331,7 @@ static PyObject *hold_with(PyObject *object, int subclass, PyObject *const *args
   const char *method = subclass == SYNC_HOLD_CLASS ? "hold_sync" : "hold";
   if (!limiter_is_open(self) || !match_arguments(method, args, count, keywords, values))
     return NULL;
-  PyObject *items = as_items(object, values);
-  PyObject *hold =
-      items ? hold_new(self->store->state, subclass, items, values[BLOCK], values[TIMEOUT]) : NULL;
-  Py_XDECREF(items);
-  return hold;
+  return hold_new(subclass, self, values[KEY], values[COST], values[BLOCK], values[TIMEOUT]);
 }
 
 static PyObject *hold(PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *keywords) {

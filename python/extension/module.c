@@ -118,7 +118,7 @@ static int fill_module(PyObject *module) {
     if (!(state->untimed[i] =
               PyObject_CallMethod(module, "charge_options", "iO", i * WAITS, Py_None)))
       return -1;
-  if (!(state->empty_tuple = PyTuple_New(0)))
+  if (!(state->empty_tuple = PyTuple_New(0)) || !(state->ready_none = ready_new(state, Py_None)))
     return -1;
   return PyModule_AddStringConstant(module, "VERSION", tidegate_version());
 }
@@ -143,6 +143,7 @@ static int clear_module(PyObject *module) {
   for (int i = 0; i < NAME_COUNT; i++)
     Py_CLEAR(state->names[i]);
   Py_CLEAR(state->empty_tuple);
+  Py_CLEAR(state->ready_none);
   Py_CLEAR(state->untimed[false]);
   Py_CLEAR(state->untimed[true]);
   return 0;

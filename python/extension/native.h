@@ -86,7 +86,7 @@ typedef struct recent_header {
 typedef struct module_state {
   PyTypeObject *types[TYPE_COUNT];
   PyObject *subclasses[SUBCLASS_COUNT];
-  PyObject *names[NAME_COUNT], *empty_tuple;
+  PyObject *names[NAME_COUNT], *empty_tuple, *ready_none;
   PyObject *untimed[2]; /* the options of a charge with no timeout, by whether it waits */
   recent_header recent_headers[2][MOST_HEADERS]; /* as str, and as ASGI's bytes */
   struct admission_object *first_woken, *last_woken;
@@ -179,6 +179,9 @@ typedef struct limiter_object {
 extern PyType_Spec limiter_spec;
 
 bool limiter_is_open(const limiter_object *self);
+
+/* A tuple of one item. A `cost` of NULL is 1. */
+PyObject *limiter_as_items(PyObject *self, PyObject *key, PyObject *cost);
 /* The rule's handle or, if `limiter` is an override's, one for that. */
 PyObject *rule_in_force(const limiter_object *rule, tidegate_limiter *limiter, PyObject *store);
 PyObject *set_spare_zone_directory(PyObject *module, PyObject *path);
@@ -320,6 +323,10 @@ PyObject *admission_end_at_once(PyObject *self, PyObject *unused);
 PyObject *admission_leave(PyObject *self, PyObject *error_type);
 PyObject *admission_summary(PyObject *self, PyObject *const *args, Py_ssize_t count);
 
+/* The caller keeps the rule alive. A `cost` of NULL is 1, and `options` are from charge_options. */
+bool admission_add_one(admission_object *self, limiter_object *rule, PyObject *key, PyObject *cost,
+                       PyObject *options);
+
 /* The part of `charge` for charges that are the same for every call. It takes over `key`, which may
  * be NULL. */
 PyObject *admission_charge_constantly(const module_state *state, PyObject *self, PyObject *charges,
@@ -327,10 +334,16 @@ PyObject *admission_charge_constantly(const module_state *state, PyObject *self,
                                       PyObject *target);
 
 int admission_traverse(PyObject *self, visitproc visit, void *arg);
+
+/* All of a dealloc but the freeing. This, `add_one`, and on a local store `advance` and `leave`,
+ * also take an admission_object that lies within a hold, and so is no Python object. */
+void admission_empty(admission_object *self);
 void admission_dealloc(PyObject *self);
 
-PyObject *hold_new(module_state *state, int subclass, PyObject *items, PyObject *block,
-                   PyObject *timeout);
+/* For the arguments of a rule's `hold`, of which the cost may be NULL. */
+PyObject *hold_new(int subclass, limiter_object *rule, PyObject *key, PyObject *cost,
+                   PyObject *block, PyObject *timeout);
+PyObject *ready_new(const module_state *state, PyObject *value);
 PyObject *make_hold(PyObject *module, PyObject *args);
 
 /* Follows every use of an admission. Returns false if an exception is

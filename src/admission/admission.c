@@ -68,10 +68,14 @@ static tg_charge *make_charge(const tidegate_item *item, const tidegate_charge_o
                              options->alias_length);
   if (!charge)
     return NULL;
-  *charge = (tg_charge){
-      .view = {.item = *item, .outcome = TIDEGATE_UNCHARGED, .context = options->context},
-      .options = *options,
-      .due = item->cost};
+  /* Member by member, since a copy of the whole item would wait for the stores that made it. */
+  memset(charge, 0, sizeof *charge);
+  charge->view.item.limiter = item->limiter;
+  charge->view.item.key_length = item->key_length;
+  charge->view.item.cost = charge->due = item->cost;
+  charge->view.outcome = TIDEGATE_UNCHARGED;
+  charge->view.context = options->context;
+  charge->options = *options;
   char *key = (char *)(charge->figures + limits);
   charge->view.item.key = item->key_length ? memcpy(key, item->key, item->key_length) : key;
   if (options->alias)
@@ -86,9 +90,10 @@ static tg_charge *make_charge(const tidegate_item *item, const tidegate_charge_o
  * bare token or an alias is not its key, and it is best to know of an override beforehand. */
 static void plan_checks(tidegate_admission *self, const tg_charge *charge, uint64_t bit) {
   tidegate_store *store = self->store;
-  tidegate_item item = charge->view.item;
-  if (!item.limiter->name_bit || item.limiter->options.is_shadow)
+  const tidegate_limiter *limiter = charge->view.item.limiter;
+  if (!limiter->name_bit || limiter->options.is_shadow)
     return;
+  tidegate_item item = charge->view.item;
   if (charge->options.is_unlimited
           ? store->kind->may_block(store, &item)
           : tg_blocks_may_have(store->blocks ? store->blocks : store, &item))
@@ -138,7 +143,8 @@ tidegate_status tidegate_admission_add(tidegate_admission *self, tidegate_limite
     return tg_fail(error, TIDEGATE_ERR_ARGUMENT, "options.size is not set");
   if (!key && !self->has_client)
     return tg_fail(error, TIDEGATE_ERR_ARGUMENT, "the key is missing, and there is no client");
-  options.is_by_address |= !key;
+  if (!key)
+    options.is_by_address = true;
   tidegate_item item = {limiter, key ? key : self->client_key,
                         key ? key_length : strlen(self->client_key), cost};
   tidegate_status status = check_item(self, &item, &options, error);

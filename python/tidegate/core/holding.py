@@ -45,8 +45,9 @@ class Admission(steps.Admission):
 class Held(Hold):
     """What `hold` gives. `result` is the decision that admitted the work."""
 
+    __slots__ = ()
+
     _admission: Admission
-    _result: AcquireResult | None = None
 
     @property
     def result(self) -> AcquireResult:
@@ -99,6 +100,7 @@ class Held(Hold):
 
 
 class AsyncHold(Held):
+    __slots__ = ()
     __aenter__, __aexit__ = Hold._aenter, Hold._aexit
     _get_loop = staticmethod(ASYNC.loop)
 
@@ -110,6 +112,7 @@ class AsyncHold(Held):
 
 
 class SyncHold(Held):
+    __slots__ = ()
     __enter__, __exit__ = Hold._enter, Hold._exit
     _get_loop = staticmethod(SYNC.loop)
 

@@ -370,3 +370,21 @@ def test_a_hold_that_need_not_wait_is_still_an_awaitable_anywhere():
 
     assert asyncio.run(main()) == (True, [3, 1])
     assert [limit.used for limit in rule.peek_sync("key").limits] == [3, 0]
+
+
+@pytest.mark.parametrize("read", ["inside", "after", "never"])
+@pytest.mark.parametrize("end", ["exit", "cycle"])
+def test_a_holds_result_and_permit_do_not_depend_on_when_it_is_read(read, end):
+    rule = Rule("memory://", "5/366d; 2 concurrent")
+    with rule.hold_sync("key"):
+        key = type("Key", (), {"__str__": lambda _: "key"})()
+        key.held = held = rule.hold_sync(key, 2).__enter__()
+        figures = [each.remaining for each in held.result.limits] if read == "inside" else None
+        assert used(rule) == [3, 2]
+        if end == "exit":
+            held.__exit__(None, None, None)
+        if read == "after":
+            figures = [each.remaining for each in held.result.limits]
+        del key, held
+        gc.collect()
+        assert (used(rule), figures) == ([3, 1], None if read == "never" else [2, 0])
