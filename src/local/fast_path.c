@@ -74,8 +74,9 @@ TG_INLINE bool lock_all(tg_table *table, tg_fast_check *checks, tg_fast_check *e
       return false;
     }
     int slot = tg_place_guess_near(table, place);
-    if (TG_RARELY(slot < 0))
-      lacks_entry |= (slot = tg_place_find(place)) < 0;
+    if (TG_RARELY(slot < 0) && (slot = tg_place_find(place)) < 0)
+      lacks_entry |=
+          self->limit->family != TG_BAN || !tg_table_confirms(table, place.id, place.word);
     self->entry = slot < 0 ? NULL : &place.group->entries[slot];
     latest = tg_max(latest, (int64_t)tg_word_get(&place.group->stamp));
   }
@@ -84,8 +85,9 @@ TG_INLINE bool lock_all(tg_table *table, tg_fast_check *checks, tg_fast_check *e
     *time = tg_table_time(table, clock, (uint64_t)latest);
   else
     *time = tg_table_time_at(table, steady);
-  if (tg_instant_valid(time->now) &&
-      (!lacks_entry || tg_fast_checks_add_entries(table, checks, (size_t)(end - checks), *time)))
+  if (!TG_RARELY(!tg_instant_valid(time->now) ||
+                 (lacks_entry &&
+                  !tg_fast_checks_add_entries(table, checks, (size_t)(end - checks), *time))))
     return true;
   unlock(checks, end);
   return false;
