@@ -1,7 +1,7 @@
 """Limits for Starlette apps. `tidegate.adapters.fastapi` adds what is particular to FastAPI."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar, Unpack
 
@@ -141,9 +141,11 @@ class _Middleware:
         routes = [*self.limiter._leaves(self.root.router.routes, lists)]
         self.limiter._placements.check(getattr(route, "endpoint", None) for route in routes)
         taken: Counter[str] = Counter()
+        direct = {id(route): route for route in self.limiter._flatten(self.root.router.routes)}
         for route in routes:
             gate = _gate_of(route) or _Gate(route)
-            route.handle = gate.admit  # type: ignore[method-assign]
+            gate.is_mounted |= id(route) not in direct
+            route.handle = gate.admit  # type: ignore[method-assign,assignment]
             # Routers from one factory differ only in the prefix under which they are included.
             name = f"{name_of(getattr(route, 'endpoint', route))} {getattr(route, 'path', '')}"
             taken[name] += 1
@@ -184,14 +186,30 @@ class _Gate:
     """Stands before a route. It holds no limiter, as a router may serve several apps."""
 
     def __init__(self, route: BaseRoute) -> None:
-        self.next = route.handle
+        self.next, self.is_mounted = route.handle, False
         methods = getattr(route, "methods", None) or ()
         self.methods = {*methods, "HEAD"} if "GET" in methods else methods
 
-    async def admit(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def admit(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        """A request that has paid all its limits needs no coroutine here, unless a mount or another
+        limiter would come between a helper's denial and the middleware."""
+        contexts: tuple[_Context, ...] = scope.get(_CONTEXTS, ())
+        rest = None
+        if len(contexts) == 1 and not self.is_mounted:
+            context = contexts[0]
+            context.source, context.gate = scope, self
+            if not ((rest := context.enter(ASYNC, self)) or context.unreached):
+                return self.next(scope, receive, send)
+        return self._finish_admitting(rest, scope, receive, send)
+
+    async def _finish_admitting(
+        self, rest: Awaitable[None] | None, scope: Scope, receive: Receive, send: Send
+    ) -> None:
         contexts: tuple[_Context, ...] = scope.get(_CONTEXTS, ())
         entered = False
         try:
+            if rest:
+                await rest
             for context in contexts:
                 context.source, context.gate = scope, self
                 if rest := context.enter(ASYNC, self):
