@@ -36,6 +36,10 @@ set_target_properties(_native tidegate_objects PROPERTIES
 # the library that the process has loaded.
 if(NOT APPLE)
   target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
+  # A decision is many short calls, which these make quicker.
+  foreach(target _native tidegate_objects)
+    target_compile_options(${target} PRIVATE -falign-functions=64 -fno-plt)
+  endforeach()
 endif()
 
 install(TARGETS _native LIBRARY DESTINATION tidegate COMPONENT python)

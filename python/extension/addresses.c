@@ -55,7 +55,7 @@ static PyObject *networks_new(PyTypeObject *type, PyObject *args, PyObject *keyw
 
 static void networks_dealloc(PyObject *self) {
   tidegate_networks_close(((networks_object *)self)->networks);
-  free_object(self);
+  free_object(self, PyObject_Free);
 }
 
 static int networks_contain(PyObject *self, PyObject *address) {

@@ -525,7 +525,7 @@ void admission_empty(admission_object *self) {
 void admission_dealloc(PyObject *object) {
   PyObject_GC_UnTrack(object);
   admission_empty((admission_object *)object);
-  free_object(object);
+  free_object(object, PyObject_GC_Del);
 }
 
 static PyGetSetDef properties[] = {

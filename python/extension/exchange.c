@@ -154,7 +154,7 @@ static void exchange_dealloc(PyObject *object) {
   items_release(&self->list);
   PyMem_Free(self->figures);
   Py_XDECREF((PyObject *)self->store);
-  free_object(object);
+  free_object(object, PyObject_GC_Del);
 }
 
 /* Most messages go where the last one went. */

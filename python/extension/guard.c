@@ -184,7 +184,7 @@ static int guard_clear(PyObject *object) {
 static void guard_dealloc(PyObject *object) {
   PyObject_GC_UnTrack(object);
   guard_clear(object);
-  free_object(object);
+  free_object(object, PyObject_GC_Del);
 }
 
 #define FIELD(name, field)                                                                         \

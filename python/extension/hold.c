@@ -31,7 +31,7 @@ static PyObject *ready_next(PyObject *self) {
 
 static void ready_dealloc(PyObject *self) {
   Py_DECREF(((ready_object *)self)->value);
-  free_object(self);
+  free_object(self, PyObject_Free);
 }
 
 static PyType_Slot ready_slots[] = {
@@ -213,7 +213,7 @@ static void hold_dealloc(PyObject *object) {
     Py_XDECREF((PyObject *)self->admission);
   for (int i = 0; i < FIELDS; i++)
     Py_XDECREF(self->fields[i]);
-  free_object(object);
+  free_object(object, PyObject_GC_Del);
 }
 
 static PyGetSetDef properties[] = {{"_admission", get_admission, NULL, NULL, NULL}, {0}};
@@ -238,3 +238,9 @@ static PyType_Slot slots[] = {
 };
 
 PyType_Spec hold_spec = {"tidegate._native.Hold", sizeof(hold_object), 0, BASE_TYPE, slots};
+
+PyObject *hold_class_from(PyObject *subclass) {
+  PyType_Slot own[] = {{Py_tp_traverse, hold_traverse}, {Py_tp_dealloc, hold_dealloc}, {0}};
+  PyType_Spec spec = {"tidegate._native.Held", 0, 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC, own};
+  return PyType_FromSpecWithBases(&spec, subclass);
+}

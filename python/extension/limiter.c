@@ -191,7 +191,7 @@ static void limiter_dealloc(PyObject *object) {
   PyObject_GC_UnTrack(object);
   Py_XDECREF(self->handle);
   Py_XDECREF((PyObject *)self->store);
-  free_object(object);
+  free_object(object, PyObject_GC_Del);
 }
 
 bool limiter_is_open(const limiter_object *self) {

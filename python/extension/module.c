@@ -49,9 +49,9 @@ module_state *state_of_subclass(PyTypeObject *type) {
   return PyType_GetModuleState(type);
 }
 
-void free_object(PyObject *self) {
+void free_object(PyObject *self, freefunc release) {
   PyTypeObject *type = Py_TYPE(self);
-  ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
+  release(self);
   Py_DECREF(type);
 }
 
@@ -165,10 +165,13 @@ PyObject *run_sync(PyObject *Py_UNUSED(module), PyObject *coroutine) {
 static PyObject *set_subclasses(PyObject *module, PyObject *classes) {
   module_state *state = PyModule_GetState(module);
   for (int i = 0; i < SUBCLASS_COUNT; i++) {
+    PyObject *given = PyTuple_GetItem(classes, i);
     Py_CLEAR(state->subclasses[i]);
-    state->subclasses[i] = Py_XNewRef(PyTuple_GetItem(classes, i));
+    if (!given ||
+        !(state->subclasses[i] = i == ADMISSION_CLASS ? Py_NewRef(given) : hold_class_from(given)))
+      return NULL;
   }
-  return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+  return Py_NewRef(Py_None);
 }
 
 static PyMethodDef functions[] = {

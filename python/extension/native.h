@@ -95,8 +95,8 @@ typedef struct module_state {
 /* The state of the module that defined the root of a Store or Limiter subclass. */
 module_state *state_of_subclass(PyTypeObject *type);
 
-/* The last step of every tp_dealloc. */
-void free_object(PyObject *self);
+/* The last step of every tp_dealloc. `release` is the type's tp_free, which is slow to look up. */
+void free_object(PyObject *self, freefunc release);
 
 /* Raises the exception that stands for a library error, and returns NULL. */
 PyObject *raise_error(const tidegate_error *error);
@@ -345,6 +345,9 @@ PyObject *hold_new(int subclass, limiter_object *rule, PyObject *key, PyObject *
                    PyObject *block, PyObject *timeout);
 PyObject *ready_new(const module_state *state, PyObject *value);
 PyObject *make_hold(PyObject *module, PyObject *args);
+
+/* Derives a class from a subclass with empty __slots__, and spares it Python's slower dealloc. */
+PyObject *hold_class_from(PyObject *subclass);
 
 /* Follows every use of an admission. Returns false if an exception is
  * set, including one that was set before. */

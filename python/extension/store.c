@@ -155,7 +155,7 @@ static void store_dealloc(PyObject *object) {
   Py_XDECREF(self->clock);
   Py_XDECREF(self->last_address);
   Py_XDECREF((PyObject *)self->fallback);
-  free_object(object);
+  free_object(object, PyObject_GC_Del);
 }
 
 bool store_is_open(const store_object *self) {
