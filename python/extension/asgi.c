@@ -63,6 +63,35 @@ static PyObject *leave_scope(PyObject *object, PyObject *Py_UNUSED(args)) {
              : NULL;
 }
 
+/* ---- The route ---- */
+
+PyObject *pass_gate(PyObject *module, PyObject *const *args, Py_ssize_t count) {
+  const module_state *state = PyModule_GetState(module);
+  if (count != 4 || !PyDict_Check(args[1]))
+    return PyErr_Format(PyExc_TypeError, "a route takes a dict for its scope, receive and send");
+  PyObject *gate = args[0], *scope = args[1], *direct = PyObject_GetAttr(gate, NAME(state, direct));
+  if (!direct)
+    return NULL;
+  PyObject *requests = PyDict_GetItem(scope, NAME(state, tidegate_requests)), *rest;
+  bool has_paid = false;
+  if (direct != Py_None && requests && PyTuple_Size(requests) == 1) {
+    asgi_request_object *self = (asgi_request_object *)PyTuple_GetItem(requests, 0);
+    PyObject *before = self->fields[GATE];
+    self->fields[GATE] = Py_NewRef(gate);
+    Py_XDECREF(before);
+    rest = request_enter_with(&self->request, scope, PyTuple_GetItem(direct, 0), gate, &has_paid);
+  } else {
+    rest = Py_NewRef(Py_None);
+  }
+  PyObject *handling = has_paid ? PyObject_CallFunctionObjArgs(PyTuple_GetItem(direct, 1), scope,
+                                                               args[2], args[3], NULL)
+                       : rest ? CALL_METHOD(state, gate, admit, rest, scope, args[2], args[3], NULL)
+                              : NULL;
+  Py_DECREF(direct);
+  Py_XDECREF(rest);
+  return handling;
+}
+
 /* ---- The response ---- */
 
 /* The message gets a new list, since the app may send its own again. */

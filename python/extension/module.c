@@ -177,6 +177,7 @@ static PyObject *set_subclasses(PyObject *module, PyObject *classes) {
 static PyMethodDef functions[] = {
     {"set_subclasses", set_subclasses, METH_VARARGS, NULL},
     {"make_hold", make_hold, METH_VARARGS, NULL},
+    {"pass_gate", AS_METHOD(pass_gate), METH_FASTCALL, NULL},
     {"begin_asgi_request", AS_METHOD(begin_asgi_request), METH_FASTCALL, NULL},
     {"perform", AS_METHOD(perform), METH_FASTCALL, NULL},
     {"check_rule", check_rule, METH_VARARGS, NULL},

@@ -64,10 +64,10 @@ enum { ASYNC_HOLD_CLASS, SYNC_HOLD_CLASS, ADMISSION_CLASS, SUBCLASS_COUNT };
 /* clang-format off */
 #define FOR_EACH_NAME(X)                                                                           \
   X(GET) X(REMOTE_ADDR) X(_acquire_sync) X(_charge_unless_excused) X(_check_address_and_enter)     \
-  X(_get_loop) X(_learn_route) X(_send_after_steps) X(_send_first) X(_tightest_result) X(any)      \
-  X(client) X(client_behind_proxies) X(constant_charges) X(decide_last) X(default_key) X(headers)  \
-  X(method) X(more_body) X(observers) X(price_and_decide) X(result) X(rules) X(storage)            \
-  X(tidegate_requests) X(type)
+  X(_get_loop) X(_learn_route) X(_send_after_steps) X(_send_first) X(_tightest_result) X(admit)    \
+  X(any) X(client) X(client_behind_proxies) X(constant_charges) X(decide_last) X(default_key)      \
+  X(direct) X(headers) X(method) X(more_body) X(observers) X(price_and_decide) X(result) X(rules)  \
+  X(storage) X(tidegate_requests) X(type)
 /* clang-format on */
 #define NUMBER_NAME(name) NAME_##name,
 enum { FOR_EACH_NAME(NUMBER_NAME) NAME_COUNT };
@@ -379,6 +379,10 @@ request_object *request_make(PyTypeObject *type, module_state *state, PyObject *
                              PyObject *source, PyObject *method);
 bool request_is_for(const request_object *self, PyObject *attachment);
 
+/* `enter`, with a new source. It `has_paid` if it is admitted, and has no limit left to reach. */
+PyObject *request_enter_with(request_object *self, PyObject *source, PyObject *runner,
+                             PyObject *place, bool *has_paid);
+
 /* Lets a request through a decorator whose limits it has paid ahead. False if it has not. */
 bool request_reach_prepaid(PyObject *self, PyObject *limits, bool is_bare);
 
@@ -390,6 +394,7 @@ PyObject *request_must_close(PyObject *self, void *unused);
 int request_traverse(PyObject *self, visitproc visit, void *arg);
 int request_clear(PyObject *self);
 
+PyObject *pass_gate(PyObject *module, PyObject *const *args, Py_ssize_t count);
 PyObject *begin_asgi_request(PyObject *module, PyObject *const *args, Py_ssize_t count);
 
 #endif

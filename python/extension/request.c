@@ -197,6 +197,14 @@ static PyObject *request_enter(PyObject *object, PyObject *const *args, Py_ssize
              : request_enter_route(object, args, count);
 }
 
+PyObject *request_enter_with(request_object *self, PyObject *source, PyObject *runner,
+                             PyObject *place, bool *has_paid) {
+  set_field(self, SOURCE, Py_NewRef(source));
+  PyObject *rest = request_enter((PyObject *)self, (PyObject *[]){runner, place}, 2);
+  *has_paid = rest == Py_None && self->fields[UNREACHED] == self->state->empty_tuple;
+  return rest;
+}
+
 bool request_reach_prepaid(PyObject *object, PyObject *limits, bool is_bare) {
   LOCK_OBJECT(object);
   request_object *self = (request_object *)object;

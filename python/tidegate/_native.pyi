@@ -340,6 +340,13 @@ def begin_asgi_request(
 ) -> _T | None:
     """List a new request in the scope. None for a lifespan, or if its limiter has one there."""
 
+def pass_gate(gate: Any, scope: Any, receive: object, send: object, /) -> Awaitable[None]:
+    """Gives `gate.admit(rest, scope, receive, send)`, where `rest` is from any `enter` made here.
+
+    If `gate.direct` is a runner and a handler, and the scope lists one request, that enters here.
+    If it has then paid all its limits, it goes straight to the handler.
+    """
+
 class Guard:
     """Admits a decorated function's calls, and runs each as the present one."""
 

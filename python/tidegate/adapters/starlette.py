@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from functools import partial
+from types import MethodType
 from typing import Any, TypeVar, Unpack
 
 import anyio
@@ -15,7 +16,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocket
 
-from tidegate._native import AsgiRequest, begin_asgi_request
+from tidegate._native import AsgiRequest, begin_asgi_request, pass_gate
 from tidegate.adapters import require
 from tidegate.adapters.clients import Peer, peer_in_scope
 from tidegate.adapters.context import (
@@ -28,7 +29,7 @@ from tidegate.adapters.context import (
 )
 from tidegate.adapters.web import Settings, WebLimiter, handler_of, is_a
 from tidegate.core.errors import RateLimitExceeded, SetupError
-from tidegate.core.runners import ASYNC, SyncRunner
+from tidegate.core.runners import ASYNC, Runner, SyncRunner
 from tidegate.limiter.options import LimitSpec, Options, RuleSource
 from tidegate.limiter.stores import Rules
 from tidegate.limiter.wrapping import Args, Kwargs, name_of
@@ -144,8 +145,9 @@ class _Middleware:
         direct = {id(route): route for route in self.limiter._flatten(self.root.router.routes)}
         for route in routes:
             gate = _gate_of(route) or _Gate(route)
-            gate.is_mounted |= id(route) not in direct
-            route.handle = gate.admit  # type: ignore[method-assign,assignment]
+            if id(route) not in direct:
+                gate.direct = None
+            route.handle = MethodType(pass_gate, gate)  # type: ignore[method-assign]
             # Routers from one factory differ only in the prefix under which they are included.
             name = f"{name_of(getattr(route, 'endpoint', route))} {getattr(route, 'path', '')}"
             taken[name] += 1
@@ -186,23 +188,13 @@ class _Gate:
     """Stands before a route. It holds no limiter, as a router may serve several apps."""
 
     def __init__(self, route: BaseRoute) -> None:
-        self.next, self.is_mounted = route.handle, False
+        self.next = route.handle
+        self.direct: tuple[Runner, ASGIApp] | None = ASYNC, self.next
+        """For `pass_gate`. None within a mount, where the middleware would miss a later denial."""
         methods = getattr(route, "methods", None) or ()
         self.methods = {*methods, "HEAD"} if "GET" in methods else methods
 
-    def admit(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
-        """A request that has paid all its limits needs no coroutine here, unless a mount or another
-        limiter would come between a helper's denial and the middleware."""
-        contexts: tuple[_Context, ...] = scope.get(_CONTEXTS, ())
-        rest = None
-        if len(contexts) == 1 and not self.is_mounted:
-            context = contexts[0]
-            context.source, context.gate = scope, self
-            if not ((rest := context.enter(ASYNC, self)) or context.unreached):
-                return self.next(scope, receive, send)
-        return self._finish_admitting(rest, scope, receive, send)
-
-    async def _finish_admitting(
+    async def admit(
         self, rest: Awaitable[None] | None, scope: Scope, receive: Receive, send: Send
     ) -> None:
         contexts: tuple[_Context, ...] = scope.get(_CONTEXTS, ())

@@ -634,3 +634,14 @@ def test_a_message_handler_may_refuse_and_carry_on(app, client, limiter):
     with client.websocket_connect("/ws") as socket:
         assert [socket.receive_text(), socket.receive_text()] == ["first", "slow down"]
         assert socket.receive()["code"] == 1008
+
+
+@pytest.mark.parametrize("mounted", [False, True])
+def test_a_helpers_denial_is_a_429_and_no_error_inside_a_mount(app, client, limiter, mounted):
+    inner, errors = FastAPI() if mounted else app, []
+    helper = limiter.limit("1/hour")(lambda: None)
+    inner.get("/a")(lambda: helper())
+    inner.add_exception_handler(500, lambda request, error: errors.append(error))
+    if mounted:
+        app.mount("", inner)
+    assert (statuses(client, 2, "/a"), errors) == ([200, 429], [])
