@@ -11,10 +11,10 @@ typedef struct ready_object {
   PyObject *value;
 } ready_object;
 
-PyObject *ready_new(const module_state *state, PyObject *value) {
+PyObject *make_ready_none(const module_state *state) {
   ready_object *self = PyObject_New(ready_object, state->types[READY_TYPE]);
   if (self)
-    self->value = Py_NewRef(value);
+    self->value = Py_NewRef(Py_None);
   return (PyObject *)self;
 }
 
@@ -30,8 +30,11 @@ static PyObject *ready_next(PyObject *self) {
 }
 
 static void ready_dealloc(PyObject *self) {
-  Py_DECREF(((ready_object *)self)->value);
-  free_object(self, PyObject_Free);
+  PyObject *value = ((ready_object *)self)->value;
+  Py_DECREF(Py_TYPE(self));
+  if (value == Py_None) /* any other lies within its value */
+    PyObject_Free(self);
+  Py_DECREF(value);
 }
 
 static PyType_Slot ready_slots[] = {
@@ -55,11 +58,22 @@ typedef struct hold_object {
   /* NULL until it is entered. Making a Python object costs as much as deciding, so an admission
    * that needs no Python, even to read a clock, stays in `inner` until Python asks for it. */
   admission_object *admission, inner;
+  ready_object entered; /* what `__aenter__` gives, whose value keeps this memory alive */
 } hold_object;
 
+static hold_object *allocate(module_state *state, PyTypeObject *type) {
+  hold_object *self = state->spare_hold;
+  if (!self)
+    return (hold_object *)PyType_GenericAlloc(type, 0);
+  state->spare_hold = NULL;
+  self->admission = NULL;
+  self->inner = (admission_object){0};
+  PyObject_GC_Track(PyObject_Init((PyObject *)self, type));
+  return self;
+}
+
 static PyObject *hold_of(module_state *state, int subclass, PyObject *const fields[FIELDS]) {
-  hold_object *self =
-      (hold_object *)PyType_GenericAlloc((PyTypeObject *)state->subclasses[subclass], 0);
+  hold_object *self = allocate(state, (PyTypeObject *)state->subclasses[subclass]);
   if (!self)
     return NULL;
   self->state = state;
@@ -182,8 +196,9 @@ static PyObject *hold_aenter(PyObject *self, PyObject *Py_UNUSED(args)) {
   PyObject *outcome = enter((hold_object *)self);
   if (outcome != self)
     return outcome;
-  Py_DECREF(outcome);
-  return ready_new(((hold_object *)self)->state, self);
+  hold_object *hold = (hold_object *)self;
+  hold->entered.value = outcome;
+  return PyObject_Init(&hold->entered.ob_base, hold->state->types[READY_TYPE]);
 }
 
 static PyObject *hold_aexit(PyObject *self, PyObject *const *args, Py_ssize_t count) {
@@ -204,6 +219,18 @@ static int hold_traverse(PyObject *object, visitproc visit, void *arg) {
   return 0;
 }
 
+/* A free list of one, as Python keeps for its own types. Only the GIL makes that safe. */
+static void keep_or_free(void *memory) {
+#ifndef Py_GIL_DISABLED
+  module_state *state = ((hold_object *)memory)->state;
+  if (state && state->subclasses[ASYNC_HOLD_CLASS] && !state->spare_hold) {
+    state->spare_hold = memory;
+    return;
+  }
+#endif
+  PyObject_GC_Del(memory);
+}
+
 static void hold_dealloc(PyObject *object) {
   hold_object *self = (hold_object *)object;
   PyObject_GC_UnTrack(object);
@@ -213,7 +240,7 @@ static void hold_dealloc(PyObject *object) {
     Py_XDECREF((PyObject *)self->admission);
   for (int i = 0; i < FIELDS; i++)
     Py_XDECREF(self->fields[i]);
-  free_object(object, PyObject_GC_Del);
+  free_object(object, keep_or_free);
 }
 
 static PyGetSetDef properties[] = {{"_admission", get_admission, NULL, NULL, NULL}, {0}};

@@ -118,7 +118,7 @@ static int fill_module(PyObject *module) {
     if (!(state->untimed[i] =
               PyObject_CallMethod(module, "charge_options", "iO", i * WAITS, Py_None)))
       return -1;
-  if (!(state->empty_tuple = PyTuple_New(0)) || !(state->ready_none = ready_new(state, Py_None)))
+  if (!(state->empty_tuple = PyTuple_New(0)) || !(state->ready_none = make_ready_none(state)))
     return -1;
   return PyModule_AddStringConstant(module, "VERSION", tidegate_version());
 }
@@ -132,8 +132,16 @@ static int traverse_module(PyObject *module, visitproc visit, void *arg) {
   return 0;
 }
 
+/* Freeing it reads its type, so this comes before that is dropped. */
+static void forget_spare_hold(module_state *state) {
+  if (state->spare_hold)
+    PyObject_GC_Del(state->spare_hold);
+  state->spare_hold = NULL;
+}
+
 static int clear_module(PyObject *module) {
   module_state *state = PyModule_GetState(module);
+  forget_spare_hold(state);
   for (int i = 0; i < TYPE_COUNT; i++)
     Py_CLEAR(state->types[i]);
   for (int i = 0; i < SUBCLASS_COUNT; i++)
@@ -164,6 +172,7 @@ PyObject *run_sync(PyObject *Py_UNUSED(module), PyObject *coroutine) {
 
 static PyObject *set_subclasses(PyObject *module, PyObject *classes) {
   module_state *state = PyModule_GetState(module);
+  forget_spare_hold(state);
   for (int i = 0; i < SUBCLASS_COUNT; i++) {
     PyObject *given = PyTuple_GetItem(classes, i);
     Py_CLEAR(state->subclasses[i]);

@@ -87,6 +87,7 @@ typedef struct module_state {
   PyTypeObject *types[TYPE_COUNT];
   PyObject *subclasses[SUBCLASS_COUNT];
   PyObject *names[NAME_COUNT], *empty_tuple, *ready_none;
+  void *spare_hold;     /* or NULL. Its type is among the subclasses */
   PyObject *untimed[2]; /* the options of a charge with no timeout, by whether it waits */
   recent_header recent_headers[2][MOST_HEADERS]; /* as str, and as ASGI's bytes */
   struct admission_object *first_woken, *last_woken;
@@ -343,7 +344,7 @@ void admission_dealloc(PyObject *self);
 /* For the arguments of a rule's `hold`, of which the cost may be NULL. */
 PyObject *hold_new(int subclass, limiter_object *rule, PyObject *key, PyObject *cost,
                    PyObject *block, PyObject *timeout);
-PyObject *ready_new(const module_state *state, PyObject *value);
+PyObject *make_ready_none(const module_state *state);
 PyObject *make_hold(PyObject *module, PyObject *args);
 
 /* Derives a class from a subclass with empty __slots__, and spares it Python's slower dealloc. */
