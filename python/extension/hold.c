@@ -2,6 +2,7 @@
  * local store admits it at once. */
 #include "native.h"
 
+#include <string.h>
 #include <structmember.h>
 
 /* ---- Ready: an awaitable that has its value, and is cheaper than a coroutine ---- */
