@@ -231,11 +231,34 @@ static PyModuleDef definition = {
 
 #ifdef Py_GIL_DISABLED
 PyObject *extension_lock; /* any object has a lock */
+
+/* A thread that waits for the lock can be handed it while the process forks, and is then gone from
+ * the child. The old object is kept, since the forking thread may yet unlock it. */
+static PyObject *renew_lock(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(args)) {
+  PyObject *lock = PyList_New(0);
+  if (lock)
+    extension_lock = lock;
+  return lock ? Py_NewRef(Py_None) : NULL;
+}
+
+static bool make_lock(void) {
+  static PyMethodDef renewal = {"renew_lock", renew_lock, METH_NOARGS, NULL};
+  PyObject *os = PyImport_ImportModule("os");
+  PyObject *add = os ? PyObject_GetAttrString(os, "register_at_fork") : NULL;
+  PyObject *hook =
+      add ? Py_BuildValue("{sN}", "after_in_child", PyCFunction_New(&renewal, NULL)) : NULL;
+  PyObject *added = hook ? PyObject_VectorcallDict(add, NULL, 0, hook) : NULL;
+  Py_XDECREF(os);
+  Py_XDECREF(add);
+  Py_XDECREF(hook);
+  Py_XDECREF(added);
+  return added && (extension_lock = PyList_New(0));
+}
 #endif
 
 PyMODINIT_FUNC PyInit__native(void) {
 #ifdef Py_GIL_DISABLED
-  if (!extension_lock && !(extension_lock = PyList_New(0)))
+  if (!extension_lock && !make_lock())
     return NULL;
 #endif
   return PyModuleDef_Init(&definition);
