@@ -1,6 +1,8 @@
 """Threads that share limiters. They overlap most on a Python with no GIL, where test_versions.py
 runs them too."""
 
+import os
+import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -75,3 +77,27 @@ def test_waiters_never_pass_a_cap():
     assert len(most) == THREADS * 300
     assert max(most) <= 2
     assert rule.peek_sync("key").limits[0].used == 0
+
+
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+def test_a_child_decides_though_other_threads_did_as_it_was_forked():
+    rule, done = Rule("memory://", "1000000/second"), threading.Event()
+
+    def fork_and_decide():
+        if not (child := os.fork()):
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(10)
+            os._exit(rule.acquire_sync("own").remaining != 999_999)
+        return os.waitpid(child, 0)[1]
+
+    def work(number):
+        if number:
+            while not done.is_set():
+                rule.acquire_sync("key")
+            return 0
+        try:
+            return any(fork_and_decide() for _ in range(200))
+        finally:
+            done.set()
+
+    assert not any(together(work))
