@@ -292,7 +292,7 @@ def test_on_a_shared_store_only_death_frees_a_holder(new_url):
     with holder(rule) as process:
         os.kill(process.pid, signal.SIGSTOP)
         with pytest.raises(RateLimitExceeded), rule.hold_sync("key", block=True, timeout=1.2):
-            pass
+            pytest.fail(f"admitted beside {process}, with {used(rule)} in use")
     with rule.hold_sync("key", block=True, timeout=10):
         pass
 
