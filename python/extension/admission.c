@@ -99,7 +99,9 @@ static int set_wake(PyObject *object, PyObject *wake, void *Py_UNUSED(closure)) 
 
 /* Follows anything that may have used the store. Takes over `outcome`, which may be NULL. */
 static PyObject *after_use(admission_object *self, PyObject *outcome) {
-  if (self->store && !(send_wakes(self->store->state) && store_log_notices(self->store)))
+  store_object *store = self->store;
+  if (store && (store->state->first_woken || store->notices || store->is_behind) &&
+      !(send_wakes(store->state) && store_log_notices(store)))
     Py_CLEAR(outcome);
   return outcome;
 }
@@ -208,33 +210,47 @@ static bool call_locally(admission_object *self, tidegate_admission_step *step) 
   return has_time && (status == TIDEGATE_OK || raise_error(&error));
 }
 
+static PyObject *sleep_for(admission_object *self, const tidegate_admission_step *step) {
+  if (step->action == TIDEGATE_ACTION_WAIT)
+    return seconds_from(step->sleep);
+  self->delay = (double)step->sleep / TIDEGATE_SECOND;
+  return Py_NewRef(Py_None);
+}
+
+static PyObject *take_local_steps(admission_object *self) {
+  for (tidegate_admission_step step; tidegate_admission_next(self->admission, &step);) {
+    if (step.action >= TIDEGATE_ACTION_DELAY)
+      return sleep_for(self, &step);
+    if (!call_locally(self, &step))
+      return NULL;
+  }
+  return Py_NewRef(Py_None);
+}
+
+/* An exchange outlasts this call, and so must its step. */
+static PyObject *take_remote_steps(admission_object *self) {
+  for (tidegate_admission_step *step; (step = PyMem_Malloc(sizeof *step));) {
+    bool has_step = tidegate_admission_next(self->admission, step);
+    if (!has_step || step->action >= TIDEGATE_ACTION_DELAY) {
+      PyObject *sleep = has_step ? sleep_for(self, step) : Py_NewRef(Py_None);
+      PyMem_Free(step);
+      return sleep;
+    }
+    PyObject *exchange = exchange_for_step(self->store, (PyObject *)self, self->admission, step);
+    if (exchange != Py_None)
+      return exchange;
+    Py_DECREF(exchange);
+  }
+  return PyErr_NoMemory();
+}
+
 /* Gives an exchange to carry, the seconds to sleep unless woken, or None. */
 static PyObject *take_steps(admission_object *self) {
   if (!self->admission || self->delay > 0)
     return Py_NewRef(Py_None);
   tidegate_admission_set_wake(self->admission, note_wake, self,
                               self->loop == Py_None ? NULL : self->loop);
-  PyObject *outcome = Py_NewRef(Py_None);
-  while (outcome == Py_None) {
-    tidegate_admission_step own, *step = self->store->remote ? PyMem_Malloc(sizeof own) : &own;
-    bool has_step = step && tidegate_admission_next(self->admission, step);
-    bool is_call = has_step && step->action < TIDEGATE_ACTION_DELAY;
-    Py_DECREF(outcome);
-    if (is_call && step != &own) {
-      outcome = exchange_for_step(self->store, (PyObject *)self, self->admission, step);
-      continue;
-    }
-    if (has_step && step->action == TIDEGATE_ACTION_DELAY)
-      self->delay = (double)step->sleep / TIDEGATE_SECOND;
-    outcome = !step                                              ? PyErr_NoMemory()
-              : is_call && !call_locally(self, step)             ? NULL
-              : has_step && step->action == TIDEGATE_ACTION_WAIT ? seconds_from(step->sleep)
-                                                                 : Py_NewRef(Py_None);
-    if (step != &own)
-      PyMem_Free(step);
-    if (!is_call)
-      break;
-  }
+  PyObject *outcome = self->store->remote ? take_remote_steps(self) : take_local_steps(self);
   if (self->store->remote && self->state->holds_permits)
     store_check_if_behind(self->store);
   return after_use(self, outcome);

@@ -327,9 +327,13 @@ static PyObject *acquire_if_free(PyObject *object, PyObject *const *args, Py_ssi
 static PyObject *hold_with(PyObject *object, int subclass, PyObject *const *args, Py_ssize_t count,
                            PyObject *keywords) {
   limiter_object *self = (limiter_object *)object;
+  if (!limiter_is_open(self))
+    return NULL;
+  if (!keywords && count == 1)
+    return hold_new(subclass, self, args[KEY], NULL, Py_False, Py_None);
   PyObject *values[PARAMETERS] = {[BLOCK] = Py_False, [TIMEOUT] = Py_None};
   const char *method = subclass == SYNC_HOLD_CLASS ? "hold_sync" : "hold";
-  if (!limiter_is_open(self) || !match_arguments(method, args, count, keywords, values))
+  if (!match_arguments(method, args, count, keywords, values))
     return NULL;
   return hold_new(subclass, self, values[KEY], values[COST], values[BLOCK], values[TIMEOUT]);
 }

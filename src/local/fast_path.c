@@ -75,7 +75,9 @@ TG_INLINE bool lock_all(tg_table *table, tg_fast_check *checks, tg_fast_check *e
       unlock(checks, self);
       return false;
     }
-    int slot = tg_place_guess_near(table, place);
+    /* A cap takes over any idle entry nearby, so it is seldom at home. */
+    int slot = self->limit->family == TG_CAP ? tg_place_find_near(place)
+                                             : tg_place_guess_near(table, place);
     if (TG_RARELY(slot < 0) && (slot = tg_place_find(place)) < 0)
       lacks_entry |=
           self->limit->family != TG_BAN || !tg_table_confirms(table, place.id, place.word);
@@ -89,7 +91,7 @@ TG_INLINE bool lock_all(tg_table *table, tg_fast_check *checks, tg_fast_check *e
     *time = tg_table_time_at(table, steady);
   if (!TG_RARELY(!tg_instant_valid(time->now) ||
                  (lacks_entry &&
-                  !tg_fast_checks_add_entries(table, checks, (size_t)(end - checks), *time))))
+                  !tg_fast_checks_add_entries(table, checks, (size_t)(end - checks), time))))
     return true;
   unlock(checks, end);
   return false;

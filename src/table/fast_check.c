@@ -10,16 +10,27 @@ static bool is_idle_cap(const tg_group *group, unsigned slot, const tg_want *wan
          tg_entry_class(entry) == want->class && !tg_is_spared(want, entry->id);
 }
 
+/* The first that is near, or -1. Which slots are idle cannot be predicted, so they are sifted with
+ * no branch. */
+static int find_idle_cap(const tg_group *group, unsigned home, const tg_want *want) {
+  const tg_entry *near = &group->entries[home];
+  unsigned likely = 0;
+  for (unsigned i = 0; i < TG_NEAR_SLOTS; i++)
+    likely |= (unsigned)((near[i].rank == 0) & (near[i].extra >> TG_OF_HOLDERS_SHIFT)) << i;
+  while (likely && !is_idle_cap(group, home + (unsigned)__builtin_ctz(likely), want))
+    likely &= likely - 1;
+  return likely ? (int)home + __builtin_ctz(likely) : -1;
+}
+
 /* A cap is as new whenever its permits are all back, so its entries are taken over all the time.
  * One that has a list needs only another id. A far one is slower to find again, so it is taken
  * only when a new list would need a rebuild. */
 static int take_over_cap(tg_table *table, tg_place place, const tg_want *want) {
   tg_group *group = place.group;
-  unsigned home = tg_home(place.id, place.word), slot = home;
-  while (slot < home + TG_NEAR_SLOTS && !is_idle_cap(group, slot, want))
-    slot++;
-  bool is_far = slot == home + TG_NEAR_SLOTS;
-  slot = is_far ? group->released % TG_GROUP_SLOTS : slot;
+  unsigned home = tg_home(place.id, place.word);
+  int near = find_idle_cap(group, home, want);
+  bool is_far = near < 0;
+  unsigned slot = is_far ? group->released % TG_GROUP_SLOTS : (unsigned)near;
   if (is_far && (group->heap_used < group->heap || !is_idle_cap(group, slot, want)))
     return -1;
   tg_entry entry = {place.id, 0, group->entries[slot].count, group->entries[slot].extra};
@@ -60,11 +71,14 @@ static bool add_entry(tg_table *table, tg_fast_check *check, tg_want *want) {
 }
 
 bool tg_fast_checks_add_entries(tg_table *table, tg_fast_check *checks, size_t count,
-                                tg_time time) {
+                                const tg_time *time) {
   uint64_t ids[TG_MOST_FAST_CHECKS];
   for (size_t i = 0; i < count; i++)
     ids[i] = checks[i].id;
-  tg_want want = {.time = time, .spared = ids, .spared_count = count};
+  /* Member by member, since a copy of the whole would wait for the stores that made it. */
+  tg_want want = {.time = {time->now, time->bias, time->stamp, time->is_supplied},
+                  .spared = ids,
+                  .spared_count = count};
   for (size_t i = 0; i < count; i++)
     if (!checks[i].entry && !add_entry(table, &checks[i], &want))
       return false;

@@ -42,6 +42,7 @@ extern const tg_fast_kind tg_fast_kinds[]; /* by algorithm */
 
 /* Gives an entry that is as new to each of the locked checks that has none, unless it is a ban.
  * False if the general path must make one. */
-bool tg_fast_checks_add_entries(tg_table *table, tg_fast_check *checks, size_t count, tg_time time);
+bool tg_fast_checks_add_entries(tg_table *table, tg_fast_check *checks, size_t count,
+                                const tg_time *time);
 
 #endif
