@@ -97,7 +97,8 @@ static int set_wake(PyObject *object, PyObject *wake, void *Py_UNUSED(closure)) 
   return 0;
 }
 
-/* Follows anything that may have used the store. Takes over `outcome`, which may be NULL. */
+/* Follows anything that may have used the store. Takes over `outcome`, which may be NULL. There is
+ * seldom anything to send or log, and finding that out here is measurably quicker. */
 static PyObject *after_use(admission_object *self, PyObject *outcome) {
   store_object *store = self->store;
   if (store && (store->state->first_woken || store->notices || store->is_behind) &&
@@ -210,7 +211,8 @@ static bool call_locally(admission_object *self, tidegate_admission_step *step) 
   return has_time && (status == TIDEGATE_OK || raise_error(&error));
 }
 
-static PyObject *sleep_for(admission_object *self, const tidegate_admission_step *step) {
+/* Gives the seconds of a wait. A delay is left in `delay`, and gives None. */
+static PyObject *take_sleep_step(admission_object *self, const tidegate_admission_step *step) {
   if (step->action == TIDEGATE_ACTION_WAIT)
     return seconds_from(step->sleep);
   self->delay = (double)step->sleep / TIDEGATE_SECOND;
@@ -220,7 +222,7 @@ static PyObject *sleep_for(admission_object *self, const tidegate_admission_step
 static PyObject *take_local_steps(admission_object *self) {
   for (tidegate_admission_step step; tidegate_admission_next(self->admission, &step);) {
     if (step.action >= TIDEGATE_ACTION_DELAY)
-      return sleep_for(self, &step);
+      return take_sleep_step(self, &step);
     if (!call_locally(self, &step))
       return NULL;
   }
@@ -232,7 +234,7 @@ static PyObject *take_remote_steps(admission_object *self) {
   for (tidegate_admission_step *step; (step = PyMem_Malloc(sizeof *step));) {
     bool has_step = tidegate_admission_next(self->admission, step);
     if (!has_step || step->action >= TIDEGATE_ACTION_DELAY) {
-      PyObject *sleep = has_step ? sleep_for(self, step) : Py_NewRef(Py_None);
+      PyObject *sleep = has_step ? take_sleep_step(self, step) : Py_NewRef(Py_None);
       PyMem_Free(step);
       return sleep;
     }

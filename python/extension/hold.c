@@ -33,7 +33,7 @@ static PyObject *ready_next(PyObject *self) {
 static void ready_dealloc(PyObject *self) {
   PyObject *value = ((ready_object *)self)->value;
   Py_DECREF(Py_TYPE(self));
-  if (value == Py_None) /* any other lies within its value */
+  if (value == Py_None) /* any other Ready is the `entered` of a hold, which is its value */
     PyObject_Free(self);
   Py_DECREF(value);
 }
@@ -59,10 +59,10 @@ typedef struct hold_object {
   /* NULL until it is entered. Making a Python object costs as much as deciding, so an admission
    * that needs no Python, even to read a clock, stays in `inner` until Python asks for it. */
   admission_object *admission, inner;
-  ready_object entered; /* what `__aenter__` gives, whose value keeps this memory alive */
+  ready_object entered; /* what `__aenter__` gives. It has a reference to this hold */
 } hold_object;
 
-static hold_object *allocate(module_state *state, PyTypeObject *type) {
+static hold_object *reuse_or_allocate(module_state *state, PyTypeObject *type) {
   hold_object *self = state->spare_hold;
   if (!self)
     return (hold_object *)PyType_GenericAlloc(type, 0);
@@ -74,7 +74,7 @@ static hold_object *allocate(module_state *state, PyTypeObject *type) {
 }
 
 static PyObject *hold_of(module_state *state, int subclass, PyObject *const fields[FIELDS]) {
-  hold_object *self = allocate(state, (PyTypeObject *)state->subclasses[subclass]);
+  hold_object *self = reuse_or_allocate(state, (PyTypeObject *)state->subclasses[subclass]);
   if (!self)
     return NULL;
   self->state = state;

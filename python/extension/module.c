@@ -49,9 +49,9 @@ module_state *state_of_subclass(PyTypeObject *type) {
   return PyType_GetModuleState(type);
 }
 
-void free_object(PyObject *self, freefunc release) {
+void free_object(PyObject *self, freefunc free_memory) {
   PyTypeObject *type = Py_TYPE(self);
-  release(self);
+  free_memory(self);
   Py_DECREF(type);
 }
 
@@ -132,8 +132,8 @@ static int traverse_module(PyObject *module, visitproc visit, void *arg) {
   return 0;
 }
 
-/* Freeing it reads its type, so this comes before that is dropped. */
-static void forget_spare_hold(module_state *state) {
+/* Call this before the subclasses are dropped, since freeing a hold reads its type. */
+static void free_spare_hold(module_state *state) {
   if (state->spare_hold)
     PyObject_GC_Del(state->spare_hold);
   state->spare_hold = NULL;
@@ -141,7 +141,7 @@ static void forget_spare_hold(module_state *state) {
 
 static int clear_module(PyObject *module) {
   module_state *state = PyModule_GetState(module);
-  forget_spare_hold(state);
+  free_spare_hold(state);
   for (int i = 0; i < TYPE_COUNT; i++)
     Py_CLEAR(state->types[i]);
   for (int i = 0; i < SUBCLASS_COUNT; i++)
@@ -172,7 +172,7 @@ PyObject *run_sync(PyObject *Py_UNUSED(module), PyObject *coroutine) {
 
 static PyObject *set_subclasses(PyObject *module, PyObject *classes) {
   module_state *state = PyModule_GetState(module);
-  forget_spare_hold(state);
+  free_spare_hold(state);
   for (int i = 0; i < SUBCLASS_COUNT; i++) {
     PyObject *given = PyTuple_GetItem(classes, i);
     Py_CLEAR(state->subclasses[i]);
@@ -244,15 +244,17 @@ static PyObject *renew_lock(PyObject *Py_UNUSED(self), PyObject *Py_UNUSED(args)
 static bool make_lock(void) {
   static PyMethodDef renewal = {"renew_lock", renew_lock, METH_NOARGS, NULL};
   PyObject *os = PyImport_ImportModule("os");
-  PyObject *add = os ? PyObject_GetAttrString(os, "register_at_fork") : NULL;
-  PyObject *hook =
-      add ? Py_BuildValue("{sN}", "after_in_child", PyCFunction_New(&renewal, NULL)) : NULL;
-  PyObject *added = hook ? PyObject_VectorcallDict(add, NULL, 0, hook) : NULL;
+  PyObject *register_at_fork = os ? PyObject_GetAttrString(os, "register_at_fork") : NULL;
+  PyObject *keywords =
+      register_at_fork ? Py_BuildValue("{sN}", "after_in_child", PyCFunction_New(&renewal, NULL))
+                       : NULL;
+  PyObject *outcome =
+      keywords ? PyObject_VectorcallDict(register_at_fork, NULL, 0, keywords) : NULL;
   Py_XDECREF(os);
-  Py_XDECREF(add);
-  Py_XDECREF(hook);
-  Py_XDECREF(added);
-  return added && (extension_lock = PyList_New(0));
+  Py_XDECREF(register_at_fork);
+  Py_XDECREF(keywords);
+  Py_XDECREF(outcome);
+  return outcome && (extension_lock = PyList_New(0));
 }
 #endif
 

@@ -87,7 +87,7 @@ typedef struct module_state {
   PyTypeObject *types[TYPE_COUNT];
   PyObject *subclasses[SUBCLASS_COUNT];
   PyObject *names[NAME_COUNT], *empty_tuple, *ready_none;
-  void *spare_hold;     /* or NULL. Its type is among the subclasses */
+  void *spare_hold;     /* the memory of a freed hold, kept for the next. Or NULL */
   PyObject *untimed[2]; /* the options of a charge with no timeout, by whether it waits */
   recent_header recent_headers[2][MOST_HEADERS]; /* as str, and as ASGI's bytes */
   struct admission_object *first_woken, *last_woken;
@@ -96,8 +96,9 @@ typedef struct module_state {
 /* The state of the module that defined the root of a Store or Limiter subclass. */
 module_state *state_of_subclass(PyTypeObject *type);
 
-/* The last step of every tp_dealloc. `release` is the type's tp_free, which is slow to look up. */
-void free_object(PyObject *self, freefunc release);
+/* The last step of every tp_dealloc. `free_memory` is the type's tp_free, which is slow to look up.
+ */
+void free_object(PyObject *self, freefunc free_memory);
 
 /* Raises the exception that stands for a library error, and returns NULL. */
 PyObject *raise_error(const tidegate_error *error);
@@ -347,7 +348,8 @@ PyObject *hold_new(int subclass, limiter_object *rule, PyObject *key, PyObject *
 PyObject *make_ready_none(const module_state *state);
 PyObject *make_hold(PyObject *module, PyObject *args);
 
-/* Derives a class from a subclass with empty __slots__, and spares it Python's slower dealloc. */
+/* Returns a class that behaves as `subclass` does, but is freed without Python's slower dealloc.
+ * The subclass must have empty __slots__. */
 PyObject *hold_class_from(PyObject *subclass);
 
 /* Follows every use of an admission. Returns false if an exception is
@@ -380,7 +382,8 @@ request_object *request_make(PyTypeObject *type, module_state *state, PyObject *
                              PyObject *source, PyObject *method);
 bool request_is_for(const request_object *self, PyObject *attachment);
 
-/* `enter`, with a new source. It `has_paid` if it is admitted, and has no limit left to reach. */
+/* Sets the request's source and calls its `enter`. `has_paid` says whether it was admitted with no
+ * limit left to charge. */
 PyObject *request_enter_with(request_object *self, PyObject *source, PyObject *runner,
                              PyObject *place, bool *has_paid);
 

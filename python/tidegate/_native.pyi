@@ -341,10 +341,11 @@ def begin_asgi_request(
     """List a new request in the scope. None for a lifespan, or if its limiter has one there."""
 
 def pass_gate(gate: Any, scope: Any, receive: object, send: object, /) -> Awaitable[None]:
-    """Gives `gate.admit(rest, scope, receive, send)`, where `rest` is from any `enter` made here.
+    """Take a request through a route's gate, and give what handles it.
 
-    If `gate.direct` is a runner and a handler, and the scope lists one request, that enters here.
-    If it has then paid all its limits, it goes straight to the handler.
+    If `gate.direct` is a runner and a handler, and only one limiter has seen the request, this
+    calls the request's `enter`. One that has then paid all its limits goes straight to the handler.
+    Any other goes to `gate.admit`, with whatever `enter` left to await.
     """
 
 class Guard:

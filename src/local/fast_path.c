@@ -68,9 +68,9 @@ TG_INLINE bool lock_all(tg_table *table, tg_fast_check *checks, tg_fast_check *e
   bool is_timed = !clock->read && tg_table_steady_quickly(table, &steady), lacks_entry = false;
   for (tg_fast_check *self = checks; self < end; self++) {
     tg_place place = {.id = self->id, .group = self->group, .word = self->word};
-    bool is_locked = self > checks && self[-1].group == self->group;
+    bool shares_group = self > checks && self[-1].group == self->group;
     self->has_lock =
-        (!is_locked && tg_try_lock(table, &place.group->owner)) || share_lock(checks, self);
+        (!shares_group && tg_try_lock(table, &place.group->owner)) || share_lock(checks, self);
     if (TG_RARELY(!self->has_lock)) {
       unlock(checks, self);
       return false;

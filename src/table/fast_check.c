@@ -10,8 +10,8 @@ static bool is_idle_cap(const tg_group *group, unsigned slot, const tg_want *wan
          tg_entry_class(entry) == want->class && !tg_is_spared(want, entry->id);
 }
 
-/* The first that is near, or -1. Which slots are idle cannot be predicted, so they are sifted with
- * no branch. */
+/* The first slot near `home` that has an idle cap, or -1. A processor cannot predict which those
+ * are, so the likely ones are found without a branch. */
 static int find_idle_cap(const tg_group *group, unsigned home, const tg_want *want) {
   const tg_entry *near = &group->entries[home];
   unsigned likely = 0;

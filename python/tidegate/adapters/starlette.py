@@ -142,10 +142,10 @@ class _Middleware:
         routes = [*self.limiter._leaves(self.root.router.routes, lists)]
         self.limiter._placements.check(getattr(route, "endpoint", None) for route in routes)
         taken: Counter[str] = Counter()
-        direct = {id(route): route for route in self.limiter._flatten(self.root.router.routes)}
+        unmounted = {id(route): route for route in self.limiter._flatten(self.root.router.routes)}
         for route in routes:
             gate = _gate_of(route) or _Gate(route)
-            if id(route) not in direct:
+            if id(route) not in unmounted:
                 gate.direct = None
             route.handle = MethodType(pass_gate, gate)  # type: ignore[method-assign]
             # Routers from one factory differ only in the prefix under which they are included.
@@ -190,7 +190,7 @@ class _Gate:
     def __init__(self, route: BaseRoute) -> None:
         self.next = route.handle
         self.direct: tuple[Runner, ASGIApp] | None = ASYNC, self.next
-        """For `pass_gate`. None within a mount, where the middleware would miss a later denial."""
+        """Lets `pass_gate` skip `admit`. None in a mounted app, which makes a 500 of a denial."""
         methods = getattr(route, "methods", None) or ()
         self.methods = {*methods, "HEAD"} if "GET" in methods else methods
 

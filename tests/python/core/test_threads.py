@@ -80,7 +80,7 @@ def test_waiters_never_pass_a_cap():
 
 
 @pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
-def test_a_child_decides_though_other_threads_did_as_it_was_forked():
+def test_a_child_forked_among_busy_threads_can_decide():
     rule, done = Rule("memory://", "1000000/second"), threading.Event()
 
     def fork_and_decide():
