@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import queue
 import threading
 from collections import deque
 from contextlib import suppress
@@ -36,25 +35,45 @@ class Admission(_native.Admission):
         return result
 
 
+class _ThreadAlarm:
+    """A thread's sleep, which any thread can cut short, and so can a finalizer on its own.
+
+    An Event could deadlock in that finalizer. Before Python 3.13, a SimpleQueue waits for ever if
+    its timeout passes while the thread is held up.
+    """
+
+    __slots__ = ("_lock",)
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._lock.acquire()
+
+    def wake(self) -> None:
+        with suppress(RuntimeError):  # it has been woken already
+            self._lock.release()
+
+    def sleep(self, seconds: float) -> None:
+        self._lock.acquire(timeout=min(seconds, _LONGEST_SLEEP))
+
+
 def take_steps_sync(admission: Admission) -> None:
     """Until none is left, or there is a delay."""
-    wakes: queue.SimpleQueue[None] | None = None
+    alarm = None
     try:
         while (step := admission.next()) is not None:
             if isinstance(step, Exchange):
                 finish_sync(step)
-            elif wakes:
-                with suppress(queue.Empty):
-                    wakes.get(timeout=min(step, _LONGEST_SLEEP))
+            elif alarm:
+                alarm.sleep(step)
             else:  # it asks again before it sleeps, so no wake is missed
-                wakes = queue.SimpleQueue()
-                admission.wake = partial(wakes.put, None)
+                alarm = _ThreadAlarm()
+                admission.wake = alarm.wake
     except BaseException:
         _leave(admission)
         raise
 
 
-class _Alarm:
+class _TaskAlarm:
     """A task's sleep, which any thread can cut short."""
 
     __slots__ = ("_loop", "_sleeper")
@@ -94,7 +113,7 @@ async def take_steps(admission: Admission) -> None:
             elif alarm:
                 await alarm.sleep(step)
             else:
-                alarm = _Alarm(asyncio.get_running_loop())
+                alarm = _TaskAlarm(asyncio.get_running_loop())
                 admission.wake = alarm.wake
     except GeneratorExit:  # the task was abandoned with its loop
         admission.abandon()

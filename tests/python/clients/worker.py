@@ -1,6 +1,7 @@
 """Calls through a real SDK from several tasks or threads, once its standard input is closed."""
 
 import asyncio
+import faulthandler
 import importlib
 import json
 import sys
@@ -39,6 +40,7 @@ def main(sdk, url, is_async, seconds, tokens_each, rule, options):
 
     print(flush=True)
     sys.stdin.read()
+    faulthandler.dump_traceback_later(seconds + 45, exit=True)  # so that a hang says where it is
     end, streams = time.monotonic() + seconds, [False, True, False]
     if is_async:
         asyncio.run(gather())

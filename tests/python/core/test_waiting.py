@@ -266,6 +266,21 @@ def test_a_blocked_thread_releases_the_gil_and_answers_ctrl_c(storage):
     wait_until(lambda: rule.peek_sync("key").retry_after <= 3600, "the hand-back")
 
 
+def test_a_thread_that_is_held_up_past_its_turn_goes_on(storage):
+    """A signal's handler stands in for the scheduler, which may stop a thread at any point."""
+    rule = Rule(storage, "2/second gcra")
+    rule.acquire_sync("key")
+    interrupt = partial(signal.pthread_kill, threading.main_thread().ident, signal.SIGUSR1)
+    previous = signal.signal(signal.SIGUSR1, lambda *_: time.sleep(0.6))
+    timer = threading.Timer(0.1, interrupt)
+    try:
+        timer.start()
+        assert rule.acquire_sync("key", block=True)
+    finally:
+        timer.join()
+        signal.signal(signal.SIGUSR1, previous)
+
+
 def test_several_items_wait_for_the_slowest(storage, call):
     calls, tokens = Rule(storage, "1000/second"), Rule(storage, "1000/second", name="tokens")
     items = [(calls, "key", 1), (tokens, "key", 600)]
