@@ -65,7 +65,8 @@ void tidegate_transport_wait(tidegate_transport *self, const int *others, size_t
   size_t count = self->polled_count, all = count;
   for (size_t i = 0; i < other_count && i < TIDEGATE_MOST_AWAITED; i++)
     self->polled[all++] = (struct pollfd){others[i], POLLIN, 0};
-  if (poll(self->polled, all, (int)tg_min(timeout / 1000 + (timeout % 1000 > 0), INT_MAX)) <= 0)
+  int64_t milliseconds = tg_max(timeout / 1000 + (timeout % 1000 > 0), 0);
+  if (poll(self->polled, all, (int)tg_min(milliseconds, INT_MAX)) <= 0)
     return;
   /* From the last, since the resolver may close one, whose place the last then takes. */
   while (count--)

@@ -4,6 +4,7 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
+#include <unistd.h>
 
 #include <cmocka.h>
 #include <tidegate.h>
@@ -383,6 +384,18 @@ static void a_carried_store_takes_no_direct_call(void **unused) {
   assert_int_equal(tidegate_exchange_finish(test.exchange, &result, NULL), TIDEGATE_ERR_ARGUMENT);
 }
 
+/* A loop that was held up finds that its deadline has passed. The alarm ends a test that hangs. */
+static void a_transport_does_not_wait_for_a_time_that_has_passed(void **unused) {
+  (void)unused;
+  test.store = tidegate_store_open("redis+unix:///nonexistent?on_failure=deny", NULL);
+  tidegate_transport *transport = tidegate_transport_open(test.store, NULL, NULL, NULL);
+  assert_non_null(transport);
+  alarm(30);
+  tidegate_transport_wait(transport, NULL, 0, -5 * MILLISECOND);
+  assert_true(alarm(0) > 0);
+  tidegate_transport_close(transport);
+}
+
 #define TEST(name) cmocka_unit_test_teardown(name, close_store)
 
 int main(void) {
@@ -402,6 +415,7 @@ int main(void) {
       TEST(a_node_with_no_known_address_fails_only_its_own_keys),
       TEST(sentinels_that_hang_or_name_a_replica_are_passed_over),
       TEST(a_carried_store_takes_no_direct_call),
+      TEST(a_transport_does_not_wait_for_a_time_that_has_passed),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
