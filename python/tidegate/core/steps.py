@@ -36,10 +36,11 @@ class Admission(_native.Admission):
 
 
 class _ThreadAlarm:
-    """A thread's sleep, which any thread can cut short, and so can a finalizer on its own.
+    """A thread's sleep, which any thread can cut short.
 
-    An Event could deadlock in that finalizer. Before Python 3.13, a SimpleQueue waits for ever if
-    its timeout passes while the thread is held up.
+    It is not an Event, which could deadlock if a finalizer on the sleeping thread called `wake`.
+    Nor is it a SimpleQueue, which before Python 3.13 waits for ever if the thread is delayed past
+    its timeout.
     """
 
     __slots__ = ("_lock",)
